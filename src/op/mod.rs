@@ -1,0 +1,242 @@
+//! The vocabulary: operations on one key, and their outcomes.
+//!
+//! All three protocols lower to [`Op`], so each rule about CAS, expiry or staleness is written
+//! once, in the store that runs it.
+
+mod hash;
+mod time;
+
+use std::num::NonZeroU64;
+
+pub use hash::{KeyHash, KeyHasher, ShardId};
+pub use time::{Clock, Deadline, Time, Ttl};
+
+pub const MAX_KEY_BYTES: usize = 250;
+
+/// An operation with the key it acts on.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// From 1 to [`MAX_KEY_BYTES`] bytes of any value.
+    pub key: &'a [u8],
+    pub hash: KeyHash,
+    pub op: &'a Op,
+    /// What [`Op::Put`] stores; empty for the others.
+    pub value: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// A plain `get`: the same as `Get(Get::READ)`, named apart because it is most of the traffic.
+    Read,
+    Get(Get),
+    Put(Put),
+    Delete(Delete),
+    Count(Count),
+    /// Reports on an item, without its value and without counting as a use of it.
+    Inspect,
+    /// Stands in for a put whose value was past the size limit, and always ends in
+    /// [`Outcome::TooLarge`]. With `evict` the old value goes, so that nobody reads it as current.
+    Oversize {
+        evict: bool,
+    },
+}
+
+/// Reads or touches an item.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Get {
+    pub with_value: bool,
+    /// Leaves the value out if the item's CAS is this one.
+    pub unless_cas: Option<u64>,
+    /// Counts as a use: sets the fetched bit and the access time, and is heard by the LRU.
+    pub bump: bool,
+    /// A new lifetime for an item that was found.
+    pub touch: Option<Ttl>,
+    /// On a miss, stores an empty item with this lifetime and wins its lease.
+    pub vivify: Option<Ttl>,
+    /// The CAS of a vivified item, in place of the server's choice.
+    pub new_cas: Option<NonZeroU64>,
+    /// Wins the lease of a found item that expires sooner than this, unless it is taken.
+    pub recache: Option<Ttl>,
+    /// Whether `recache` looks at the lifetime that `touch` set, or at the one before.
+    pub recache_after_touch: bool,
+    /// Takes part in leases: wins the lease of a stale item, unless it is taken.
+    pub leases: bool,
+}
+
+impl Get {
+    pub const READ: Self = Self {
+        with_value: true,
+        unless_cas: None,
+        bump: true,
+        touch: None,
+        vivify: None,
+        new_cas: None,
+        recache: None,
+        recache_after_touch: false,
+        leases: false,
+    };
+}
+
+/// Stores a value. The new item is neither stale, leased nor fetched, unless `allow_stale` applies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Put {
+    pub mode: PutMode,
+    pub flags: u32,
+    pub ttl: Ttl,
+    /// The CAS of the new item, in place of the server's choice.
+    pub new_cas: Option<NonZeroU64>,
+    /// The key came in base64, and is shown that way from now on.
+    pub binary_key: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PutMode {
+    /// Stores in any case. If it cannot, the old value goes all the same.
+    Set,
+    /// [`Outcome::NotStored`] on a hit, which the LRU hears of.
+    Add,
+    /// [`Outcome::NotStored`] on a miss.
+    Replace,
+    /// [`Outcome::Miss`] on a miss and [`Outcome::Exists`] unless the item's CAS is `cas`; 0
+    /// matches nothing. With `allow_stale`, a lower `cas` other than 0 stores too, but the new
+    /// item is stale and keeps the old one's deadline and lease.
+    Swap { cas: u64, allow_stale: bool },
+    /// Extends the value; the item keeps its own flags and deadline. [`Outcome::Exists`] if
+    /// `if_cas` differs, and [`Outcome::NotStored`] if the result is too large. A miss is
+    /// `NotStored` too, unless `vivify` makes it an add.
+    Concat { end: End, if_cas: Option<NonZeroU64>, vivify: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Front,
+    Back,
+}
+
+/// Removes an item, or with `empty` or `invalidate` leaves a marker in its place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Delete {
+    /// [`Outcome::Exists`] unless the item's CAS is this one.
+    pub if_cas: Option<u64>,
+    /// Replaces the item by an empty one with these client flags and the lifetime `ttl` (forever
+    /// if that is `None`). It keeps the old CAS, unless `new_cas` or `invalidate` changes it.
+    pub empty: Option<u32>,
+    /// Marks the item stale, frees its lease, gives it a new CAS and applies `ttl`.
+    pub invalidate: bool,
+    pub ttl: Option<Ttl>,
+    pub new_cas: Option<NonZeroU64>,
+}
+
+/// Adds to or subtracts from a decimal value. The item keeps its flags and gets a new CAS.
+///
+/// A number may have white space and a sign in front, and anything behind further white space.
+/// An empty value is [`Outcome::NotNumeric`] before `if_cas` is looked at; any other, after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count {
+    pub direction: Direction,
+    pub delta: u64,
+    /// Signed 64-bit values, and [`Outcome::Overflow`] past them. Otherwise values are unsigned,
+    /// wrap going up and stop at 0 going down.
+    pub signed: bool,
+    pub missing: Missing,
+    pub if_cas: Option<NonZeroU64>,
+    pub new_cas: Option<NonZeroU64>,
+    /// A new lifetime for an item that was found.
+    pub touch: Option<Ttl>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+}
+
+/// What [`Count`] does when the key is missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missing {
+    Miss,
+    /// Stores this number as it is, without the delta.
+    Seed(u64, Ttl),
+    /// Applies the delta to 0 and stores the result.
+    FromZero(Ttl),
+}
+
+/// A stored value, which may lie in several pieces.
+pub trait Value {
+    /// Shows `each` the pieces in order.
+    fn pieces(&self, each: impl FnMut(&[u8]));
+}
+
+impl Value for &[u8] {
+    fn pieces(&self, mut each: impl FnMut(&[u8])) {
+        each(self);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome<V> {
+    /// From a read, a get or an inspection, with the value if it was asked for.
+    Found(ItemInfo, Option<V>),
+    /// `number` is what the item now holds.
+    Counted {
+        number: i128,
+        item: ItemInfo,
+    },
+    /// `len` is the length of the whole value, after a concatenation too.
+    Stored {
+        cas: u64,
+        len: u32,
+    },
+    Deleted,
+    Miss,
+    /// The CAS did not match.
+    Exists,
+    NotStored,
+    NotNumeric,
+    Overflow,
+    TooLarge,
+    OutOfMemory,
+    /// Nothing a client could see has happened, and nothing was counted: run the request again.
+    Postponed(Postponed),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Postponed {
+    /// The value, of this length, is more than the caller has room for.
+    NeedsRoom(u32),
+    /// The store used up one step's work in making room, and goes on with it on the next try.
+    Evicting,
+}
+
+/// What is known of an item beside its key and value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ItemInfo {
+    pub len: u32,
+    pub flags: u32,
+    /// As it is after the operation.
+    pub cas: u64,
+    /// As it was before the operation; [`Deadline::NEVER`] if that created the item.
+    pub deadline: Deadline,
+    /// Seconds between the previous use and this operation.
+    pub idle_secs: u32,
+    /// Whether it had been read before this operation.
+    pub fetched: bool,
+    pub stale: bool,
+    pub lease: Lease,
+    pub created: bool,
+    pub binary_key: bool,
+    /// The size class as clients see it, in `1..=63`.
+    pub class: u8,
+    /// Header, key and value together.
+    pub footprint_bytes: u32,
+}
+
+/// The right to recompute an item, which only one client gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lease {
+    Free,
+    /// This operation won it.
+    Won,
+    /// An earlier operation won it.
+    Taken,
+}

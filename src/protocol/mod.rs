@@ -1,0 +1,5 @@
+//! The wire formats.
+
+mod settings;
+
+pub use settings::{Counters, Dialects, Settings};

@@ -1,0 +1,5 @@
+//! One core's logic.
+
+mod settings;
+
+pub use settings::Settings;

@@ -1,0 +1,5 @@
+//! One shard's items.
+
+mod settings;
+
+pub use settings::Settings;

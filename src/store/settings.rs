@@ -1,0 +1,58 @@
+//! What one store is told at start-up.
+
+use crate::op::ShardId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// With `shards`, keeps this store's CAS values apart from every other's.
+    pub shard: ShardId,
+    pub shards: u16,
+    /// The bound on this store's items, index and eviction history together.
+    pub limit_bytes: usize,
+    pub max_value_bytes: usize,
+    /// If false, a full store refuses new items and keeps the live ones.
+    pub evict: bool,
+    /// If false, every CAS is reported as 0 and no comparison but with 0 could match.
+    pub cas: bool,
+    pub hot_percent: u8,
+    pub warm_percent: u8,
+    /// Items that live at most this long enter TEMP; 0 turns TEMP off.
+    pub temporary_ttl_secs: u32,
+    /// How many keys the index is sized for at first, as far as `limit_bytes` makes sense of it.
+    pub expected_items: usize,
+    /// Asks for huge pages even where the store is too small to do so unasked.
+    pub huge_pages: bool,
+}
+
+impl Settings {
+    /// The most memory that one store's 32-bit handles can address.
+    pub const MAX_LIMIT_BYTES: usize = 32 << 30;
+
+    /// The least memory in which a store can hold values of `max_value_bytes`.
+    pub fn min_limit_bytes(max_value_bytes: usize) -> usize {
+        2 * max_value_bytes
+    }
+
+    /// The least memory that a store gets as one of several.
+    pub fn min_share_bytes(max_value_bytes: usize) -> usize {
+        Self::min_limit_bytes(max_value_bytes).max(4 << 20)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            shard: ShardId(0),
+            shards: 1,
+            limit_bytes: 64 << 20,
+            max_value_bytes: 1 << 20,
+            evict: true,
+            cas: true,
+            hot_percent: 5,
+            warm_percent: 90,
+            temporary_ttl_secs: 60,
+            expected_items: 0,
+            huge_pages: false,
+        }
+    }
+}
