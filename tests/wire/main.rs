@@ -1,0 +1,4 @@
+//! Black-box tests: the real binary, as clients see it through a socket.
+
+#[path = "../common/mod.rs"]
+mod common;
