@@ -18,3 +18,6 @@ pub mod shard;
 
 #[doc(hidden)]
 pub mod runtime;
+
+#[doc(hidden)]
+pub mod watch;

@@ -1,0 +1,227 @@
+//! Which stats field becomes which metric.
+//!
+//! Every `memcached_` name, label and type is memcached_exporter's, even where that breaks
+//! Prometheus's naming rules, so that dashboards written for it go on working.
+
+pub struct Family {
+    pub name: &'static str,
+    pub kind: &'static str,
+    pub help: &'static str,
+}
+
+/// A family with one series for each row of a reply, taken from the named field.
+pub type Metric = (Family, &'static str);
+
+const fn counter(name: &'static str, help: &'static str) -> Family {
+    Family { name, kind: "counter", help }
+}
+
+const fn gauge(name: &'static str, help: &'static str) -> Family {
+    Family { name, kind: "gauge", help }
+}
+
+pub const UP: Family = gauge("memcached_up", "1 if every shard answered.");
+pub const VERSION: Family = gauge("memcached_version", "The memcached version that clients see.");
+pub const BUILD: Family = gauge("utsuwa_build_info", "The version of utsuwa.");
+pub const COMMANDS: Family = counter("memcached_commands_total", "Commands by kind and outcome.");
+pub const SLAB_COMMANDS: Family =
+    counter("memcached_slab_commands_total", "Commands by kind and outcome.");
+pub const SLAB_HITS: Family = counter("memcached_slab_lru_hits_total", "Hits by LRU segment.");
+
+/// The `command` and `status` labels, and their field. `set` is missing because it is computed.
+pub const OUTCOMES: &[(&str, &str, &str)] = &[
+    ("get", "hit", "get_hits"),
+    ("get", "miss", "get_misses"),
+    ("delete", "hit", "delete_hits"),
+    ("delete", "miss", "delete_misses"),
+    ("incr", "hit", "incr_hits"),
+    ("incr", "miss", "incr_misses"),
+    ("decr", "hit", "decr_hits"),
+    ("decr", "miss", "decr_misses"),
+    ("touch", "hit", "touch_hits"),
+    ("touch", "miss", "touch_misses"),
+    ("cas", "hit", "cas_hits"),
+    ("cas", "miss", "cas_misses"),
+    ("cas", "badval", "cas_badval"),
+    ("flush", "hit", "cmd_flush"),
+];
+
+/// The `lru` label, and its field.
+pub const SEGMENTS: &[(&str, &str)] = &[
+    ("hot", "hits_to_hot"),
+    ("warm", "hits_to_warm"),
+    ("cold", "hits_to_cold"),
+    ("temporary", "hits_to_temp"),
+];
+
+/// From `stats`.
+pub const GENERAL: &[Metric] = &[
+    (counter("memcached_uptime_seconds", "Time since the server started."), "uptime"),
+    (gauge("memcached_time_seconds", "The server's clock, as Unix time."), "time"),
+    (counter("memcached_process_user_cpu_seconds_total", "CPU time in user mode."), "rusage_user"),
+    (
+        counter("memcached_process_system_cpu_seconds_total", "CPU time in the kernel."),
+        "rusage_system",
+    ),
+    (counter("memcached_read_bytes_total", "Bytes received from clients."), "bytes_read"),
+    (counter("memcached_written_bytes_total", "Bytes sent to clients."), "bytes_written"),
+    (gauge("memcached_current_connections", "Open connections."), "curr_connections"),
+    (counter("memcached_connections_total", "Connections accepted."), "total_connections"),
+    (
+        counter("memcached_connections_rejected_total", "Connections past -c."),
+        "rejected_connections",
+    ),
+    (counter("memcached_connections_yielded_total", "Turns cut short by -R."), "conn_yields"),
+    (
+        counter(
+            "memcached_connections_listener_disabled_total",
+            "Times that accepting was paused.",
+        ),
+        "listen_disabled_num",
+    ),
+    (gauge("memcached_accepting_connections", "1 while accepting connections."), "accepting_conns"),
+    (gauge("memcached_current_bytes", "Memory that items occupy."), "bytes"),
+    (gauge("memcached_limit_bytes", "The memory limit."), "limit_maxbytes"),
+    (gauge("memcached_current_items", "Items held."), "curr_items"),
+    (counter("memcached_items_total", "Items stored."), "total_items"),
+    (counter("memcached_items_evicted_total", "Live items removed to make room."), "evictions"),
+    (counter("memcached_items_reclaimed_total", "Dead items whose room was reused."), "reclaimed"),
+    (counter("memcached_item_too_large_total", "Writes refused as over -I."), "store_too_large"),
+    (
+        counter("memcached_item_no_memory_total", "Writes refused for lack of memory."),
+        "store_no_memory",
+    ),
+    (
+        counter("memcached_direct_reclaims_total", "Times that a write had to make room."),
+        "direct_reclaims",
+    ),
+    (counter("memcached_lru_crawler_starts_total", "Expiry sweeps started."), "lru_crawler_starts"),
+    (
+        counter(
+            "memcached_lru_crawler_items_checked_total",
+            "Items that the expiry sweep examined.",
+        ),
+        "crawler_items_checked",
+    ),
+    (
+        counter("memcached_lru_crawler_reclaimed_total", "Items that the expiry sweep freed."),
+        "crawler_reclaimed",
+    ),
+    (counter("memcached_lru_crawler_moves_to_cold_total", "Items moved to COLD."), "moves_to_cold"),
+    (counter("memcached_lru_crawler_moves_to_warm_total", "Items moved to WARM."), "moves_to_warm"),
+    (
+        counter(
+            "memcached_lru_crawler_moves_within_lru_total",
+            "Items moved to the head of their own segment.",
+        ),
+        "moves_within_lru",
+    ),
+    (
+        counter("utsuwa_forwarded_requests_total", "Operations sent to another shard."),
+        "forwarded_requests",
+    ),
+    (gauge("utsuwa_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
+    (
+        gauge("utsuwa_buffer_limit_bytes", "The budget for connection buffers."),
+        "buffer_limit_bytes",
+    ),
+    (gauge("utsuwa_buffer_waiters", "Connections waiting for buffer memory."), "buffer_waiters"),
+    (counter("utsuwa_buffer_waits_total", "Waits for buffer memory."), "buffer_waits"),
+    (
+        counter("utsuwa_slow_kicks_total", "Slow connections dropped to free their buffers."),
+        "slow_kicks",
+    ),
+    (counter("utsuwa_idle_kicks_total", "Connections closed by idle_timeout."), "idle_kicks"),
+];
+
+/// From `stats settings`.
+pub const SETTINGS: &[Metric] = &[
+    (gauge("memcached_max_connections", "The connection limit."), "maxconns"),
+    (gauge("memcached_lru_crawler_hot_percent", "HOT's share of the memory."), "hot_lru_pct"),
+    (gauge("memcached_lru_crawler_warm_percent", "WARM's share of the memory."), "warm_lru_pct"),
+];
+
+/// From the totals of `stats slabs`.
+pub const SLAB_TOTALS: &[Metric] =
+    &[(gauge("memcached_malloced_bytes", "Memory in slab pages."), "total_malloced")];
+
+/// From each size class of `stats slabs`.
+pub const SLABS: &[Metric] = &[
+    (gauge("memcached_slab_chunk_size_bytes", "The size of one chunk."), "chunk_size"),
+    (gauge("memcached_slab_chunks_per_page", "Chunks in one page."), "chunks_per_page"),
+    (gauge("memcached_slab_current_pages", "Pages of the class."), "total_pages"),
+    (gauge("memcached_slab_current_chunks", "Chunks of the class."), "total_chunks"),
+    (gauge("memcached_slab_chunks_used", "Chunks in use."), "used_chunks"),
+    (gauge("memcached_slab_chunks_free", "Chunks not in use."), "free_chunks"),
+    (gauge("memcached_slab_chunks_free_end", "Chunks never yet used."), "free_chunks_end"),
+];
+
+/// From each size class of `stats items`.
+pub const ITEMS: &[Metric] = &[
+    (gauge("memcached_slab_current_items", "Items held."), "number"),
+    (gauge("memcached_slab_hot_items", "Items in HOT."), "number_hot"),
+    (gauge("memcached_slab_warm_items", "Items in WARM."), "number_warm"),
+    (gauge("memcached_slab_cold_items", "Items in COLD."), "number_cold"),
+    (gauge("memcached_slab_temporary_items", "Items in TEMP."), "number_temp"),
+    (gauge("memcached_slab_items_age_seconds", "Idle time of the oldest item."), "age"),
+    (gauge("memcached_slab_hot_age_seconds", "Idle time of the oldest item in HOT."), "age_hot"),
+    (gauge("memcached_slab_warm_age_seconds", "Idle time of the oldest item in WARM."), "age_warm"),
+    (counter("memcached_slab_mem_requested_bytes", "Memory that items occupy."), "mem_requested"),
+    (counter("memcached_slab_items_evicted_total", "Live items removed to make room."), "evicted"),
+    (
+        counter("memcached_slab_items_evicted_nonzero_total", "Evicted items with a TTL."),
+        "evicted_nonzero",
+    ),
+    (
+        counter("memcached_slab_items_evicted_time_seconds", "Idle time of the last item evicted."),
+        "evicted_time",
+    ),
+    (
+        counter("memcached_slab_items_evicted_unfetched_total", "Items evicted unread."),
+        "evicted_unfetched",
+    ),
+    (
+        counter("memcached_slab_items_expired_unfetched_total", "Items expired unread."),
+        "expired_unfetched",
+    ),
+    (
+        counter("memcached_slab_items_outofmemory_total", "Writes refused for lack of memory."),
+        "outofmemory",
+    ),
+    (
+        counter("memcached_slab_items_reclaimed_total", "Dead items whose room was reused."),
+        "reclaimed",
+    ),
+    (
+        counter(
+            "memcached_slab_items_crawler_reclaimed_total",
+            "Items that the expiry sweep freed.",
+        ),
+        "crawler_reclaimed",
+    ),
+    (counter("memcached_slab_items_moves_to_cold", "Items moved to COLD."), "moves_to_cold"),
+    (counter("memcached_slab_items_moves_to_warm", "Items moved to WARM."), "moves_to_warm"),
+    (
+        counter(
+            "memcached_slab_items_moves_within_lru",
+            "Items moved to the head of their own segment.",
+        ),
+        "moves_within_lru",
+    ),
+];
+
+/// From each shard of `stats shards`.
+pub const SHARDS: &[Metric] = &[
+    (counter("utsuwa_shard_requests_total", "Operations run by the shard's store."), "requests"),
+    (counter("utsuwa_shard_received_total", "Operations parsed from its connections."), "received"),
+    (counter("utsuwa_shard_forwarded_total", "Operations sent to another shard."), "forwarded"),
+    (counter("utsuwa_shard_batches_total", "Messages sent to other shards."), "batches"),
+    (counter("utsuwa_shard_cpu_seconds_total", "CPU time of the shard's thread."), "cpu_seconds"),
+    (gauge("utsuwa_shard_connections", "Open connections."), "connections"),
+    (gauge("utsuwa_shard_items", "Items held."), "items"),
+    (gauge("utsuwa_shard_used_bytes", "Memory that items occupy."), "bytes"),
+    (gauge("utsuwa_shard_committed_bytes", "Memory taken from the system."), "committed_bytes"),
+    (gauge("utsuwa_shard_limit_bytes", "The shard's part of the memory limit."), "limit_bytes"),
+    (counter("utsuwa_shard_evictions_total", "Live items removed to make room."), "evictions"),
+    (gauge("utsuwa_shard_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
+];
