@@ -109,7 +109,7 @@ impl Source {
             Some(rustls::Error::InvalidCertificate(_)) => "; check --tls-ca and --tls-name",
             Some(rustls::Error::AlertReceived(_)) => "; check --tls-cert",
             _ if error.kind() == ErrorKind::Unsupported => "",
-            _ if self.tls.is_some() => "; if it does not use TLS, leave out --tls-ca",
+            _ if self.tls.is_some() => "; does it use TLS, or want --tls-cert?",
             _ => "; if it uses TLS, pass --tls-ca",
         };
         let cause = match error.kind() {

@@ -1,0 +1,97 @@
+# Alert rules for the job `utsuwa`. The thresholds are starting points.
+# After a change, run `promtool test rules prometheus-alerts-test.yml`.
+groups:
+  - name: utsuwa
+    rules:
+      - alert: UtsuwaDown
+        expr: up{job="utsuwa"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: utsuwa cannot be scraped
+          description: Check that it runs, and that --metrics-listen can be reached.
+
+      - alert: UtsuwaStalled
+        expr: memcached_up{job="utsuwa"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A shard does not answer
+          description: Look for CPU starvation or swapping, and restart the server.
+
+      - alert: UtsuwaRestarting
+        expr: resets(memcached_uptime_seconds{job="utsuwa"}[30m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: utsuwa keeps restarting, and loses its items each time
+          description: Read its log, and check that -m fits the memory that it may use.
+
+      - alert: UtsuwaRejectingConnections
+        expr: increase(memcached_connections_rejected_total{job="utsuwa"}[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Clients are turned away at the connection limit
+          description: Raise -c, or find the client that leaks connections.
+
+      - alert: UtsuwaConnectionsNearLimit
+        expr: memcached_current_connections{job="utsuwa"} / memcached_max_connections > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 90% of the allowed connections are open
+          description: Raise -c, or find the client that leaks connections.
+
+      - alert: UtsuwaRefusingWrites
+        expr: increase(memcached_item_no_memory_total{job="utsuwa"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Writes fail for lack of memory
+          description: Raise -m, or allow eviction by leaving out -M.
+
+      - alert: UtsuwaMissingWhileEvicting
+        expr: |
+          sum without (command, status) (
+            rate(memcached_commands_total{job="utsuwa", command="get", status="miss"}[10m]) > 10
+          )
+          / sum without (command, status) (rate(memcached_commands_total{command="get"}[10m]))
+          > 0.2
+          and rate(memcached_items_evicted_total[10m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 20% of reads miss while items are being evicted
+          description: The working set may not fit. Raise -m, or add a server.
+
+      - alert: UtsuwaShardSaturated
+        expr: rate(utsuwa_shard_cpu_seconds_total{job="utsuwa"}[5m]) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Shard {{ $labels.shard }} uses over 90% of its core
+          description: If the others are busy too, add cores. If not, look for a hot key.
+
+      - alert: UtsuwaShardImbalance
+        expr: |
+          max without (shard) (rate(utsuwa_shard_requests_total{job="utsuwa"}[5m]))
+          > 3 * min without (shard) (rate(utsuwa_shard_requests_total[5m]))
+          > 10000
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: One shard runs over three times as many requests as another
+          description: Find the hot key with utsuwa top or stats hotkeys.
+
+      - alert: UtsuwaBuffersExhausted
+        expr: utsuwa_buffer_waiters{job="utsuwa"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Clients keep waiting for buffer memory
+          description: Look for clients that ask for large values and read them slowly.
+
+      - alert: UtsuwaDroppingSlowClients
+        expr: increase(utsuwa_slow_kicks_total{job="utsuwa"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Stalled clients were dropped to free their buffers
+          description: Look for clients that stop halfway through a request or a reply.
