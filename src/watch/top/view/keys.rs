@@ -2,22 +2,18 @@
 
 use percent_encoding::percent_decode_str;
 use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::Rect;
 use ratatui::style::Stylize;
-use ratatui::text::Line;
-use ratatui::widgets::{Row, Table};
+use ratatui::text::{Line, Text};
 
+use super::columns::{Column, Columns};
 use super::{panel, placeholder, units};
 use crate::watch::Stats;
 use crate::watch::top::History;
 
-const MIN_KEY_WIDTH: u16 = 16;
+const MIN_KEY_WIDTH: usize = 16;
 
-/// A heading, a width and the text for one key. A narrow table drops columns from the end.
-type Column = (&'static str, u16, fn(&Stats) -> String);
-
-const COLUMNS: &[Column] = &[
+const COLUMNS: &[Column<Stats>] = &[
     ("req/s", 7, |key| units::count(key.number("requests_per_sec"))),
     ("shard", 7, |key| key.get("shard").unwrap_or_default().to_owned()),
     ("traffic", 12, |key| units::bytes(key.number("bytes_per_sec")) + "/s"),
@@ -33,25 +29,14 @@ pub fn draw(frame: &mut Frame, area: Rect, history: &History) {
     }
 }
 
-fn table(keys: &[Stats], width: u16) -> Table<'static> {
-    let mut key_width = width;
-    let mut columns = Vec::new();
-    for column @ (_, width, _) in COLUMNS {
-        if !columns.is_empty() && key_width < MIN_KEY_WIDTH + width {
-            break;
-        }
-        key_width = key_width.saturating_sub(*width);
-        columns.push(column);
-    }
-    let headings = columns.iter().map(|(name, ..)| Line::from(*name).right_aligned());
-    let heading = Row::new([Line::from("key")].into_iter().chain(headings)).dim();
+fn table(keys: &[Stats], width: u16) -> Text<'static> {
+    let (columns, key_width) = Columns::fit(COLUMNS, width.into(), MIN_KEY_WIDTH);
+    let heading = Line::from(format!("{:key_width$}{}", "key", columns.heading())).dim();
     let rows = keys.iter().map(|key| {
-        let name = readable(key.get("key").unwrap_or_default(), key_width.into());
-        let figures = columns.iter().map(|(.., text)| Line::from(text(key)).right_aligned());
-        Row::new([Line::from(name)].into_iter().chain(figures))
+        let name = readable(key.get("key").unwrap_or_default(), key_width);
+        Line::from(format!("{name:key_width$}{}", columns.row(key)))
     });
-    let widths = [Fill(1)].into_iter().chain(columns.iter().map(|(_, width, _)| Length(*width)));
-    Table::new(rows, widths).header(heading).column_spacing(0)
+    [heading].into_iter().chain(rows).collect()
 }
 
 /// A long key loses its middle, because keys tend to share a start and differ at the end.

@@ -3,6 +3,7 @@
 //! Only the terminal's own palette is used, so the view suits light and dark themes alike.
 
 mod charts;
+mod columns;
 mod keys;
 mod shards;
 #[cfg(test)]

@@ -7,26 +7,26 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Bar, BarChart};
 
+use super::columns::{Column, Columns};
 use super::{panel, placeholder, units};
 use crate::watch::Stats;
 use crate::watch::top::history::{History, share};
 
 /// A shard with this many times the mean load stands out in colour.
 const HOT_FACTOR: f64 = 1.5;
-const MIN_BAR_WIDTH: usize = 8;
+const MIN_BAR_WIDTH: usize = 12;
 const ID_WIDTH: usize = 3;
 
-/// A heading, a width and the text for one shard. A narrow table drops columns from the end.
-type Column = (&'static str, usize, fn(&Shard) -> String);
-
-const COLUMNS: &[Column] = &[
-    ("req/s", 7, |shard| units::count(shard.rate("requests"))),
-    ("cpu", 5, |shard| units::percent(shard.rate("cpu_seconds"), 0)),
-    ("items", 7, |shard| units::count(shard.stats.number("items"))),
-    ("memory", 10, |shard| units::bytes(shard.stats.number("bytes"))),
-    ("conns", 7, |shard| units::count(shard.stats.number("connections"))),
-    ("evict/s", 9, |shard| units::count(shard.rate("evictions"))),
-];
+fn columns<'a>() -> [Column<Shard<'a>>; 6] {
+    [
+        ("req/s", 7, |shard| units::count(shard.rate("requests"))),
+        ("cpu", 5, |shard| units::percent(shard.rate("cpu_seconds"), 0)),
+        ("items", 7, |shard| units::count(shard.stats.number("items"))),
+        ("memory", 10, |shard| units::bytes(shard.stats.number("bytes"))),
+        ("conns", 7, |shard| units::count(shard.stats.number("connections"))),
+        ("evict/s", 9, |shard| units::count(shard.rate("evictions"))),
+    ]
+}
 
 struct Shard<'a> {
     id: u32,
@@ -89,30 +89,22 @@ fn busiest<'a>(shards: &'a [Shard]) -> Option<&'a Shard<'a>> {
 }
 
 fn draw_table(frame: &mut Frame, area: Rect, shards: &[Shard], scale: Scale) {
-    let mut bar_width = usize::from(area.width).saturating_sub(ID_WIDTH);
-    let mut columns = Vec::new();
-    for column @ (_, width, _) in COLUMNS {
-        if !columns.is_empty() && bar_width < MIN_BAR_WIDTH + width {
-            break;
-        }
-        bar_width = bar_width.saturating_sub(*width);
-        columns.push(column);
-    }
-    let mut heading = Line::from(format!("{:<ID_WIDTH$}{:bar_width$}", "#", "load")).dim();
-    heading.extend(columns.iter().map(|(name, width, _)| format!("{name:>width$}").into()));
+    let width = usize::from(area.width).saturating_sub(ID_WIDTH);
+    let (columns, bar_width) = Columns::fit(&columns(), width, MIN_BAR_WIDTH);
+    let heading = format!("{:<ID_WIDTH$}{:bar_width$}{}", "#", "load", columns.heading());
     let lines = shards.iter().map(|shard| {
         let filled = scale.steps(shard, bar_width);
-        let mut line = Line::from(vec![
+        Line::from(vec![
             Span::raw(format!("{:<ID_WIDTH$}", shard.id)),
             "■".repeat(filled).fg(scale.color(shard)),
             "·".repeat(bar_width - filled).dark_gray(),
-        ]);
-        line.extend(
-            columns.iter().map(|(_, width, text)| format!("{:>width$}", text(shard)).into()),
-        );
-        line
+            Span::raw(columns.row(shard)),
+        ])
     });
-    for (line, row) in [heading].into_iter().chain(lines).zip(area.rows()) {
+    let [top, body] = Layout::vertical([Length(1), Fill(1)]).areas(area);
+    let pitch = if shards.len() * 2 <= usize::from(area.height) { 2 } else { 1 };
+    frame.render_widget(heading.dim(), top);
+    for (line, row) in lines.zip(body.rows().step_by(pitch)) {
         frame.render_widget(line, row);
     }
 }

@@ -36,11 +36,11 @@ fn screen(history: &History, width: u16, height: u16) -> String {
 #[test]
 fn the_main_figures_and_the_busiest_shard_show_in_small_and_large_terminals() {
     for shards in [2, 4, 24, 128] {
-        let requests = format!("{}k/s", shards + 8);
+        let requests = units::count(Some(f64::from(shards + 8) * 1000.0)) + "/s";
         let busiest = format!("#{} at", shards - 1);
         for (width, height) in [(40, 16), (80, 12), (80, 24), (200, 60)] {
             let screen = screen(&history(shards), width, height);
-            for figure in [&requests, "75.0%", "2 KiB", &busiest, "user:42", "8k"] {
+            for figure in [&requests, "75.0%", "2.00 KiB", &busiest, "user:42", "8.00k"] {
                 assert!(screen.contains(figure), "no {figure} in\n{screen}");
             }
         }
@@ -61,8 +61,9 @@ fn no_terminal_is_too_small_to_draw_in() {
 #[test]
 fn an_outage_shows_its_cause_and_no_stale_rates() {
     let mut history = history(4);
+    assert!(screen(&history, 80, 24).contains("12.0k/s"));
     history.record(Err(Error("connection refused".to_owned())));
     let screen = screen(&history, 80, 24);
     assert!(screen.contains("reconnecting") && screen.contains("connection refused"), "{screen}");
-    assert!(!screen.contains("12k/s") && !screen.contains("user:42"), "{screen}");
+    assert!(!screen.contains("12.0k/s") && !screen.contains("user:42"), "{screen}");
 }

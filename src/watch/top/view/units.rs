@@ -34,7 +34,7 @@ fn scaled(number: Option<f64>, step: f64, units: &[&str]) -> String {
         unit += 1;
     }
     let decimals = match number {
-        _ if number.fract() == 0.0 => 0,
+        _ if unit == 0 && number.fract() == 0.0 => 0,
         ..9.995 if unit > 0 => 2,
         ..9.95 => 1,
         ..99.95 if unit > 0 => 1,
@@ -43,10 +43,11 @@ fn scaled(number: Option<f64>, step: f64, units: &[&str]) -> String {
     format!("{number:.decimals$}{}", units[unit])
 }
 
-/// The least of 1, 2, 5, 10, 20 and so on that is not below `peak`, so that a scale rarely moves.
+/// The least round number that is not below `peak`, so that a scale rarely moves.
 pub fn round_up(peak: f64) -> f64 {
     let decade = 10_f64.powf(peak.max(1.0).log10().floor());
-    [1.0, 2.0, 5.0].map(|n| n * decade).into_iter().find(|n| *n >= peak).unwrap_or(10.0 * decade)
+    let steps = [1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0].map(|step| step * decade);
+    steps.into_iter().find(|step| *step >= peak).unwrap_or(10.0 * decade)
 }
 
 #[cfg(test)]
@@ -56,10 +57,10 @@ mod tests {
     #[test]
     fn rounding_never_adds_a_fourth_digit() {
         let counts = [0.0, 0.52, 42.4, 999.4, 999.6, 1234.0, 9996.0, 99_960.0, 2e6];
-        let shown = ["0", "0.5", "42", "999", "1.00k", "1.23k", "10.0k", "100k", "2M"];
+        let shown = ["0", "0.5", "42", "999", "1.00k", "1.23k", "10.0k", "100k", "2.00M"];
         assert_eq!(counts.map(Some).map(count), shown);
         let sizes = [512.0, 1010.0, 1536.0, 67_108_864.0];
-        assert_eq!(sizes.map(Some).map(bytes), ["512 B", "0.99 KiB", "1.50 KiB", "64 MiB"]);
+        assert_eq!(sizes.map(Some).map(bytes), ["512 B", "0.99 KiB", "1.50 KiB", "64.0 MiB"]);
     }
 
     #[test]
@@ -70,6 +71,6 @@ mod tests {
 
     #[test]
     fn a_scale_ends_on_a_round_number() {
-        assert_eq!([0.0, 1.0, 1.1, 200.0, 5001.0].map(round_up), [1.0, 1.0, 2.0, 200.0, 1e4]);
+        assert_eq!([0.0, 1.0, 1.1, 200.0, 8001.0].map(round_up), [1.0, 1.0, 1.5, 200.0, 1e4]);
     }
 }
