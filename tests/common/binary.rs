@@ -1,6 +1,8 @@
 //! Packets of the binary protocol, written from its specification and not with the server's code.
 
-use super::Client;
+use std::fmt;
+
+use super::{Client, show};
 
 pub const GET: u8 = 0x00;
 pub const SET: u8 = 0x01;
@@ -39,7 +41,7 @@ pub const GATK: u8 = 0x23;
 pub const GATKQ: u8 = 0x24;
 
 /// A request or a response. In a request `status` is the unused vbucket field.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Packet {
     pub opcode: u8,
     pub status: u16,
@@ -103,12 +105,20 @@ impl Packet {
     }
 }
 
+impl fmt::Debug for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { opcode, status, opaque, cas, extras, key, value } = self;
+        write!(f, "opcode {opcode:#x}, status {status:#x}, opaque {opaque:#x}, cas {cas}, ")?;
+        write!(f, "extras {extras:?}, key {}, value {}", show(key), show(value))
+    }
+}
+
 impl Client {
     /// Reads one response.
     #[track_caller]
     pub fn packet(&mut self) -> Packet {
         let header = self.read(24);
-        assert_eq!((header[0], header[5]), (0x81, 0), "not a response: {}", super::show(&header));
+        assert_eq!((header[0], header[5]), (0x81, 0), "not a response: {}", show(&header));
         let key_len = usize::from(u16::from_be_bytes([header[2], header[3]]));
         let extras_len = usize::from(header[4]);
         let body_len = u32::from_be_bytes(header[8..12].try_into().unwrap()) as usize;

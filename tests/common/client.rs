@@ -117,6 +117,16 @@ impl Client {
         String::from_utf8_lossy(&bytes).trim_end_matches(['\r', '\n']).to_owned()
     }
 
+    /// The decimal number that comes next, if one does.
+    pub fn number(&mut self) -> Option<u64> {
+        let mut digits = String::new();
+        while let Ok([digit @ b'0'..=b'9', ..]) = self.stream.fill_buf() {
+            digits.push(char::from(*digit));
+            self.stream.consume(1);
+        }
+        digits.parse().ok()
+    }
+
     /// Sends one command, to which the line ending is added, and reads one line.
     #[track_caller]
     pub fn ask(&mut self, command: &str) -> String {

@@ -2,3 +2,19 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod table;
+
+mod admin;
+mod binary;
+mod connections;
+mod counters;
+mod dumps;
+mod expiry;
+mod login;
+mod meta;
+mod promises;
+mod published_client;
+mod stats;
+mod syntax;
+mod text;
+mod tls;

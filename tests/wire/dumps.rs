@@ -1,0 +1,126 @@
+//! Listing keys: `lru_crawler metadump`, `lru_crawler mgdump` and `stats cachedump`.
+
+use std::collections::BTreeSet;
+use std::thread;
+
+use crate::common::{Client, Server};
+use crate::table::{converse, on_each_shard_count, play};
+
+/// Stores items of several sizes, and returns their keys.
+fn fill(client: &mut Client, prefix: &str, count: usize) -> BTreeSet<String> {
+    let keys: BTreeSet<_> = (0..count).map(|n| format!("{prefix}{n}")).collect();
+    let set = |(n, key)| format!("ms {key} {0} q\r\n{1:0$}\r\n", 1 + n % 5 * 60, "x");
+    client.check(keys.iter().enumerate().map(set).collect::<String>() + "mn\r\n", "MN\r\n");
+    keys
+}
+
+/// The second word of each line, where `=` ends a word too.
+fn keys_of(lines: Vec<String>) -> Vec<String> {
+    let mut keys: Vec<_> =
+        lines.iter().map(|l| l.split([' ', '=']).nth(1).unwrap().into()).collect();
+    keys.sort();
+    keys
+}
+
+fn metadump(client: &mut Client, classes: &str) -> Vec<String> {
+    assert_eq!(client.ask(&format!("lru_crawler metadump {classes}")), "OK");
+    keys_of(client.lines_until("END"))
+}
+
+#[test]
+fn a_dump_line_has_memcacheds_shape() {
+    play(&[
+        ("lru_crawler metadump all|", "OK|END|"),
+        ("ms a/b%c 1 F3 E77|a|", "HD|"),
+        (
+            "lru_crawler metadump all|",
+            "OK|key=a%2Fb%25c exp=-1 la=# cas=77 fetch=no cls=# size=# flags=3 \nEND|",
+        ),
+        ("lru_crawler mgdump all|", "OK|mg a/b%c|EN|"),
+        ("md a/b%c|ms YSBi 1 b|a|", "HD|HD|"),
+        ("lru_crawler mgdump all|", "OK|mg YSBi b|EN|"),
+        ("lru_crawler metadump 99|", "BADCLASS invalid class id|"),
+    ]);
+}
+
+#[test]
+fn a_dump_gives_times_as_dates() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let later = client.stats().number("time") + 60;
+    let line = format!("key=k exp=~{} la=~{} cas=# fetch=no", later + 995, later - 5);
+    converse(&mut client, &[("ms k 0 T1000||lru_crawler metadump all|", &format!("HD|OK|{line}"))]);
+}
+
+#[test]
+fn every_kind_of_dump_lists_each_live_key_once() {
+    on_each_shard_count(&[], |server| {
+        let mut client = server.connect();
+        fill(&mut client, "flushed", 50);
+        converse(&mut client, &[("flush_all|ms expired 0 T-1||", "OK|HD|")]);
+        let keys = Vec::from_iter(fill(&mut client, "k", 2000));
+
+        assert_eq!(metadump(&mut client, "all"), keys);
+        assert_eq!(metadump(&mut client, "hash"), keys);
+        assert_eq!(client.ask("lru_crawler mgdump all"), "OK");
+        assert_eq!(keys_of(client.lines_until("EN")), keys);
+
+        let mut lines = Vec::new();
+        for class in 0..64 {
+            client.send(format!("stats cachedump {class} 0\r\n"));
+            lines.extend(client.lines_until("END"));
+        }
+        assert_eq!(keys_of(lines), keys);
+    });
+}
+
+#[test]
+fn a_dump_can_be_narrowed_to_a_class_and_a_count() {
+    on_each_shard_count(&[], |server| {
+        let mut client = server.connect();
+        fill(&mut client, "k", 100);
+        let large: Vec<_> = (10..30).map(|n| format!("large{n}")).collect();
+        large.iter().for_each(|key| client.set(key, [b'x'; 5000]));
+        let about = client.ask("me large10");
+        let class = about.split(' ').find_map(|word| word.strip_prefix("cls=")).unwrap();
+
+        assert_eq!(metadump(&mut client, class), large);
+        let three = "ITEM large# [5000 b; 0 s]|".repeat(3) + "END|";
+        converse(
+            &mut client,
+            &[
+                (&format!("stats cachedump {class} 3|"), &three),
+                ("stats cachedump 64 0|", "CLIENT_ERROR Illegal slab id|"),
+                ("stats cachedump 1|", "CLIENT_ERROR bad command line|"),
+            ],
+        );
+    });
+}
+
+#[test]
+fn a_dump_lists_every_item_that_lives_through_it() {
+    on_each_shard_count(&[], |server| {
+        let (mut client, mut writer) = (server.connect(), server.connect());
+        let lasting = fill(&mut client, "lasting", 3000);
+        thread::scope(|scope| {
+            // Enough new keys to grow every shard's index under the dumps.
+            let writing = scope.spawn(|| fill(&mut writer, "new", 20_000));
+            loop {
+                let listed = BTreeSet::from_iter(metadump(&mut client, "all"));
+                assert_eq!(lasting.difference(&listed).next(), None);
+                if writing.is_finished() {
+                    break;
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn an_abandoned_dump_leaves_the_next_one_whole() {
+    let server = Server::with_shards(2, &[]);
+    let mut client = server.connect();
+    let keys = Vec::from_iter(fill(&mut client, "k", 5000));
+    assert_eq!(server.connect().ask("lru_crawler metadump all"), "OK");
+    assert_eq!(metadump(&mut client, "all"), keys);
+}
