@@ -30,7 +30,11 @@ impl Settings {
 
     /// The least memory in which a store can hold values of `max_value_bytes`.
     pub fn min_limit_bytes(max_value_bytes: usize) -> usize {
-        2 * max_value_bytes
+        (2 * max_value_bytes).max(512 << 10)
+    }
+
+    pub(super) fn nearest_limit(&self, limit_bytes: usize) -> usize {
+        limit_bytes.max(Self::min_limit_bytes(self.max_value_bytes)).min(Self::MAX_LIMIT_BYTES)
     }
 
     /// The least memory that a store gets as one of several.

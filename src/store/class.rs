@@ -1,0 +1,164 @@
+//! Size classes: what a page is cut into.
+//!
+//! There is an item class for every way of dividing a page evenly into 7 to 512 chunks of a
+//! multiple of 8 bytes. Larger values are chained, so three more classes cover all the rest.
+
+pub const PAGE_BYTES: usize = 16 << 10;
+
+/// Chunks are aligned to this, which lets a 32-bit handle address 32 GiB.
+pub const GRAIN_BYTES: usize = 8;
+
+const SMALLEST_BYTES: usize = 32;
+
+/// The largest item chunk: a block's worth of value beside the longest key and header.
+pub const LARGEST_HEAD_BYTES: usize = 2336;
+
+pub const BLOCK_BYTES: usize = 2 << 10;
+pub const BUCKET_BYTES: usize = 64;
+
+const ITEM_CLASSES: usize = {
+    let (mut count, mut bytes) = (0, SMALLEST_BYTES);
+    while bytes <= LARGEST_HEAD_BYTES {
+        (count, bytes) = (count + 1, next_size(bytes));
+    }
+    count
+};
+
+/// The largest size of which a page holds as many as of the next size after `bytes`.
+const fn next_size(bytes: usize) -> usize {
+    PAGE_BYTES / (PAGE_BYTES / (bytes + GRAIN_BYTES)) / GRAIN_BYTES * GRAIN_BYTES
+}
+
+/// Each class's chunk size and chunks per page.
+static GEOMETRY: [(u16, u16); Class::COUNT] = {
+    let mut table = [(0, 0); Class::COUNT];
+    let (mut class, mut item_bytes) = (0, SMALLEST_BYTES);
+    while class < Class::COUNT {
+        let bytes = match Class(class as u8) {
+            Class::BLOCK => BLOCK_BYTES,
+            Class::WHOLE_PAGE => PAGE_BYTES,
+            Class::OVERFLOW => BUCKET_BYTES,
+            _ => item_bytes,
+        };
+        table[class] = (bytes as u16, (PAGE_BYTES / bytes) as u16);
+        (class, item_bytes) = (class + 1, next_size(item_bytes));
+    }
+    table
+};
+
+static CLASS_BY_GRAINS: [Class; LARGEST_HEAD_BYTES / GRAIN_BYTES + 1] = {
+    let mut table = [Class(0); LARGEST_HEAD_BYTES / GRAIN_BYTES + 1];
+    let (mut grains, mut class) = (0, 0);
+    while grains < table.len() {
+        if grains * GRAIN_BYTES > GEOMETRY[class].0 as usize {
+            class += 1;
+        }
+        table[grains] = Class(class as u8);
+        grains += 1;
+    }
+    table
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Class(u8);
+
+impl Class {
+    /// The short links of a value's chain.
+    pub const BLOCK: Self = Self(ITEM_CLASSES as u8);
+    /// The long links of a value's chain.
+    pub const WHOLE_PAGE: Self = Self(ITEM_CLASSES as u8 + 1);
+    /// Index buckets that continue a full one.
+    pub const OVERFLOW: Self = Self(ITEM_CLASSES as u8 + 2);
+    pub const COUNT: usize = ITEM_CLASSES + 3;
+
+    /// The smallest item class that holds `bytes`, at most [`LARGEST_HEAD_BYTES`].
+    #[inline]
+    pub fn holding(bytes: usize) -> Self {
+        CLASS_BY_GRAINS[bytes.div_ceil(GRAIN_BYTES)]
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT).map(Self::from_index)
+    }
+
+    pub const fn from_index(index: usize) -> Self {
+        Self(index as u8)
+    }
+
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub const fn holds_items(self) -> bool {
+        self.index() < ITEM_CLASSES
+    }
+
+    #[inline]
+    pub fn chunk_bytes(self) -> usize {
+        GEOMETRY[self.index()].0.into()
+    }
+
+    #[inline]
+    pub fn chunks_per_page(self) -> usize {
+        GEOMETRY[self.index()].1.into()
+    }
+}
+
+/// A class as clients see it. Their tools stop at 63, so the smallest classes show in pairs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShownClass(u8);
+
+impl ShownClass {
+    /// Ids are below this, and 0 is not used.
+    pub const END: usize = 64;
+    const PAIRS: u8 = (Class::WHOLE_PAGE.0 + 2) - Self::END as u8;
+
+    /// Overflow buckets are part of the index, and not shown as a class.
+    pub fn of_class(class: Class) -> Option<Self> {
+        (class != Class::OVERFLOW).then(|| Self::numbering(class))
+    }
+
+    /// A chained item counts under the class of its links.
+    #[inline]
+    pub fn of_item(footprint_bytes: usize) -> Self {
+        Self::numbering(match footprint_bytes {
+            ..=LARGEST_HEAD_BYTES => Class::holding(footprint_bytes),
+            PAGE_BYTES.. => Class::WHOLE_PAGE,
+            _ => Class::BLOCK,
+        })
+    }
+
+    #[inline]
+    fn numbering(Class(class): Class) -> Self {
+        Self(1 + class - class.div_ceil(2).min(Self::PAIRS))
+    }
+
+    pub const fn id(self) -> u8 {
+        self.0
+    }
+
+    pub const fn index(self) -> usize {
+        self.0 as usize % Self::END
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_gets_the_smallest_class_that_holds_it() {
+        for bytes in 1..=LARGEST_HEAD_BYTES {
+            let smallest = Class::all().find(|class| class.chunk_bytes() >= bytes);
+            assert_eq!(Some(Class::holding(bytes)), smallest);
+            assert!(Class::holding(bytes).holds_items());
+        }
+    }
+
+    #[test]
+    fn clients_see_every_id_from_1_to_63_and_no_other() {
+        let mut ids: Vec<_> = Class::all().filter_map(ShownClass::of_class).map(|c| c.0).collect();
+        ids.dedup();
+        assert_eq!(ids, (1..=63).collect::<Vec<_>>());
+    }
+}

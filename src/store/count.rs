@@ -1,0 +1,148 @@
+//! Counters: values that are read and written as decimal numbers.
+
+use super::get::describe;
+use super::item::Item;
+use super::slab::Chunk;
+use super::tally::{ClassEvent, Event};
+use super::write::{Content, Draft};
+use super::{Reply, Store};
+use crate::op::{Count, Direction, ItemInfo, Lease, Missing, Outcome, Request, Value};
+
+impl Store {
+    pub(super) fn count(&mut self, request: &Request<'_>, count: &Count) -> Reply<'static> {
+        let outcome = match self.find(request) {
+            Ok(chunk) => self.count_found(request, count, chunk),
+            Err(_) => self.count_missing(request, count),
+        };
+        outcome.unwrap_or_else(|refusal| refusal)
+    }
+
+    fn count_found(
+        &mut self,
+        request: &Request<'_>,
+        count: &Count,
+        chunk: Chunk,
+    ) -> Result<Reply<'static>, Reply<'static>> {
+        let old = Item::at(&self.slab, chunk);
+        let (info, class) = (describe(old, &self.epoch), old.shown_class());
+        if info.len > 0 && count.if_cas.is_some_and(|cas| cas.get() != info.cas) {
+            return Err(Outcome::Exists);
+        }
+        let number = parse(&self.value(chunk)).filter(|&number| is_in_range(number, count));
+        let number = apply(number.ok_or(Outcome::NotNumeric)?, count).ok_or(Outcome::Overflow)?;
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(number).as_bytes();
+
+        let deadline = count.touch.map_or(info.deadline, |ttl| self.deadline(ttl));
+        let mut draft = Draft::new(info.flags, deadline, self.choose_cas(count.new_cas));
+        draft.binary_key = info.binary_key;
+        // As on memcached, a number that outgrows its value makes a new item, without these marks.
+        if digits.len() <= info.len as usize {
+            (draft.fetched, draft.stale) = (info.fetched, info.stale);
+            draft.leased = info.lease == Lease::Taken;
+        }
+        let chunk = self.write(request, Some(chunk), &draft, Content::Number(digits))?;
+        self.note_use(chunk);
+        let hit = match count.direction {
+            Direction::Up => ClassEvent::IncrHit,
+            Direction::Down => ClassEvent::DecrHit,
+        };
+        self.tally.count_in(class, hit);
+        let new = describe(Item::at(&self.slab, chunk), &self.epoch);
+        let ItemInfo { deadline, idle_secs, fetched, .. } = info;
+        Ok(Outcome::Counted { number, item: ItemInfo { deadline, idle_secs, fetched, ..new } })
+    }
+
+    fn count_missing(
+        &mut self,
+        request: &Request<'_>,
+        count: &Count,
+    ) -> Result<Reply<'static>, Reply<'static>> {
+        let start = match count.missing {
+            Missing::Miss => None,
+            Missing::Seed(seed, ttl) => Some((seed.into(), ttl)),
+            Missing::FromZero(ttl) => Some((apply(0, count).ok_or(Outcome::Overflow)?, ttl)),
+        };
+        let mut outcome = Outcome::Miss;
+        if let Some((number, ttl)) = start {
+            let draft = Draft::new(0, self.deadline(ttl), self.choose_cas(count.new_cas));
+            let mut digits = itoa::Buffer::new();
+            let content = Content::Whole(digits.format(number).as_bytes());
+            let chunk = self.write(request, None, &draft, content)?;
+            outcome = Outcome::Counted { number, item: self.describe_created(chunk) };
+        }
+        self.tally.count(match count.direction {
+            Direction::Up => Event::IncrMiss,
+            Direction::Down => Event::DecrMiss,
+        });
+        Ok(outcome)
+    }
+}
+
+fn is_in_range(number: i128, count: &Count) -> bool {
+    if count.signed { i64::try_from(number).is_ok() } else { u64::try_from(number).is_ok() }
+}
+
+/// `None` is a signed overflow.
+fn apply(number: i128, count: &Count) -> Option<i128> {
+    let exact = match count.direction {
+        Direction::Up => number + i128::from(count.delta),
+        Direction::Down => number - i128::from(count.delta),
+    };
+    if count.signed {
+        is_in_range(exact, count).then_some(exact)
+    } else {
+        Some((exact.max(0) as u64).into())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scan {
+    Blank,
+    Sign,
+    Digits,
+    Done,
+    Bad,
+}
+
+/// The number at the start of a value, if its magnitude fits 64 bits.
+fn parse(value: &impl Value) -> Option<i128> {
+    let (mut scan, mut sign, mut magnitude) = (Scan::Blank, 1, 0_u64);
+    value.pieces(|piece| {
+        for &byte in piece {
+            scan = match (scan, byte) {
+                (Scan::Done | Scan::Bad, _) => return,
+                (Scan::Blank, b' ' | b'\t'..=b'\r') => Scan::Blank,
+                (Scan::Blank, b'+' | b'-') => {
+                    sign = if byte == b'-' { -1 } else { 1 };
+                    Scan::Sign
+                }
+                (_, b'0'..=b'9') => {
+                    let more =
+                        magnitude.checked_mul(10).and_then(|n| n.checked_add((byte - b'0').into()));
+                    magnitude = more.unwrap_or(0);
+                    more.map_or(Scan::Bad, |_| Scan::Digits)
+                }
+                (Scan::Digits, b' ' | b'\t'..=b'\r' | 0) => Scan::Done,
+                _ => Scan::Bad,
+            };
+        }
+    });
+    matches!(scan, Scan::Digits | Scan::Done).then(|| sign * i128::from(magnitude))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_may_have_blanks_and_a_sign_before_it_and_anything_after_a_blank() {
+        let numbers = [(" 5", 5), ("+5", 5), ("007", 7), ("5 x", 5), ("-0", 0), ("-1\r\n", -1)];
+        for (text, number) in numbers {
+            assert_eq!(parse(&text.as_bytes()), Some(number), "{text:?}");
+        }
+        for text in ["", " ", "5x", "+", "- 1", "+-1", "x5", "18446744073709551616"] {
+            assert_eq!(parse(&text.as_bytes()), None, "{text:?}");
+        }
+    }
+}

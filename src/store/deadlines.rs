@@ -1,0 +1,123 @@
+//! Each page's earliest deadline, in a three-level tree that finds a due page without a scan.
+//!
+//! A page's entry is never later than the deadline of any item on it. It may be earlier, which
+//! costs one needless sweep. Every node is the earliest of its children.
+
+use std::io;
+
+use super::pages::PageId;
+use super::region::Region;
+use crate::op::Deadline;
+
+const FAN_OUT: usize = 128;
+
+/// A deadline with its bits inverted: earlier is greater, and untouched memory means never.
+type Urgency = u32;
+
+#[derive(Debug)]
+pub struct Deadlines {
+    pages: Region<Urgency>,
+    groups: Vec<Urgency>,
+    regions: Vec<Urgency>,
+    root: Urgency,
+}
+
+fn children(level: &[Urgency], parent: usize) -> &[Urgency] {
+    level.chunks(FAN_OUT).nth(parent).unwrap_or_default()
+}
+
+fn most(urgencies: &[Urgency]) -> Urgency {
+    urgencies.iter().fold(0, |most, &urgency| most.max(urgency))
+}
+
+impl Deadlines {
+    pub fn new(pages: usize) -> io::Result<Self> {
+        let mut tree =
+            Self { pages: Region::new(pages)?, groups: vec![], regions: vec![], root: 0 };
+        tree.grow(pages)?;
+        Ok(tree)
+    }
+
+    pub fn grow(&mut self, pages: usize) -> io::Result<()> {
+        self.pages.grow(pages)?;
+        self.groups.resize(self.pages.len().div_ceil(FAN_OUT), 0);
+        self.regions.resize(self.groups.len().div_ceil(FAN_OUT), 0);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn earliest(&self) -> Deadline {
+        Deadline::from_ticks(!self.root)
+    }
+
+    pub fn of(&self, page: PageId) -> Deadline {
+        Deadline::from_ticks(!self.pages[page.index()])
+    }
+
+    /// A page with the earliest deadline of all.
+    pub fn earliest_page(&self) -> PageId {
+        let find = |level, parent| {
+            let before = children(level, parent).iter().take_while(|&&child| child != self.root);
+            parent * FAN_OUT + before.count()
+        };
+        PageId::from_index(find(&self.pages, find(&self.groups, find(&self.regions, 0))))
+    }
+
+    /// Notes an item's deadline on its page.
+    #[inline]
+    pub fn note(&mut self, page: PageId, deadline: Deadline) {
+        let (page, urgency) = (page.index(), !deadline.ticks());
+        if deadline != Deadline::NEVER && urgency > self.pages[page] {
+            self.pages[page] = urgency;
+            let (group, region) = (page / FAN_OUT, page / FAN_OUT / FAN_OUT);
+            for node in [&mut self.groups[group], &mut self.regions[region], &mut self.root] {
+                *node = urgency.max(*node);
+            }
+        }
+    }
+
+    pub fn set(&mut self, page: PageId, deadline: Deadline) {
+        if self.of(page) != deadline {
+            let (group, region) = (page.index() / FAN_OUT, page.index() / FAN_OUT / FAN_OUT);
+            self.pages[page.index()] = !deadline.ticks();
+            self.groups[group] = most(children(&self.pages, group));
+            self.regions[region] = most(children(&self.groups, region));
+            self.root = most(&self.regions);
+        }
+    }
+
+    /// Forgets the pages that were the arena's highest, and frees their entries' memory.
+    pub fn release(&mut self, pages: std::ops::Range<usize>) {
+        pages.clone().for_each(|page| self.set(PageId::from_index(page), Deadline::NEVER));
+        self.pages.release(pages);
+    }
+
+    pub fn check(&self) {
+        assert!(self.pages.chunks(FAN_OUT).map(most).eq(self.groups.iter().copied()));
+        assert!(self.groups.chunks(FAN_OUT).map(most).eq(self.regions.iter().copied()));
+        assert_eq!(most(&self.regions), self.root);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Settings;
+    use super::super::class::PAGE_BYTES;
+    use super::*;
+
+    #[test]
+    fn pages_of_the_largest_store_come_up_in_order_of_deadline() {
+        let pages = Settings::MAX_LIMIT_BYTES / PAGE_BYTES;
+        let mut tree = Deadlines::new(pages).unwrap();
+        let order = [pages - 1, 0, FAN_OUT * FAN_OUT, FAN_OUT - 1, FAN_OUT].map(PageId::from_index);
+        for (ticks, page) in (1..).zip(order) {
+            tree.note(page, Deadline::from_ticks(ticks));
+            tree.note(page, Deadline::from_ticks(100));
+        }
+        for (ticks, page) in (1..).zip(order) {
+            assert_eq!((tree.earliest().ticks(), tree.earliest_page()), (ticks, page));
+            tree.set(page, Deadline::NEVER);
+        }
+        assert_eq!(tree.earliest(), Deadline::NEVER);
+    }
+}

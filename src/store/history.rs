@@ -1,0 +1,126 @@
+//! The keys that were evicted lately, as 16-bit fingerprints in buckets of eight.
+//!
+//! A key that comes back while it is remembered has shown that it is used again. This is only a
+//! hint: a wrong answer costs hit ratio and never correctness, so resizing may lose entries.
+
+use super::class::PAGE_BYTES;
+use super::pages::PageId;
+use super::slab::Slab;
+use super::table::Table;
+use crate::op::KeyHash;
+
+const WAYS: usize = 8;
+
+/// Newest first; 0 is an empty place.
+type Bucket = [u16; WAYS];
+
+/// The history never takes more than `1 / MOST_SHARE` of the limit.
+const MOST_SHARE: usize = 64;
+
+#[derive(Debug)]
+pub struct History {
+    table: Table<Bucket>,
+    ideal_buckets: usize,
+    affordable_buckets: usize,
+}
+
+#[inline(always)]
+fn fingerprint(hash: KeyHash) -> u16 {
+    ((hash.store_bits() >> 32) as u16).max(1)
+}
+
+impl History {
+    pub fn new() -> Self {
+        Self { table: Table::new(), ideal_buckets: 0, affordable_buckets: 0 }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.table.pages() * PAGE_BYTES
+    }
+
+    /// Sets how many keys to remember. The table follows by [`Self::grow`] and [`Self::shrink`].
+    pub fn aim_for(&mut self, keys: usize) {
+        self.ideal_buckets = keys.div_ceil(WAYS).min(self.affordable_buckets);
+    }
+
+    pub fn set_limit(&mut self, limit_bytes: usize) {
+        self.affordable_buckets = limit_bytes / MOST_SHARE / size_of::<Bucket>();
+        self.ideal_buckets = self.ideal_buckets.min(self.affordable_buckets);
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, slab: &Slab, hash: KeyHash) {
+        if self.table.len() > 0 {
+            slab.prefetch(self.table.home(hash.store_bits()), 1);
+        }
+    }
+
+    #[inline]
+    pub fn remember(&self, slab: &mut Slab, hash: KeyHash) {
+        if self.table.len() > 0 {
+            let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
+            bucket.copy_within(..WAYS - 1, 1);
+            bucket[0] = fingerprint(hash);
+        }
+    }
+
+    /// Whether the key was remembered. It no longer is.
+    #[inline]
+    pub fn recall(&self, slab: &mut Slab, hash: KeyHash) -> bool {
+        if self.table.len() == 0 {
+            return false;
+        }
+        let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
+        let Some(at) = bucket.iter().position(|&known| known == fingerprint(hash)) else {
+            return false;
+        };
+        bucket.copy_within(at + 1.., at);
+        bucket[WAYS - 1] = 0;
+        true
+    }
+
+    #[inline]
+    pub fn is_too_small(&self) -> bool {
+        self.table.len() < self.ideal_buckets
+    }
+
+    #[inline]
+    pub fn is_too_large(&self) -> bool {
+        self.table.len() > self.most_buckets()
+    }
+
+    fn most_buckets(&self) -> usize {
+        self.ideal_buckets * 5 / 4
+    }
+
+    /// The pages that [`Self::grow`] would take: 0 or 1.
+    #[inline]
+    pub fn pages_to_grow(&self) -> usize {
+        self.table.is_full().into()
+    }
+
+    /// Adds a bucket. A fingerprint does not tell which half it belongs to, so both keep it.
+    pub fn grow(&mut self, slab: &mut Slab) {
+        let bucket = match self.table.len() {
+            0 => Bucket::default(),
+            len => *slab.get(self.table.bucket(Table::<Bucket>::parent(len))),
+        };
+        self.table.push(slab, bucket);
+    }
+
+    /// Forgets up to a page of buckets.
+    pub fn shrink(&mut self, slab: &mut Slab) {
+        let len = self.table.len().saturating_sub(Table::<Bucket>::PER_PAGE);
+        self.table.truncate(slab, len.max(self.most_buckets()));
+    }
+
+    pub fn relocate(&mut self, slab: &mut Slab, page: PageId, position: usize) {
+        self.table.relocate(slab, page, position);
+    }
+
+    /// Returns the number of pages.
+    pub fn check(&self, slab: &Slab) -> usize {
+        self.table.check(slab);
+        self.table.pages()
+    }
+}

@@ -1,0 +1,141 @@
+//! Zeroed memory straight from the kernel, which costs nothing until it is written.
+//!
+//! This is the store's only raw memory. Everything else reaches it as a slice, so every access is
+//! bounds-checked in every build.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::{self, NonNull};
+
+use bytemuck::Pod;
+
+#[derive(Debug)]
+pub struct Region<T> {
+    base: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: a region owns its mapping as a `Vec` owns its buffer.
+unsafe impl<T: Send> Send for Region<T> {}
+
+impl<T: Pod> Region<T> {
+    pub fn new(len: usize) -> io::Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
+        let base =
+            unsafe { libc::mmap(ptr::null_mut(), len * size_of::<T>(), access, kind, -1, 0) };
+        let mut region = Self { base: mapped(base)?, len };
+        region.use_huge_pages(false);
+        Ok(region)
+    }
+
+    /// Makes the region at least `len` long. The kernel moves page tables, not contents.
+    pub fn grow(&mut self, len: usize) -> io::Result<()> {
+        if len > self.len {
+            let (old, new) = (self.len * size_of::<T>(), len * size_of::<T>());
+            // SAFETY: this is our whole mapping, and `&mut self` proves that nothing borrows it.
+            let base =
+                unsafe { libc::mremap(self.base.as_ptr().cast(), old, new, libc::MREMAP_MAYMOVE) };
+            self.base = mapped(base)?;
+            self.len = len;
+        }
+        Ok(())
+    }
+
+    /// Only a wish: a kernel without transparent huge pages ignores it.
+    pub fn use_huge_pages(&mut self, wanted: bool) {
+        let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+        // SAFETY: the range is our whole mapping, and this advice leaves its contents alone.
+        unsafe { libc::madvise(self.base.as_ptr().cast(), self.len * size_of::<T>(), advice) };
+    }
+
+    /// Gives the memory of `unused` back to the kernel, even if the process has locked it. The
+    /// elements from its start to the region's end may turn to zero.
+    pub fn release(&mut self, unused: Range<usize>) {
+        assert!(unused.start <= unused.end && unused.end <= self.len);
+        // SAFETY: `sysconf` only reads a constant.
+        let os_page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let [start, end] =
+            [unused.start, unused.end].map(|at| (at * size_of::<T>()).next_multiple_of(os_page));
+        if start < end {
+            let first = self.base.as_ptr().wrapping_byte_add(start).cast();
+            // SAFETY: a mapping ends on a page boundary, so the range lies within ours. Nothing
+            // borrows it, and zeroes are a valid `T`.
+            unsafe { libc::madvise(first, end - start, libc::MADV_DONTNEED_LOCKED) };
+        }
+    }
+
+    /// Starts loading an element's cache line. An index out of range is harmless.
+    #[inline(always)]
+    pub fn prefetch(&self, index: usize) {
+        let address = self.base.as_ptr().wrapping_add(index);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and every x86-64 has SSE.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults and changes no register.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+        let _ = address;
+    }
+}
+
+fn mapped<T>(base: *mut libc::c_void) -> io::Result<NonNull<T>> {
+    NonNull::new(base.cast())
+        .filter(|_| base != libc::MAP_FAILED)
+        .ok_or_else(io::Error::last_os_error)
+}
+
+impl<T: Pod> Deref for Region<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping is page-aligned and holds `len` elements, and any bytes are a `Pod`.
+        unsafe { std::slice::from_raw_parts(self.base.as_ptr(), self.len) }
+    }
+}
+
+impl<T: Pod> DerefMut for Region<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and `&mut self` makes this the only borrow.
+        unsafe { std::slice::from_raw_parts_mut(self.base.as_ptr(), self.len) }
+    }
+}
+
+impl<T> Drop for Region<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is our whole mapping, and no borrow of it outlives `self`.
+        unsafe { libc::munmap(self.base.as_ptr().cast(), self.len * size_of::<T>()) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEN: usize = 1 << 18;
+
+    #[test]
+    fn growing_keeps_the_contents_and_adds_zeroes() {
+        let mut region = Region::<u32>::new(3).unwrap();
+        region.copy_from_slice(&[1, 2, 3]);
+        region.grow(LEN).unwrap();
+        assert_eq!((&region[..4], region[LEN - 1]), (&[1, 2, 3, 0][..], 0));
+    }
+
+    #[test]
+    fn releasing_drops_the_end_and_spares_all_before_it() {
+        let mut region = Region::<u32>::new(LEN).unwrap();
+        region.fill(7);
+        region.release(1001..LEN);
+        assert_eq!((&region[..1001], region[LEN - 1]), (&[7; 1001][..], 0));
+    }
+}

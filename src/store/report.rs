@@ -1,0 +1,222 @@
+//! A snapshot of one store's figures, or the sum of several, under memcached's names.
+
+use std::fmt;
+
+use super::Store;
+use super::class::{Class, PAGE_BYTES, ShownClass};
+use super::item::Header;
+use super::lru::{Moves, Segment};
+use super::slab::PAGE_COST_BYTES;
+use super::tally::{self, ClassEvent, Event, Sizes, Tally};
+use crate::op::Time;
+
+type Row<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>, u64);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Occupancy {
+    /// By [`Segment`].
+    items: [u64; 4],
+    pages: u64,
+    chunks: u64,
+    free_chunks: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    tally: Box<Tally>,
+    sizes: Box<Sizes>,
+    /// By the id that clients see.
+    classes: Vec<Occupancy>,
+    moves: Moves,
+    buckets: u64,
+    index_bytes: u64,
+    history_bytes: u64,
+    committed_pages: u64,
+    free_pages: u64,
+    /// Of the item that has been idle longest at the old end of any queue.
+    oldest_idle_secs: u32,
+}
+
+impl Store {
+    pub fn report(&self, now: Time) -> Report {
+        let mut classes = vec![Occupancy::default(); ShownClass::END];
+        for (occupancy, items) in classes.iter_mut().zip(self.lru.census()) {
+            occupancy.items = items.map(u64::from);
+        }
+        for class in Class::all() {
+            let Some(shown) = ShownClass::of_class(class) else { continue };
+            let occupancy = &mut classes[shown.index()];
+            occupancy.pages += self.slab.pages_of(class) as u64;
+            occupancy.chunks += (self.slab.pages_of(class) * class.chunks_per_page()) as u64;
+            occupancy.free_chunks += self.slab.free_chunks(class) as u64;
+        }
+        let epoch = self.epoch.at(now);
+        let oldest = Segment::ALL.into_iter().filter_map(|segment| self.lru.oldest(segment));
+        let live =
+            oldest.map(|at| self.slab.get::<Header>(at)).filter(|h| epoch.death(h).is_none());
+        Report {
+            tally: self.tally.clone(),
+            sizes: self.sizes.clone(),
+            classes,
+            moves: self.lru.moves,
+            buckets: self.index.buckets() as u64,
+            index_bytes: self.index.bytes(&self.slab) as u64,
+            history_bytes: self.history.bytes() as u64,
+            committed_pages: self.slab.pages().top() as u64,
+            free_pages: self.slab.pages().holes() as u64,
+            oldest_idle_secs: live.map(|header| epoch.idle_secs(header)).max().unwrap_or(0),
+        }
+    }
+}
+
+impl Report {
+    pub fn merge(&mut self, other: &Self) {
+        self.tally.merge(&other.tally);
+        self.sizes.merge(&other.sizes);
+        self.classes.resize(ShownClass::END, Occupancy::default());
+        for (mine, theirs) in self.classes.iter_mut().zip(&other.classes) {
+            tally::add(&mut mine.items, &theirs.items);
+            mine.pages += theirs.pages;
+            mine.chunks += theirs.chunks;
+            mine.free_chunks += theirs.free_chunks;
+        }
+        self.moves.to_cold += other.moves.to_cold;
+        self.moves.to_warm += other.moves.to_warm;
+        self.moves.within_warm += other.moves.within_warm;
+        self.buckets += other.buckets;
+        self.index_bytes += other.index_bytes;
+        self.history_bytes += other.history_bytes;
+        self.committed_pages += other.committed_pages;
+        self.free_pages += other.free_pages;
+        self.oldest_idle_secs = self.oldest_idle_secs.max(other.oldest_idle_secs);
+    }
+
+    pub fn item_count(&self) -> u64 {
+        self.classes.iter().flat_map(|class| class.items).sum()
+    }
+
+    /// The headers, keys and values of all items.
+    pub fn bytes(&self) -> u64 {
+        self.sizes.bytes_by_class.iter().sum()
+    }
+
+    /// The memory taken from the system so far, which the limit bounds.
+    pub fn committed_bytes(&self) -> u64 {
+        self.committed_pages * PAGE_COST_BYTES as u64
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.tally.of_all(ClassEvent::Evicted)
+    }
+
+    /// The store's rows of `stats`.
+    pub fn general(&self, row: Row<'_>) {
+        let (of, of_all) = (|event| self.tally.of(event), |event| self.tally.of_all(event));
+        let rows = [
+            ("cmd_get", of_all(ClassEvent::GetHit) + of(Event::GetMiss)),
+            ("cmd_set", of_all(ClassEvent::Put)),
+            ("cmd_touch", of_all(ClassEvent::TouchHit) + of(Event::TouchMiss)),
+            ("get_hits", of_all(ClassEvent::GetHit)),
+            ("get_misses", of(Event::GetMiss)),
+            ("get_expired", of(Event::GetExpired)),
+            ("get_flushed", of(Event::GetFlushed)),
+            ("delete_misses", of(Event::DeleteMiss)),
+            ("delete_hits", of_all(ClassEvent::DeleteHit)),
+            ("incr_misses", of(Event::IncrMiss)),
+            ("incr_hits", of_all(ClassEvent::IncrHit)),
+            ("decr_misses", of(Event::DecrMiss)),
+            ("decr_hits", of_all(ClassEvent::DecrHit)),
+            ("cas_misses", of(Event::CasMiss)),
+            ("cas_hits", of_all(ClassEvent::CasHit)),
+            ("cas_badval", of_all(ClassEvent::CasMismatch)),
+            ("touch_hits", of_all(ClassEvent::TouchHit)),
+            ("touch_misses", of(Event::TouchMiss)),
+            ("store_too_large", of(Event::TooLarge)),
+            ("store_no_memory", of_all(ClassEvent::NoMemory)),
+            ("store_postponed", of(Event::Postponed)),
+            ("hash_power_level", self.buckets.next_power_of_two().ilog2().into()),
+            ("hash_bytes", self.index_bytes),
+            ("eviction_history_bytes", self.history_bytes),
+            ("slab_reassign_rescues", of(Event::ItemMoved)),
+            ("slabs_moved", of(Event::PageMoved)),
+            ("slab_global_page_pool", self.free_pages),
+            ("bytes", self.bytes()),
+            ("curr_items", self.item_count()),
+            ("total_items", of(Event::Stored)),
+            ("expired_unfetched", of_all(ClassEvent::ExpiredUnfetched)),
+            ("evicted_unfetched", of_all(ClassEvent::EvictedUnfetched)),
+            ("evictions", self.evictions()),
+            ("reclaimed", of_all(ClassEvent::Reclaimed)),
+            ("moves_to_cold", self.moves.to_cold),
+            ("moves_to_warm", self.moves.to_warm),
+            ("moves_within_lru", self.moves.within_warm),
+        ];
+        rows.into_iter().for_each(|(name, value)| row(format_args!("{name}"), value));
+    }
+
+    /// `stats slabs`. Two classes that share an id show the larger one's chunk size.
+    pub fn slabs(&self, row: Row<'_>) {
+        let mut active = 0;
+        for (id, class) in self.classes.iter().enumerate() {
+            let shows_as_id =
+                |class: &Class| ShownClass::of_class(*class).is_some_and(|c| c.index() == id);
+            let Some(largest) = Class::all().filter(shows_as_id).last() else { continue };
+            if class.pages == 0 && class.items == [0; 4] {
+                continue;
+            }
+            let of = |event| self.tally.of_class(id, event);
+            let rows = [
+                ("chunk_size", largest.chunk_bytes() as u64),
+                ("chunks_per_page", largest.chunks_per_page() as u64),
+                ("total_pages", class.pages),
+                ("total_chunks", class.chunks),
+                ("used_chunks", class.chunks - class.free_chunks),
+                ("free_chunks", class.free_chunks),
+                ("get_hits", of(ClassEvent::GetHit)),
+                ("cmd_set", of(ClassEvent::Put)),
+                ("delete_hits", of(ClassEvent::DeleteHit)),
+                ("incr_hits", of(ClassEvent::IncrHit)),
+                ("decr_hits", of(ClassEvent::DecrHit)),
+                ("cas_hits", of(ClassEvent::CasHit)),
+                ("cas_badval", of(ClassEvent::CasMismatch)),
+                ("touch_hits", of(ClassEvent::TouchHit)),
+            ];
+            rows.into_iter().for_each(|(name, value)| row(format_args!("{id}:{name}"), value));
+            active += 1;
+        }
+        row(format_args!("active_slabs"), active);
+        row(format_args!("total_malloced"), self.committed_pages * PAGE_BYTES as u64);
+    }
+
+    /// `stats items`. All classes share the queues, and so have the same `age`.
+    pub fn items(&self, row: Row<'_>) {
+        for (id, class) in
+            self.classes.iter().enumerate().filter(|(_, class)| class.items != [0; 4])
+        {
+            let of = |event| self.tally.of_class(id, event);
+            let rows = [
+                ("number", class.items.iter().sum()),
+                ("number_hot", class.items[Segment::Hot as usize]),
+                ("number_warm", class.items[Segment::Warm as usize]),
+                ("number_cold", class.items[Segment::Cold as usize]),
+                ("number_temp", class.items[Segment::Temp as usize]),
+                ("age", self.oldest_idle_secs.into()),
+                ("mem_requested", self.sizes.bytes_by_class[id]),
+                ("evicted", of(ClassEvent::Evicted)),
+                ("evicted_nonzero", of(ClassEvent::EvictedWithTtl)),
+                ("evicted_time", self.tally.evicted_idle_secs[id].into()),
+                ("outofmemory", of(ClassEvent::NoMemory)),
+                ("reclaimed", of(ClassEvent::Reclaimed)),
+                ("expired_unfetched", of(ClassEvent::ExpiredUnfetched)),
+                ("evicted_unfetched", of(ClassEvent::EvictedUnfetched)),
+            ];
+            rows.into_iter()
+                .for_each(|(name, value)| row(format_args!("items:{id}:{name}"), value));
+        }
+    }
+
+    /// `stats sizes`.
+    pub fn sizes(&self, row: Row<'_>) {
+        self.sizes.rows().for_each(|(bytes, items)| row(format_args!("{bytes}"), items));
+    }
+}

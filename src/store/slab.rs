@@ -1,0 +1,398 @@
+//! The arena, its pages and their chunks.
+//!
+//! A page in use serves one class, or one of the two hash tables. A class lists exactly those of
+//! its pages that have a free chunk, and gives a page up the moment its last chunk is freed.
+//! Nothing here fails for lack of memory: the caller makes room first.
+
+use std::io;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::class::{Class, GRAIN_BYTES, PAGE_BYTES};
+use super::pages::{PageId, Pages};
+use super::region::Region;
+
+const GRAINS_PER_PAGE: usize = PAGE_BYTES / GRAIN_BYTES;
+
+/// A page's share of the limit: itself, its [`Page`], its deadline and its place in a directory.
+pub const PAGE_COST_BYTES: usize = PAGE_BYTES + 32;
+
+/// How many of a class's pages are compared in looking for a sparse one.
+const SPARSE_SAMPLE: usize = 8;
+
+/// A place in the arena, counted in grains. No chunk is at 0, where the index begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Chunk(u32);
+
+impl Chunk {
+    pub const NONE: Self = Self(0);
+    /// Opens every free chunk. Every other opens with a link, and no link has this value.
+    const VACANT: Self = Self(u32::MAX);
+
+    #[inline]
+    pub const fn at(page: PageId, offset_bytes: usize) -> Self {
+        Self((page.index() * GRAINS_PER_PAGE + offset_bytes / GRAIN_BYTES) as u32)
+    }
+
+    #[inline]
+    pub fn some(self) -> Option<Self> {
+        (self != Self::NONE).then_some(self)
+    }
+
+    #[inline]
+    pub const fn page(self) -> PageId {
+        PageId::from_index(self.0 as usize / GRAINS_PER_PAGE)
+    }
+
+    #[inline]
+    const fn offset(self) -> usize {
+        self.0 as usize * GRAIN_BYTES
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Vacancy {
+    marker: Chunk,
+    next: Chunk,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Page {
+    /// Neighbours in the class's list. A table's page keeps its place in the table in `next`.
+    prev: PageId,
+    next: PageId,
+    vacant: Chunk,
+    /// Ten bits each for the chunks in use and for those ever handed out, then the class.
+    counts: u32,
+}
+
+impl Page {
+    const USED: u32 = 1;
+    const CARVED: u32 = 1 << 10;
+    const OWNER: u32 = 1 << 20;
+    const TABLE: usize = 0xff;
+
+    fn owned_by(owner: usize) -> Self {
+        Self { counts: owner as u32 * Self::OWNER, ..Self::zeroed() }
+    }
+
+    fn used(&self) -> usize {
+        (self.counts % Self::CARVED) as usize
+    }
+
+    fn carved(&self) -> usize {
+        (self.counts % Self::OWNER / Self::CARVED) as usize
+    }
+
+    fn owner(&self) -> usize {
+        (self.counts / Self::OWNER) as usize
+    }
+}
+
+/// What a page below the top is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageUse {
+    Free,
+    Chunks(Class),
+    Table { position: usize },
+}
+
+/// One class's pages. Chunks come from the front of the list, where a page that was full joins
+/// it, so the sparse ones drift to the back.
+#[derive(Clone, Copy, Debug, Default)]
+struct Shelf {
+    front: PageId,
+    back: PageId,
+    pages: u32,
+    free_chunks: u32,
+}
+
+#[derive(Debug)]
+pub struct Slab {
+    arena: Region<u8>,
+    table: Region<Page>,
+    pages: Pages,
+    shelves: [Shelf; Class::COUNT],
+    /// A bit for each class with a page's worth of free chunks.
+    packable: u128,
+}
+
+const _: () = assert!(Class::COUNT <= u128::BITS as usize && size_of::<Page>() == 16);
+
+impl Slab {
+    pub fn new(limit_pages: usize) -> io::Result<Self> {
+        let mut pages = Pages::default();
+        pages.set_limit(limit_pages);
+        Ok(Self {
+            arena: Region::new(limit_pages * PAGE_BYTES)?,
+            table: Region::new(limit_pages)?,
+            pages,
+            shelves: [Shelf::default(); Class::COUNT],
+            packable: 0,
+        })
+    }
+
+    pub fn set_limit(&mut self, limit_pages: usize) -> io::Result<()> {
+        self.arena.grow(limit_pages * PAGE_BYTES)?;
+        self.table.grow(limit_pages)?;
+        self.pages.set_limit(limit_pages);
+        Ok(())
+    }
+
+    pub fn use_huge_pages(&mut self, wanted: bool) {
+        self.arena.use_huge_pages(wanted);
+    }
+
+    #[inline]
+    pub fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    /// The arena from `chunk` on.
+    #[inline(always)]
+    pub fn bytes(&self, chunk: Chunk) -> &[u8] {
+        &self.arena[chunk.offset()..]
+    }
+
+    #[inline(always)]
+    pub fn bytes_mut(&mut self, chunk: Chunk) -> &mut [u8] {
+        &mut self.arena[chunk.offset()..]
+    }
+
+    #[inline(always)]
+    pub fn get<T: Pod>(&self, chunk: Chunk) -> &T {
+        bytemuck::from_bytes(&self.arena[chunk.offset()..chunk.offset() + size_of::<T>()])
+    }
+
+    #[inline(always)]
+    pub fn get_mut<T: Pod>(&mut self, chunk: Chunk) -> &mut T {
+        bytemuck::from_bytes_mut(&mut self.arena[chunk.offset()..chunk.offset() + size_of::<T>()])
+    }
+
+    pub fn copy(&mut self, from: Chunk, to: Chunk, bytes: usize) {
+        self.arena.copy_within(from.offset()..from.offset() + bytes, to.offset());
+    }
+
+    /// Starts loading the first `lines` cache lines of a chunk.
+    #[inline(always)]
+    pub fn prefetch(&self, chunk: Chunk, lines: usize) {
+        (0..lines).for_each(|line| self.arena.prefetch(chunk.offset() + line * 64));
+    }
+
+    /// Starts loading what freeing `chunk` will need.
+    #[inline(always)]
+    pub fn prefetch_page_of(&self, chunk: Chunk) {
+        self.table.prefetch(chunk.page().index());
+    }
+
+    #[inline]
+    pub fn free_chunks(&self, class: Class) -> usize {
+        self.shelves[class.index()].free_chunks as usize
+    }
+
+    pub fn pages_of(&self, class: Class) -> usize {
+        self.shelves[class.index()].pages as usize
+    }
+
+    pub fn use_of(&self, id: PageId) -> PageUse {
+        match self.table[id.index()].owner() {
+            _ if self.pages.is_hole(id) => PageUse::Free,
+            Page::TABLE => PageUse::Table { position: self.table[id.index()].next.index() },
+            class => PageUse::Chunks(Class::from_index(class)),
+        }
+    }
+
+    /// The chunks in use on a page of chunks.
+    pub fn chunks_on(&self, id: PageId) -> impl Iterator<Item = Chunk> {
+        self.chunks_from(id, 0)
+    }
+
+    /// The first chunk in use after `last`, or on the page if that is none.
+    pub fn next_chunk_on(&self, id: PageId, last: Chunk) -> Option<Chunk> {
+        let chunk_bytes = Class::from_index(self.table[id.index()].owner()).chunk_bytes();
+        let first = last.some().map_or(0, |last| last.offset() % PAGE_BYTES / chunk_bytes + 1);
+        self.chunks_from(id, first).next()
+    }
+
+    fn chunks_from(&self, id: PageId, first: usize) -> impl Iterator<Item = Chunk> {
+        let page = &self.table[id.index()];
+        let chunk_bytes = Class::from_index(page.owner()).chunk_bytes();
+        (first..page.carved())
+            .map(move |at| Chunk::at(id, at * chunk_bytes))
+            .filter(|&chunk| *self.get::<Chunk>(chunk) != Chunk::VACANT)
+    }
+
+    /// The caller must begin the chunk with a link.
+    #[inline]
+    pub fn allocate(&mut self, class: Class) -> Chunk {
+        let id = self.shelves[class.index()].front.some().unwrap_or_else(|| self.add_page(class));
+        let mut page = self.table[id.index()];
+        let chunk = if let Some(chunk) = page.vacant.some() {
+            page.vacant = self.get::<Vacancy>(chunk).next;
+            chunk
+        } else {
+            page.counts += Page::CARVED;
+            Chunk::at(id, (page.carved() - 1) * class.chunk_bytes())
+        };
+        page.counts += Page::USED;
+        self.table[id.index()] = page;
+        if page.used() == class.chunks_per_page() {
+            self.unlist(class, id);
+        }
+        self.count_free(class, -1);
+        chunk
+    }
+
+    #[inline]
+    pub fn free(&mut self, chunk: Chunk) {
+        let id = chunk.page();
+        let page = &mut self.table[id.index()];
+        let class = Class::from_index(page.owner());
+        let was_full = page.used() == class.chunks_per_page();
+        let next = std::mem::replace(&mut page.vacant, chunk);
+        page.counts -= Page::USED;
+        let is_empty = page.used() == 0;
+        *self.get_mut(chunk) = Vacancy { marker: Chunk::VACANT, next };
+        self.count_free(class, 1);
+        if was_full {
+            self.list(class, id);
+        }
+        if is_empty {
+            self.withdraw(class, id);
+            self.pages.give(id);
+        }
+    }
+
+    pub fn take_table_page(&mut self, position: usize) -> PageId {
+        let id = self.pages.take();
+        self.table[id.index()] =
+            Page { next: PageId::from_index(position), ..Page::owned_by(Page::TABLE) };
+        id
+    }
+
+    /// Frees a table's page, or one that was withdrawn from its class.
+    pub fn give_page(&mut self, id: PageId) {
+        self.pages.give(id);
+    }
+
+    /// A sparse page whose chunks would all fit on the other pages of its class.
+    #[inline]
+    pub fn page_to_pack(&self) -> Option<PageId> {
+        let shelf = self.shelves.get(self.packable.trailing_zeros() as usize)?;
+        std::iter::successors(shelf.back.some(), |id| self.table[id.index()].prev.some())
+            .take(SPARSE_SAMPLE)
+            .min_by_key(|id| self.table[id.index()].used())
+    }
+
+    /// Takes a page out of its class. Its chunks stay readable, but may not be freed.
+    pub fn withdraw(&mut self, class: Class, id: PageId) {
+        let free = class.chunks_per_page() - self.table[id.index()].used();
+        if free > 0 {
+            self.unlist(class, id);
+        }
+        self.shelves[class.index()].pages -= 1;
+        self.count_free(class, -(free as i32));
+    }
+
+    /// Returns up to `most` free pages at the top to the kernel.
+    pub fn lower_top(&mut self, most: usize) {
+        let old_top = self.pages.top();
+        let top = old_top - (0..most).map_while(|_| self.pages.pop_hole()).count();
+        self.arena.release(top * PAGE_BYTES..old_top * PAGE_BYTES);
+        self.table.release(top..old_top);
+    }
+
+    fn add_page(&mut self, class: Class) -> PageId {
+        let id = self.pages.take();
+        self.table[id.index()] = Page::owned_by(class.index());
+        self.shelves[class.index()].pages += 1;
+        self.count_free(class, class.chunks_per_page() as i32);
+        self.list(class, id);
+        id
+    }
+
+    #[inline]
+    fn count_free(&mut self, class: Class, change: i32) {
+        let (free, per_page) = (self.free_chunks(class), class.chunks_per_page());
+        let now_free = free.wrapping_add_signed(change as isize);
+        self.shelves[class.index()].free_chunks = now_free as u32;
+        if (free >= per_page) != (now_free >= per_page) {
+            self.packable ^= 1 << class.index();
+        }
+    }
+
+    #[inline]
+    fn list(&mut self, class: Class, id: PageId) {
+        let shelf = &mut self.shelves[class.index()];
+        let next = std::mem::replace(&mut shelf.front, id);
+        match next.some() {
+            Some(next) => self.table[next.index()].prev = id,
+            None => shelf.back = id,
+        }
+        let page = &mut self.table[id.index()];
+        (page.prev, page.next) = (PageId::NONE, next);
+    }
+
+    #[inline]
+    fn unlist(&mut self, class: Class, id: PageId) {
+        let shelf = &mut self.shelves[class.index()];
+        let Page { prev, next, .. } = self.table[id.index()];
+        match prev.some() {
+            Some(prev) => self.table[prev.index()].next = next,
+            None => shelf.front = next,
+        }
+        match next.some() {
+            Some(next) => self.table[next.index()].prev = prev,
+            None => shelf.back = prev,
+        }
+    }
+
+    /// Checks every list and count, and returns the chunks in use in order of address.
+    pub fn check(&self) -> Vec<Chunk> {
+        self.pages.check();
+        let mut in_use = Vec::new();
+        let mut found = [(0, 0, 0); Class::COUNT];
+        for id in (0..self.pages.top()).map(PageId::from_index) {
+            let PageUse::Chunks(class) = self.use_of(id) else { continue };
+            let (page, before) = (&self.table[id.index()], in_use.len());
+            in_use.extend(self.chunks_on(id));
+            assert!(page.used() > 0 && page.carved() <= class.chunks_per_page());
+            assert_eq!(in_use.len() - before, page.used());
+            let vacant = std::iter::successors(page.vacant.some(), |&chunk| {
+                let vacancy = self.get::<Vacancy>(chunk);
+                assert_eq!((chunk.page(), vacancy.marker), (id, Chunk::VACANT));
+                vacancy.next.some()
+            });
+            assert_eq!(vacant.take(GRAINS_PER_PAGE).count(), page.carved() - page.used());
+            let (pages, free_chunks, listed) = &mut found[class.index()];
+            *pages += 1;
+            *free_chunks += class.chunks_per_page() - page.used();
+            *listed += usize::from(page.used() < class.chunks_per_page());
+        }
+        for (class, found) in Class::all().zip(found) {
+            assert_eq!(
+                (self.pages_of(class), self.free_chunks(class), self.check_list(class)),
+                found
+            );
+            let is_packable = self.packable >> class.index() & 1 == 1;
+            assert_eq!(is_packable, self.free_chunks(class) >= class.chunks_per_page());
+        }
+        in_use
+    }
+
+    fn check_list(&self, class: Class) -> usize {
+        let shelf = &self.shelves[class.index()];
+        let (mut len, mut prev, mut next) = (0, PageId::NONE, shelf.front);
+        while let Some(id) = next.some() {
+            let page = &self.table[id.index()];
+            assert_eq!((self.use_of(id), page.prev), (PageUse::Chunks(class), prev));
+            assert!(page.used() < class.chunks_per_page());
+            (len, prev, next) = (len + 1, id, page.next);
+        }
+        assert_eq!(shelf.back, prev);
+        len
+    }
+}
