@@ -1,0 +1,197 @@
+//! Commands that concern the whole server, and the wording of their replies.
+
+use std::fmt::{Display, Write};
+
+use bytes::BytesMut;
+
+use super::Listing;
+use super::binary::Status;
+use super::binary::reply::Head;
+use super::wire::{Put, UNKNOWN};
+use crate::op::Ttl;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admin {
+    /// Drops all items, at once or when the delay ends.
+    Flush(Option<Ttl>),
+    Stats(Group),
+    ResetStats,
+    Detail(Detail),
+    /// Lists at most `limit` items of these classes.
+    Dump {
+        listing: Listing,
+        classes: Classes,
+        limit: u64,
+    },
+    MemoryLimit {
+        mebibytes: u32,
+    },
+    Automove(u8),
+    Verbosity(u32),
+    RefreshCerts,
+    Shutdown {
+        valid_mode: bool,
+    },
+}
+
+/// The argument of `stats`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    General,
+    Settings,
+    Items,
+    Slabs,
+    Sizes,
+    Conns,
+    Shards,
+    HotKeys,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    On,
+    Off,
+    Dump,
+}
+
+/// A set of size classes, which clients know by the ids 0 to 63.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Classes(pub(super) u64);
+
+impl Classes {
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub(super) fn only(class: u32) -> Option<Self> {
+        1u64.checked_shl(class).map(Self)
+    }
+
+    pub fn contains(self, class: u8) -> bool {
+        Self::only(class.into()).is_some_and(|only| self.0 & only.0 != 0)
+    }
+}
+
+impl Admin {
+    pub(super) fn flush(exptime: i64, context: &super::Context) -> Self {
+        Self::Flush((exptime > 0).then(|| context.ttl(exptime)))
+    }
+
+    /// Reads the arguments of `stats` that text and binary have in common.
+    pub(super) fn stats(group: Option<&[u8]>, argument: Option<&[u8]>) -> Option<Self> {
+        Some(match (group.unwrap_or_default(), argument) {
+            (b"", _) => Self::Stats(Group::General),
+            (b"settings", _) => Self::Stats(Group::Settings),
+            (b"items", _) => Self::Stats(Group::Items),
+            (b"slabs", _) => Self::Stats(Group::Slabs),
+            (b"sizes", _) => Self::Stats(Group::Sizes),
+            (b"conns", _) => Self::Stats(Group::Conns),
+            (b"shards", _) => Self::Stats(Group::Shards),
+            (b"hotkeys", _) => Self::Stats(Group::HotKeys),
+            (b"reset", _) => Self::ResetStats,
+            (b"detail", Some(b"on")) => Self::Detail(Detail::On),
+            (b"detail", Some(b"off")) => Self::Detail(Detail::Off),
+            (b"detail", Some(b"dump")) => Self::Detail(Detail::Dump),
+            _ => return None,
+        })
+    }
+
+    /// The refusal of a command that a flag has turned off.
+    pub fn forbidden(self) -> Refusal {
+        Refusal::Fixed(match self {
+            Self::Flush(_) => return Refusal::FlushForbidden,
+            Self::Shutdown { .. } => "SERVER_ERROR: shutdown not enabled",
+            Self::Detail(_) => "CLIENT_ERROR stats detail not allowed",
+            Self::Stats(Group::HotKeys) => "CLIENT_ERROR stats hotkeys not allowed",
+            Self::Dump { listing: Listing::Cache, .. } => {
+                "CLIENT_ERROR stats cachedump not allowed"
+            }
+            Self::Dump { listing: Listing::Meta, .. } => "ERROR metadump not allowed",
+            Self::Dump { listing: Listing::Keys, .. } => "ERROR key dump not allowed",
+            _ => UNKNOWN,
+        })
+    }
+}
+
+/// Why an admin command was not carried out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Fixed(&'static str),
+    FlushForbidden,
+    BadShutdownMode,
+    MemoryBelow { mebibytes: usize },
+    MemoryAbove { mebibytes: usize },
+    Reload(String),
+}
+
+/// The protocol in which an admin command is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Voice {
+    Text { noreply: bool },
+    Binary(Head),
+}
+
+impl Voice {
+    /// Says that `admin` was carried out.
+    pub fn done(self, admin: Admin, out: &mut BytesMut) {
+        self.finish(if admin == Admin::ResetStats { "RESET" } else { "OK" }, out);
+    }
+
+    pub fn row(self, name: impl Display, value: impl Display, out: &mut BytesMut) {
+        match self {
+            Self::Text { .. } => _ = write!(out, "STAT {name} {value}\r\n"),
+            Self::Binary(head) => {
+                head.write(name.to_string().as_bytes(), value.to_string().as_bytes(), out)
+            }
+        }
+    }
+
+    /// One line of `stats detail dump`.
+    pub fn prefix_row(
+        self,
+        prefix: &[u8],
+        [gets, hits, sets, deletes]: [u64; 4],
+        out: &mut BytesMut,
+    ) {
+        let prefix = super::Escaped::lightly(prefix);
+        let line =
+            format_args!("PREFIX {prefix} get {gets} hit {hits} set {sets} del {deletes}\r\n");
+        match self {
+            Self::Text { .. } => _ = out.write_fmt(line),
+            Self::Binary(_) => self.row("detailed", line, out),
+        }
+    }
+
+    pub fn end_rows(self, out: &mut BytesMut) {
+        self.finish("END", out);
+    }
+
+    pub fn refuse(self, refusal: &Refusal, out: &mut BytesMut) {
+        let _ = match (self, refusal) {
+            (Self::Text { noreply: true }, _) => return,
+            (Self::Binary(head), Refusal::FlushForbidden) => {
+                return head.fail(Status::AuthFailure).write(out);
+            }
+            (Self::Binary(head), _) => return head.fail(Status::NotFound).write(out),
+            (_, Refusal::Fixed(line)) => out.write_str(line),
+            (_, Refusal::FlushForbidden) => out.write_str("CLIENT_ERROR flush_all not allowed"),
+            (_, Refusal::BadShutdownMode) => out.write_str("CLIENT_ERROR invalid shutdown mode"),
+            (_, Refusal::MemoryBelow { mebibytes }) => {
+                write!(out, "MEMLIMIT_TOO_SMALL cannot set maxbytes to less than {mebibytes}m")
+            }
+            (_, Refusal::MemoryAbove { mebibytes }) => {
+                write!(out, "MEMLIMIT_ADJUST_FAILED cannot set maxbytes to more than {mebibytes}m")
+            }
+            (_, Refusal::Reload(cause)) => {
+                write!(out, "SERVER_ERROR {}", cause.replace(['\r', '\n'], " "))
+            }
+        };
+        out.bytes(b"\r\n");
+    }
+
+    fn finish(self, line: &str, out: &mut BytesMut) {
+        match self {
+            Self::Text { noreply: true } => {}
+            Self::Text { noreply: false } => _ = out.line(line),
+            Self::Binary(head) => head.succeed().write(out),
+        }
+    }
+}

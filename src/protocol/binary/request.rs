@@ -1,0 +1,155 @@
+//! Lowers binary packets to commands. Every length is judged from the header alone, before any of
+//! the body is waited for.
+
+use std::num::NonZeroU64;
+
+use super::opcode::Verb;
+use super::reply::Head;
+use super::{HEADER_BYTES, REQUEST_MAGIC, Status};
+use crate::op::{Count, Delete, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
+use crate::protocol::wire::Words;
+use crate::protocol::{Admin, Call, Command, Context, Login, Parser, Reply, Step, Style, Voice};
+
+/// A body declared longer than this is taken for a broken stream, and not skipped.
+const LONGEST_BODY_BYTES: usize = 1 << 30;
+
+/// The exptime with which a count asks not to create its key.
+const DO_NOT_CREATE: u64 = u32::MAX as u64;
+
+struct Packet<'a> {
+    verb: Verb,
+    head: Head,
+    cas: Option<NonZeroU64>,
+    extras: &'a [u8],
+    key: &'a [u8],
+    value: &'a [u8],
+}
+
+#[inline]
+pub fn parse<'a>(parser: &mut Parser, input: &'a [u8], context: &Context) -> Step<'a> {
+    if input.first() != Some(&REQUEST_MAGIC) {
+        return Step::Took(1, Command::Close(Reply::Silence));
+    }
+    let Some(header) = input.first_chunk::<HEADER_BYTES>() else { return Step::Need(HEADER_BYTES) };
+    let head = Head::new(header[1], big_endian(&header[12..16]) as u32);
+    let verb = Some(Verb::of(header[1]))
+        .filter(|verb| context.logins || !verb.is_sasl())
+        .unwrap_or(Verb::Unknown);
+    let [key_len, extras_len, body_len] =
+        [&header[2..4], &header[4..5], &header[8..12]].map(|len| big_endian(len) as usize);
+
+    let close = |status| Step::Took(HEADER_BYTES, Command::Close(head.fail(status)));
+    let Some(value_len) = body_len.checked_sub(key_len + extras_len) else {
+        return close(Status::UnknownCommand);
+    };
+    if body_len > LONGEST_BODY_BYTES
+        || key_len > MAX_KEY_BYTES
+        || !verb.allows(extras_len, key_len, value_len)
+    {
+        return close(Status::InvalidArguments);
+    }
+    if !(parser.logged_in || verb.is_sasl() || matches!(verb, Verb::Version | Verb::Quit)) {
+        return close(Status::AuthFailure);
+    }
+
+    let oversize = match verb {
+        Verb::Unknown => true,
+        Verb::Authenticate => value_len > Login::MAX_BYTES,
+        _ => value_len > context.settings.max_value_bytes,
+    };
+    let end = HEADER_BYTES + body_len - if oversize { value_len } else { 0 };
+    let Some(body) = input.get(HEADER_BYTES..end) else { return Step::Need(end) };
+    let (extras, rest) = body.split_at(extras_len);
+    let (key, value) = rest.split_at(key_len);
+    let packet =
+        Packet { verb, head, cas: NonZeroU64::new(big_endian(&header[16..])), extras, key, value };
+    if oversize {
+        parser.skip_bytes = value_len as u32;
+    }
+    Step::Took(end, packet.lower(oversize, context))
+}
+
+#[inline]
+fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}
+
+impl<'a> Packet<'a> {
+    /// Lowers a packet whose shape [`Verb::allows`].
+    #[inline]
+    fn lower(&self, oversize: bool, context: &Context) -> Command<'a> {
+        let (head, voice) = (self.head, Voice::Binary(self.head));
+        let exptime = || big_endian(self.extras.last_chunk::<4>().unwrap_or(&[0; 4]));
+        let ttl = || context.ttl(exptime().cast_signed());
+        let put = |mode| {
+            let mode =
+                self.cas.map_or(mode, |cas| PutMode::Swap { cas: cas.get(), allow_stale: false });
+            let flags = big_endian(&self.extras[..4]) as u32;
+            Op::Put(Put { mode, flags, ttl: ttl(), new_cas: None, binary_key: false })
+        };
+        let op = match self.verb {
+            Verb::Get { .. } => Op::Read,
+            Verb::GetAndTouch { .. } => Op::Get(Get { touch: Some(ttl()), ..Get::READ }),
+            Verb::Touch => Op::Get(Get { with_value: false, touch: Some(ttl()), ..Get::READ }),
+            Verb::Set | Verb::Add | Verb::Replace | Verb::Concat(_) if oversize => {
+                Op::Oversize { evict: self.verb == Verb::Set }
+            }
+            Verb::Set => put(PutMode::Set),
+            Verb::Add => put(PutMode::Add),
+            Verb::Replace => put(PutMode::Replace),
+            Verb::Concat(end) => {
+                let mode = PutMode::Concat { end, if_cas: self.cas, vivify: false };
+                Op::Put(Put { mode, flags: 0, ttl: Ttl::FOREVER, new_cas: None, binary_key: false })
+            }
+            Verb::Delete => {
+                Op::Delete(Delete { if_cas: self.cas.map(NonZeroU64::get), ..Delete::default() })
+            }
+            Verb::Count(direction) => {
+                let (delta, seed) =
+                    (big_endian(&self.extras[..8]), big_endian(&self.extras[8..16]));
+                let missing = if exptime() == DO_NOT_CREATE {
+                    Missing::Miss
+                } else {
+                    Missing::Seed(seed, ttl())
+                };
+                Op::Count(Count {
+                    direction,
+                    delta,
+                    signed: false,
+                    missing,
+                    if_cas: self.cas,
+                    new_cas: None,
+                    touch: None,
+                })
+            }
+            Verb::Flush => {
+                return Command::Admin(Admin::flush(exptime().cast_signed(), context), voice);
+            }
+            Verb::Stat => return self.stat(),
+            Verb::Noop => return Command::Reply(head.succeed()),
+            Verb::Version => return Command::Reply(Reply::Version(voice)),
+            Verb::Quit => return Command::Close(head.succeed()),
+            Verb::ListMechanisms => return Command::Reply(Reply::Packet(head, "PLAIN")),
+            Verb::Authenticate => return Command::Login(self.login()),
+            Verb::Unknown => return Command::Reply(head.fail(Status::UnknownCommand)),
+        };
+        let style = Style::Binary { opcode: head.opcode, opaque: head.opaque };
+        Command::Call(Call { value: self.value, ..Call::new(self.key, op, style) })
+    }
+
+    fn stat(&self) -> Command<'a> {
+        let mut words = Words::new(self.key);
+        match Admin::stats(words.next(), words.next()) {
+            Some(admin) => Command::Admin(admin, Voice::Binary(self.head)),
+            None => Command::Reply(self.head.fail(Status::NotFound)),
+        }
+    }
+
+    /// SASL PLAIN is `<ignored> NUL <user> NUL <password>`. Anything else logs in as nobody.
+    fn login(&self) -> Login<'a> {
+        let mut parts = self.value.splitn(3, |&byte| byte == 0).skip(1);
+        let (user, password) =
+            parts.next().zip(parts.next()).filter(|_| self.key == b"PLAIN").unwrap_or_default();
+        Login { user, password, voice: Voice::Binary(self.head) }
+    }
+}

@@ -1,0 +1,129 @@
+//! Lowers meta commands to operations.
+
+use std::num::NonZeroU64;
+
+use super::flags::Flags;
+use crate::op::{
+    Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
+};
+use crate::protocol::text::{Line, declared_len};
+use crate::protocol::wire::{BAD_FORMAT, Words};
+use crate::protocol::{Call, Command, Context, Parser, Step, Style};
+
+type Lowered = Result<Op, &'static str>;
+
+/// `mg`, `md`, `ma` and `me`: a key and flags.
+#[inline]
+pub fn simple<'a>(verb: &[u8], mut words: Words<'a>, context: &'a mut Context) -> Command<'a> {
+    let Some(key) = words.key() else { return Command::line(BAD_FORMAT, false) };
+    let lower: fn(&Flags) -> Lowered = match verb {
+        b"mg" => lower_get,
+        b"md" => lower_delete,
+        b"ma" => lower_count,
+        _ => |_| Ok(Op::Inspect),
+    };
+    let flag_error = (verb == b"ma").then_some("CLIENT_ERROR invalid or duplicate flag");
+    match call(key, words, 2, flag_error, lower, context) {
+        Ok(call) => Command::Call(call),
+        Err(error) => Command::line(error, false),
+    }
+}
+
+/// `ms <key> <bytes> <flags>*`, and the value.
+pub fn put<'a>(parser: &mut Parser, line: Line<'a>, context: &'a mut Context) -> Step<'a> {
+    let mut words = line.words.clone();
+    let (Some(key), Some(len)) = (words.key(), declared_len(words.next())) else {
+        return line.means(Command::line(BAD_FORMAT, false));
+    };
+    let too_large = len as usize > context.settings.max_value_bytes;
+    match call(key, words, 3, None, lower_put, context) {
+        Err(error) => line.refuses_value(parser, len, Command::line(error, false)),
+        Ok(call) if too_large => line.oversize(parser, len, call, true),
+        Ok(call) => line.with_value(len, false, |value| Command::Call(Call { value, ..call })),
+    }
+}
+
+/// Makes a call of a key and its flags. `flag_error` stands in for any complaint about those two.
+#[inline]
+fn call<'a>(
+    key: &'a [u8],
+    words: Words<'a>,
+    preceding: usize,
+    flag_error: Option<&'static str>,
+    lower: impl Fn(&Flags) -> Lowered,
+    context: &'a mut Context,
+) -> Result<Call<'a>, &'static str> {
+    let complain = |error| flag_error.unwrap_or(error);
+    if key.len() > MAX_KEY_BYTES {
+        return Err(complain(BAD_FORMAT));
+    }
+    let flags = Flags::read(words.clone(), preceding, context).map_err(complain)?;
+    let key = flags.key(key, &mut context.decoded_key).map_err(complain)?;
+    Ok(Call { flags: words.rest(), ..Call::new(key, lower(&flags)?, Style::Meta(flags.style()?)) })
+}
+
+fn lower_get(flags: &Flags) -> Lowered {
+    Ok(Op::Get(Get {
+        with_value: flags.has(b'v'),
+        unless_cas: flags.cas,
+        bump: !flags.has(b'u'),
+        touch: flags.ttl,
+        vivify: flags.created_ttl(),
+        new_cas: flags.new_cas,
+        recache: flags.recache,
+        recache_after_touch: flags.recache_after_touch,
+        leases: true,
+    }))
+}
+
+fn lower_put(flags: &Flags) -> Lowered {
+    let if_cas = flags.cas.and_then(NonZeroU64::new);
+    let concat =
+        |end| (PutMode::Concat { end, if_cas, vivify: flags.vivify.is_some() }, flags.vivify);
+    let (mode, ttl) = match (flags.mode.unwrap_or(b'S'), flags.cas) {
+        (b'S' | b'R', Some(cas)) => {
+            (PutMode::Swap { cas, allow_stale: flags.has(b'I') }, flags.ttl)
+        }
+        (b'S', None) => (PutMode::Set, flags.ttl),
+        (b'R', None) => (PutMode::Replace, flags.ttl),
+        (b'E', _) => (PutMode::Add, flags.ttl),
+        (b'A', _) => concat(End::Back),
+        (b'P', _) => concat(End::Front),
+        _ => return Err("CLIENT_ERROR invalid mode for ms M token"),
+    };
+    let ttl = ttl.unwrap_or(Ttl::FOREVER);
+    Ok(Op::Put(Put {
+        mode,
+        flags: flags.client_flags,
+        ttl,
+        new_cas: flags.new_cas,
+        binary_key: flags.has(b'b'),
+    }))
+}
+
+fn lower_delete(flags: &Flags) -> Lowered {
+    Ok(Op::Delete(Delete {
+        if_cas: flags.cas,
+        empty: flags.has(b'x').then_some(flags.client_flags),
+        invalidate: flags.has(b'I'),
+        ttl: flags.ttl,
+        new_cas: flags.new_cas,
+    }))
+}
+
+fn lower_count(flags: &Flags) -> Lowered {
+    let direction = match flags.mode {
+        None | Some(b'I' | b'+') => Direction::Up,
+        Some(b'D' | b'-') => Direction::Down,
+        Some(_) => return Err("CLIENT_ERROR invalid mode for ma M token"),
+    };
+    Ok(Op::Count(Count {
+        direction,
+        delta: flags.delta.unwrap_or(1),
+        signed: false,
+        missing: flags.created_ttl().map_or(Missing::Miss, |ttl| Missing::Seed(flags.initial, ttl)),
+        if_cas: flags.cas.and_then(NonZeroU64::new),
+        new_cas: flags.new_cas,
+        touch: flags.ttl,
+    }))
+}

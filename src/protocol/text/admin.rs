@@ -1,0 +1,87 @@
+//! The text commands that name no key.
+
+use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, UNKNOWN, Words, signed, unsigned};
+use crate::protocol::{Admin, Classes, Command, Context, Listing, Reply, Voice};
+
+/// A command, or the line that answers it outright.
+type Parsed = Result<Admin, &'static str>;
+
+pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a> {
+    let noreply = verb != b"stats" && words.end_in_noreply();
+    let parsed = match verb {
+        b"version" => return Command::Reply(Reply::Version(Voice::Text { noreply: false })),
+        b"quit" => return Command::Close(Reply::Silence),
+        b"stats" => stats(words),
+        b"flush_all" => match (words.next(), words.next()) {
+            (None, _) | (Some(b"noreply"), None) => Ok(Admin::Flush(None)),
+            (Some(delay), _) => {
+                signed(delay).map(|delay| Admin::flush(delay, context)).ok_or(BAD_EXPTIME)
+            }
+        },
+        b"verbosity" => words.next().and_then(unsigned).map(Admin::Verbosity).ok_or(BAD_FORMAT),
+        b"cache_memlimit" => words
+            .next()
+            .and_then(unsigned)
+            .map(|mebibytes| Admin::MemoryLimit { mebibytes })
+            .ok_or(UNKNOWN),
+        b"slabs" => match (words.next(), words.next()) {
+            (Some(b"automove"), Some(level)) => {
+                unsigned(level).filter(|&level| level <= 2).map(Admin::Automove).ok_or(BAD_FORMAT)
+            }
+            _ => Err(UNKNOWN),
+        },
+        b"lru_crawler" => crawler(words),
+        b"refresh_certs" => Ok(Admin::RefreshCerts),
+        b"shutdown" => Ok(Admin::Shutdown {
+            valid_mode: matches!((words.next(), words.next()), (None | Some(b"graceful"), None)),
+        }),
+        // A browser led here must not get to run its headers and body as commands.
+        _ if words.tail().is_some_and(|word| word.starts_with(b"HTTP/")) => {
+            return Command::Close(Reply::Silence);
+        }
+        _ => Err(UNKNOWN),
+    };
+    match parsed {
+        Ok(admin) => Command::Admin(admin, Voice::Text { noreply }),
+        Err(line) => Command::line(line, noreply),
+    }
+}
+
+fn stats(mut words: Words) -> Parsed {
+    match (words.next(), words.next(), words.next()) {
+        (Some(b"cachedump"), Some(class), Some(limit)) => {
+            let (class, limit) = unsigned(class).zip(unsigned::<u32>(limit)).ok_or(BAD_FORMAT)?;
+            let classes = Classes::only(class).ok_or("CLIENT_ERROR Illegal slab id")?;
+            let limit = if limit == 0 { u64::MAX } else { limit.into() };
+            Ok(Admin::Dump { listing: Listing::Cache, classes, limit })
+        }
+        (Some(b"cachedump"), ..) => Err("CLIENT_ERROR bad command line"),
+        (group @ Some(b"detail"), switch, _) => {
+            Admin::stats(group, switch).ok_or("CLIENT_ERROR usage: stats detail on|off|dump")
+        }
+        (group, ..) => Admin::stats(group, None).ok_or(UNKNOWN),
+    }
+}
+
+fn crawler(mut words: Words) -> Parsed {
+    let dump =
+        |listing, list| Ok(Admin::Dump { listing, classes: classes(list)?, limit: u64::MAX });
+    match (words.next(), words.next(), words.next()) {
+        (Some(b"metadump"), Some(list), None) => dump(Listing::Meta, list),
+        (Some(b"mgdump"), Some(list), None) => dump(Listing::Keys, list),
+        // Expired items are swept all the time, so these two ask for what is already so.
+        (Some(b"crawl"), Some(list), None) => classes(list).and(Err("OK")),
+        (Some(b"enable"), None, _) => Err("OK"),
+        _ => Err(UNKNOWN),
+    }
+}
+
+fn classes(list: &[u8]) -> Result<Classes, &'static str> {
+    if matches!(list, b"all" | b"hash") {
+        return Ok(Classes::ALL);
+    }
+    let add = |set: Classes, id| {
+        Some(Classes(set.0 | Classes::only(unsigned(id).filter(|&id| id > 0)?)?.0))
+    };
+    list.split(|&byte| byte == b',').try_fold(Classes(0), add).ok_or("BADCLASS invalid class id")
+}

@@ -1,0 +1,85 @@
+//! The text commands that change one key.
+
+use super::{Line, declared_len};
+use crate::op::{Count, Delete, Direction, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
+use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed, unsigned};
+use crate::protocol::{Call, Command, Context, Counters, Parser, Step, Style};
+
+/// `<verb> <key> <flags> <exptime> <bytes> [<cas>] [noreply]`, and the value.
+#[inline]
+pub fn put<'a>(parser: &mut Parser, mode: PutMode, line: Line<'a>, context: &Context) -> Step<'a> {
+    let mut words = line.words.clone();
+    let (key, flags, exptime, len) =
+        (words.key(), words.next(), words.next(), declared_len(words.next()));
+    let (Some(key), Some(flags), Some(exptime), Some(len)) = (key, flags, exptime, len) else {
+        return line.means(Command::line(BAD_FORMAT, false));
+    };
+    let noreply = words.end_in_noreply();
+    let mode = match mode {
+        PutMode::Swap { allow_stale, .. } => {
+            words.next().and_then(unsigned).map(|cas| PutMode::Swap { cas, allow_stale })
+        }
+        _ => Some(mode),
+    };
+    // memcached lets these two numbers, and no others, have a plus sign.
+    let plain = |word: &'a [u8]| word.strip_prefix(b"+").unwrap_or(word);
+    let (Some(mode), Some(flags), Some(exptime), ..=MAX_KEY_BYTES) =
+        (mode, unsigned(plain(flags)), signed(plain(exptime)), key.len())
+    else {
+        return line.refuses_value(parser, len, Command::line(BAD_FORMAT, noreply));
+    };
+    let put = Put { mode, flags, ttl: context.ttl(exptime), new_cas: None, binary_key: false };
+    let call = Call::new(key, Op::Put(put), Style::Text { noreply });
+    if len as usize > context.settings.max_value_bytes {
+        return line.oversize(parser, len, call, mode == PutMode::Set);
+    }
+    line.with_value(len, noreply, |value| Command::Call(Call { value, ..call }))
+}
+
+/// `delete <key>`, `touch <key> <exptime>`, `incr <key> <delta>` and `decr <key> <delta>`.
+pub fn simple<'a>(verb: &[u8], mut words: Words<'a>, context: &Context) -> Command<'a> {
+    let noreply = words.end_in_noreply();
+    let Some(key) = words.key() else { return Command::line(BAD_FORMAT, false) };
+    let op = match (verb, words.next()) {
+        (b"touch" | b"incr" | b"decr", None) => return Command::line(BAD_FORMAT, false),
+        _ if key.len() > MAX_KEY_BYTES => Err(BAD_FORMAT),
+        (b"touch", Some(exptime)) => touch(exptime, context),
+        (b"incr", Some(delta)) => count(Direction::Up, delta, context),
+        (b"decr", Some(delta)) => count(Direction::Down, delta, context),
+        _ => Ok(Op::Delete(Delete::default())),
+    };
+    match op {
+        Ok(op) => Command::Call(Call::new(key, op, Style::Text { noreply })),
+        Err(error) => Command::line(error, noreply),
+    }
+}
+
+fn touch(exptime: &[u8], context: &Context) -> Result<Op, &'static str> {
+    let ttl = context.ttl(signed(exptime).ok_or(BAD_EXPTIME)?);
+    Ok(Op::Get(Get { with_value: false, touch: Some(ttl), ..Get::READ }))
+}
+
+fn count(direction: Direction, delta: &[u8], context: &Context) -> Result<Op, &'static str> {
+    let counters = context.settings.counters;
+    let signed = counters == Counters::Signed;
+    let (direction, delta) = match (delta, direction) {
+        ([b'-', digits @ ..], Direction::Up) if signed => (Direction::Down, digits),
+        ([b'-', digits @ ..], Direction::Down) if signed => (Direction::Up, digits),
+        _ => (direction, delta),
+    };
+    let delta = unsigned(delta).ok_or("CLIENT_ERROR invalid numeric delta argument")?;
+    let missing = match (counters, context.settings.counter_ttl_secs) {
+        (Counters::Memcached, _) => Missing::Miss,
+        (_, 0) => Missing::FromZero(Ttl::FOREVER),
+        (_, secs) => Missing::FromZero(Ttl::Secs(secs)),
+    };
+    Ok(Op::Count(Count {
+        direction,
+        delta,
+        signed,
+        missing,
+        if_cas: None,
+        new_cas: None,
+        touch: None,
+    }))
+}

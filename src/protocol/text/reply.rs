@@ -1,0 +1,52 @@
+//! Outcomes in the words of the text protocol.
+
+use bytes::BytesMut;
+
+use crate::op::{Op, Outcome, Value};
+use crate::protocol::wire::{NO_MEMORY, NO_MEMORY_TO_STORE, NOT_NUMERIC, Put, TOO_LARGE};
+
+/// One key's part of a retrieval.
+#[inline]
+pub fn value(key: &[u8], outcome: &Outcome<impl Value>, cas: bool, last: bool, out: &mut BytesMut) {
+    if let Outcome::Found(item, Some(value)) = outcome {
+        out.bytes(b"VALUE ").bytes(key);
+        match item.flags {
+            0 => out.bytes(b" 0 "),
+            flags => out.bytes(b" ").number(flags).bytes(b" "),
+        };
+        out.number(item.len);
+        if cas {
+            out.bytes(b" ").number(item.cas);
+        }
+        out.bytes(b"\r\n").value(value).bytes(b"\r\n");
+    }
+    if last {
+        out.bytes(b"END\r\n");
+    }
+}
+
+/// The one line that answers any other command on a key.
+#[inline]
+pub fn status(op: &Op, outcome: &Outcome<impl Value>, out: &mut BytesMut) {
+    match outcome {
+        Outcome::Stored { .. } => out.bytes(b"STORED\r\n"),
+        Outcome::Counted { number, .. } => out.number(*number).line(""),
+        Outcome::Found(..) => out.line("TOUCHED"),
+        Outcome::Deleted => out.line("DELETED"),
+        Outcome::Miss => out.line("NOT_FOUND"),
+        Outcome::Exists => out.line("EXISTS"),
+        Outcome::NotStored => out.line("NOT_STORED"),
+        _ => out.line(error(op, outcome)),
+    };
+}
+
+/// The line for a failure, which meta words the same way.
+pub fn error(op: &Op, outcome: &Outcome<impl Value>) -> &'static str {
+    match (outcome, op) {
+        (Outcome::NotNumeric, _) => NOT_NUMERIC,
+        (Outcome::Overflow, _) => "CLIENT_ERROR increment or decrement would overflow",
+        (Outcome::TooLarge, _) => TOO_LARGE,
+        (_, Op::Put(_)) => NO_MEMORY_TO_STORE,
+        _ => NO_MEMORY,
+    }
+}

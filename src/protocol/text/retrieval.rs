@@ -1,0 +1,113 @@
+//! `get`, `gets`, `gat` and `gats`, read one key at a time so that a line may be of any length.
+
+use super::Line;
+use crate::op::{Get, MAX_KEY_BYTES, Op, Ttl};
+use crate::protocol::parser::State;
+use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed};
+use crate::protocol::{Call, Command, Context, Parser, Step, Style};
+
+/// What a retrieval does with each of its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retrieval {
+    cas: bool,
+    touch: Option<Ttl>,
+}
+
+#[inline]
+pub(super) fn starts(input: &[u8]) -> bool {
+    matches!(input, [b'g', b'e' | b'a', b't', b' ', ..] | [b'g', b'e' | b'a', b't', b's', b' ', ..])
+}
+
+/// Starts on a line that is all there, unless any part of it is bad.
+#[inline]
+pub(super) fn begin<'a>(
+    parser: &mut Parser,
+    verb: &[u8],
+    line: Line<'a>,
+    context: &Context,
+) -> Step<'a> {
+    let mut words = line.words.clone();
+    let retrieval = match Retrieval::read(verb, &mut words, context) {
+        Ok(_) if has_long_word(words.rest()) => {
+            return line.means(Command::line(BAD_FORMAT, false));
+        }
+        Ok(retrieval) => retrieval,
+        Err(error) => return line.means(Command::line(error, false)),
+    };
+    let keys_at = verb.len() + line.words.rest().len() - words.rest().len();
+    parser.state = State::Keys(retrieval);
+    retrieval.next_key(parser, line.input, keys_at)
+}
+
+/// Starts on a line of which `front` is all that will be buffered.
+pub(super) fn stream<'a>(parser: &mut Parser, front: &'a [u8], context: &Context) -> Step<'a> {
+    let mut words = Words::new(front);
+    let verb = words.next().unwrap_or_default();
+    let (state, command) = match Retrieval::read(verb, &mut words, context) {
+        Ok(retrieval) => (State::Keys(retrieval), Command::Nothing),
+        Err(error) => (State::RestOfLine, Command::line(error, false)),
+    };
+    parser.state = state;
+    Step::Took(front.len() - words.rest().len(), command)
+}
+
+pub fn skip_line<'a>(parser: &mut Parser, input: &[u8]) -> Step<'a> {
+    let Some(newline) = memchr::memchr(b'\n', input) else {
+        return Step::Took(input.len(), Command::Nothing);
+    };
+    parser.state = State::Line;
+    Step::Took(newline + 1, Command::Nothing)
+}
+
+/// Looks for a word longer than a key, in strides of a key's length.
+fn has_long_word(mut words: &[u8]) -> bool {
+    while let Some(stride) = words.get(..=MAX_KEY_BYTES) {
+        let Some(space) = memchr::memrchr(b' ', stride) else { return true };
+        words = &words[space + 1..];
+    }
+    false
+}
+
+impl Retrieval {
+    /// Reads what stands before the keys, and makes sure that there is one.
+    #[inline]
+    fn read(verb: &[u8], words: &mut Words, context: &Context) -> Result<Self, &'static str> {
+        let exptime = if verb.starts_with(b"gat") { words.next() } else { None };
+        if words.rest().iter().all(|&byte| byte == b' ') {
+            return Err(BAD_FORMAT);
+        }
+        let touch = exptime.map(|word| signed(word).ok_or(BAD_EXPTIME)).transpose()?;
+        Ok(Self { cas: verb.ends_with(b"s"), touch: touch.map(|exptime| context.ttl(exptime)) })
+    }
+
+    /// Reads the first key at or behind `from`, or the end of the line.
+    #[inline]
+    pub fn next_key<'a>(self, parser: &mut Parser, input: &'a [u8], from: usize) -> Step<'a> {
+        let start = from + input[from..].iter().take_while(|&&byte| byte == b' ').count();
+        let longest = MAX_KEY_BYTES + b"\r\n".len();
+        let ahead = &input[start..input.len().min(start + longest)];
+        let (key, last, taken) = match memchr::memchr2(b' ', b'\n', ahead) {
+            Some(end) if ahead[end] == b' ' => (&ahead[..end], false, end + 1),
+            Some(end) => (ahead[..end].strip_suffix(b"\r").unwrap_or(&ahead[..end]), true, end + 1),
+            None if ahead.len() == longest => (ahead, false, longest),
+            None if start > 0 => return Step::Took(start, Command::Nothing),
+            None => return Step::Need(input.len() + 1),
+        };
+        if last {
+            parser.state = State::Line;
+        } else if key.len() > MAX_KEY_BYTES {
+            parser.state = State::RestOfLine;
+        }
+        let command = match key.len() {
+            0 => Command::line("END", false),
+            1..=MAX_KEY_BYTES => {
+                let op = self
+                    .touch
+                    .map_or(Op::Read, |ttl| Op::Get(Get { touch: Some(ttl), ..Get::READ }));
+                Command::Call(Call::new(key, op, Style::Values { cas: self.cas, last }))
+            }
+            _ => Command::line(BAD_FORMAT, false),
+        };
+        Step::Took(start + taken, command)
+    }
+}
