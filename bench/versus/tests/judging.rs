@@ -1,0 +1,105 @@
+//! From what the user asks and the servers answer to figures and verdicts.
+
+use std::time::{Duration, Instant};
+
+use crate::cpus::CpuList;
+use crate::driver::{Sample, memtier_totals};
+use crate::load::Report;
+use crate::server::require_current_memcached;
+use crate::soak::judge_rss;
+use crate::soak::model::Model;
+use crate::speed::results::{Outcome, PER_CPU_SEC, Spread};
+use crate::speed::scenarios;
+use crate::{Result, trace};
+
+#[test]
+fn ratios_are_taken_within_rounds() {
+    let sample = |per_cpu_sec| Sample { report: Report::default(), per_cpu_sec };
+    let outcome = Outcome {
+        name: String::new(),
+        against_text: false,
+        subject: [10.0, 20.0, 90.0, 8.0].map(sample).into(),
+        peer: [20.0, 5.0, 30.0, 4.0].map(sample).into(),
+        floor: Vec::new(),
+    };
+    assert_eq!(outcome.ratio(PER_CPU_SEC), Spread { min: 0.5, median: 2.5, max: 4.0 });
+}
+
+#[test]
+fn a_whole_name_selects_one_scenario_and_a_prefix_many() {
+    let select = |word: &str| -> Result<Vec<String>> {
+        let groups = scenarios::select(scenarios::all(2, 50), &[word.to_owned()])?;
+        Ok(groups.into_iter().flat_map(|group| group.scenarios).map(|s| s.name).collect())
+    };
+    assert_eq!(select("ping-pong").unwrap(), ["ping-pong"]);
+    assert_eq!(select("Ping").unwrap(), ["ping-pong", "ping-pong-spin"]);
+    assert!(select("pong").is_err());
+}
+
+#[test]
+fn an_old_or_unknown_memcached_is_refused() {
+    for version in ["memcached 1.6.45", "memcached 1.6.100", "memcached 1.7.0_3_gabc"] {
+        assert!(require_current_memcached(version).is_ok(), "{version}");
+    }
+    for version in ["memcached 1.6.18", "memcached 1.6.9", "memcached UNKNOWN", "utsuwa 2.0.0", ""]
+    {
+        assert!(require_current_memcached(version).is_err(), "{version}");
+    }
+}
+
+#[test]
+fn the_load_gets_the_free_cpus_or_else_shares() {
+    let list = |text: &str| text.parse::<CpuList>().unwrap();
+    assert_eq!(list("8, 0-3").beside(&list("0-3").first(2)).to_string(), "2-3,8");
+    assert_eq!(list("0-1").beside(&list("0-1")).to_string(), "0-1");
+    assert!(["", "3-1", "a", "0-99999"].iter().all(|text| text.parse::<CpuList>().is_err()));
+}
+
+#[test]
+fn memtiers_totals_are_read_with_latencies_in_microseconds() {
+    let table =
+        "Gets 1 2 3 4 5 6 7 8\nTotals  220.5  32.0  3.0  0.08  0.125  0.25  0.5  21962.98 \n";
+    let Report { ops_per_sec, misses_per_sec, p50_us, p99_us, p999_us, .. } =
+        memtier_totals(table).unwrap();
+    assert_eq!(
+        [ops_per_sec, misses_per_sec, p50_us, p99_us, p999_us],
+        [220.5, 3.0, 125.0, 250.0, 500.0]
+    );
+    assert_eq!(memtier_totals("Totals 0.00 --- ---"), None);
+}
+
+#[test]
+fn a_trace_may_have_crlf_and_blank_lines_and_a_bad_line_is_named() {
+    let read = |text: &str| trace::requests(text.as_bytes()).collect::<Result<Vec<_>>>();
+    let request =
+        |key: &str, value_bytes| trace::Request { key: format!("{key:0>20}"), value_bytes };
+    assert_eq!(read("\u{feff}7 120\r\n\r\nab\t3").unwrap(), [request("7", 100), request("ab", 1)]);
+    assert!(read("7 120\n\n7,120\n").unwrap_err().to_string().starts_with("line 3 "));
+}
+
+#[test]
+fn the_soak_accepts_only_the_last_write_or_a_miss() {
+    let (mut model, now) = (Model::new(0, 2), Instant::now());
+    let [old, new, more, foreign] = [5; 4].map(|bytes| model.new_piece(bytes));
+    model.stored(0, old, 0, now);
+    model.stored(0, new, 10, now);
+    model.stored(1, foreign, 0, now);
+    model.appended(0, more).unwrap();
+    let right = [new.bytes(), more.bytes()].concat();
+    assert!(model.read(0, Some(&right), now).is_ok());
+    for wrong in [old.bytes(), new.bytes(), foreign.bytes(), right[1..].to_vec()] {
+        assert!(model.read(0, Some(&wrong), now).is_err());
+    }
+    assert!(model.read(0, Some(&right), now + Duration::from_secs(13)).is_err(), "expired");
+    assert!(model.read(0, None, now).is_ok());
+    assert!(model.read(0, Some(&right), now).is_err(), "back from the dead");
+    assert!(model.appended(0, more).is_err());
+}
+
+#[test]
+fn the_soak_fails_on_creeping_rss_but_not_on_warming_up_or_a_spike() {
+    let judge = |rss: fn(u64) -> u64| judge_rss(&(0..20).map(rss).collect::<Vec<_>>());
+    assert!(judge(|sample| 1000 + 5 * sample).is_err());
+    assert!(judge(|sample| 1000 + 100 * sample.min(4)).is_ok());
+    assert!(judge(|sample| if sample == 18 { 2000 } else { 1000 }).is_ok());
+}

@@ -1,0 +1,142 @@
+//! The `trace` command: replays requests as a look-aside client would, and counts the misses.
+//!
+//! The trace is read once, and each window of it goes to both servers.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use clap::value_parser;
+
+use crate::client::{self, Client};
+use crate::items::{MAX_VALUE_BYTES, noise};
+use crate::server::{Pair, Server, Setup};
+use crate::table::{Figures, Table};
+use crate::{Result, units};
+
+/// Requests in one multiget. A key repeated within it counts as a hit after its first use.
+const WINDOW: usize = 32;
+/// Shorter keys are padded with zeros.
+const KEY_BYTES: usize = 20;
+const MAX_KEY_BYTES: usize = 250;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Lines of KEY SIZE, the size counting key and value; - is standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The servers' memory limit
+    #[arg(short, long, default_value_t = 16, value_parser = value_parser!(u32).range(2..))]
+    megabytes: u32,
+    /// The servers' threads
+    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
+    threads: u32,
+    #[command(flatten)]
+    pair: Pair,
+}
+
+#[derive(PartialEq, Eq, Debug)]
+pub struct Request {
+    pub key: String,
+    pub value_bytes: usize,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut trace = requests(open(&args.file)?).peekable();
+    if trace.peek().is_none() {
+        return Err("the trace is empty: give lines of KEY SIZE".into());
+    }
+    let setup = Setup::new(args.megabytes, args.threads);
+    let mut replays = args.pair.each(|program| Replay::new(program.start(&setup)?))?;
+    while trace.peek().is_some() {
+        let window: Vec<Request> = trace.by_ref().take(WINDOW).collect::<Result<_>>()?;
+        for (name, replay) in &mut replays {
+            replay.play(&window).map_err(|error| format!("{name}: {error}"))?;
+        }
+    }
+    let columns = replays.iter().map(|(name, replay)| Ok((*name, replay.figures()?)));
+    let heading = format!("-m {} -t {}", args.megabytes, args.threads);
+    print!("{}", Table::side_by_side(&heading, &columns.collect::<Result<Vec<_>>>()?));
+    Ok(())
+}
+
+fn open(path: &Path) -> Result<Box<dyn BufRead>> {
+    if path == "-" {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let file =
+        File::open(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(Box::new(BufReader::new(file)))
+}
+
+pub fn requests(trace: impl BufRead) -> impl Iterator<Item = Result<Request>> {
+    let parse = |line: io::Result<String>| -> Result<Option<Request>> {
+        let line =
+            line.map_err(|error| format!("{error}: give plain text, through xzcat if need be"))?;
+        match line.trim_start_matches('\u{feff}').split_whitespace().collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            [key, size]
+                if key.len() <= MAX_KEY_BYTES
+                    && let Ok(size) = size.parse::<usize>() =>
+            {
+                let key = format!("{key:0>KEY_BYTES$}");
+                Ok(Some(Request { value_bytes: size.saturating_sub(key.len()).max(1), key }))
+            }
+            _ => Err(format!("use KEY SIZE, with a key of up to {MAX_KEY_BYTES} bytes").into()),
+        }
+    };
+    (1_u64..).zip(trace.lines()).filter_map(move |(number, line)| {
+        parse(line)
+            .map_err(|error| format!("line {number} of the trace: {error}").into())
+            .transpose()
+    })
+}
+
+struct Replay {
+    server: Server,
+    client: Client,
+    requests: usize,
+    misses: usize,
+}
+
+impl Replay {
+    fn new(server: Server) -> Result<Self> {
+        Ok(Self { client: server.client()?, server, requests: 0, misses: 0 })
+    }
+
+    fn play(&mut self, window: &[Request]) -> Result<()> {
+        let (mut keys, mut sizes) = (Vec::new(), Vec::new());
+        for Request { key, value_bytes } in window {
+            if !keys.contains(key) {
+                keys.push(key.clone());
+                sizes.push(*value_bytes);
+            }
+        }
+        let mut sets = Vec::new();
+        for ((key, value_bytes), value) in keys.iter().zip(sizes).zip(self.client.get(&keys)?) {
+            let seed =
+                key.bytes().fold(0, |seed: usize, byte| seed.wrapping_mul(31) ^ usize::from(byte));
+            match value {
+                Some(value)
+                    if value.len() <= MAX_VALUE_BYTES && value == noise(seed, value.len()) =>
+                {
+                    continue;
+                }
+                Some(_) => return Err(format!("wrong value for {}", key.escape_debug()).into()),
+                None if value_bytes > MAX_VALUE_BYTES => {}
+                None => client::write_set(&mut sets, key, 0, "noreply", noise(seed, value_bytes)),
+            }
+            self.misses += 1;
+        }
+        self.requests += window.len();
+        self.client.send(&sets)
+    }
+
+    fn figures(&self) -> Result<Figures> {
+        Ok(vec![
+            ("Requests".into(), self.requests.to_string()),
+            ("Miss ratio".into(), format!("{:.4}", self.misses as f64 / self.requests as f64)),
+            ("Peak RSS, MiB".into(), units::mib(self.server.process().peak_rss_bytes()?)),
+        ])
+    }
+}
