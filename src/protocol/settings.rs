@@ -38,3 +38,13 @@ impl Default for Settings {
         }
     }
 }
+
+impl Counters {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memcached => "memcached",
+            Self::Create => "create",
+            Self::Signed => "signed",
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! From a connection's bytes to a window of calls.
+
+use std::ops::Range;
+
+use super::admin::Tour;
+use super::batch::BatchId;
+use super::conn::Phase;
+use super::window::{LEAST_WEIGHT, Window, returns_value, weight_of, without_value};
+use super::{Buffer, ConnId, Intake, Shard};
+use crate::protocol::{Call, Command, Escaped, LONGEST_BUFFERED_LINE_BYTES, Step};
+
+/// A busy connection stops reading when this much of its input is waiting.
+const READ_AHEAD_BYTES: usize = 64 << 10;
+
+/// Room behind a large value for the start of the next command, which one read may bring with it.
+const TRAILING_BYTES: usize = 16 << 10;
+
+/// A value longer than this travels in a buffer of its own.
+const LONGEST_INLINE_VALUE_BYTES: usize = 32 << 10;
+
+/// How the reading of one window ended.
+#[derive(Default)]
+struct Read {
+    taken: usize,
+    /// The length that the rest of the input must reach, if that is why it ended.
+    need: Option<usize>,
+    /// A large value that is still in the input, and the batch whose last call lacks it.
+    bulk: Option<(Range<usize>, BatchId)>,
+}
+
+impl Shard {
+    /// Takes bytes from a client. They are accepted whatever [`Self::intake`] says, since a read
+    /// cannot be stopped at once.
+    pub fn receive(&mut self, id: ConnId, bytes: &[u8]) {
+        let now = self.now();
+        let conn = &mut self.conns[id];
+        conn.pace.add(bytes.len());
+        conn.last_active = now;
+        self.counters.bytes_read += if conn.internal { 0 } else { bytes.len() as u64 };
+        match conn.phase {
+            _ if conn.quitting || conn.input_ended => {}
+            Phase::Closed => {}
+            Phase::Reading { .. } if conn.inbox.is_none() && self.router.has_room() => {
+                // The usual case: whole commands, parsed where the kernel put them.
+                let mut window = self.windows.take().unwrap_or_default();
+                let read = self.read_window(id, bytes, &mut window);
+                if let Some((value, batch)) = read.bulk {
+                    let bulk = self.buffers.copy_of(&bytes[value]);
+                    self.attach(batch, bulk);
+                }
+                self.stash(id, &bytes[read.taken..]);
+                self.launch(id, window, read.need);
+            }
+            Phase::Reading { need } if conn.inbox_len() + bytes.len() >= need => {
+                self.stash(id, bytes);
+                self.proceed(id);
+            }
+            _ => {
+                self.stash(id, bytes);
+                self.conns.mark_changed(id);
+            }
+        }
+    }
+
+    /// Notes that no more input will come. The commands that are complete still run.
+    pub fn end_input(&mut self, id: ConnId) {
+        self.conns[id].input_ended = true;
+        self.conns.mark_changed(id);
+        if matches!(self.conns[id].phase, Phase::Reading { .. }) {
+            self.close(id);
+        }
+    }
+
+    pub fn intake(&self, id: ConnId) -> Intake {
+        let conn = &self.conns[id];
+        match conn.phase {
+            _ if conn.input_ended || conn.quitting => Intake::Paused,
+            Phase::Reading { need } if self.pressure.is_tight() => {
+                Intake::Metered(need.max(LONGEST_BUFFERED_LINE_BYTES) - conn.inbox_len())
+            }
+            Phase::Reading { .. } => Intake::Open,
+            Phase::Waiting | Phase::Closed => Intake::Paused,
+            _ if self.pressure.is_tight() || conn.inbox_len() >= READ_AHEAD_BYTES => Intake::Paused,
+            _ => Intake::Open,
+        }
+    }
+
+    pub(super) fn read_inbox(&mut self, id: ConnId) {
+        let Some(mut inbox) = self.conns[id].inbox.take() else { return self.await_input(id, 1) };
+        let mut window = self.windows.take().unwrap_or_default();
+        let read = self.read_window(id, inbox.pending(), &mut window);
+        let rest = read.taken..inbox.pending().len();
+        match read.bulk {
+            // Whichever is shorter is copied: the value, or what follows it.
+            Some((value, batch)) if value.len() > rest.len() => {
+                self.stash(id, &inbox.pending()[rest]);
+                inbox.advance(value.start);
+                inbox.truncate(value.len());
+                self.attach(batch, inbox);
+            }
+            bulk => {
+                if let Some((value, batch)) = bulk {
+                    let bulk = self.buffers.copy_of(&inbox.pending()[value]);
+                    self.attach(batch, bulk);
+                }
+                inbox.advance(read.taken);
+                // Waiting for a second grant while holding one could deadlock.
+                self.buffers.end_grant(&mut inbox);
+                if rest.is_empty() {
+                    self.buffers.put(inbox)
+                } else {
+                    self.conns[id].inbox = Some(inbox)
+                }
+            }
+        }
+        self.launch(id, window, read.need);
+    }
+
+    /// Parses commands into `window` until it is full or one of them must stand last.
+    #[inline]
+    fn read_window(&mut self, id: ConnId, input: &[u8], window: &mut Window) -> Read {
+        let share_bytes = self.pressure.share_bytes();
+        let conn = &mut self.conns[id];
+        let hint_bytes = conn.reply_hint_bytes as usize;
+        let (mut read, mut commands, mut replies_weight) = (Read::default(), 0, 0);
+        while window.weight + replies_weight < share_bytes
+            && read.taken < share_bytes
+            && read.bulk.is_none()
+        {
+            commands += usize::from(!conn.parser.is_among_keys());
+            if commands > self.settings.commands_per_turn {
+                break;
+            }
+            let command = match conn.parser.next(&input[read.taken..], &mut self.context) {
+                Step::Need(len) => return Read { need: Some(len), ..read },
+                Step::Took(len, command) => {
+                    read.taken += len;
+                    command
+                }
+            };
+            let reply = match command {
+                Command::Call(mut call) => {
+                    tracing::trace!(
+                        "<{} {} {:?}",
+                        conn.socket.0,
+                        Escaped::lightly(call.key),
+                        call.op
+                    );
+                    if conn.deaf {
+                        call.op = without_value(call.op);
+                    }
+                    let large_value = (call.value.len() > LONGEST_INLINE_VALUE_BYTES)
+                        .then(|| std::mem::take(&mut call.value));
+                    // A client that reads large values will likely read another, and room sent
+                    // along saves a second trip.
+                    let wants_room = hint_bytes > share_bytes
+                        && window.slots.is_empty()
+                        && returns_value(&call.op);
+                    let room = if wants_room && self.pressure.waiters() == 0 {
+                        conn.pace.restart();
+                        self.buffers.grant(hint_bytes + Call::REPLY_OVERHEAD_BYTES)
+                    } else {
+                        None
+                    };
+                    let (hash, weight) =
+                        (self.router.hash(call.key), weight_of(&call.op, hint_bytes, share_bytes));
+                    let batch = window.send(&mut self.router, hash, &call, weight, room);
+                    read.bulk = large_value.map(|value| (range_in(input, value), batch));
+                    continue;
+                }
+                Command::Nothing => continue,
+                Command::Reply(reply) => reply,
+                Command::Login(login) => {
+                    let accepted = self.host.verify(login.user, login.password);
+                    conn.parser.set_logged_in(accepted);
+                    self.counters.auth_cmds += 1;
+                    self.counters.auth_errors += u64::from(!accepted);
+                    // Checking is slow enough to be the last thing in a turn.
+                    commands = self.settings.commands_per_turn;
+                    login.verdict(accepted)
+                }
+                Command::Close(reply) => {
+                    conn.quitting = true;
+                    window.add_replies(|out| reply.write(out));
+                    break;
+                }
+                Command::Admin(admin, voice) => {
+                    tracing::trace!("<{} {admin:?}", conn.socket.0);
+                    conn.tour = Some(Tour::new(self.id, id, admin, voice));
+                    break;
+                }
+            };
+            window.add_replies(|out| reply.write(out));
+            replies_weight += LEAST_WEIGHT;
+        }
+        read
+    }
+
+    /// Sets a window going, or if it is empty, waits for what the parser needs.
+    fn launch(&mut self, id: ConnId, window: Box<Window>, need: Option<usize>) {
+        if !window.slots.is_empty() {
+            return self.dispatch(id, window);
+        }
+        self.windows.put(window);
+        match need {
+            Some(need) => self.await_input(id, need),
+            None => self.proceed_next_turn(id),
+        }
+    }
+
+    /// Waits until the inbox holds `need` bytes. A large value gets its whole room first, or many
+    /// half-read ones could fill the budget with none able to finish.
+    fn await_input(&mut self, id: ConnId, need: usize) {
+        if self.conns[id].input_ended {
+            return self.close(id);
+        }
+        if let Some(mut inbox) = self.conns[id].inbox.take() {
+            let share_bytes = self.pressure.share_bytes();
+            if need > share_bytes {
+                let Some(room) = self.grant_or_wait(id, need + TRAILING_BYTES) else {
+                    self.conns[id].inbox = Some(inbox);
+                    return;
+                };
+                self.buffers.move_into(&mut inbox, room);
+            } else if !(need..=share_bytes).contains(&inbox.size()) {
+                let fitting = self.buffers.loose(need);
+                self.buffers.move_into(&mut inbox, fitting);
+            }
+            self.conns[id].inbox = Some(inbox);
+        }
+        self.conns.enter(id, Phase::Reading { need });
+    }
+
+    fn stash(&mut self, id: ConnId, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let inbox = self.conns[id].inbox.get_or_insert_with(|| self.buffers.loose(bytes.len()));
+            self.buffers.append(inbox, bytes);
+        }
+    }
+
+    fn attach(&mut self, batch: BatchId, value: Buffer) {
+        self.router.open_calls(batch).attach(value);
+    }
+}
+
+/// Where `part` lies in `whole`.
+fn range_in(whole: &[u8], part: &[u8]) -> Range<usize> {
+    let start = part.as_ptr().addr() - whole.as_ptr().addr();
+    start..start + part.len()
+}
