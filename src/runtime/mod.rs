@@ -1,5 +1,18 @@
 //! Executors, the ring, lanes, listeners and signals: everything that makes a system call.
 
+mod acceptor;
+mod cores;
+mod doorbell;
+mod driver;
+mod executor;
+mod host;
+mod lanes;
 mod plan;
+mod ring;
+mod shared;
+mod sockets;
+mod tls;
 
+pub use cores::{Cores, StartError};
 pub use plan::{Listener, Plan, Services};
+pub use ring::probe_ring;

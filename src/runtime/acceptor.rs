@@ -1,0 +1,103 @@
+//! One core's part in accepting connections. Every core accepts on every listener.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::ring::Ring;
+use super::shared::Shared;
+use super::sockets::Arrival;
+use super::tls::Session;
+use crate::op::{ShardId, Time};
+use crate::protocol::TOO_MANY_CONNECTIONS;
+
+/// How long to wait after a failure, such as for want of descriptors. Clients queue meanwhile.
+const RETRY_DELAY: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub enum Accepted {
+    /// A connection, and the core that is to have it.
+    For(ShardId, Arrival),
+    Rejected,
+    Nothing,
+}
+
+pub struct Acceptor {
+    /// The listeners on which this core is not accepting.
+    paused: Vec<usize>,
+    resume_at: Time,
+    warn_at: Time,
+    stopped: bool,
+}
+
+impl Acceptor {
+    pub fn new(shared: &Shared) -> Self {
+        Self {
+            paused: (0..shared.listeners.len()).collect(),
+            resume_at: Time::START,
+            warn_at: Time::START,
+            stopped: false,
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        (!self.paused.is_empty() && !self.stopped).then_some(self.resume_at)
+    }
+
+    #[inline]
+    pub fn resume(&mut self, now: Time, shared: &Shared, ring: &mut Ring) {
+        if self.next_deadline().is_some_and(|deadline| deadline <= now) {
+            self.paused
+                .drain(..)
+                .for_each(|index| ring.accept(index, shared.listeners[index].socket.as_raw_fd()));
+        }
+    }
+
+    pub fn stop(&mut self, shared: &Shared, ring: &mut Ring) {
+        self.stopped = true;
+        (0..shared.listeners.len()).for_each(|index| ring.cancel_accept(index));
+    }
+
+    /// Notes that the accept on a listener has ended, and must be started again.
+    pub fn ended(&mut self, listener: usize) {
+        self.paused.push(listener);
+    }
+
+    pub fn accepted(
+        &mut self,
+        listener: usize,
+        result: io::Result<OwnedFd>,
+        now: Time,
+        shared: &Shared,
+    ) -> Accepted {
+        let socket = match result {
+            Ok(fd) => Socket::from(fd),
+            Err(error) => {
+                self.resume_at = now + RETRY_DELAY;
+                if !self.stopped && self.warn_at <= now {
+                    self.warn_at = now + WARNING_INTERVAL;
+                    tracing::warn!(
+                        "cannot accept connections: {error}; if that is for want of files, raise `ulimit -n`"
+                    );
+                }
+                return Accepted::Nothing;
+            }
+        };
+        let secure = shared.listeners[listener].tls;
+        let tls = secure.then(|| shared.services.tls().and_then(Session::new)).flatten();
+        if secure && tls.is_none() {
+            return Accepted::Nothing;
+        }
+        let Some(core) = shared.census.admit() else {
+            if !secure {
+                // A new socket has room for one line, and a client that is gone needs none.
+                let _ = socket
+                    .send_with_flags(TOO_MANY_CONNECTIONS, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+            }
+            return Accepted::Rejected;
+        };
+        Accepted::For(core, Arrival { socket, tls, internal: false })
+    }
+}

@@ -1,0 +1,71 @@
+//! How a core learns that a lane has mail, and how its peers learn that it must be woken.
+//!
+//! The sender sets its bit and then looks at `parked`; the receiver sets `parked` and then looks
+//! at the bits. With a fence between the two steps on each side, at least one sees the other, so
+//! no core sleeps on mail.
+
+#[cfg(utsuwa_loom)]
+use loom::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+#[cfg(not(utsuwa_loom))]
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+
+const WORD_BITS: usize = u64::BITS as usize;
+
+/// Aligned so that no two cores' doorbells share a cache line or a prefetched pair of them.
+#[repr(align(128))]
+pub struct Doorbell<const WORDS: usize> {
+    parked: AtomicBool,
+    words_used: u16,
+    /// One bit for each sender.
+    rung: [AtomicU64; WORDS],
+}
+
+impl<const WORDS: usize> Doorbell<WORDS> {
+    pub fn new(senders: usize) -> Self {
+        let rung = std::array::from_fn(|_| AtomicU64::new(0));
+        Self {
+            parked: AtomicBool::new(false),
+            words_used: senders.div_ceil(WORD_BITS) as u16,
+            rung,
+        }
+    }
+
+    /// Announces mail that `sender` has put in its lane. If this returns true, the caller must
+    /// wake the core; of several callers, only one is told to.
+    #[must_use]
+    pub fn ring(&self, sender: usize) -> bool {
+        self.rung[sender / WORD_BITS].fetch_or(1 << (sender % WORD_BITS), Ordering::Release);
+        fence(Ordering::SeqCst);
+        self.parked.load(Ordering::Relaxed) && self.parked.swap(false, Ordering::Relaxed)
+    }
+
+    /// Shows `each` the senders that have rung since the last call.
+    pub fn answer(&self, mut each: impl FnMut(usize)) {
+        for (index, word) in self.words().iter().enumerate() {
+            // Looking first keeps the cache line shared while nobody rings.
+            let mut bits =
+                if word.load(Ordering::Relaxed) == 0 { 0 } else { word.swap(0, Ordering::Acquire) };
+            while bits != 0 {
+                each(index * WORD_BITS + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
+    }
+
+    /// Asks to be woken by the next ring, and returns whether it is safe to sleep until then.
+    /// Call [`Self::unpark`] afterwards in either case.
+    #[must_use]
+    pub fn park(&self) -> bool {
+        self.parked.store(true, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        self.words().iter().all(|word| word.load(Ordering::Relaxed) == 0)
+    }
+
+    pub fn unpark(&self) {
+        self.parked.store(false, Ordering::Relaxed);
+    }
+
+    fn words(&self) -> &[AtomicU64] {
+        &self.rung[..self.words_used.into()]
+    }
+}

@@ -1,0 +1,112 @@
+//! The real machine, as a shard sees it.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::{TimeVal, TimeValLike};
+use socket2::{SockAddr, SockRef};
+
+use super::shared::Shared;
+use crate::shard::{Host, Process, SocketId};
+
+/// Allocations from this size up are mappings of their own, which `free` returns at once.
+#[cfg(target_env = "gnu")]
+const MAPPED_ALLOCATION_BYTES: i32 = 128 << 10;
+
+pub struct Machine(pub Arc<Shared>);
+
+/// Keeps glibc from raising its threshold for mappings, after which it would hoard large buffers.
+pub fn tune_allocator() {
+    // SAFETY: this only sets a parameter, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_ALLOCATION_BYTES);
+    }
+}
+
+impl Host for Machine {
+    fn process(&self) -> Process {
+        let (user_time, system_time) = cpu_times(UsageWho::RUSAGE_SELF);
+        Process { pid: std::process::id(), user_time, system_time }
+    }
+
+    fn thread_time(&self) -> Duration {
+        let (user_time, system_time) = cpu_times(UsageWho::RUSAGE_THREAD);
+        user_time + system_time
+    }
+
+    fn listeners(&self) -> Vec<SocketId> {
+        self.0.listeners.iter().map(|listener| SocketId(listener.socket.as_raw_fd())).collect()
+    }
+
+    fn local_address(&self, socket: SocketId) -> Option<String> {
+        with_socket(socket, |socket| socket.local_addr().ok()).as_ref().and_then(describe)
+    }
+
+    fn peer_address(&self, socket: SocketId) -> Option<String> {
+        // The client of a Unix socket has no name, so it goes by the server's.
+        let address = with_socket(socket, |socket| socket.peer_addr().ok());
+        address.as_ref().and_then(describe).or_else(|| self.local_address(socket))
+    }
+
+    fn queued_bytes(&self, socket: SocketId) -> u64 {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request writes one `int`, or nothing if it fails.
+        unsafe { libc::ioctl(socket.0, libc::TIOCOUTQ, &raw mut bytes) };
+        bytes.try_into().unwrap_or(0)
+    }
+
+    fn release_memory(&self) {
+        // SAFETY: this only returns free pages, under the allocator's own locks.
+        #[cfg(target_env = "gnu")]
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+
+    fn verify(&self, user: &[u8], password: &[u8]) -> bool {
+        self.0.services.verify(user, password)
+    }
+
+    fn reload(&self) -> Result<(), String> {
+        self.0.services.reload()
+    }
+
+    fn verbosity(&self) -> u32 {
+        self.0.services.verbosity()
+    }
+
+    fn set_verbosity(&self, level: u32) {
+        self.0.services.set_verbosity(level);
+    }
+
+    fn shut_down(&self) {
+        self.0.services.shut_down();
+    }
+}
+
+fn cpu_times(who: UsageWho) -> (Duration, Duration) {
+    let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds().cast_unsigned());
+    getrusage(who)
+        .map(|usage| (duration(usage.user_time()), duration(usage.system_time())))
+        .unwrap_or_default()
+}
+
+fn with_socket<T>(socket: SocketId, look: impl FnOnce(SockRef) -> T) -> T {
+    // SAFETY: a shard names only listeners and its own connections, and this thread closes none of
+    // those before the shard has released it.
+    let fd = unsafe { BorrowedFd::borrow_raw(socket.0) };
+    look(SockRef::from(&fd))
+}
+
+fn describe(address: &SockAddr) -> Option<String> {
+    match address.as_socket() {
+        Some(address) => {
+            Some(format!("{}:{address}", if address.is_ipv6() { "tcp6" } else { "tcp" }))
+        }
+        None => address.as_pathname().map(|path| format!("unix:{}", path.display())),
+    }
+}

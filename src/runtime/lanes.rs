@@ -1,0 +1,144 @@
+//! The only way between cores: one single-producer, single-consumer lane for each ordered pair.
+//!
+//! Mail between two cores keeps its order, and sending never waits: what does not fit in a lane
+//! stays with the sender until it does.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rtrb::{Consumer, Producer, PushError, RingBuffer};
+
+use super::doorbell;
+use crate::op::ShardId;
+
+/// A lane carries pointers to batches, about two a turn, so a short one does.
+const LANE_SLOTS: usize = 16;
+
+pub type Doorbell = doorbell::Doorbell<{ ShardId::LIMIT / 64 }>;
+
+struct Outbound<T> {
+    lane: Producer<T>,
+    held: VecDeque<T>,
+    /// Whether it is in `Lanes::active`.
+    active: bool,
+}
+
+/// One core's ends of its lanes.
+pub struct Lanes<T> {
+    id: ShardId,
+    doorbells: Arc<[Doorbell]>,
+    outbound: Vec<Outbound<T>>,
+    inbound: Vec<Consumer<T>>,
+    /// The peers with mail that has not been announced, or that is still held.
+    active: Vec<ShardId>,
+}
+
+/// Joins `cores` cores, each to each.
+pub fn mesh<T>(cores: u16) -> Vec<Lanes<T>> {
+    let doorbells: Arc<[_]> = (0..cores).map(|_| Doorbell::new(cores.into())).collect();
+    let ends = |id| Lanes {
+        id: ShardId(id),
+        doorbells: doorbells.clone(),
+        outbound: Vec::with_capacity(cores.into()),
+        inbound: Vec::with_capacity(cores.into()),
+        active: Vec::with_capacity(cores.into()),
+    };
+    let mut mesh: Vec<_> = (0..cores).map(ends).collect();
+    for from in 0..mesh.len() {
+        for to in 0..mesh.len() {
+            let (lane, consumer) = RingBuffer::new(LANE_SLOTS);
+            mesh[from].outbound.push(Outbound { lane, held: VecDeque::new(), active: false });
+            mesh[to].inbound.push(consumer);
+        }
+    }
+    mesh
+}
+
+impl<T> Lanes<T> {
+    /// Posts mail, which the peer hears of at the next [`Self::announce`].
+    pub fn send(&mut self, to: ShardId, mail: T) {
+        let outbound = &mut self.outbound[to.index()];
+        if !outbound.held.is_empty() {
+            outbound.held.push_back(mail);
+        } else if let Err(PushError::Full(mail)) = outbound.lane.push(mail) {
+            outbound.held.push_back(mail);
+        }
+        if !std::mem::replace(&mut outbound.active, true) {
+            self.active.push(to);
+        }
+    }
+
+    /// Rings each peer that has new mail, once, and shows `wake` those that are parked.
+    pub fn announce(&mut self, mut wake: impl FnMut(ShardId)) {
+        self.active.retain(|&to| {
+            let outbound = &mut self.outbound[to.index()];
+            while let Some(mail) = outbound.held.pop_front() {
+                if let Err(PushError::Full(mail)) = outbound.lane.push(mail) {
+                    outbound.held.push_front(mail);
+                    break;
+                }
+            }
+            if self.doorbells[to.index()].ring(self.id.index()) {
+                wake(to);
+            }
+            outbound.active = !outbound.held.is_empty();
+            outbound.active
+        });
+    }
+
+    /// Whether mail waits for room in a lane. Nothing announces that room, so look again soon.
+    pub fn is_holding(&self) -> bool {
+        !self.active.is_empty()
+    }
+
+    /// Shows `each` the mail that has been announced, and counts it.
+    pub fn receive(&mut self, mut each: impl FnMut(T)) -> usize {
+        let mut count = 0;
+        self.doorbells[self.id.index()].answer(|from| {
+            // What a busy peer adds meanwhile comes with a ring of its own.
+            let lane = &mut self.inbound[from];
+            let waiting = lane.slots();
+            (0..waiting).map_while(|_| lane.pop().ok()).for_each(&mut each);
+            count += waiting;
+        });
+        count
+    }
+
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.doorbells[self.id.index()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mail_past_a_full_lane_is_held_and_keeps_its_order() {
+        let mut mesh = mesh(70);
+        let mut received = Vec::new();
+        for round in 0..10 {
+            (0..40).for_each(|index| mesh[69].send(ShardId(3), round * 40 + index));
+            mesh[69].announce(|_| panic!("nobody is parked"));
+            mesh[3].receive(|mail| received.push(mail));
+        }
+        while mesh[69].is_holding() {
+            mesh[69].announce(|_| {});
+            mesh[3].receive(|mail| received.push(mail));
+        }
+        assert!(received.into_iter().eq(0..400));
+    }
+
+    #[test]
+    fn a_parked_core_is_woken_once() {
+        let mut mesh = mesh(3);
+        let mut woken = Vec::new();
+        assert!(mesh[0].doorbell().park());
+        for sender in &mut mesh[1..] {
+            sender.send(ShardId(0), ());
+            sender.announce(|peer| woken.push(peer));
+        }
+        assert_eq!(woken, [ShardId(0)]);
+        assert!(!mesh[0].doorbell().park());
+    }
+}

@@ -1,0 +1,63 @@
+//! The little that cores have in common. Only the count of connections ever changes, and only
+//! when one opens or closes.
+
+use std::io::PipeReader;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::{Listener, Services};
+use crate::op::{Clock, ShardId, Time};
+
+pub struct Shared {
+    pub started: Instant,
+    pub listeners: Vec<Listener>,
+    pub services: Arc<dyn Services>,
+    pub spin: Duration,
+    /// Each core's ring, all set before any core serves.
+    pub rings: Box<[OnceLock<RawFd>]>,
+    /// Hangs up when the server is to stop.
+    pub stop: PipeReader,
+    pub census: Census,
+}
+
+impl Shared {
+    #[inline]
+    pub fn clock(&self) -> Clock {
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Clock { now: Time::START + self.started.elapsed(), unix_micros: unix.as_micros() as u64 }
+    }
+}
+
+/// Counts client connections, to hold them to their limit and spread them evenly.
+pub struct Census {
+    limit: usize,
+    total: AtomicUsize,
+    by_core: Box<[AtomicUsize]>,
+}
+
+impl Census {
+    pub fn new(limit: usize, cores: u16) -> Self {
+        Self {
+            limit,
+            total: AtomicUsize::new(0),
+            by_core: (0..cores).map(|_| AtomicUsize::new(0)).collect(),
+        }
+    }
+
+    /// Counts a new connection for the core that has the fewest, unless the limit is reached.
+    pub fn admit(&self) -> Option<ShardId> {
+        let below_limit = |total| (total < self.limit).then_some(total + 1);
+        self.total.fetch_update(Ordering::Relaxed, Ordering::Relaxed, below_limit).ok()?;
+        let (core, count) =
+            (0..).zip(&self.by_core).min_by_key(|(_, count)| count.load(Ordering::Relaxed))?;
+        count.fetch_add(1, Ordering::Relaxed);
+        Some(ShardId(core))
+    }
+
+    pub fn leave(&self, core: ShardId) {
+        self.by_core[core.index()].fetch_sub(1, Ordering::Relaxed);
+        self.total.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,280 @@
+//! Keeps each socket's operations in the ring in step with what the shard wants of it.
+//!
+//! A socket has at most one receive and one send in flight, and is closed only when it has
+//! neither, so a completion can never meet a reused descriptor or id.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::ring::{Payload, Received, Ring};
+use super::tls::Session;
+use crate::shard::{ConnId, Intake, Shard, SocketId};
+
+/// How many buffers for TLS records are kept for reuse.
+const SPARE_RECORDS: usize = 32;
+
+/// A connection for a core to take on.
+pub struct Arrival {
+    pub socket: Socket,
+    pub tls: Option<Box<Session>>,
+    pub internal: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Receiving {
+    No,
+    Continuously,
+    Once,
+    Cancelling,
+    /// The kernel had no buffer, and the socket stands in line to try again.
+    Starved,
+    Ended,
+}
+
+struct Entry {
+    socket: Socket,
+    tls: Option<Box<Session>>,
+    receiving: Receiving,
+    sending: bool,
+    shut_down: bool,
+    internal: bool,
+}
+
+#[derive(Default)]
+pub struct Sockets {
+    entries: Vec<Option<Entry>>,
+    open: usize,
+    /// Sockets to look at for reasons of their own, beside those that the shard names.
+    changed: Vec<ConnId>,
+    starved: VecDeque<ConnId>,
+    spare_records: Vec<Vec<u8>>,
+    /// The server is stopping: what has been read still runs, but no more is read.
+    draining: bool,
+}
+
+impl Sockets {
+    pub fn adopt(&mut self, Arrival { socket, tls, internal }: Arrival, shard: &mut Shard) {
+        let name = SocketId(socket.as_raw_fd());
+        tracing::debug!("connection {} opened", name.0);
+        let id = if internal { shard.open_internal(name) } else { shard.open(name) };
+        self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
+        self.entries[id.index()] = Some(Entry {
+            socket,
+            tls,
+            receiving: Receiving::No,
+            sending: false,
+            shut_down: false,
+            internal,
+        });
+        self.open += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open == 0
+    }
+
+    pub fn has_starved(&self) -> bool {
+        !self.starved.is_empty()
+    }
+
+    pub fn drain(&mut self) {
+        self.draining = true;
+        self.changed.extend((0..self.entries.len() as u32).map(ConnId));
+    }
+
+    #[inline]
+    pub fn received(
+        &mut self,
+        id: ConnId,
+        result: Received,
+        last: bool,
+        shard: &mut Shard,
+        ring: &mut Ring,
+    ) {
+        let Some(entry) = &mut self.entries[id.index()] else { return };
+        let mut next = Receiving::No;
+        match result {
+            Received::Data(filled) => {
+                ring.buffers().consume(filled, |bytes| match &mut entry.tls {
+                    None => shard.receive(id, bytes),
+                    Some(session) => {
+                        if !session.decrypt(bytes, |plain| shard.receive(id, plain)) {
+                            shard.end_input(id);
+                        }
+                        self.changed.push(id);
+                    }
+                })
+            }
+            Received::End => {
+                shard.end_input(id);
+                next = Receiving::Ended;
+            }
+            Received::NoBuffer => {
+                ring.buffers().ran_out();
+                self.starved.push_back(id);
+                next = Receiving::Starved;
+            }
+            Received::Cancelled => {}
+        }
+        if last {
+            entry.receiving = next;
+            self.changed.push(id);
+        }
+    }
+
+    #[inline]
+    pub fn sent(
+        &mut self,
+        id: ConnId,
+        mut payload: Payload,
+        result: io::Result<usize>,
+        shard: &mut Shard,
+        ring: &mut Ring,
+    ) {
+        let Some(entry) = &mut self.entries[id.index()] else { return };
+        let len = result.unwrap_or(0);
+        payload.advance(len);
+        shard.count_sent(id, len);
+        if len > 0 && !payload.pending().is_empty() {
+            return ring.send(id, entry.socket.as_raw_fd(), payload);
+        }
+        entry.sending = false;
+        let output = match payload {
+            Payload::Plain(output) => Some(output),
+            Payload::Records(mut records, _) => {
+                if self.spare_records.len() < SPARE_RECORDS {
+                    records.clear();
+                    self.spare_records.push(records);
+                }
+                entry.tls.as_mut().and_then(|session| {
+                    session.output.take_if(|output| len == 0 || output.pending().is_empty())
+                })
+            }
+        };
+        match output {
+            Some(output) if len > 0 => shard.sent(id, output),
+            Some(output) => shard.send_failed(id, output),
+            None => {}
+        }
+        if entry.tls.is_some() || entry.shut_down {
+            self.changed.push(id);
+        }
+    }
+
+    /// Starts, stops and closes what the turn calls for. `leave` is told of each client that goes,
+    /// before the client can know.
+    pub fn update(&mut self, shard: &mut Shard, ring: &mut Ring, mut leave: impl FnMut()) {
+        // No more than can get a buffer, or the rest would fail again on every turn.
+        for id in self.starved.drain(..self.starved.len().min(ring.buffers().count())) {
+            if let Some(entry) = self.entries[id.index()]
+                .as_mut()
+                .filter(|entry| entry.receiving == Receiving::Starved)
+            {
+                entry.receiving = Receiving::No;
+                self.changed.push(id);
+            }
+        }
+        while let Some(id) = shard.next_changed().or_else(|| self.changed.pop()) {
+            let Some(entry) = &mut self.entries[id.index()] else { continue };
+            if !shard.is_closed(id) {
+                entry.send(id, &mut self.spare_records, shard, ring);
+                entry.receive(id, self.draining, shard, ring);
+            } else if entry.close(id, shard, &mut leave) {
+                self.entries[id.index()] = None;
+                self.open -= 1;
+                shard.release(id);
+            }
+        }
+    }
+}
+
+impl Entry {
+    #[inline]
+    fn send(
+        &mut self,
+        id: ConnId,
+        spare_records: &mut Vec<Vec<u8>>,
+        shard: &mut Shard,
+        ring: &mut Ring,
+    ) {
+        if self.sending {
+            return;
+        }
+        let payload = match &mut self.tls {
+            None => shard.take_output(id).map(Payload::Plain),
+            Some(session) => {
+                session.output = session.output.take().or_else(|| shard.take_output(id));
+                let mut records = spare_records.pop().unwrap_or_default();
+                let failed = session.encrypt(&mut records).is_none();
+                if let Some(output) = session.output.take_if(|_| failed || records.is_empty()) {
+                    shard.send_failed(id, output);
+                }
+                if records.is_empty() {
+                    return spare_records.push(records);
+                }
+                Some(Payload::Records(records, 0))
+            }
+        };
+        if let Some(payload) = payload {
+            self.sending = true;
+            ring.send(id, self.socket.as_raw_fd(), payload);
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, id: ConnId, draining: bool, shard: &mut Shard, ring: &mut Ring) {
+        let intake = if draining { Intake::Paused } else { shard.intake(id) };
+        self.receiving = match (self.receiving, intake) {
+            (Receiving::No, Intake::Open) => {
+                ring.receive(id, self.socket.as_raw_fd());
+                Receiving::Continuously
+            }
+            (Receiving::No, Intake::Metered(most_bytes)) => {
+                ring.receive_once(id, self.socket.as_raw_fd(), most_bytes);
+                Receiving::Once
+            }
+            (Receiving::No, _) if draining => {
+                shard.end_input(id);
+                Receiving::Ended
+            }
+            (Receiving::Continuously, Intake::Metered(_) | Intake::Paused)
+            | (Receiving::Once, Intake::Paused) => {
+                ring.cancel_receive(id);
+                Receiving::Cancelling
+            }
+            (unchanged, _) => unchanged,
+        };
+    }
+
+    /// Takes the next step in closing, and returns whether the descriptor can go.
+    fn close(&mut self, id: ConnId, shard: &mut Shard, leave: &mut impl FnMut()) -> bool {
+        if !std::mem::replace(&mut self.shut_down, true) {
+            tracing::debug!("connection {} closed", self.socket.as_raw_fd());
+            if !self.internal {
+                leave();
+            }
+            let unsent = self.tls.as_mut().and_then(|session| session.output.take());
+            // These fail only if the client is gone already.
+            if self.sending {
+                // The client was dropped for not reading, so the kernel need not keep its replies.
+                let _ = self.socket.set_linger(Some(Duration::ZERO));
+            } else if let Some(session) = &mut self.tls {
+                let _ = self
+                    .socket
+                    .send_with_flags(&session.farewell(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+            }
+            if let Some(output) = unsent {
+                shard.send_failed(id, output);
+            }
+            // Ends both operations, which unlike a cancellation cannot miss.
+            let _ = self.socket.shutdown(Shutdown::Both);
+        }
+        !self.sending
+            && matches!(self.receiving, Receiving::No | Receiving::Starved | Receiving::Ended)
+    }
+}
