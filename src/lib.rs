@@ -21,3 +21,7 @@ pub mod runtime;
 
 #[doc(hidden)]
 pub mod watch;
+
+mod config;
+
+pub use config::run;

@@ -9,6 +9,7 @@ mod host;
 mod lanes;
 mod plan;
 mod ring;
+pub mod service;
 mod shared;
 mod sockets;
 mod tls;

@@ -1,0 +1,65 @@
+//! How many shards run, and on which CPUs.
+//!
+//! Every shard's share of `-m` lies between the least that a store needs and the most it can address.
+
+use super::flags::Flags;
+use super::values::{MIB, format_size};
+use crate::runtime::service::{CpuList, Host};
+use crate::store;
+
+/// One entry a shard: the CPU to pin it to, if any.
+pub fn place_shards(
+    flags: &Flags,
+    host: &Host,
+    notices: &mut Vec<String>,
+) -> Result<Vec<Option<usize>>, String> {
+    if let Some(cpu) = flags.cpus.iter().flatten().find(|cpu| !host.cpus.contains(cpu)) {
+        return Err(format!(
+            "--cpus names CPU {cpu}, but this process may use only {}: choose among those, or \
+             widen its affinity (taskset, CPUAffinity=)",
+            CpuList(&host.cpus)
+        ));
+    }
+    let cores = flags.cpus.as_ref().map_or(host.usable_cores, Vec::len);
+    let shards = count_shards(flags, flags.threads.map_or(cores, usize::from), notices)?;
+
+    // A quota buys time on any of the CPUs. Were each container to pin itself to the first few,
+    // they would all queue there while the rest of the host stood idle.
+    let under_quota = host.usable_cores < host.cpus.len();
+    let cpus = match &flags.cpus {
+        Some(chosen) => chosen.as_slice(),
+        None if flags.no_pin || under_quota => &[],
+        None => &host.cpus,
+    };
+    let mut in_turn = cpus.iter().copied().cycle();
+    Ok((0..shards).map(|_| in_turn.next()).collect())
+}
+
+fn count_shards(flags: &Flags, wanted: usize, notices: &mut Vec<String>) -> Result<usize, String> {
+    let (memory_bytes, value_bytes) = (flags.memory_limit, flags.max_item_size);
+    let memory_mib = memory_bytes / MIB;
+    let least_bytes = store::Settings::min_limit_bytes(value_bytes);
+    if memory_bytes < least_bytes {
+        return Err(format!(
+            "-m {memory_mib} is too small for -I {}: use -m {} or more",
+            format_size(value_bytes),
+            least_bytes.div_ceil(MIB)
+        ));
+    }
+    let share_bytes = store::Settings::min_share_bytes(value_bytes);
+    let most = (memory_bytes / share_bytes).max(1);
+    let fewest = memory_bytes.div_ceil(store::Settings::MAX_LIMIT_BYTES);
+    if wanted > most {
+        notices.push(format!(
+            "starting {most} of {wanted} shards, since each needs {} MiB: -m {} would run all",
+            share_bytes.div_ceil(MIB),
+            (wanted * share_bytes).div_ceil(MIB)
+        ));
+    } else if wanted < fewest {
+        notices.push(format!(
+            "starting {fewest} shards instead of {wanted}, since one holds at most {} MiB",
+            store::Settings::MAX_LIMIT_BYTES / MIB
+        ));
+    }
+    Ok(wanted.min(most).max(fewest))
+}

@@ -1,0 +1,148 @@
+//! From the command line and the environment to what the process does.
+//!
+//! Whatever is wrong with a flag is found here, before anything is opened or started, and ends in
+//! one line that names the cause and the cure.
+
+mod check;
+mod extended;
+mod flags;
+mod layout;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::flags::Flags;
+use self::sources::Variables;
+use crate::runtime::service::{self, Host};
+use crate::watch::top;
+
+// Exit statuses. The last two are from sysexits.h, as memcached uses them.
+const FAILURE: u8 = 1;
+const BAD_USAGE: u8 = 64;
+const SYSTEM_ERROR: u8 = 71;
+
+const ENVIRONMENT_HELP: &str = "\
+Every flag can also be set in the environment, by its long name: UTSUWA_MEMORY_LIMIT=4g, \
+UTSUWA_NO_PIN=true.\nThe command line wins. SIGHUP reads certificates and passwords again.";
+
+#[derive(Parser)]
+#[command(version, about, long_about = None, after_help = ENVIRONMENT_HELP)]
+#[command(args_override_self = true, infer_long_args = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+struct CommandLine {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    tool: Option<Tool>,
+}
+
+#[derive(Subcommand)]
+enum Tool {
+    Top(Box<top::Args>),
+    /// Print the manual page of the server or of a subcommand, in roff
+    Manual {
+        #[arg(value_parser = ["top", "manual", "completions"])]
+        tool: Option<String>,
+    },
+    /// Print completions for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+enum Task {
+    Serve(Box<service::Settings>),
+    Tool(Tool),
+    Print(String),
+}
+
+/// Does what the process's arguments and environment ask for, which is usually to serve until told
+/// to stop.
+pub fn run() -> ExitCode {
+    service::start_logging();
+    let variables = Variables::new(std::env::vars_os());
+    match choose_task(std::env::args_os().skip(1), variables, &Host::detect()) {
+        Ok(Task::Serve(settings)) => service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR)),
+        Ok(Task::Tool(Tool::Top(arguments))) => {
+            top::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
+        }
+        Ok(Task::Tool(Tool::Manual { tool })) => print(&manual(tool.as_deref())),
+        Ok(Task::Tool(Tool::Completions { shell })) => print(&completions(shell)),
+        Ok(Task::Print(text)) => print(text.as_bytes()),
+        Err(problem) => fail(BAD_USAGE)(problem),
+    }
+}
+
+fn choose_task(
+    arguments: impl IntoIterator<Item = OsString>,
+    mut variables: Variables,
+    host: &Host,
+) -> Result<Task, String> {
+    let command = CommandLine::command();
+    let parse = |arguments: &[OsString]| {
+        let program = OsString::from(command.get_name());
+        command.clone().try_get_matches_from([&program].into_iter().chain(arguments))
+    };
+    let arguments = sources::split_joined(arguments);
+    let mut matches = match parse(&arguments) {
+        Ok(matches) => matches,
+        Err(help) if !help.use_stderr() => return Ok(Task::Print(help.to_string())),
+        Err(error) => return Err(sources::one_line(&error)),
+    };
+    if matches.subcommand().is_none() {
+        let all = [variables.take_flags(&command, &matches)?, arguments].concat();
+        matches = parse(&all).map_err(|error| sources::one_line(&error))?;
+    }
+    match CommandLine::from_arg_matches(&matches).map_err(|error| sources::one_line(&error))? {
+        CommandLine { tool: Some(tool), .. } => Ok(Task::Tool(tool)),
+        CommandLine { flags, .. } if flags.license => Ok(Task::Print(format!(
+            "utsuwa is under {}, at your choice.\n\n{}",
+            env!("CARGO_PKG_LICENSE"),
+            include_str!("../../LICENSE-MIT")
+        ))),
+        CommandLine { flags, .. } => {
+            let mut settings = check::settings(&flags, host)?;
+            settings.notices.extend(variables.leftovers());
+            Ok(Task::Serve(Box::new(settings)))
+        }
+    }
+}
+
+fn manual(tool: Option<&str>) -> Vec<u8> {
+    let mut command = CommandLine::command();
+    command.build();
+    let subject = tool.and_then(|name| command.find_subcommand(name)).unwrap_or(&command);
+    let mut page = Vec::new();
+    clap_mangen::Man::new(subject.clone()).render(&mut page).expect("a Vec takes every write");
+    page
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "utsuwa", &mut script);
+    script
+}
+
+fn print(text: &[u8]) -> ExitCode {
+    match io::stdout().write_all(text) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            fail(SYSTEM_ERROR)(format!("cannot write to standard output: {error}"))
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn fail<E: Display>(status: u8) -> impl Fn(E) -> ExitCode {
+    move |error| {
+        tracing::error!("{error}");
+        ExitCode::from(status)
+    }
+}

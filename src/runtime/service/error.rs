@@ -1,0 +1,20 @@
+//! Why the process cannot start, or cannot reload.
+
+use std::fmt::Display;
+
+/// One line that names a cause and its cure. Nobody handles these; an operator reads them.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    pub(super) fn new(cause: impl Display, cure: impl Display) -> Self {
+        Self(format!("{cause}: {cure}"))
+    }
+}
+
+impl From<crate::runtime::StartError> for Error {
+    fn from(error: crate::runtime::StartError) -> Self {
+        Self(error.to_string())
+    }
+}

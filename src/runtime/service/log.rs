@@ -1,0 +1,112 @@
+//! `tracing` events as lines on standard error, at a level that can change while serving.
+//!
+//! A disabled event costs one load of `tracing`'s static maximum level. There are no spans, so there
+//! is no registry to keep, and no timestamps, which the journal and container runtimes add.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Write as _};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, Subscriber, span};
+
+static VERBOSITY: AtomicU32 = AtomicU32::new(0);
+
+pub fn start_logging() {
+    // A program that embeds the server may have a subscriber already, and keeps it.
+    let _ = tracing::subscriber::set_global_default(Lines);
+}
+
+pub fn verbosity() -> u32 {
+    VERBOSITY.load(Ordering::Relaxed)
+}
+
+pub fn set_verbosity(level: u32) {
+    // Two cores at once could otherwise leave one's level with the other's cache.
+    static CHANGING: Mutex<()> = Mutex::new(());
+    let _alone = CHANGING.lock().unwrap_or_else(PoisonError::into_inner);
+    VERBOSITY.store(level, Ordering::Relaxed);
+    tracing::callsite::rebuild_interest_cache();
+}
+
+/// A panic would end one core and leave its keys unanswered for ever, so it ends the process.
+pub fn abort_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let thread = std::thread::current();
+        tracing::error!("aborting, as thread {} {panic}", thread.name().unwrap_or("?"));
+        let backtrace = std::backtrace::Backtrace::capture();
+        if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
+            let _ = write!(io::stderr(), "{backtrace}");
+        }
+        std::process::abort();
+    }));
+}
+
+fn max_level() -> LevelFilter {
+    match verbosity() {
+        0 => LevelFilter::INFO,
+        1 => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    }
+}
+
+struct Lines;
+
+impl Subscriber for Lines {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.is_event()
+            && *metadata.level() <= max_level()
+            && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(max_level())
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        let mut line = Line(String::from(match *event.metadata().level() {
+            Level::ERROR => "utsuwa: error:",
+            Level::WARN => "utsuwa: warning:",
+            _ => "utsuwa:",
+        }));
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            let _ = match field.name() {
+                "message" => write!(line, " {value:?}"),
+                name => write!(line, " {name}={value:?}"),
+            };
+        });
+        line.0.push('\n');
+        // A log that cannot be written is no reason to stop serving.
+        let _ = io::stderr().write_all(line.0.as_bytes());
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+
+    fn enter(&self, _: &span::Id) {}
+
+    fn exit(&self, _: &span::Id) {}
+}
+
+/// Text in which control characters are escaped, so that nothing logged can forge a second line.
+struct Line(String);
+
+impl fmt::Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for character in text.chars() {
+            if character.is_control() {
+                self.0.extend(character.escape_default());
+            } else {
+                self.0.push(character);
+            }
+        }
+        Ok(())
+    }
+}

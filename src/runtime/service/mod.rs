@@ -1,0 +1,147 @@
+//! The process around the cores: limits, sockets, privileges, secrets, logs and signals.
+//!
+//! Start-up either succeeds or writes one line. Notices and warnings are held back until it has
+//! succeeded, and no thread starts that the flags did not ask for.
+
+mod access;
+mod error;
+mod host;
+mod listen;
+mod log;
+mod passwords;
+mod preflight;
+mod process;
+mod report;
+mod settings;
+mod supervisor;
+mod tls;
+
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use self::access::Access;
+pub use self::error::Error;
+pub use self::host::{CpuList, Host};
+pub use self::log::start_logging;
+use self::process::OwnedFile;
+pub use self::settings::{ClientCertificates, Endpoint, Listen, Settings, TlsSettings, TlsVersion};
+use self::supervisor::Signals;
+use super::{Cores, Listener, Plan};
+use crate::{shard, watch};
+
+/// Serves until a signal or the `shutdown` command says to stop.
+pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
+    if settings.daemon && !process::is_detached_copy() {
+        return process::start_detached_copy();
+    }
+    log::set_verbosity(settings.verbosity);
+    log::abort_on_panic();
+
+    let mut warnings = Vec::new();
+    let Prepared { access, signals, listeners, inherited, metrics, socket_file: _socket_file } =
+        prepare(&settings, &mut warnings)?;
+    let metrics_address = metrics.as_ref().and_then(|listener| listener.local_addr().ok());
+    let line = report::start_up_line(&settings, &listeners, inherited, metrics_address);
+
+    // memcached serves without a pid file or locked memory if it must, and so do we.
+    let pid_file = settings.pid_file.as_deref().map(process::write_pid_file).transpose();
+    warnings.extend(pid_file.as_ref().err().map(Error::to_string));
+    let cores = Cores::start(Plan {
+        shard: shard::Settings {
+            reported: report::settings_rows(&settings, &listeners),
+            ..settings.shard.clone()
+        },
+        cpus: settings.cpus.clone(),
+        listeners,
+        internal: start_observers(metrics)
+            .map_err(system("start the metrics or watchdog thread"))?,
+        spin: settings.spin,
+        services: access.clone(),
+    })?;
+    if settings.lock_memory {
+        warnings.extend(process::lock_memory().err().map(|error| error.to_string()));
+    }
+
+    settings.notices.iter().for_each(|notice| tracing::info!("notice: {notice}"));
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    tracing::info!("{line}");
+    if settings.daemon {
+        process::detach(&settings).map_err(system("go into the background"))?;
+    }
+    supervisor::announce_ready(&line);
+
+    signals.wait_for_stop(&*access);
+    cores.stop();
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Prepared {
+    access: Arc<Access>,
+    signals: Signals,
+    listeners: Vec<Listener>,
+    /// Whether the listeners came from systemd.
+    inherited: bool,
+    metrics: Option<TcpListener>,
+    socket_file: Option<OwnedFile>,
+}
+
+/// Does what may need root, gives root up, and checks that the cores can run without it.
+fn prepare(settings: &Settings, warnings: &mut Vec<String>) -> Result<Prepared, Error> {
+    let tls = settings.tls.is_some();
+    let mut listeners = listen::inherit(tls)?;
+    let inherited = !listeners.is_empty();
+    preflight::raise_limits(settings, warnings)?;
+    let access = Arc::new(Access::load(settings)?);
+    // Whoever can connect may already ask for a clean stop.
+    let signals = Signals::block().map_err(system("block signals"))?;
+    if !inherited && settings.listen.unix_socket.is_none() {
+        listeners = listen::open_tcp(&settings.listen, tls)?;
+    }
+    let metrics = settings.metrics.as_ref().map(listen::open_metrics).transpose()?;
+
+    process::become_user(settings.user.as_deref(), warnings)?;
+    if settings.core_dumps {
+        process::allow_core_dumps()?;
+    }
+    preflight::check_ring()?;
+    // The socket file comes last, so that it belongs to the user of -u.
+    let mut socket_file = None;
+    if let Some(path) = settings.listen.unix_socket.as_ref().filter(|_| !inherited) {
+        let (listener, file) = listen::open_unix(path, &settings.listen)?;
+        listeners.push(listener);
+        socket_file = Some(file);
+    }
+
+    warnings.extend(access.check_reloadable());
+    warnings.extend(report::exposure_warning(&listeners, settings.password_file.is_some()));
+    warnings.extend(report::memory_warning(settings));
+    Ok(Prepared { access, signals, listeners, inherited, metrics, socket_file })
+}
+
+/// Starts the threads that watch the cores, and returns the cores' ends of their connections.
+fn start_observers(metrics: Option<TcpListener>) -> io::Result<Vec<UnixStream>> {
+    let mut far_ends = Vec::new();
+    let mut connect = || {
+        let (near, far) = UnixStream::pair()?;
+        far_ends.push(far);
+        io::Result::Ok(near)
+    };
+    if let Some(listener) = metrics {
+        watch::metrics::spawn(listener, connect()?)?;
+    }
+    if let Some(timeout) = sd_notify::watchdog_enabled() {
+        supervisor::spawn_watchdog(connect()?, timeout)?;
+    }
+    Ok(far_ends)
+}
+
+/// For the calls that fail only where the process is starved or confined.
+fn system(task: &'static str) -> impl Fn(io::Error) -> Error {
+    move |error| {
+        let cure = "check the limits on processes and open files, and any sandbox";
+        Error::new(format!("cannot {task} ({error})"), cure)
+    }
+}

@@ -1,0 +1,150 @@
+//! The duties of a classic daemon: its user, its pid file, locked memory, going into the background.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::unistd::{self, User};
+
+use super::{Error, Settings};
+
+/// Tells the copy that `-d` starts that it is the copy.
+const DETACHED: &str = "_UTSUWA_DETACHED";
+
+/// Becomes `name` if the process is root. As on memcached, anybody else stays who they are.
+pub fn become_user(name: Option<&str>, warnings: &mut Vec<String>) -> Result<(), Error> {
+    if !unistd::geteuid().is_root() {
+        return Ok(());
+    }
+    let name = match name {
+        // A look-up would load the name service's libraries for nothing.
+        Some("root") => return Ok(()),
+        Some(name) => name,
+        None => {
+            warnings.push("running as root: add -u USER to give that up".into());
+            return Ok(());
+        }
+    };
+    let by_number = || User::from_uid(name.parse::<u32>().ok()?.into()).ok()?;
+    let user = User::from_name(name).ok().flatten().or_else(by_number).ok_or_else(|| {
+        Error::new(format!("there is no user {name}"), "create it, or give -u another")
+    })?;
+    let switch = || {
+        // A user namespace may forbid this call, and then has no further groups to give up.
+        unistd::setgroups(&[]).or_else(|e| if e == nix::Error::EPERM { Ok(()) } else { Err(e) })?;
+        unistd::setgid(user.gid)?;
+        unistd::setuid(user.uid)
+    };
+    switch().map_err(|error| {
+        let cure = "start as that user, or keep the SETUID and SETGID capabilities";
+        Error::new(format!("cannot become the user {name} ({error})"), cure)
+    })
+}
+
+/// Changing user turns core dumps off, whatever their limit.
+pub fn allow_core_dumps() -> Result<(), Error> {
+    nix::sys::prctl::set_dumpable(true)
+        .map_err(|error| Error::new(format!("cannot allow core dumps ({error})"), "remove -r"))
+}
+
+/// Locks pages as they are first used: a store reserves far more addresses than it will touch.
+///
+/// Those reservations count against the limit in full. Called once they exist, this fails cleanly
+/// where the limit is too low; called earlier, it would succeed and make them fail.
+pub fn lock_memory() -> Result<(), Error> {
+    let on_fault = MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT);
+    mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::MCL_FUTURE | on_fault).map_err(|error| {
+        let cure = "it needs ulimit -l unlimited, or LimitMEMLOCK=infinity in systemd";
+        Error::new(format!("-k cannot lock memory ({error})"), cure)
+    })
+}
+
+pub fn write_pid_file(path: &Path) -> Result<OwnedFile, Error> {
+    let written = fs::write(path, format!("{}\n", std::process::id()));
+    written.map(|()| OwnedFile::adopt(path)).map_err(|error| {
+        let cause = format!("cannot write the pid file {} ({error})", path.display());
+        Error::new(cause, "give -P a directory that the server's user may write to")
+    })
+}
+
+/// A socket or pid file that is removed when dropped, unless a successor has taken it over.
+pub struct OwnedFile {
+    path: PathBuf,
+    identity: Option<Identity>,
+}
+
+#[derive(PartialEq)]
+enum Identity {
+    Socket { inode: u64 },
+    Text(Vec<u8>),
+}
+
+impl OwnedFile {
+    pub fn adopt(path: &Path) -> Self {
+        Self { path: path.to_owned(), identity: Self::identify(path) }
+    }
+
+    /// Nothing for what is not ours to remove, such as `/dev/null`.
+    fn identify(path: &Path) -> Option<Identity> {
+        match fs::symlink_metadata(path).ok()? {
+            file if file.file_type().is_socket() => Some(Identity::Socket { inode: file.ino() }),
+            file if file.is_file() => fs::read(path).ok().map(Identity::Text),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for OwnedFile {
+    fn drop(&mut self) {
+        if self.identity.is_some() && self.identity == Self::identify(&self.path) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+pub fn is_detached_copy() -> bool {
+    std::env::var_os(DETACHED).is_some()
+}
+
+/// Starts a copy of this process and waits until it serves or has failed. The copy writes its own
+/// error, and a byte on its standard output says that it serves.
+pub fn start_detached_copy() -> Result<ExitCode, Error> {
+    let start = || {
+        let mut arguments = std::env::args_os();
+        let mut copy = Command::new(std::env::current_exe()?)
+            .arg0(arguments.next().unwrap_or_default())
+            .args(arguments)
+            .env(DETACHED, "1")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        if copy.stdout.take().is_some_and(|mut ready| ready.read_exact(&mut [0]).is_ok()) {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let status = copy.wait()?;
+        let code = status.code().ok_or_else(|| io::Error::other(status.to_string()))?;
+        Ok(ExitCode::from(code as u8))
+    };
+    start().map_err(|error: io::Error| {
+        Error::new(format!("cannot start in the background ({error})"), "try without -d")
+    })
+}
+
+/// Leaves the terminal and lets the waiting process go. As on memcached, `-r` keeps the working
+/// directory, for the core dump, and `-v` keeps standard error.
+pub fn detach(settings: &Settings) -> io::Result<()> {
+    unistd::setsid()?;
+    if !settings.core_dumps {
+        std::env::set_current_dir("/")?;
+    }
+    let null = File::options().write(true).open("/dev/null")?;
+    io::stdout().write_all(b"\n")?;
+    if settings.verbosity == 0 {
+        unistd::dup2_stderr(&null)?;
+    }
+    Ok(unistd::dup2_stdout(&null)?)
+}

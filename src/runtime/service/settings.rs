@@ -1,0 +1,84 @@
+//! What the process is told at start-up, already checked. Every path is absolute.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::shard;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub shard: shard::Settings,
+    /// One entry a shard: the CPU to pin it to, if any.
+    pub cpus: Vec<Option<usize>>,
+    pub spin: Duration,
+    pub listen: Listen,
+    pub metrics: Option<Endpoint>,
+    pub tls: Option<TlsSettings>,
+    pub password_file: Option<PathBuf>,
+    pub user: Option<String>,
+    pub daemon: bool,
+    pub pid_file: Option<PathBuf>,
+    pub lock_memory: bool,
+    pub core_dumps: bool,
+    pub verbosity: u32,
+    /// What the operator should know about the flags, to be logged once start-up has succeeded.
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listen {
+    /// If there are none, loopback.
+    pub endpoints: Vec<Endpoint>,
+    /// For the endpoints that name no port of their own.
+    pub port: u16,
+    /// Takes the place of every endpoint.
+    pub unix_socket: Option<PathBuf>,
+    pub unix_mode: u32,
+    pub backlog: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// A name, an address, or `*` for every interface.
+    pub host: String,
+    pub port: Option<u16>,
+    /// Speaks no TLS even where the other endpoints do.
+    pub plain: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsSettings {
+    pub chain_file: PathBuf,
+    pub key_file: PathBuf,
+    /// Present unless client certificates are ignored.
+    pub authorities_file: Option<PathBuf>,
+    pub client_certificates: ClientCertificates,
+    pub min_version: TlsVersion,
+    pub resumption: bool,
+}
+
+/// Numbered as `ssl_verify_mode` is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClientCertificates {
+    #[default]
+    Ignored = 0,
+    Optional = 1,
+    Required = 2,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TlsVersion {
+    #[default]
+    V1_2,
+    V1_3,
+}
+
+impl fmt::Display for TlsVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::V1_2 => "tlsv1.2",
+            Self::V1_3 => "tlsv1.3",
+        })
+    }
+}

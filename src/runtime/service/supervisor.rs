@@ -1,0 +1,60 @@
+//! Talks to whatever supervises the process: signals in, systemd's notifications out.
+//!
+//! Signals are blocked in every thread and collected by the first, so no core is ever interrupted.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, Signal};
+use sd_notify::NotifyState;
+
+use crate::runtime::Services;
+use crate::watch;
+
+pub struct Signals(SigSet);
+
+impl Signals {
+    /// Must come before the first thread starts, since threads inherit the mask.
+    pub fn block() -> io::Result<Self> {
+        // SIGUSR1 is memcached's graceful stop.
+        let set = Signal::SIGTERM | Signal::SIGINT | Signal::SIGUSR1 | Signal::SIGHUP;
+        set.thread_block()?;
+        Ok(Self(set))
+    }
+
+    /// Reloads at each SIGHUP, and returns when the process is to stop.
+    pub fn wait_for_stop(&self, services: &dyn Services) {
+        while self.0.wait() == Ok(Signal::SIGHUP) {
+            let now = NotifyState::monotonic_usec_now().ok();
+            notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+            // The outcome has been logged, and the server is ready either way.
+            let _ = services.reload();
+            notify(&[NotifyState::Ready]);
+        }
+        notify(&[NotifyState::Stopping]);
+    }
+}
+
+pub fn announce_ready(status: &str) {
+    notify(&[NotifyState::Ready, NotifyState::Status(status)]);
+}
+
+/// Feeds systemd's watchdog for as long as `server` answers `stats`, which takes every shard.
+pub fn spawn_watchdog(server: UnixStream, timeout: Duration) -> io::Result<()> {
+    let feed = move || {
+        let mut client = watch::Client::new(server);
+        while client.stats("").is_ok() {
+            notify(&[NotifyState::Watchdog]);
+            std::thread::sleep(timeout / 4);
+        }
+    };
+    std::thread::Builder::new().name("watchdog".into()).spawn(feed).map(drop)
+}
+
+/// Does nothing unless systemd listens.
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd ({error}): check NOTIFY_SOCKET");
+    }
+}
