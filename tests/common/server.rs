@@ -13,8 +13,7 @@ use super::{Client, eventually};
 
 /// The binary, deaf to any settings in the environment that the tests were started from.
 pub fn command() -> Command {
-    let built = option_env!("CARGO_BIN_EXE_utsuwa").unwrap_or("utsuwa");
-    let mut command = Command::new(std::env::var("WIRE_SERVER").unwrap_or(built.into()));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_utsuwa"));
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"UTSUWA_") {
             command.env_remove(name);
