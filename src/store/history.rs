@@ -1,8 +1,9 @@
-//! The keys that were evicted lately, as 16-bit fingerprints in buckets of eight.
+//! The keys that were evicted lately, as 15-bit fingerprints in buckets of eight.
 //!
 //! A key that comes back while it is remembered has shown that it is used again. This is only a
 //! hint: a wrong answer costs hit ratio and never correctness, so resizing may lose entries.
 
+use super::balance::Standing;
 use super::class::PAGE_BYTES;
 use super::pages::PageId;
 use super::slab::Slab;
@@ -11,11 +12,18 @@ use crate::op::KeyHash;
 
 const WAYS: usize = 8;
 
-/// Newest first; 0 is an empty place.
+/// Newest first; 0 is an empty place. The lowest bit of an entry marks a veteran.
 type Bucket = [u16; WAYS];
 
 /// The history never takes more than `1 / MOST_SHARE` of the limit.
 const MOST_SHARE: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub standing: Standing,
+    /// No key of its bucket has been evicted since.
+    pub is_fresh: bool,
+}
 
 #[derive(Debug)]
 pub struct History {
@@ -26,7 +34,7 @@ pub struct History {
 
 #[inline(always)]
 fn fingerprint(hash: KeyHash) -> u16 {
-    ((hash.store_bits() >> 32) as u16).max(1)
+    ((hash.store_bits() >> 32) as u16 & !1).max(2)
 }
 
 impl History {
@@ -56,27 +64,25 @@ impl History {
     }
 
     #[inline]
-    pub fn remember(&self, slab: &mut Slab, hash: KeyHash) {
+    pub fn remember(&self, slab: &mut Slab, hash: KeyHash, standing: Standing) {
         if self.table.len() > 0 {
             let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
             bucket.copy_within(..WAYS - 1, 1);
-            bucket[0] = fingerprint(hash);
+            bucket[0] = fingerprint(hash) | u16::from(standing == Standing::Veteran);
         }
     }
 
-    /// Whether the key was remembered. It no longer is.
+    /// What is remembered of the key, which is then forgotten.
     #[inline]
-    pub fn recall(&self, slab: &mut Slab, hash: KeyHash) -> bool {
+    pub fn recall(&self, slab: &mut Slab, hash: KeyHash) -> Option<Memory> {
         if self.table.len() == 0 {
-            return false;
+            return None;
         }
         let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
-        let Some(at) = bucket.iter().position(|&known| known == fingerprint(hash)) else {
-            return false;
-        };
-        bucket.copy_within(at + 1.., at);
-        bucket[WAYS - 1] = 0;
-        true
+        let at = bucket.iter().position(|&entry| entry & !1 == fingerprint(hash))?;
+        let standing = if bucket[at] & 1 == 1 { Standing::Veteran } else { Standing::Newcomer };
+        bucket[at] = 0;
+        Some(Memory { standing, is_fresh: at == 0 })
     }
 
     #[inline]

@@ -54,8 +54,8 @@ impl Field {
     /// Uses that the LRU has yet to reward.
     pub const HITS: Self = Self::SEGMENT.then(2);
     /// The item has been in WARM.
-    pub const PROVEN: Self = Self::HITS.then(1);
-    pub const FETCHED: Self = Self::PROVEN.then(1);
+    pub const VETERAN: Self = Self::HITS.then(1);
+    pub const FETCHED: Self = Self::VETERAN.then(1);
     pub const STALE: Self = Self::FETCHED.then(1);
     pub const LEASED: Self = Self::STALE.then(1);
     pub const BINARY_KEY: Self = Self::LEASED.then(1);

@@ -11,6 +11,7 @@
 //! anywhere else it adds to the item's hits, which count when it reaches the queue's old end.
 
 use super::Settings;
+use super::balance::Balance;
 use super::class::ShownClass;
 use super::item::{Field, Header, Item};
 use super::slab::{Chunk, Slab};
@@ -27,7 +28,10 @@ const NEWEST_KEPT: usize = 16;
 const MOVES_PER_STEP: usize = 4;
 
 /// The most items at WARM's old end that one eviction spares before it demotes one regardless.
-const SPARED_PER_STEP: usize = 32;
+const SPARED_PER_STEP: usize = 256;
+
+/// The same once a request has done so much that it risks being postponed.
+const SPARED_IN_A_HURRY: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Segment {
@@ -67,8 +71,9 @@ pub struct Lru {
     /// The items of each class in each queue.
     census: [[u32; 4]; ShownClass::END],
     hot_percent: usize,
-    warm_percent: usize,
+
     limit_bytes: usize,
+    pub balance: Balance,
     pub moves: Moves,
 }
 
@@ -78,14 +83,16 @@ impl Lru {
             queues: Default::default(),
             census: [[0; 4]; ShownClass::END],
             hot_percent: settings.hot_percent.min(100).into(),
-            warm_percent: settings.warm_percent.into(),
+
             limit_bytes: 0,
+            balance: Balance::new(settings.warm_percent.into()),
             moves: Moves::default(),
         }
     }
 
     pub fn set_limit(&mut self, limit_bytes: usize) {
         self.limit_bytes = limit_bytes;
+        self.balance.reset(limit_bytes);
     }
 
     pub fn census(&self) -> &[[u32; 4]; ShownClass::END] {
@@ -132,8 +139,11 @@ impl Lru {
         spared: Option<Chunk>,
         work: &mut Work,
     ) -> Option<Chunk> {
-        let moved =
-            self.drain(slab, Segment::Hot) + self.drain(slab, Segment::Temp) + self.cool(slab);
+        let most_spared =
+            if work.is_request_half_spent() { SPARED_IN_A_HURRY } else { SPARED_PER_STEP };
+        let moved = self.drain(slab, Segment::Hot)
+            + self.drain(slab, Segment::Temp)
+            + self.cool(slab, most_spared);
         work.spend(moved * Work::HOP);
         [Segment::Cold, Segment::Warm, Segment::Temp, Segment::Hot].into_iter().find_map(
             |segment| {
@@ -157,7 +167,9 @@ impl Lru {
             if bytes * 100 <= self.limit_bytes * share {
                 return moved;
             }
-            if slab.get::<Header>(oldest).is(Field::HITS) {
+            // One use so soon after the write says little. It earns a place only if nobody loses one.
+            let has_room = self.queue(Segment::Warm).bytes < self.limit_bytes / 2;
+            if slab.get::<Header>(oldest).get(Field::HITS) > u32::from(!has_room) {
                 self.promote(slab, oldest);
             } else {
                 self.demote(slab, oldest);
@@ -170,12 +182,12 @@ impl Lru {
     /// Moves on what WARM has too much of, and says how many items it looked at. WARM is measured
     /// against COLD and not the limit, so that COLD keeps its part whatever else takes room.
     #[inline(always)]
-    fn cool(&mut self, slab: &mut Slab) -> usize {
+    fn cool(&mut self, slab: &mut Slab, most_spared: usize) -> usize {
         let (mut demoted, mut spared) = (0, 0);
-        while demoted < MOVES_PER_STEP && spared <= SPARED_PER_STEP {
+        while demoted < MOVES_PER_STEP && spared <= most_spared {
             let (warm, cold) = (self.queue(Segment::Warm), self.queue(Segment::Cold));
             if warm.bytes * (100 - self.hot_percent)
-                <= (warm.bytes + cold.bytes) * self.warm_percent
+                <= (warm.bytes + cold.bytes) * self.balance.warm_percent()
             {
                 break;
             }
@@ -183,7 +195,7 @@ impl Lru {
             let header: &mut Header = slab.get_mut(oldest);
             let hits = header.get(Field::HITS);
             spared += usize::from(hits > 0);
-            if hits > 0 && spared <= SPARED_PER_STEP {
+            if hits > 0 && spared <= most_spared {
                 header.set(Field::HITS, hits - 1);
                 self.relink(slab, oldest, Segment::Warm);
                 self.moves.within_warm += 1;
@@ -236,7 +248,7 @@ impl Lru {
         (header.newer, header.older) = (Chunk::NONE, older);
         header.set(Field::SEGMENT, segment as u32);
         if segment == Segment::Warm {
-            header.set(Field::PROVEN, true);
+            header.set(Field::VETERAN, true);
         }
     }
 

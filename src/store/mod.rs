@@ -10,6 +10,7 @@ mod region;
 mod slab;
 
 // What lives in it.
+mod balance;
 mod chain;
 mod deadlines;
 mod epoch;
@@ -39,6 +40,8 @@ mod report;
 mod tally;
 
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 
@@ -203,6 +206,7 @@ impl Store {
     fn begin_flush(&mut self) {
         self.sweep.visit_all(self.slab.pages().top());
         self.history.aim_for(0);
+        self.lru.balance.reset(self.settings.limit_bytes);
         self.is_trimming = true;
         // A page for every flush: the sweep goes round long before the stamps can.
         self.sweep_flushed(&mut Work::slice());

@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::Store;
+use super::balance::Standing;
 use super::class::{Class, ShownClass};
 use super::item::{Field, Header, Item, Shape};
 use super::lru::Segment;
@@ -163,8 +164,10 @@ impl Store {
             self.reclaim(chunk, hash)
         } else {
             self.count_eviction(&header, class);
-            if !header.is(Field::PROVEN) {
-                self.history.remember(&mut self.slab, hash);
+            let standing =
+                if header.is(Field::VETERAN) { Standing::Veteran } else { Standing::Newcomer };
+            if self.lru.balance.note_eviction(standing) {
+                self.history.remember(&mut self.slab, hash, standing);
             }
             self.remove(chunk, hash)
         };

@@ -15,6 +15,7 @@ pub struct Settings {
     /// If false, every CAS is reported as 0 and no comparison but with 0 could match.
     pub cas: bool,
     pub hot_percent: u8,
+    /// The most that WARM gets; it takes less where recent keys matter more than popular ones.
     pub warm_percent: u8,
     /// Items that live at most this long enter TEMP; 0 turns TEMP off.
     pub temporary_ttl_secs: u32,

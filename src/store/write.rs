@@ -6,6 +6,7 @@
 use std::num::NonZeroU64;
 
 use super::Store;
+use super::balance::Standing;
 use super::chain::{self, Writer};
 use super::item::{self, Field, Header, Item, Shape};
 use super::lru::Segment;
@@ -154,13 +155,24 @@ impl Store {
                 self.slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));
                 Segment::of(&past) == Segment::Warm
             }
-            None => self.history.recall(&mut self.slab, request.hash),
+            None => self.was_evicted_too_soon(request.hash, shape.footprint_bytes),
         };
         let segment = if is_proven { Segment::Warm } else { self.entrance(draft.deadline) };
         self.lru.admit(&mut self.slab, chunk, segment);
         self.sizes.add(shape.footprint_bytes);
         self.grow_tables();
         Ok(chunk)
+    }
+
+    /// A veteran that returns has had its time in WARM and wasted it, so it starts over. That is
+    /// what lets part of a loop stay when the whole of it does not fit.
+    #[inline(always)]
+    fn was_evicted_too_soon(&mut self, hash: KeyHash, bytes: usize) -> bool {
+        let Some(memory) = self.history.recall(&mut self.slab, hash) else { return false };
+        if memory.is_fresh {
+            self.lru.balance.note_return(memory.standing, bytes);
+        }
+        memory.standing == Standing::Newcomer
     }
 
     /// Frees `old`, which stays in the index, and writes the new item's key, flags and value.

@@ -1,0 +1,154 @@
+//! Expiry, flushing, CAS and counters, by example.
+
+use super::*;
+use crate::op::{Count, Delete, Direction, Get, Missing, ShardId};
+
+#[test]
+fn a_lock_with_a_ttl_of_one_lives_a_full_second_whenever_it_is_taken() {
+    let mut rig = Rig::with_limit(MIB);
+    let lock = put(PutMode::Add, Ttl::Secs(1));
+    for _ in 0..200 {
+        assert!(matches!(rig.run(b"lock", lock, b"mine"), Outcome::Stored { .. }));
+        rig.wait(999);
+        rig.settle();
+        assert_eq!(rig.run(b"lock", lock, b"yours"), Outcome::NotStored);
+        rig.wait(127);
+    }
+}
+
+#[test]
+fn an_item_stored_at_the_instant_of_a_flush_and_after_it_survives() {
+    let mut rig = Rig::with_limit(MIB);
+    for round in 0..1000 {
+        rig.set(&key('k', round + 1), b"v", Ttl::FOREVER);
+        assert!(rig.read(&key('k', round + 1)).is_some() && rig.read(&key('k', round)).is_none());
+        rig.store.flush(None, rig.now);
+    }
+    rig.store.check();
+}
+
+#[test]
+fn a_delayed_flush_also_ends_what_is_stored_while_it_waits() {
+    let mut rig = Rig::with_limit(MIB);
+    let at = rig.now + Duration::from_millis(2500);
+    rig.store.flush(Some(rig.now + Duration::from_secs(1)), rig.now);
+    rig.store.flush(Some(at), rig.now);
+    rig.set(b"before", b"v", Ttl::FOREVER);
+    rig.wait(2499);
+    rig.set(b"during", b"v", Ttl::FOREVER);
+    assert!(rig.read(b"before").is_some());
+    assert_eq!(rig.store.maintenance_due(), Some(at));
+    rig.wait(1);
+    rig.set(b"after", b"v", Ttl::FOREVER);
+    assert_eq!(
+        [&b"before"[..], b"during", b"after"].map(|key| rig.read(key).is_some()),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn cas_values_rise_and_no_two_shards_share_one() {
+    let mut seen = std::collections::BTreeSet::from([0]);
+    for shard in 0..64 {
+        let mut rig =
+            Rig::new(Settings { shard: ShardId(shard), shards: 64, ..Settings::default() });
+        let mut last = 0;
+        for _ in 0..10 {
+            rig.set(b"k", b"v", Ttl::FOREVER);
+            let cas = rig.inspect(b"k").unwrap().cas;
+            assert!(cas > last && seen.insert(cas));
+            last = cas;
+        }
+    }
+}
+
+#[test]
+fn a_read_that_needs_more_room_leaves_no_trace() {
+    let mut rig = Rig::with_limit(MIB);
+    rig.set(b"k", b"12345", Ttl::FOREVER);
+    let (item, stats) = (rig.inspect(b"k"), rows(|row| rig.report().general(row)));
+    for op in [Op::Read, Op::Get(Get { touch: Some(Ttl::EXPIRED), ..Get::READ })] {
+        assert_eq!(rig.try_once(b"k", op, &[], 4), Outcome::Postponed(Postponed::NeedsRoom(5)));
+    }
+    assert_eq!((rig.inspect(b"k"), rows(|row| rig.report().general(row))), (item, stats));
+}
+
+#[test]
+fn an_idle_store_asks_for_maintenance_only_when_something_expires() {
+    let mut rig = Rig::with_limit(4 * MIB);
+    rig.fill('f', 0..5000, 10, Ttl::FOREVER);
+    assert_eq!(rig.store.maintenance_due(), None);
+    for id in 0..80 {
+        rig.set(&key('t', id), b"v", Ttl::Secs(100));
+        rig.wait(125);
+    }
+    let mut wake_ups = 0;
+    while let Some(due) = rig.store.maintenance_due() {
+        assert!(due.secs() >= 100);
+        rig.now = due;
+        rig.settle();
+        wake_ups += 1;
+    }
+    assert_eq!((wake_ups, rig.report().item_count()), (21, 5000));
+}
+
+#[test]
+fn every_request_is_counted_once_and_a_reset_keeps_only_the_contents() {
+    let mut rig = Rig::with_limit(MIB);
+    let count = |direction| {
+        let (missing, if_cas, new_cas, touch) = (Missing::Miss, None, None, None);
+        Op::Count(Count { direction, delta: 1, signed: false, missing, if_cas, new_cas, touch })
+    };
+    rig.set(b"hit", b"1", Ttl::FOREVER);
+    let swap = put(
+        PutMode::Swap { cas: rig.inspect(b"hit").unwrap().cas, allow_stale: false },
+        Ttl::FOREVER,
+    );
+    let touch = Op::Get(Get { touch: Some(Ttl::FOREVER), ..Get::READ });
+    let delete = Op::Delete(Delete::default());
+    for op in [swap, swap, Op::Read, touch, count(Direction::Up), count(Direction::Down), delete] {
+        rig.run(b"hit", op, b"2");
+        rig.run(b"miss", op, b"2");
+    }
+    rig.set(b"brief", b"v", Ttl::Secs(1));
+    rig.set(b"kept", b"v", Ttl::FOREVER);
+    rig.wait(1000);
+    rig.read(b"brief");
+    let counted = |rig: &Rig| {
+        let rows = rows(|row| rig.report().general(row)).into_iter();
+        let rows = rows.filter(|(name, count)| {
+            *count > 0 && !name.starts_with("hash") && !name.starts_with("slab")
+        });
+        rows.map(|(name, count)| format!("{name}={count}")).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        counted(&rig),
+        "cmd_get=3 cmd_set=7 cmd_touch=2 get_hits=1 get_misses=2 get_expired=1 delete_misses=1 \
+         delete_hits=1 incr_misses=1 incr_hits=1 decr_misses=1 decr_hits=1 cas_misses=2 cas_hits=1 \
+         cas_badval=1 touch_hits=1 touch_misses=1 bytes=33 curr_items=1 total_items=4 \
+         expired_unfetched=1 reclaimed=1"
+    );
+    rig.store.reset_counters();
+    assert_eq!(counted(&rig), "bytes=33 curr_items=1");
+}
+
+#[test]
+fn merged_reports_list_each_item_under_the_class_that_it_shows() {
+    let (mut report, mut classes) = (Report::default(), Vec::new());
+    for _ in 0..2 {
+        let mut rig = Rig::with_limit(4 * MIB);
+        for len in [0, 100, 2000, 5000, MIB] {
+            rig.set(&key('k', len), &pattern(0, len), Ttl::FOREVER);
+            classes.push(rig.inspect(&key('k', len)).unwrap().class);
+        }
+        report.merge(&rig.report());
+    }
+    let (items, slabs) = (rows(|row| report.items(row)), rows(|row| report.slabs(row)));
+    for class in classes {
+        assert!((1..=63).contains(&class));
+        assert!(items.contains(&(format!("items:{class}:number"), 2)));
+        assert!(slabs.contains(&(format!("{class}:cmd_set"), 2)));
+    }
+    let sizes = rows(|row| report.sizes(row));
+    assert_eq!((sizes.len(), &sizes[1], report.item_count()), (5, &("160".into(), 2), 10));
+}
