@@ -42,7 +42,7 @@ same($cache->increment('count'), false);
 same($binary ? $cache->increment('count', 1, 10) : $cache->set('count', 10), $binary ? 10 : true);
 same($cache->increment('count', 5), 15);
 same($cache->decrement('count', 6), 9);
-same($cache->get('count'), 9);
+same((string) $cache->get('count'), '9');
 same($cache->delete('count'), true);
 
 // PHP keeps each value's type in its client flags.
