@@ -10,9 +10,10 @@ import sys
 from processes import daemon, reserved_port, utsuwa
 
 
-def main(tool: str, memcached: str, seeds: str, *tool_flags: str) -> None:
+def main(tool: str, memcached: str, seeds: str, *tool_flags: str) -> int:
     # With its LRU maintainer, memcached can let an item outlive flush_all.
     flags = ["-l", "127.0.0.1", "-u", getpass.getuser(), "-o", "no_lru_maintainer"]
+    failed = 0
     with (
         reserved_port() as port,
         daemon(port, memcached, "-p", port, *flags) as theirs,
@@ -22,8 +23,10 @@ def main(tool: str, memcached: str, seeds: str, *tool_flags: str) -> None:
             for seed in range(1, int(seeds) + 1):
                 stream = ["--protocol", protocol, "--seed", str(seed), *tool_flags]
                 servers = ["--a", str(theirs), "--b", str(ours)]
-                subprocess.run([sys.executable, tool, *servers, *stream], check=True)
+                failed += subprocess.call([sys.executable, tool, *servers, *stream]) != 0
+    print(f"compared: {3 * int(seeds) - failed} passed, {failed} failed")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))
