@@ -18,6 +18,13 @@ fn write_mib(client: &mut Client, prefix: &str, mib: u64) -> u64 {
     count
 }
 
+/// Counts only the process's own memory, not the pages of its binary.
+fn resident_bytes(server: &Server) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let kib = status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1).unwrap();
+    kib.parse::<u64>().unwrap() << 10
+}
+
 #[test]
 fn a_full_cache_evicts_to_stay_within_its_limit() {
     on_each_shard_count(&["-m", "32"], |server| {
@@ -40,10 +47,14 @@ fn cache_memlimit_really_grows_and_shrinks_the_cache() {
     let stats = client.stats();
     assert_eq!((stats.number("limit_maxbytes"), stats.number("curr_items")), (48 * MIB, written));
 
+    let grown_bytes = resident_bytes(&server);
     assert_eq!(client.ask("cache_memlimit 8"), "OK");
     assert_eq!(server.connect().stats_of("settings").number("maxbytes"), 8 * MIB);
     eventually("the cache has shrunk", || {
         client.stats_of("slabs").number("total_malloced") <= 8 * MIB
+    });
+    eventually("the system has the memory back", || {
+        resident_bytes(&server) < grown_bytes - 12 * MIB
     });
     write_mib(&mut client, "later", 12);
     assert!((4 * MIB..=8 * MIB).contains(&client.stats().number("bytes")));
@@ -141,27 +152,12 @@ fn dumping_can_be_forbidden() {
         &[
             ("set k 0 0 1|a|", "STORED|"),
             ("stats cachedump 1 0|", "CLIENT_ERROR stats cachedump not allowed|"),
+            ("stats hotkeys|", "CLIENT_ERROR stats hotkeys not allowed|"),
             ("stats detail dump|", "CLIENT_ERROR stats detail not allowed|"),
             ("lru_crawler metadump all|", "ERROR metadump not allowed|"),
             ("lru_crawler mgdump all|", "ERROR key dump not allowed|"),
         ],
     );
-}
-
-#[test]
-fn hot_keys_are_listed_unless_dumping_is_forbidden() {
-    let requests = "mg celebrity q\r\n".repeat(5000) + "stats hotkeys\r\nquit\r\n";
-    let listed = |server: &Server| {
-        let mut client = server.connect();
-        client.send(&requests);
-        String::from_utf8(client.rest()).unwrap().contains("celebrity")
-    };
-    let (open, closed) = (Server::with_shards(2, &[]), Server::with_shards(2, &["-X"]));
-    eventually("the hot key is listed", || {
-        assert!(!listed(&closed));
-        listed(&open)
-    });
-    assert!(!listed(&closed));
 }
 
 #[test]

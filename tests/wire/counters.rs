@@ -109,8 +109,8 @@ fn signed_overflow_is_an_error_that_leaves_the_value() {
         ("0", "decr k -9223372036854775808"),
     ] {
         client.set("k", value);
-        let reply = client.ask(command);
-        assert!(reply.starts_with("CLIENT_ERROR "), "{command} on {value} gave {reply}");
+        let refusal = "CLIENT_ERROR increment or decrement would overflow";
+        assert_eq!(client.ask(command), refusal, "{command} on {value}");
         assert_eq!(client.get("k").unwrap(), value.as_bytes());
     }
     assert_eq!(client.ask(&format!("incr k {least}")), least);

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::thread;
 
-use crate::common::{Client, Server};
+use crate::common::binary::{GETQ, Packet, SET};
+use crate::common::{Client, Server, eventually};
 use crate::table::{converse, on_each_shard_count, play};
 
 /// Stores items of several sizes, and returns their keys.
@@ -123,4 +124,28 @@ fn an_abandoned_dump_leaves_the_next_one_whole() {
     let keys = Vec::from_iter(fill(&mut client, "k", 5000));
     assert_eq!(server.connect().ask("lru_crawler metadump all"), "OK");
     assert_eq!(metadump(&mut client, "all"), keys);
+}
+
+#[test]
+fn a_key_cannot_forge_a_line_of_a_listing_or_of_the_log() {
+    let key = "a\r\nFORGED \x1b[2J:b";
+    let server = Server::with_shards(2, &["-vv", "-D", ":"]);
+    let mut binary = server.connect();
+    assert_eq!(binary.call(Packet::store(SET, key, "x")).status, 0);
+    let listings =
+        (0..64).map(|class| format!("stats cachedump {class} 0\r\n")).collect::<String>()
+            + "lru_crawler metadump all\r\nlru_crawler mgdump all\r\n"
+            + "stats detail dump\r\nstats hotkeys\r\n";
+    eventually("the key is hot", || {
+        binary.send(Packet::new(GETQ).key(key).encode().repeat(500));
+        (0..500).for_each(|_| _ = binary.packet());
+        server.connect().stats_of("hotkeys").contains_key("1:key")
+    });
+
+    let mut client = server.connect();
+    client.send(listings);
+    let listed = String::from_utf8(client.finish()).unwrap();
+    assert_eq!(listed.matches("a%0D%0AFORGED%20%1B").count(), 4, "{listed}");
+    let shown = listed + &server.stderr();
+    assert!(!shown.contains("\nFORGED") && !shown.contains('\x1b'), "{shown}");
 }

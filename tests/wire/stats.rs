@@ -15,8 +15,8 @@ fn fill(client: &mut Client) {
     }
 }
 
-/// One field of every class in `stats items` or `stats slabs`, by class.
-fn by_class(stats: &Stats, field: &str) -> Vec<(u64, u64)> {
+/// One field of `stats items` or `stats slabs` by class, or of `stats shards` by shard.
+fn by_id(stats: &Stats, field: &str) -> Vec<(u64, u64)> {
     let row = |name: &String| {
         let (class, rest) = name.trim_start_matches("items:").split_once(':')?;
         (rest == field).then(|| (class.parse().unwrap(), stats.number(name)))
@@ -25,7 +25,7 @@ fn by_class(stats: &Stats, field: &str) -> Vec<(u64, u64)> {
 }
 
 fn total(stats: &Stats, field: &str) -> u64 {
-    by_class(stats, field).iter().map(|(_, count)| count).sum()
+    by_id(stats, field).iter().map(|(_, count)| count).sum()
 }
 
 #[test]
@@ -171,10 +171,10 @@ fn items_slabs_and_sizes_agree_on_the_classes() {
         fill(&mut client);
         assert!(client.get("small00").is_some());
         let (items, slabs) = (client.stats_of("items"), client.stats_of("slabs"));
-        let classes = by_class(&items, "number");
+        let classes = by_id(&items, "number");
         assert!(matches!(classes[..], [(1..=63, KEYS), (1..=63, KEYS)]), "{classes:?}");
-        assert_eq!(by_class(&slabs, "used_chunks"), classes);
-        assert_eq!(by_class(&slabs, "cmd_set"), classes);
+        assert_eq!(by_id(&slabs, "used_chunks"), classes);
+        assert_eq!(by_id(&slabs, "cmd_set"), classes);
         assert_eq!(total(&slabs, "get_hits"), 1);
         assert_eq!(slabs.number("active_slabs"), 2);
         assert!(slabs.number("total_malloced") >= client.stats().number("bytes"));
@@ -199,7 +199,7 @@ fn the_largest_value_has_a_class_that_tools_can_name() {
     let server = Server::with_shards(2, &["-I", "4m"]);
     let mut client = server.connect();
     client.set("k", vec![0; 4 << 20]);
-    let classes = by_class(&client.stats_of("items"), "number");
+    let classes = by_id(&client.stats_of("items"), "number");
     assert!(matches!(classes[..], [(1..=63, 1)]), "{classes:?}");
 }
 
@@ -259,4 +259,38 @@ fn an_empty_cache_has_no_classes() {
         ("stats items|", "END|"),
         ("stats slabs |", "STAT active_slabs 0|STAT total_malloced #|END|"),
     ]);
+}
+
+#[test]
+fn the_shards_figures_add_up_to_the_servers() {
+    let server = Server::with_shards(8, &[]);
+    let mut client = server.connect();
+    fill(&mut client);
+    let (whole, shards) = (client.stats(), client.stats_of("shards"));
+    assert_eq!(by_id(&shards, "items").len(), 8);
+    for (part, sum) in [
+        ("items", "curr_items"),
+        ("bytes", "bytes"),
+        ("requests", "cmd_set"),
+        ("forwarded", "forwarded_requests"),
+        ("connections", "curr_connections"),
+        ("limit_bytes", "limit_maxbytes"),
+    ] {
+        assert_eq!(total(&shards, part), whole.number(sum), "{part}");
+    }
+}
+
+#[test]
+fn hot_keys_are_listed_busiest_first() {
+    let requests = ("mg star q\r\n".repeat(9) + "mg extra q\r\n").repeat(500);
+    on_each_shard_count(&[], |server| {
+        let mut client = server.connect();
+        eventually("both keys are listed in order", || {
+            client.send(&requests);
+            let hot = client.stats_of("hotkeys");
+            let key = |rank| hot.get(&format!("{rank}:key")).map(String::as_str);
+            (key(1), key(2)) == (Some("star"), Some("extra"))
+                && hot.number("1:requests_per_sec") > hot.number("2:requests_per_sec")
+        });
+    });
 }
