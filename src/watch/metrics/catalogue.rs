@@ -26,7 +26,6 @@ pub const BUILD: Family = gauge("utsuwa_build_info", "The version of utsuwa.");
 pub const COMMANDS: Family = counter("memcached_commands_total", "Commands by kind and outcome.");
 pub const SLAB_COMMANDS: Family =
     counter("memcached_slab_commands_total", "Commands by kind and outcome.");
-pub const SLAB_HITS: Family = counter("memcached_slab_lru_hits_total", "Hits by LRU segment.");
 
 /// The `command` and `status` labels, and their field. `set` is missing because it is computed.
 pub const OUTCOMES: &[(&str, &str, &str)] = &[
@@ -46,14 +45,6 @@ pub const OUTCOMES: &[(&str, &str, &str)] = &[
     ("flush", "hit", "cmd_flush"),
 ];
 
-/// The `lru` label, and its field.
-pub const SEGMENTS: &[(&str, &str)] = &[
-    ("hot", "hits_to_hot"),
-    ("warm", "hits_to_warm"),
-    ("cold", "hits_to_cold"),
-    ("temporary", "hits_to_temp"),
-];
-
 /// From `stats`.
 pub const GENERAL: &[Metric] = &[
     (counter("memcached_uptime_seconds", "Time since the server started."), "uptime"),
@@ -71,7 +62,6 @@ pub const GENERAL: &[Metric] = &[
         counter("memcached_connections_rejected_total", "Connections past -c."),
         "rejected_connections",
     ),
-    (counter("memcached_connections_yielded_total", "Turns cut short by -R."), "conn_yields"),
     (
         counter(
             "memcached_connections_listener_disabled_total",
@@ -91,22 +81,6 @@ pub const GENERAL: &[Metric] = &[
         counter("memcached_item_no_memory_total", "Writes refused for lack of memory."),
         "store_no_memory",
     ),
-    (
-        counter("memcached_direct_reclaims_total", "Times that a write had to make room."),
-        "direct_reclaims",
-    ),
-    (counter("memcached_lru_crawler_starts_total", "Expiry sweeps started."), "lru_crawler_starts"),
-    (
-        counter(
-            "memcached_lru_crawler_items_checked_total",
-            "Items that the expiry sweep examined.",
-        ),
-        "crawler_items_checked",
-    ),
-    (
-        counter("memcached_lru_crawler_reclaimed_total", "Items that the expiry sweep freed."),
-        "crawler_reclaimed",
-    ),
     (counter("memcached_lru_crawler_moves_to_cold_total", "Items moved to COLD."), "moves_to_cold"),
     (counter("memcached_lru_crawler_moves_to_warm_total", "Items moved to WARM."), "moves_to_warm"),
     (
@@ -120,6 +94,16 @@ pub const GENERAL: &[Metric] = &[
         counter("utsuwa_forwarded_requests_total", "Operations sent to another shard."),
         "forwarded_requests",
     ),
+    (gauge("utsuwa_index_bytes", "Memory in the hash index."), "hash_bytes"),
+    (
+        gauge("utsuwa_eviction_history_bytes", "Memory that remembers evicted keys."),
+        "eviction_history_bytes",
+    ),
+    (
+        counter("utsuwa_page_moves_total", "Pages taken from one size class for other use."),
+        "slabs_moved",
+    ),
+    (counter("utsuwa_auth_errors_total", "Failed logins."), "auth_errors"),
     (gauge("utsuwa_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
     (
         gauge("utsuwa_buffer_limit_bytes", "The budget for connection buffers."),
@@ -153,7 +137,6 @@ pub const SLABS: &[Metric] = &[
     (gauge("memcached_slab_current_chunks", "Chunks of the class."), "total_chunks"),
     (gauge("memcached_slab_chunks_used", "Chunks in use."), "used_chunks"),
     (gauge("memcached_slab_chunks_free", "Chunks not in use."), "free_chunks"),
-    (gauge("memcached_slab_chunks_free_end", "Chunks never yet used."), "free_chunks_end"),
 ];
 
 /// From each size class of `stats items`.
@@ -164,8 +147,6 @@ pub const ITEMS: &[Metric] = &[
     (gauge("memcached_slab_cold_items", "Items in COLD."), "number_cold"),
     (gauge("memcached_slab_temporary_items", "Items in TEMP."), "number_temp"),
     (gauge("memcached_slab_items_age_seconds", "Idle time of the oldest item."), "age"),
-    (gauge("memcached_slab_hot_age_seconds", "Idle time of the oldest item in HOT."), "age_hot"),
-    (gauge("memcached_slab_warm_age_seconds", "Idle time of the oldest item in WARM."), "age_warm"),
     (counter("memcached_slab_mem_requested_bytes", "Memory that items occupy."), "mem_requested"),
     (counter("memcached_slab_items_evicted_total", "Live items removed to make room."), "evicted"),
     (
@@ -191,22 +172,6 @@ pub const ITEMS: &[Metric] = &[
     (
         counter("memcached_slab_items_reclaimed_total", "Dead items whose room was reused."),
         "reclaimed",
-    ),
-    (
-        counter(
-            "memcached_slab_items_crawler_reclaimed_total",
-            "Items that the expiry sweep freed.",
-        ),
-        "crawler_reclaimed",
-    ),
-    (counter("memcached_slab_items_moves_to_cold", "Items moved to COLD."), "moves_to_cold"),
-    (counter("memcached_slab_items_moves_to_warm", "Items moved to WARM."), "moves_to_warm"),
-    (
-        counter(
-            "memcached_slab_items_moves_within_lru",
-            "Items moved to the head of their own segment.",
-        ),
-        "moves_within_lru",
     ),
 ];
 

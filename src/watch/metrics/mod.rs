@@ -3,7 +3,7 @@
 //! Whatever its clients do, it holds two threads, [`MAX_CONNECTIONS`] sockets with a bounded buffer
 //! each, and at most one request to the cores.
 
-mod catalogue;
+pub mod catalogue;
 mod page;
 
 use std::collections::VecDeque;

@@ -43,15 +43,7 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<String
     for (labels, class) in &classes {
         page.add_commands(&catalogue::SLAB_COMMANDS, labels, class);
     }
-
-    let classes = rows("slab", &stats("items")?);
-    page.add_all(catalogue::ITEMS, &classes);
-    for (labels, class) in &classes {
-        for (segment, field) in catalogue::SEGMENTS {
-            let labels = [&[label("lru", segment)], &labels[..]].concat();
-            page.add(&catalogue::SLAB_HITS, &labels, class.number(field));
-        }
-    }
+    page.add_all(catalogue::ITEMS, &rows("slab", &stats("items")?));
     Ok(page.text)
 }
 

@@ -1,0 +1,109 @@
+//! `utsuwa top` against the real server, on a pseudo-terminal whose screen the tests read.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod secured;
+mod terminal;
+
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+
+use common::{Port, Server, eventually};
+use terminal::Top;
+
+/// The one line that `top` ends with when it cannot start.
+#[track_caller]
+fn refusal(args: &[&str]) -> String {
+    let output = common::command().arg("top").args(args).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty(), "{message}");
+    assert_eq!(message.lines().count(), 1, "{message}");
+    message
+}
+
+fn serving(shards: &str, addr: &Port) -> Command {
+    let mut command = common::command();
+    command.args(["-l", "127.0.0.1", "-p", &addr.number().to_string(), "-t", shards]);
+    command
+}
+
+#[test]
+fn it_shows_the_items_the_shards_and_a_hot_key() {
+    let server = Server::with_shards(4, &[]);
+    let mut client = server.connect();
+    client.set("user:42%", "value");
+    let top = Top::start(&[&server.addr().to_string()], None);
+    top.wait_for("Shards 4");
+    top.wait_for("items 1 ");
+    eventually("the key shows as hot", || {
+        client.check("mg user:42%\r\n".repeat(500), "HD\r\n".repeat(500));
+        ["user:42%", "Hit ratio 100.0%"].iter().all(|text| top.screen().contains(text))
+    });
+}
+
+#[test]
+fn every_way_to_quit_restores_the_terminal() {
+    let server = Server::with_shards(1, &[]);
+    for keys in [Some("q"), Some("\x1b"), Some("\x03"), None] {
+        let mut top = Top::start(&[&server.addr().to_string()], None);
+        top.wait_for("Requests");
+        match keys {
+            Some(keys) => top.press(keys),
+            None => top.signal(Signal::SIGTERM),
+        }
+        top.expect_clean_exit();
+    }
+}
+
+#[test]
+fn it_carries_on_through_a_restart() {
+    let port = Port::reserve();
+    let start = |shards| {
+        // The harness gives a port up with its server, so it gets a spare and `port` stays held.
+        let mut server = Server::spawn_on(Port::reserve(), serving(shards, &port));
+        let connect = || std::net::TcpStream::connect(port.addr()).ok().map(common::Client::over);
+        server.wait_until_serving(connect);
+        server
+    };
+    let mut first = start("2");
+    let top = Top::start(&[&port.addr().to_string()], None);
+    top.wait_for("Shards 2");
+    first.signal(Signal::SIGTERM);
+    first.wait();
+    top.wait_for("reconnecting");
+    let _second = start("3");
+    top.wait_for("Shards 3");
+    top.wait_for("Requests 0/s");
+}
+
+#[test]
+fn it_reports_a_frozen_server_and_still_quits() {
+    let server = Server::with_shards(1, &[]);
+    let mut top = Top::start(&[&server.addr().to_string()], None);
+    top.wait_for("Requests");
+    server.signal(Signal::SIGSTOP);
+    top.wait_for("no reply within");
+    top.press("q");
+    top.expect_clean_exit();
+}
+
+#[test]
+fn it_works_over_a_unix_socket_and_says_when_keys_are_hidden() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("cache");
+    let mut command = common::command();
+    command.args(["-t", "1", "-X", "-s"]).arg(&path);
+    let mut server = Server::spawn_on(Port::reserve(), command);
+    let connect = || std::os::unix::net::UnixStream::connect(&path).ok().map(common::Client::over);
+    server.wait_until_serving(connect);
+    Top::start(&[path.to_str().unwrap()], None).wait_for("-X");
+}
+
+#[test]
+fn it_does_not_start_without_a_server_or_a_terminal() {
+    let nobody = Port::reserve();
+    assert!(refusal(&[&nobody.addr().to_string()]).contains("is a server listening"));
+    let server = Server::with_shards(1, &[]);
+    assert!(refusal(&[&server.addr().to_string()]).contains("needs a terminal"));
+}
