@@ -11,7 +11,7 @@ use crate::driver::{Driver, Placement};
 use crate::load::Timing;
 use crate::load::keys::MAX_KEYS;
 use crate::load::workload::Workload;
-use crate::server::{Server, Subject};
+use crate::server::{Server, Size, Subject};
 use crate::table::Table;
 use crate::{Result, units};
 
@@ -35,12 +35,8 @@ pub struct Args {
     /// Most requests a second [default: flat out]
     #[arg(long)]
     rate: Option<NonZeroU32>,
-    /// The server's memory limit
-    #[arg(short, long, default_value_t = 64, value_parser = value_parser!(u32).range(2..))]
-    megabytes: u32,
-    /// The server's threads
-    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
-    threads: u32,
+    #[command(flatten)]
+    size: Size,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -51,7 +47,7 @@ pub struct Args {
 type Cycle = [f64; 4];
 
 pub fn run(args: &Args) -> Result<()> {
-    let (setup, driver) = args.placement.place(args.megabytes, args.threads)?;
+    let (setup, driver) = args.placement.place(args.size.megabytes, args.size.threads)?;
     let server = args.subject.program().start(&setup)?;
     let mut table = Table::new([
         "       Cycle",
@@ -85,7 +81,7 @@ fn cycle(args: &Args, driver: &Driver, server: &Server) -> Result<Cycle> {
     let (mut ops_per_sec, mut cpus, mut hit_ratios) = (0.0, 0.0, 0.0);
     for (key_bytes, value_bytes, ttl_secs) in PHASES {
         let payload_bytes = f64::from(u32::from(key_bytes) + value_bytes);
-        let keys = 1.5 * f64::from(args.megabytes) * units::MIB / payload_bytes;
+        let keys = 1.5 * f64::from(args.size.megabytes) * units::MIB / payload_bytes;
         let workload = Workload {
             keys: keys.min(MAX_KEYS as f64) as u32,
             zipf: 0.9,

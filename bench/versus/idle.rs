@@ -34,10 +34,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut setup = Setup::new((8 * args.threads).max(64), args.threads);
     setup.connections += args.connections;
     let columns = args.pair.each(|program| measure(args, program, &setup))?;
-    print!(
-        "{}",
-        Table::side_by_side(&format!("-m {} -t {}", setup.megabytes, args.threads), &columns)
-    );
+    print!("{}", Table::side_by_side(&setup.heading(), &columns));
     Ok(())
 }
 

@@ -6,21 +6,15 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clap::value_parser;
-
 use crate::items::{Items, Pace};
-use crate::server::{Pair, Program, Server, Setup};
+use crate::server::{Pair, Program, Server, Size};
 use crate::table::{Figures, Table};
 use crate::{Result, units};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The servers' memory limit
-    #[arg(short, long, default_value_t = 64, value_parser = value_parser!(u32).range(2..))]
-    megabytes: u32,
-    /// The servers' threads
-    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
-    threads: u32,
+    #[command(flatten)]
+    size: Size,
     /// Seconds that shift and expiry wait for the server to adapt
     #[arg(long, value_name = "SECONDS", default_value = "90", value_parser = units::seconds)]
     patience: Duration,
@@ -30,11 +24,11 @@ pub struct Args {
 
 impl Args {
     fn start(&self, program: &Program) -> Result<Server> {
-        program.start(&Setup::new(self.megabytes, self.threads))
+        program.start(&self.size.setup())
     }
 
     fn memories(&self, share: f64) -> f64 {
-        share * f64::from(self.megabytes) * units::MIB
+        share * f64::from(self.size.megabytes) * units::MIB
     }
 
     fn time_or_patience(&self, time: Option<Duration>) -> String {
@@ -44,9 +38,8 @@ impl Args {
 }
 
 pub fn run(args: &Args, scenario: fn(&Args, &Program) -> Result<Figures>) -> Result<()> {
-    let heading = format!("-m {} -t {}", args.megabytes, args.threads);
     let columns = args.pair.each(|program| scenario(args, program))?;
-    print!("{}", Table::side_by_side(&heading, &columns));
+    print!("{}", Table::side_by_side(&args.size.setup().heading(), &columns));
     Ok(())
 }
 

@@ -10,6 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use clap::value_parser;
+
 use crate::Result;
 use crate::client::Client;
 use crate::cpus::CpuList;
@@ -176,6 +178,22 @@ pub fn require_current_memcached(version: &str) -> Result<()> {
         .into())
 }
 
+#[derive(clap::Args)]
+pub struct Size {
+    /// A server's memory limit
+    #[arg(short, long, default_value_t = 64, value_parser = value_parser!(u32).range(2..))]
+    pub megabytes: u32,
+    /// A server's threads
+    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
+    pub threads: u32,
+}
+
+impl Size {
+    pub fn setup(&self) -> Setup {
+        Setup::new(self.megabytes, self.threads)
+    }
+}
+
 /// What both servers of a comparison are given.
 #[derive(Clone)]
 pub struct Setup {
@@ -189,6 +207,10 @@ pub struct Setup {
 impl Setup {
     pub fn new(megabytes: u32, threads: u32) -> Self {
         Self { host: Ipv4Addr::LOCALHOST.into(), megabytes, threads, connections: 1024, cpus: None }
+    }
+
+    pub fn heading(&self) -> String {
+        format!("-m {} -t {}", self.megabytes, self.threads)
     }
 }
 

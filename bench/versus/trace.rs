@@ -6,11 +6,9 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use clap::value_parser;
-
 use crate::client::{self, Client};
 use crate::items::{MAX_VALUE_BYTES, noise};
-use crate::server::{Pair, Server, Setup};
+use crate::server::{Pair, Server, Size};
 use crate::table::{Figures, Table};
 use crate::{Result, units};
 
@@ -21,16 +19,13 @@ const KEY_BYTES: usize = 20;
 const MAX_KEY_BYTES: usize = 250;
 
 #[derive(clap::Args)]
+#[command(mut_arg("megabytes", |arg| arg.default_value("16")))]
 pub struct Args {
     /// Lines of KEY SIZE, the size counting key and value; - is standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// The servers' memory limit
-    #[arg(short, long, default_value_t = 16, value_parser = value_parser!(u32).range(2..))]
-    megabytes: u32,
-    /// The servers' threads
-    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
-    threads: u32,
+    #[command(flatten)]
+    size: Size,
     #[command(flatten)]
     pair: Pair,
 }
@@ -46,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     if trace.peek().is_none() {
         return Err("the trace is empty: give lines of KEY SIZE".into());
     }
-    let setup = Setup::new(args.megabytes, args.threads);
+    let setup = args.size.setup();
     let mut replays = args.pair.each(|program| Replay::new(program.start(&setup)?))?;
     while trace.peek().is_some() {
         let window: Vec<Request> = trace.by_ref().take(WINDOW).collect::<Result<_>>()?;
@@ -55,8 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let columns = replays.iter().map(|(name, replay)| Ok((*name, replay.figures()?)));
-    let heading = format!("-m {} -t {}", args.megabytes, args.threads);
-    print!("{}", Table::side_by_side(&heading, &columns.collect::<Result<Vec<_>>>()?));
+    print!("{}", Table::side_by_side(&setup.heading(), &columns.collect::<Result<Vec<_>>>()?));
     Ok(())
 }
 

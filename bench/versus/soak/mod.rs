@@ -18,7 +18,7 @@ use self::visitor::Visitor;
 use crate::client::Client;
 use crate::items::{Items, Pace};
 use crate::process::Process;
-use crate::server::{Setup, Subject};
+use crate::server::{Size, Subject};
 use crate::speed::results::Spread;
 use crate::table::Table;
 use crate::{Result, units};
@@ -39,12 +39,8 @@ pub struct Args {
     /// Clients, each a thread with keys of its own
     #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..=256))]
     clients: u32,
-    /// The server's memory limit
-    #[arg(short, long, default_value_t = 64, value_parser = value_parser!(u32).range(2..))]
-    megabytes: u32,
-    /// The server's threads
-    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
-    threads: u32,
+    #[command(flatten)]
+    size: Size,
     #[command(flatten)]
     subject: Subject,
 }
@@ -58,19 +54,19 @@ struct Progress {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let server = args.subject.program().start(&Setup::new(args.megabytes, args.threads))?;
+    let server = args.subject.program().start(&args.size.setup())?;
     let (mut client, process) = (server.client()?, server.process());
     // A cache that is still filling would look like a leak.
     let filler = Items::new('f', 1000);
     filler.store(
         &mut client,
-        &filler.filling(f64::from(args.megabytes) * units::MIB),
+        &filler.filling(f64::from(args.size.megabytes) * units::MIB),
         Pace::flat_out(),
     )?;
     let at_rest = open_things(&mut client, process)?;
 
     let progress = &Progress::default();
-    let keys = args.megabytes as usize * KEYS_PER_MEGABYTE / args.clients as usize;
+    let keys = args.size.megabytes as usize * KEYS_PER_MEGABYTE / args.clients as usize;
     let rate =
         args.rate.map_or(f64::INFINITY, |rate| f64::from(rate.get()) / f64::from(args.clients));
     let rss_bytes = thread::scope(|scope| {
