@@ -94,7 +94,6 @@ impl Cores {
             );
         }
         let (draining_token, drained) = mpsc::channel();
-        let (report, reports) = mpsc::channel();
         let all_ready = Arc::new(Barrier::new(usize::from(cores) + 1));
         for ((id, cpu), lanes) in (0..).map(ShardId).zip(cpus).zip(mesh) {
             let (settings, hasher, shared) = (settings.clone(), hasher.clone(), shared.clone());
@@ -107,12 +106,11 @@ impl Cores {
                 lanes,
                 draining_token: draining_token.clone(),
             };
-            let (report, all_ready) = (report.clone(), all_ready.clone());
+            let ((report, outcome), all_ready) = (mpsc::channel(), all_ready.clone());
             let thread = thread::Builder::new().name(format!("shard-{}", id.0));
             thread.spawn(move || seed.run(report, &all_ready)).map_err(StartError::Thread)?;
+            outcome.recv().map_or(Ok(()), Err)?;
         }
-        drop(report);
-        reports.iter().collect::<Result<(), _>>()?;
         all_ready.wait();
         Ok(Self { stop, drained })
     }
@@ -125,10 +123,10 @@ impl Cores {
 }
 
 impl Seed {
-    fn run(self, report: Sender<Result<(), StartError>>, all_ready: &Barrier) {
+    /// Sends `report` the reason why the core cannot start, or hangs up on it.
+    fn run(self, report: Sender<StartError>, all_ready: &Barrier) {
         match self.set_up() {
-            // If nobody listens, another core has failed first.
-            Err(error) => drop(report.send(Err(error))),
+            Err(error) => drop(report.send(error)),
             Ok((executor, driver, shard)) => {
                 drop(report);
                 all_ready.wait();
@@ -147,6 +145,8 @@ impl Seed {
         let machine = Box::new(Machine(self.shared.clone()));
         let driver = Driver::new(self.id, self.shared, self.lanes, self.draining_token)
             .map_err(StartError::Ring)?;
+        // glommio starts a thread of its own and panics if it cannot, so try that first.
+        drop(thread::Builder::new().spawn(|| {}).map_err(StartError::Thread)?.join());
         let executor = Executor::new().map_err(StartError::Ring)?;
         let shard =
             Shard::new(self.id, self.settings, self.hasher, machine).map_err(StartError::Memory)?;

@@ -104,9 +104,7 @@ impl Flags {
 
     #[inline]
     fn set(&mut self, letter: u8, argument: &[u8], context: &Context) -> Result<(), &'static str> {
-        // A flag without its number stands for 0.
-        let digits = if argument.is_empty() { b"0" } else { argument };
-        let ttl = || signed(digits).map(|exptime| Some(context.ttl(exptime))).ok_or(BAD_TOKEN);
+        let ttl = || signed(argument).map(|exptime| Some(context.ttl(exptime))).ok_or(BAD_TOKEN);
         match letter {
             b'b' | b'c' | b'f' | b'h' | b'k' | b'l' | b'q' | b's' | b't' | b'u' | b'v' | b'x'
             | b'I' => {}
@@ -119,17 +117,17 @@ impl Flags {
                 self.recache = ttl()?.filter(|&ttl| ttl != Ttl::FOREVER);
                 self.recache_after_touch = self.ttl.is_some();
             }
-            b'F' => self.client_flags = unsigned(digits).ok_or(BAD_FORMAT)?,
-            b'C' => self.cas = Some(unsigned(digits).ok_or(BAD_TOKEN)?),
-            b'E' => self.new_cas = NonZeroU64::new(unsigned(digits).ok_or(BAD_TOKEN)?),
+            b'F' => self.client_flags = unsigned(argument).ok_or(BAD_FORMAT)?,
+            b'C' => self.cas = Some(unsigned(argument).ok_or(BAD_TOKEN)?),
+            b'E' => self.new_cas = NonZeroU64::new(unsigned(argument).ok_or(BAD_TOKEN)?),
             b'M' => self.mode = Some(argument.first().copied().unwrap_or(b' ')),
             b'J' => {
                 self.initial =
-                    unsigned(digits).ok_or("CLIENT_ERROR invalid numeric initial value")?
+                    unsigned(argument).ok_or("CLIENT_ERROR invalid numeric initial value")?
             }
             b'D' => {
                 self.delta =
-                    Some(unsigned(digits).ok_or("CLIENT_ERROR invalid numeric delta value")?)
+                    Some(unsigned(argument).ok_or("CLIENT_ERROR invalid numeric delta value")?)
             }
             _ => return Err("CLIENT_ERROR invalid flag"),
         }

@@ -101,7 +101,7 @@ impl Reply<'_> {
                     Facts::Item(ItemInfo { created: true, .. })
                     | Facts::Counter(ItemInfo { created: true, .. }),
                 ) => {
-                    exptime = Some(digits);
+                    exptime = signed(digits);
                     continue;
                 }
                 _ => continue,
@@ -120,10 +120,9 @@ impl Reply<'_> {
         out.bytes(b"\r\n");
     }
 
-    fn ttl(&self, item: &ItemInfo, exptime: Option<&[u8]>) -> i64 {
+    fn ttl(&self, item: &ItemInfo, exptime: Option<i64>) -> i64 {
         let now = self.clock.now;
-        let set = exptime
-            .map(|digits| Ttl::from_exptime(signed(digits).unwrap_or(0), self.clock).deadline(now));
+        let set = exptime.map(|exptime| Ttl::from_exptime(exptime, self.clock).deadline(now));
         set.unwrap_or(item.deadline).secs_left(now).map_or(-1, u64::cast_signed)
     }
 
