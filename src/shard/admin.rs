@@ -184,6 +184,9 @@ impl Shard {
     fn list_items(&mut self, listing: Listing, classes: Classes, tour: &mut Tour) -> Visit {
         let (clock, store) = (self.context.clock, &self.owner.store);
         let Admin::Dump { limit, .. } = &mut tour.admin else { return Visit::Complete };
+        if !(1..=63).any(|class| classes.contains(class) && store.has_class(class)) {
+            return Visit::Complete;
+        }
         for _ in 0..SLICE_STEPS {
             let next = store.dump(tour.cursor, clock.now, |key, item| {
                 if *limit > 0 && classes.contains(item.class) {

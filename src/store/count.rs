@@ -35,11 +35,11 @@ impl Store {
 
         let deadline = count.touch.map_or(info.deadline, |ttl| self.deadline(ttl));
         let mut draft = Draft::new(info.flags, deadline, self.choose_cas(count.new_cas));
-        draft.binary_key = info.binary_key;
+
         // As on memcached, a number that outgrows its value makes a new item, without these marks.
         if digits.len() <= info.len as usize {
             (draft.fetched, draft.stale) = (info.fetched, info.stale);
-            draft.leased = info.lease == Lease::Taken;
+            (draft.leased, draft.binary_key) = (info.lease == Lease::Taken, info.binary_key);
         }
         let chunk = self.write(request, Some(chunk), &draft, Content::Number(digits))?;
         self.note_use(chunk);

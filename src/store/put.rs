@@ -90,7 +90,7 @@ impl Store {
                 Err(Outcome::NotStored)
             }
             PutMode::Concat { end, .. } => {
-                (draft.flags, draft.deadline) = (old.flags(), old.header.deadline());
+                *draft = Draft::new(old.flags(), old.header.deadline(), draft.cas);
                 Ok(Content::Joined(end, request.value))
             }
         }

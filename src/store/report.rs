@@ -38,6 +38,11 @@ pub struct Report {
 }
 
 impl Store {
+    /// Whether any item shows this class.
+    pub fn has_class(&self, class: u8) -> bool {
+        self.lru.census().get(usize::from(class)).is_some_and(|items| *items != [0; 4])
+    }
+
     pub fn report(&self, now: Time) -> Report {
         let mut classes = vec![Occupancy::default(); ShownClass::END];
         for (occupancy, items) in classes.iter_mut().zip(self.lru.census()) {

@@ -150,7 +150,8 @@ impl Model {
                 if new.value.len() > self.max_value_bytes {
                     return Outcome::NotStored;
                 }
-                (new.info.flags, new.info.deadline) = (old.info.flags, old.info.deadline);
+                let ItemInfo { flags, deadline, .. } = old.info;
+                new.info = ItemInfo { flags, deadline, binary_key: false, ..new.info };
             }
             _ => {}
         }
@@ -195,8 +196,7 @@ impl Model {
         let (before, number) = (self.info(entry), step(&entry.value, count)?);
         entry.value = number.to_string().into_bytes();
         if entry.value.len() > before.len as usize {
-            entry.info =
-                ItemInfo { fetched: false, stale: false, lease: Lease::Free, ..entry.info };
+            entry.info = self.entry(b"", before.flags, Ttl::Until(before.deadline), None).info;
         }
         entry.info.cas = self.cas(count.new_cas);
         let item = ItemInfo { fetched: before.fetched, ..self.info(entry) };

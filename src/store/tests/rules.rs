@@ -141,6 +141,7 @@ fn merged_reports_list_each_item_under_the_class_that_it_shows() {
             rig.set(&key('k', len), &pattern(0, len), Ttl::FOREVER);
             classes.push(rig.inspect(&key('k', len)).unwrap().class);
         }
+        assert!((0..=u8::MAX).all(|class| rig.store.has_class(class) == classes.contains(&class)));
         report.merge(&rig.report());
     }
     let (items, slabs) = (rows(|row| report.items(row)), rows(|row| report.slabs(row)));
