@@ -88,6 +88,7 @@ fn a_base64_key_is_shown_as_it_was_stored() {
         ("mg k k v|", "VA 1 kaw== b|1|"),
         SET,
         ("mg aw== b k|", "HD kk|"),
+        ("ms aw== 1 b|1|ms aw== 1 b MA|2|mg aw== b k|", "HD|HD|HD kk|"),
         ("mg eA== b k|", "EN keA== b|"),
         // A space and a CRLF.
         ("ms IA0K 1 b|1|ma IA0K b v|md IA0K b|mg IA0K b|", "HD|VA 1|2|HD|EN|"),
@@ -212,5 +213,20 @@ fn a_bad_flag_is_named_and_changes_nothing() {
         ("ma k v v|", "CLIENT_ERROR invalid or duplicate flag|"),
         ("ma k MX|", "CLIENT_ERROR invalid mode for ma M token|"),
         ("mg k t v|", "VA 1 t-1|a|"),
+    ]);
+}
+
+#[test]
+fn a_flag_without_its_number_is_refused() {
+    play(&[
+        ("ms k 1 T1000|1|", "HD|"),
+        ("mg k T|", BAD_TOKEN),
+        ("mg k N v|", BAD_TOKEN),
+        ("mg k R|", BAD_TOKEN),
+        ("mg k C v|", BAD_TOKEN),
+        ("ms k 1 T F1|2|", BAD_TOKEN),
+        ("ms k 1 F|2|", "BADFMT|"),
+        ("ma k D v|", "CLIENT_ERROR invalid or duplicate flag|"),
+        ("mg k t v|", "VA 1 t~1000|1|"),
     ]);
 }
