@@ -4,10 +4,8 @@
 //! at the bits. With a fence between the two steps on each side, at least one sees the other, so
 //! no core sleeps on mail.
 
-#[cfg(utsuwa_loom)]
-use loom::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
-#[cfg(not(utsuwa_loom))]
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+// By way of the parent, so that tests/doorbell.rs can put loom's atomics in their place.
+use super::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 
 const WORD_BITS: usize = u64::BITS as usize;
 

@@ -14,6 +14,8 @@ mod shared;
 mod sockets;
 mod tls;
 
+use std::sync::atomic;
+
 pub use cores::{Cores, StartError};
 pub use plan::{Listener, Plan, Services};
 pub use ring::probe_ring;

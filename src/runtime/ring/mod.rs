@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 mod buffers;
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::io;

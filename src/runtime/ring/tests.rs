@@ -1,0 +1,378 @@
+//! The ring against the real kernel, in states that no client can see it reach.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use socket2::Socket;
+
+use super::buffers::BUFFER_BYTES;
+use super::*;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const CONN: ConnId = ConnId(7);
+
+/// A connection's two ends: the server's, then the client's.
+type Pair = (Socket, Socket);
+
+fn tcp_pair() -> Pair {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    client.set_nodelay(true).unwrap();
+    (listener.accept().unwrap().0.into(), client.into())
+}
+
+fn unix_pair() -> Pair {
+    let (server, client) = UnixStream::pair().unwrap();
+    (server.into(), client.into())
+}
+
+fn noise(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    bytes
+}
+
+impl Ring {
+    fn submit(&mut self) -> usize {
+        self.enter(Some(Duration::ZERO)).unwrap()
+    }
+
+    /// Waits for the next event that means something.
+    fn event(&mut self) -> Event {
+        let start = Instant::now();
+        loop {
+            match self.next_event() {
+                Some(Event::Nothing) => continue,
+                Some(event) => return event,
+                None => assert!(start.elapsed() < PATIENCE, "no completion came"),
+            }
+            self.enter(Some(PATIENCE)).unwrap();
+        }
+    }
+
+    /// Waits for a receive to complete, and adds its bytes to `input`. Returns the connection, the
+    /// result unless it was data, and whether the receive has ended.
+    fn receipt(&mut self, input: &mut Vec<u8>) -> (ConnId, Option<Received>, bool) {
+        match self.event() {
+            Event::Received { conn, result: Received::Data(filled), last } => {
+                self.buffers().consume(filled, |bytes| input.extend_from_slice(bytes));
+                (conn, None, last)
+            }
+            Event::Received { conn, result, last } => (conn, Some(result), last),
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+
+    /// Leaves the completion queue full, and more completions in the kernel's overflow list.
+    fn overflow(&mut self) {
+        (0..COMPLETION_SLOTS + 100).for_each(|_| self.cancel_receive(ConnId(u32::MAX)));
+        assert_eq!(self.submit(), COMPLETION_SLOTS as usize);
+        assert!(self.ring.submission().cq_overflow());
+    }
+
+    /// Counts the buffers that the kernel has, by using them all up.
+    fn count_lent_buffers(&mut self) -> usize {
+        let (server, mut client) = unix_pair();
+        client.write_all(&[0; 1024]).unwrap();
+        (0..)
+            .take_while(|_| {
+                self.receive_once(CONN, server.as_raw_fd(), 1);
+                matches!(self.event(), Event::Received { result: Received::Data(_), .. })
+            })
+            .count()
+    }
+}
+
+#[test]
+fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
+    let mut ring = Ring::new().unwrap();
+    let at_first = ring.buffers().count();
+    let pairs: Vec<_> = (0..4 * at_first).map(|_| unix_pair()).collect();
+    for (index, (server, client)) in pairs.iter().enumerate() {
+        client.send(&[index as u8]).unwrap();
+        ring.receive(ConnId(index as u32), server.as_raw_fd());
+    }
+    let (mut input, mut refusals) = (Vec::new(), 0);
+    while input.len() < pairs.len() {
+        match ring.receipt(&mut input) {
+            (conn, None, false) => assert_eq!(input.last(), Some(&(conn.0 as u8))),
+            (conn, Some(Received::NoBuffer), true) => {
+                refusals += 1;
+                ring.buffers().ran_out();
+                ring.receive(conn, pairs[conn.index()].0.as_raw_fd());
+            }
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+    assert!(refusals >= 3 * at_first);
+    assert!(ring.buffers().have_grown());
+}
+
+#[test]
+fn a_stream_that_runs_the_buffers_out_arrives_whole() {
+    let mut ring = Ring::new().unwrap();
+    let stream = noise(2 * ring.buffers().count() * BUFFER_BYTES);
+    let (server, mut client) = tcp_pair();
+    // Buffers that are never handed back are sure to run out, however the bytes are timed.
+    let (mut held, mut input) = (Vec::new(), Vec::new());
+    std::thread::scope(|scope| {
+        scope.spawn(|| client.write_all(&stream).and_then(|()| client.shutdown(Shutdown::Write)));
+        let mut refusals = 0;
+        ring.receive(CONN, server.as_raw_fd());
+        loop {
+            let Event::Received { result, last, .. } = ring.event() else { panic!("no receipt") };
+            if let Received::Data(filled) = result {
+                assert!(!last);
+                held.push(filled);
+                continue;
+            }
+            for filled in held.drain(..) {
+                ring.buffers().consume(filled, |bytes| input.extend_from_slice(bytes));
+            }
+            match (result, last) {
+                (Received::End, true) => break assert!(refusals >= 2),
+                (Received::NoBuffer, true) => refusals += 1,
+                other => panic!("unexpected {other:?}"),
+            }
+            ring.receive(CONN, server.as_raw_fd());
+        }
+    });
+    assert!(input == stream);
+}
+
+#[test]
+fn the_tail_of_the_buffer_ring_wraps_round() {
+    let mut ring = Ring::new().unwrap();
+    let (server, mut client) = unix_pair();
+    let (stream, mut input) = (noise(usize::from(u16::MAX) + 1000), Vec::new());
+    for piece in stream.chunks(ring.buffers().count()) {
+        client.write_all(piece).unwrap();
+        piece.iter().for_each(|_| ring.receive_once(CONN, server.as_raw_fd(), 1));
+        for _ in piece {
+            assert!(matches!(ring.receipt(&mut input), (CONN, None, true)));
+        }
+    }
+    assert!(input == stream);
+}
+
+#[test]
+fn buffers_are_not_released_while_one_holds_unread_bytes() {
+    let mut ring = Ring::new().unwrap();
+    let (server, client) = unix_pair();
+    let mut input = Vec::new();
+    ring.receive(CONN, server.as_raw_fd());
+    for word in ["before", "after"] {
+        client.send(word.as_bytes()).unwrap();
+        assert_eq!(ring.enter(Some(PATIENCE)).unwrap(), 1);
+        assert!(!ring.release_buffers());
+        ring.receipt(&mut input);
+        assert!(ring.release_buffers());
+    }
+    assert_eq!(input, b"beforeafter");
+}
+
+#[test]
+fn a_full_completion_queue_ends_a_receive_and_loses_no_bytes() {
+    let mut ring = Ring::new().unwrap();
+    let (server, client) = unix_pair();
+    let mut input = Vec::new();
+    ring.receive(CONN, server.as_raw_fd());
+    ring.overflow();
+    client.send(b"during").unwrap();
+    ring.submit();
+    assert!(matches!(ring.receipt(&mut input), (CONN, None, true)));
+
+    client.send(b" after").unwrap();
+    ring.receive(CONN, server.as_raw_fd());
+    assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
+    assert_eq!(input, b"during after");
+}
+
+#[test]
+fn a_full_completion_queue_ends_an_accept_and_loses_no_client() {
+    let mut ring = Ring::new().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    ring.accept(0, listener.as_raw_fd());
+    ring.overflow();
+    let connect = |_| TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let clients: Vec<_> = (0..5).map(connect).collect();
+    ring.submit();
+    let mut restarts = 0;
+    for client in &clients {
+        let Event::Accepted { result, last, .. } = ring.event() else { panic!("no accept") };
+        let accepted = TcpStream::from(result.unwrap());
+        assert_eq!(accepted.peer_addr().unwrap(), client.local_addr().unwrap());
+        if last {
+            restarts += 1;
+            ring.accept(0, listener.as_raw_fd());
+        }
+    }
+    assert!(restarts > 0);
+}
+
+#[test]
+fn more_sends_than_both_queues_hold_all_complete_in_order() {
+    let mut ring = Ring::new().unwrap();
+    let (server, mut client) = tcp_pair();
+    let stream = noise((2 * COMPLETION_SLOTS) as usize);
+    for (conn, &byte) in (0..).map(ConnId).zip(&stream) {
+        ring.send(conn, server.as_raw_fd(), Payload::Records(vec![byte], 0));
+    }
+    ring.submit();
+    assert!(ring.ring.submission().cq_overflow());
+    for (index, &byte) in stream.iter().enumerate() {
+        let Event::Sent { conn, payload, result } = ring.event() else { panic!("no send") };
+        assert_eq!((conn.index(), payload.pending(), result.unwrap()), (index, &[byte][..], 1));
+    }
+    let mut output = vec![0; stream.len()];
+    client.read_exact(&mut output).unwrap();
+    assert!(output == stream);
+}
+
+#[test]
+fn a_partial_send_hands_back_the_payload_to_go_on_with() {
+    for (server, mut client) in [tcp_pair(), unix_pair()] {
+        let mut ring = Ring::new().unwrap();
+        server.set_send_buffer_size(64 << 10).unwrap();
+        let (stream, mut output) = (noise(1 << 20), Vec::new());
+        let (mut payload, mut sends) = (Payload::Records(stream.clone(), 0), 0);
+        while !payload.pending().is_empty() {
+            ring.send(CONN, server.as_raw_fd(), payload);
+            let Event::Sent { payload: back, result, .. } = ring.event() else { panic!("no send") };
+            let len = result.unwrap();
+            (payload, sends) = (back, sends + 1);
+            payload.advance(len);
+            (&mut client).take(len as u64).read_to_end(&mut output).unwrap();
+        }
+        assert!(sends > 1 && output == stream);
+    }
+}
+
+#[test]
+fn a_shutdown_ends_a_blocked_send_and_a_waiting_receive() {
+    for (server, _client) in [tcp_pair(), unix_pair()] {
+        let mut ring = Ring::new().unwrap();
+        ring.receive(CONN, server.as_raw_fd());
+        // Until the client's side has taken all that it will.
+        loop {
+            ring.send(CONN, server.as_raw_fd(), Payload::Records(vec![0; 1 << 20], 0));
+            if ring.enter(Some(Duration::from_millis(100))).unwrap() == 0 && ring.submit() == 0 {
+                break;
+            }
+            assert!(matches!(ring.event(), Event::Sent { result: Ok(_), .. }));
+        }
+        server.shutdown(Shutdown::Both).unwrap();
+        let (mut send_ended, mut receive_ended) = (false, false);
+        while !(send_ended && receive_ended) {
+            match ring.event() {
+                Event::Sent { result: Err(error), .. } => {
+                    send_ended = error.kind() == ErrorKind::BrokenPipe
+                }
+                Event::Received { result: Received::End, last: true, .. } => receive_ended = true,
+                other => panic!("unexpected {other:?}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_close_right_behind_the_last_bytes_is_reported() {
+    for (server, client) in [tcp_pair(), unix_pair()] {
+        let mut ring = Ring::new().unwrap();
+        let mut input = Vec::new();
+        ring.receive(CONN, server.as_raw_fd());
+        assert_eq!(ring.submit(), 0);
+        client.send(b"last").unwrap();
+        drop(client);
+        assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
+        assert!(matches!(ring.receipt(&mut input), (CONN, Some(Received::End), true)));
+        assert_eq!(input, b"last");
+    }
+}
+
+#[test]
+fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_wins() {
+    let mut ring = Ring::new().unwrap();
+    let mut rng = fastrand::Rng::with_seed(2);
+    let (mut cancelled, mut closed) = (0, 0);
+    for conn in (0..300).map(ConnId) {
+        let (server, client) = tcp_pair();
+        ring.receive(conn, server.as_raw_fd());
+        let mut steps = ["data", "cancel", "close", "shutdown", "submit", "submit"];
+        rng.shuffle(&mut steps);
+        for step in steps {
+            // Each call on a socket may find that an earlier step has ended the connection.
+            match step {
+                "data" => drop(client.send_with_flags(b"data", libc::MSG_NOSIGNAL)),
+                "close" => drop(client.shutdown(Shutdown::Write)),
+                "shutdown" => drop(server.shutdown(Shutdown::Both)),
+                "cancel" => ring.cancel_receive(conn),
+                _ => drop(ring.submit()),
+            }
+        }
+        loop {
+            let (named, result, last) = ring.receipt(&mut Vec::new());
+            assert_eq!(named, conn, "a completion came after its operation's last");
+            match (result, last) {
+                (None, false) => continue,
+                (Some(Received::Cancelled), true) => break cancelled += 1,
+                (Some(Received::End), true) => break closed += 1,
+                other => panic!("unexpected {other:?}"),
+            }
+        }
+    }
+    assert!(cancelled > 0 && closed > 0, "{cancelled} cancelled, {closed} closed");
+    assert_eq!(ring.count_lent_buffers(), ring.buffers().count());
+}
+
+#[test]
+fn a_late_cancellation_spares_the_next_user_of_the_descriptor_and_the_id() {
+    let mut ring = Ring::new().unwrap();
+    let (server, client) = tcp_pair();
+    let (mut server, mut input) = (OwnedFd::from(server), Vec::new());
+    ring.receive(CONN, server.as_raw_fd());
+    drop(client);
+    assert_eq!(ring.enter(Some(PATIENCE)).unwrap(), 1);
+    ring.cancel_receive(CONN);
+    assert!(matches!(ring.receipt(&mut input), (CONN, Some(Received::End), true)));
+
+    let (successor, client) = tcp_pair();
+    nix::unistd::dup2(successor, &mut server).unwrap();
+    ring.receive(CONN, server.as_raw_fd());
+    assert_eq!(ring.submit(), 1);
+    assert!(matches!(ring.next_event(), Some(Event::Nothing)), "the cancellation missed");
+    client.send(b"new").unwrap();
+    assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
+    assert_eq!(input, b"new");
+}
+
+#[test]
+fn a_wake_up_ends_a_peers_sleep_and_costs_its_sender_no_completion() {
+    let mut ring = Ring::new().unwrap();
+    let peer_fd = ring.fd();
+    for delay in [Duration::ZERO, Duration::from_millis(50)] {
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut sender = Ring::new().unwrap();
+                std::thread::sleep(delay);
+                sender.wake(ShardId(1), peer_fd);
+                assert_eq!(sender.enter(Some(Duration::from_millis(50))).unwrap(), 0);
+            });
+            let start = Instant::now();
+            while ring.enter(Some(PATIENCE)).unwrap() == 0 {
+                assert!(start.elapsed() < PATIENCE, "the wake-up was lost");
+            }
+            assert!(matches!(ring.next_event(), Some(Event::Nothing)));
+        });
+    }
+}
+
+#[test]
+fn a_wake_up_that_fails_names_its_peer() {
+    let mut ring = Ring::new().unwrap();
+    let (not_a_ring, _) = unix_pair();
+    ring.wake(ShardId(3), not_a_ring.as_raw_fd());
+    assert!(matches!(ring.event(), Event::WakeFailed(ShardId(3))));
+}
