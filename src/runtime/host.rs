@@ -52,11 +52,18 @@ impl Host for Machine {
         address.as_ref().and_then(describe).or_else(|| self.local_address(socket))
     }
 
-    fn queued_bytes(&self, socket: SocketId) -> u64 {
-        let mut bytes: libc::c_int = 0;
+    fn queued_bytes(&self, socket: SocketId) -> Option<usize> {
+        let mut bytes: libc::c_int = -1;
         // SAFETY: this request writes one `int`, or nothing if it fails.
         unsafe { libc::ioctl(socket.0, libc::TIOCOUTQ, &raw mut bytes) };
-        bytes.try_into().unwrap_or(0)
+        bytes.try_into().ok()
+    }
+
+    fn unread_bytes(&self, socket: SocketId) -> Option<usize> {
+        let mut bytes: libc::c_int = -1;
+        // SAFETY: this request writes one `int`, or nothing if it fails.
+        unsafe { libc::ioctl(socket.0, libc::FIONREAD, &raw mut bytes) };
+        bytes.try_into().ok()
     }
 
     fn release_memory(&self) {

@@ -38,8 +38,13 @@ pub trait Host {
     }
 
     /// Output that was reported as sent but has not reached the client yet.
-    fn queued_bytes(&self, _socket: SocketId) -> u64 {
-        0
+    fn queued_bytes(&self, _socket: SocketId) -> Option<usize> {
+        None
+    }
+
+    /// Input that has arrived but has not been read yet.
+    fn unread_bytes(&self, _socket: SocketId) -> Option<usize> {
+        None
     }
 
     /// Told after buffers were freed, so that their memory can go back to the system.

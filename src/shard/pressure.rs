@@ -2,7 +2,7 @@
 //!
 //! Connections that need a grant wait in line. While any does, a holder of a grant that moves less
 //! than [`LEAST_PROGRESS_BYTES`] in a second is dropped. The second is counted in patrols, so time
-//! in which the server itself stood still is held against nobody.
+//! in which the server itself stood still or lagged behind the client is held against nobody.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,6 +18,9 @@ const TIGHT_SHARE_BYTES: usize = LONGEST_BUFFERED_LINE_BYTES;
 const LEAST_PROGRESS_BYTES: u64 = 512 << 10;
 const PATROL_INTERVAL: Duration = Duration::from_millis(100);
 const PATROLS_OF_GRACE: u8 = 10;
+
+/// With this much of its input unread, a client is waiting for the server.
+const BACKLOG_BYTES: usize = 16 << 10;
 
 /// A spare buffer goes back to the system after one to two of these without use.
 const TRIM_INTERVAL: Duration = Duration::from_millis(500);
@@ -44,8 +47,8 @@ impl Pace {
         self.patrols = 0;
     }
 
-    fn is_too_slow(&mut self, queued_bytes: u64) -> bool {
-        let position = self.moved_bytes.saturating_sub(queued_bytes);
+    fn is_too_slow(&mut self, queued_bytes: usize) -> bool {
+        let position = self.moved_bytes.saturating_sub(queued_bytes as u64);
         if self.patrols == 0 || position >= self.mark + LEAST_PROGRESS_BYTES {
             (self.mark, self.patrols) = (position, 0);
         }
@@ -159,9 +162,17 @@ impl Shard {
         for id in self.conns.ids() {
             let conn = &mut self.conns[id];
             let queued_bytes = match conn.phase {
-                Phase::Reading { .. } if conn.inbox.as_ref().is_some_and(Buffer::is_granted) => 0,
+                Phase::Reading { .. } if conn.inbox.as_ref().is_some_and(Buffer::is_granted) => {
+                    match self.host.unread_bytes(conn.socket) {
+                        Some(BACKLOG_BYTES..) => continue,
+                        _ => 0,
+                    }
+                }
                 // A full socket asks for more only in large steps, so look at how it drains.
-                Phase::Sending { granted: true } => self.host.queued_bytes(conn.socket),
+                Phase::Sending { granted: true } => match self.host.queued_bytes(conn.socket) {
+                    Some(0) => continue,
+                    bytes => bytes.unwrap_or(0),
+                },
                 _ => continue,
             };
             if conn.pace.is_too_slow(queued_bytes) {
@@ -187,5 +198,58 @@ impl Shard {
                 self.close(id);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::op::{Clock, KeyHasher, ShardId};
+    use crate::shard::{Host, Settings, SocketId};
+
+    /// Sockets that all hold this much, in both directions.
+    struct Queues(usize);
+
+    impl Host for Queues {
+        fn queued_bytes(&self, _socket: SocketId) -> Option<usize> {
+            Some(self.0)
+        }
+
+        fn unread_bytes(&self, _socket: SocketId) -> Option<usize> {
+            Some(self.0)
+        }
+    }
+
+    /// Whether a holder that has sent `request`, and moves no more, is dropped for a waiter's sake.
+    fn is_dropped(request: &[u8], queues: Queues) -> bool {
+        let settings = Settings { buffer_budget_bytes: 1 << 20, ..Settings::default() };
+        let mut shard =
+            Shard::new(ShardId(0), settings, KeyHasher::new(1), Box::new(queues)).unwrap();
+        let set = [b"set k 0 0 1000000 noreply\r\n", &[b'v'; 1_000_000][..], b"\r\n"].concat();
+        let [setter, holder, waiter] = [1, 2, 3].map(|socket| shard.open(SocketId(socket)));
+        let mut clock = Clock::default();
+        for (id, input) in [(setter, &set[..]), (holder, request), (waiter, &set[..100])] {
+            shard.receive(id, input);
+            for _ in 0..3 * PATROLS_OF_GRACE {
+                clock.now = clock.now + PATROL_INTERVAL;
+                shard.begin_turn(clock);
+                shard.seal();
+                shard.run_own();
+            }
+        }
+        assert_eq!(shard.counters.buffer_waits, 1);
+        shard.is_closed(holder)
+    }
+
+    #[test]
+    fn a_writer_is_not_dropped_for_input_that_the_server_has_yet_to_read() {
+        assert!(is_dropped(b"set k 0 0 1000000\r\n", Queues(BACKLOG_BYTES - 1)));
+        assert!(!is_dropped(b"set k 0 0 1000000\r\n", Queues(BACKLOG_BYTES)));
+    }
+
+    #[test]
+    fn a_reader_is_not_dropped_for_output_that_the_server_has_yet_to_send() {
+        assert!(is_dropped(b"get k\r\n", Queues(1)));
+        assert!(!is_dropped(b"get k\r\n", Queues(0)));
     }
 }
