@@ -137,7 +137,18 @@ impl Sockets {
         ring: &mut Ring,
     ) {
         let Some(entry) = &mut self.entries[id.index()] else { return };
-        let len = result.unwrap_or(0);
+        let len = match result {
+            // The kernel may hand a blocked send to a thread of its own, which SIGSTOP interrupts.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                return ring.send(id, entry.socket.as_raw_fd(), payload);
+            }
+            // Whatever the cause, the client must not wait for the rest.
+            Err(_) | Ok(0) => {
+                let _ = entry.socket.shutdown(Shutdown::Write);
+                0
+            }
+            Ok(len) => len,
+        };
         payload.advance(len);
         shard.count_sent(id, len);
         if len > 0 && !payload.pending().is_empty() {

@@ -1,0 +1,236 @@
+//! The buffer budget: who waits, who is dropped and who is kept.
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use crate::common::binary::{Packet, SET};
+use crate::common::{Client, eventually};
+use crate::rig::{
+    GRANTS, LARGE_BYTES, MIB, PAST_GRACE, Rig, SMALL_BUDGET, Transport, Upload, expect_service,
+    expect_value, on_each_transport, value,
+};
+
+/// More replies than any kernel buffers for a client that does not read.
+const UNREAD_REPLIES: usize = 64;
+
+fn stalled_reader(rig: &Rig) -> Client {
+    let mut client = rig.connect_narrow();
+    client.send("get large\r\n".repeat(UNREAD_REPLIES));
+    client
+}
+
+fn stalled_writer(rig: &Rig) -> Upload {
+    Upload::begin(rig.connect(), "stalled", value(1, LARGE_BYTES))
+}
+
+#[test]
+fn a_healthy_client_is_served_beside_stalled_readers_and_writers() {
+    on_each_transport(|transport| {
+        let mut rig = Rig::start(transport, 2, &["--buffer-budget", "8m"]);
+        let keys: Vec<_> = (0..50).map(|index| format!("resident{index}")).collect();
+        (0..).zip(&keys).for_each(|(seed, key)| rig.observer.set(key, value(seed, 1000)));
+        rig.observer.set("large", value(0, LARGE_BYTES));
+        let readers: Vec<_> = (0..20).map(|_| stalled_reader(&rig)).collect();
+        let writers: Vec<_> = (0..20).map(|_| stalled_writer(&rig)).collect();
+        eventually("the budget has run out", || rig.stat("buffer_waits") > 0);
+
+        expect_service(&mut rig.connect());
+        let stats = rig.observer.stats();
+        assert!(stats.number("buffer_bytes") <= stats.number("buffer_limit_bytes"), "{stats:?}");
+        for (seed, key) in (0..).zip(&keys) {
+            assert_eq!(rig.observer.get(key).as_deref(), Some(value(seed, 1000)));
+        }
+        assert_eq!(rig.observer.get("stalled"), None);
+        drop((readers, writers));
+        rig.wait_until_left_alone();
+    });
+}
+
+#[test]
+fn stalled_writers_are_dropped_and_counted_only_while_another_client_waits() {
+    on_each_transport(|transport| {
+        let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);
+        let mut holders: Vec<_> = (0..GRANTS).map(|_| stalled_writer(&rig)).collect();
+        holders.iter().for_each(|holder| rig.wait_for_state(&holder.client, "conn_nread"));
+        sleep(PAST_GRACE);
+        rig.observer.set("small", "needs no grant");
+        assert_eq!((rig.stat("slow_kicks"), rig.stat("buffer_waits")), (0, 0));
+
+        rig.observer.set("large", value(0, LARGE_BYTES));
+        let dropped = holders.iter_mut().map(Upload::finish).filter(|stored| !stored).count();
+        assert!(dropped > 0 && rig.stat("buffer_waits") > 0);
+        assert_eq!(rig.stat("slow_kicks"), dropped as u64);
+        drop(holders);
+        rig.wait_until_left_alone();
+    });
+}
+
+#[test]
+fn stalled_readers_are_dropped_and_counted_only_while_another_client_waits() {
+    on_each_transport(|transport| {
+        let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);
+        rig.observer.set("large", value(0, LARGE_BYTES));
+        let mut holders: Vec<_> = (0..GRANTS).map(|_| stalled_reader(&rig)).collect();
+        holders.iter().for_each(|holder| rig.wait_for_state(holder, "conn_mwrite"));
+        sleep(PAST_GRACE);
+        assert_eq!((rig.stat("slow_kicks"), rig.stat("buffer_waits")), (0, 0));
+
+        // A holder whose socket still had room hands its grant on, so one try may not be enough.
+        eventually("a holder is dropped", || {
+            assert!(rig.observer.get("large").unwrap() == value(0, LARGE_BYTES));
+            rig.stat("slow_kicks") > 0
+        });
+        holders.retain(|holder| rig.look_up(holder).is_none());
+        assert_eq!(rig.stat("slow_kicks"), holders.len() as u64);
+        for mut dropped in holders {
+            assert!(dropped.rest().len() < UNREAD_REPLIES * LARGE_BYTES);
+        }
+        rig.wait_until_left_alone();
+    });
+}
+
+/// One such value takes the whole of a small budget, and far more than a socket holds.
+const HUGE_BYTES: usize = 16 * MIB;
+
+fn rig_for_huge_values(transport: Transport) -> Rig {
+    Rig::start(transport, 1, &[&SMALL_BUDGET[..], &["-I", "16m"]].concat())
+}
+
+/// Lets a client wait behind one that holds the whole budget, and that moves a MiB in each `step`
+/// for longer than the grace. Returns the waiter, which must still be waiting.
+fn dawdle_before_a_waiter(rig: &mut Rig, mut step: impl FnMut(usize)) -> Upload {
+    const STEPS: u32 = 8;
+    let waiter = stalled_writer(rig);
+    rig.wait_for("buffer_waiters", 1);
+    let start = Instant::now();
+    for index in 0..STEPS {
+        step(index as usize);
+        sleep((PAST_GRACE / STEPS * (index + 1)).saturating_sub(start.elapsed()));
+    }
+    assert_eq!((rig.stat("buffer_waiters"), rig.stat("slow_kicks")), (1, 0));
+    waiter
+}
+
+#[test]
+fn a_slow_but_steady_writer_is_kept_while_another_client_waits() {
+    on_each_transport(|transport| {
+        let mut rig = rig_for_huge_values(transport);
+        let mut steady = Upload::begin(rig.connect(), "huge", value(0, HUGE_BYTES));
+        rig.wait_for_state(&steady.client, "conn_nread");
+        let mut waiter = dawdle_before_a_waiter(&mut rig, |_| assert!(steady.send(MIB)));
+        assert!(steady.finish() && waiter.finish());
+        steady.client.send("get huge\r\n");
+        expect_value(&mut steady.client, "huge", value(0, HUGE_BYTES));
+    });
+}
+
+#[test]
+fn a_slow_but_steady_reader_is_kept_while_another_client_waits() {
+    on_each_transport(|transport| {
+        let mut rig = rig_for_huge_values(transport);
+        rig.observer.set("huge", value(0, HUGE_BYTES));
+        let mut steady = rig.connect_narrow();
+        steady.check("get huge\r\n", format!("VALUE huge 0 {HUGE_BYTES}\r\n"));
+        let mut got = Vec::new();
+        let mut waiter = dawdle_before_a_waiter(&mut rig, |_| got.append(&mut steady.read(MIB)));
+        got.append(&mut steady.read(HUGE_BYTES - got.len()));
+        assert!(waiter.finish() && got == value(0, HUGE_BYTES));
+    });
+}
+
+#[test]
+fn five_hundred_clients_that_write_and_read_a_megabyte_at_once_all_succeed() {
+    const CLIENTS: usize = 500;
+    const KEYS: usize = 50;
+    crate::crowds::raise_descriptor_limit();
+    let mut rig = Rig::start(Transport::Plain, 2, &["-m", "256"]);
+    let clients: Vec<_> = (0..CLIENTS).map(|_| rig.connect()).collect();
+    // Every request has begun before the server sees the first.
+    rig.freeze();
+    thread::scope(|scope| {
+        for (seed, client) in (0..KEYS).cycle().zip(clients) {
+            let (key, value) = (format!("key{seed}"), value(seed, LARGE_BYTES));
+            let mut upload = Upload::begin(client, &key, value);
+            scope.spawn(move || {
+                assert!(upload.finish());
+                upload.client.send(format!("get {key}\r\n"));
+                expect_value(&mut upload.client, &key, value);
+            });
+        }
+        rig.thaw();
+    });
+    assert!(rig.stat("buffer_waits") > 0);
+    assert_eq!(rig.stat("slow_kicks"), 0);
+    rig.wait_until_left_alone();
+}
+
+#[test]
+fn a_burst_of_buffers_goes_back_to_the_system() {
+    const SLACK_BYTES: usize = 4 * MIB;
+    let mut rig = Rig::start(Transport::Plain, 1, &[]);
+    let before = rig.memory_bytes("RssAnon");
+    let mut uploads: Vec<_> = (0..20).map(|_| stalled_writer(&rig)).collect();
+    assert!(uploads.iter_mut().all(|upload| upload.send(900_000)));
+    eventually("the values are in memory", || rig.memory_bytes("RssAnon") > before + 16 * MIB);
+    assert!(uploads.iter_mut().all(Upload::finish));
+    // The clients stay, and nobody asks the server anything.
+    eventually("the memory is back", || rig.memory_bytes("RssAnon") < before + SLACK_BYTES);
+    assert_eq!(rig.stat("buffer_bytes"), 0);
+}
+
+#[test]
+fn a_declared_length_past_the_limit_is_refused_at_once_and_takes_no_memory() {
+    const DECLARED_BYTES: u32 = 1_000_000_000;
+    const TOO_LARGE: &str = "SERVER_ERROR object too large for cache\r\n";
+    let mut rig = Rig::start(Transport::Plain, 1, &[]);
+    let mapped_before = rig.memory_bytes("VmPeak");
+    let mut clients = [rig.connect(), rig.connect(), Client::connect(rig.addr())];
+    clients[0].check(format!("set k 0 0 {DECLARED_BYTES}\r\n"), TOO_LARGE);
+    clients[1].check(format!("ms k {DECLARED_BYTES}\r\n"), TOO_LARGE);
+    let mut packet = Packet::store(SET, "k", "").encode();
+    packet[8..12].copy_from_slice(&DECLARED_BYTES.to_be_bytes());
+    clients[2].send(packet);
+    assert_eq!(clients[2].packet().value, b"Too large.");
+
+    clients.iter_mut().for_each(|client| client.send(value(0, 16 * MIB)));
+    eventually("the values are swallowed", || rig.stat("bytes_read") > 48 * MIB as u64);
+    rig.wait_for("buffer_bytes", 0);
+    assert!(rig.memory_bytes("VmPeak") < mapped_before + DECLARED_BYTES as usize / 4);
+    assert_eq!(rig.stat("curr_connections"), 4);
+}
+
+#[test]
+fn a_greedy_pipeline_does_not_keep_its_neighbour_waiting() {
+    const COMMANDS: u64 = 4000;
+    let mut rig = Rig::start(Transport::Plain, 1, &[]);
+    let (mut greedy, mut neighbour) = (rig.connect(), rig.connect());
+    rig.observer.set("n", "0");
+    // The whole pipeline is there first, and the counter tells how far it had run at the `get`.
+    rig.freeze();
+    greedy.send("incr n 1 noreply\r\n".repeat(COMMANDS as usize) + "mn\r\n");
+    neighbour.send("mg n v\r\n");
+    sleep(Duration::from_millis(50));
+    rig.thaw();
+    neighbour.line();
+    let ahead = neighbour.number().unwrap();
+    assert!(ahead <= COMMANDS / 4, "{ahead} commands went first");
+    greedy.expect("MN\r\n");
+    assert_eq!(rig.observer.get("n").unwrap(), COMMANDS.to_string().as_bytes());
+}
+
+#[test]
+fn a_pipeline_that_is_never_read_stops_being_read_itself() {
+    on_each_transport(|transport| {
+        let mut rig = Rig::start(transport, 2, &[]);
+        rig.observer.set("k", value(0, 1000));
+        let mut greedy = rig.connect_narrow();
+        greedy.socket().set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+        let commands = "get k\r\n".repeat(10_000);
+        eventually("the server takes no more", || greedy.try_send(&commands).is_err());
+        rig.wait_for_state(&greedy, "conn_mwrite");
+        assert!(rig.stat("buffer_bytes") < 2 * MIB as u64);
+        expect_service(&mut rig.connect());
+        drop(greedy);
+        rig.wait_until_left_alone();
+    });
+}
