@@ -59,6 +59,16 @@ static CLASS_BY_GRAINS: [Class; LARGEST_HEAD_BYTES / GRAIN_BYTES + 1] = {
     table
 };
 
+static SHOWN_BY_GRAINS: [ShownClass; CLASS_BY_GRAINS.len()] = {
+    let mut table = [ShownClass(0); CLASS_BY_GRAINS.len()];
+    let mut grains = 0;
+    while grains < table.len() {
+        table[grains] = ShownClass::numbering(CLASS_BY_GRAINS[grains]);
+        grains += 1;
+    }
+    table
+};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class(u8);
 
@@ -119,18 +129,17 @@ impl ShownClass {
     }
 
     /// A chained item counts under the class of its links.
-    #[inline]
+    #[inline(always)]
     pub fn of_item(footprint_bytes: usize) -> Self {
-        Self::numbering(match footprint_bytes {
-            ..=LARGEST_HEAD_BYTES => Class::holding(footprint_bytes),
-            PAGE_BYTES.. => Class::WHOLE_PAGE,
-            _ => Class::BLOCK,
-        })
+        match SHOWN_BY_GRAINS.get(footprint_bytes.div_ceil(GRAIN_BYTES)) {
+            Some(&shown) => shown,
+            None if footprint_bytes < PAGE_BYTES => Self::numbering(Class::BLOCK),
+            None => Self::numbering(Class::WHOLE_PAGE),
+        }
     }
 
-    #[inline]
-    fn numbering(Class(class): Class) -> Self {
-        Self(1 + class - class.div_ceil(2).min(Self::PAIRS))
+    const fn numbering(Class(class): Class) -> Self {
+        Self(1 + class - if class < 2 * Self::PAIRS { class.div_ceil(2) } else { Self::PAIRS })
     }
 
     pub const fn id(self) -> u8 {

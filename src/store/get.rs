@@ -55,6 +55,7 @@ impl Store {
             return Outcome::Postponed(Postponed::NeedsRoom(info.len));
         }
         self.tally.count_in(item.shown_class(), ClassEvent::GetHit);
+        self.last_hit_bytes = item.footprint_bytes();
         self.note_fetch(chunk);
         Outcome::Found(info, Some(self.value(chunk)))
     }
@@ -79,6 +80,8 @@ impl Store {
         }
         let hit = if get.touch.is_some() { ClassEvent::TouchHit } else { ClassEvent::GetHit };
         self.tally.count_in(Item::at(&self.slab, chunk).shown_class(), hit);
+
+        self.last_hit_bytes = info.footprint_bytes as usize;
 
         let touched = get.touch.filter(|_| !info.created).map(|ttl| self.deadline(ttl));
         if let Some(deadline) = touched {

@@ -113,8 +113,8 @@ impl Lru {
 
     /// Adds a new item, and lets older ones move on.
     #[inline]
-    pub fn admit(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) {
-        self.push(slab, chunk, segment);
+    pub fn admit(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
+        self.push(slab, chunk, bytes, segment);
         if segment != Segment::Warm {
             self.drain(slab, segment);
         }
@@ -211,7 +211,9 @@ impl Lru {
     #[inline(always)]
     fn prefetch_second_oldest(&self, slab: &Slab, segment: Segment) {
         if let Some(oldest) = self.oldest(segment) {
-            slab.prefetch(slab.get::<Header>(oldest).newer, 1);
+            let second = slab.get::<Header>(oldest).newer;
+            slab.prefetch(second, 1);
+            slab.prefetch(oldest.extrapolate(second), 1);
         }
     }
 
@@ -229,13 +231,12 @@ impl Lru {
 
     #[inline]
     pub fn relink(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) {
-        self.remove(slab, chunk);
-        self.push(slab, chunk, segment);
+        let bytes = self.remove(slab, chunk);
+        self.push(slab, chunk, bytes, segment);
     }
 
     #[inline(always)]
-    fn push(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) {
-        let bytes = Item::at(slab, chunk).footprint_bytes();
+    fn push(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
         self.census[ShownClass::of_item(bytes).index()][segment as usize] += 1;
         let queue = &mut self.queues[segment as usize];
         (queue.len, queue.bytes) = (queue.len + 1, queue.bytes + bytes);
@@ -252,8 +253,9 @@ impl Lru {
         }
     }
 
+    /// Returns the item's footprint.
     #[inline(always)]
-    pub fn remove(&mut self, slab: &mut Slab, chunk: Chunk) {
+    pub fn remove(&mut self, slab: &mut Slab, chunk: Chunk) -> usize {
         let item = Item::at(slab, chunk);
         let (header, bytes) = (*item.header, item.footprint_bytes());
         let segment = Segment::of(&header) as usize;
@@ -261,6 +263,7 @@ impl Lru {
         let queue = &mut self.queues[segment];
         (queue.len, queue.bytes) = (queue.len - 1, queue.bytes - bytes);
         self.point_neighbours(slab, &header, header.older, header.newer);
+        bytes
     }
 
     /// Follows an item that was copied to `new`.

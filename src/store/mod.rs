@@ -65,8 +65,8 @@ use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Time};
 /// From this limit on, the 2 MiB that a huge page commits at once are too little to matter.
 const HUGE_PAGES_FROM_BYTES: usize = 64 << 20;
 
-/// Enough of an item for its header, its key and a small value.
-const PREFETCHED_LINES: usize = 3;
+/// Enough of an item for its header and most keys.
+const LEAST_PREFETCHED_BYTES: usize = 80;
 
 type Reply<'a> = Outcome<StoredValue<'a>>;
 
@@ -88,6 +88,9 @@ pub struct Store {
     /// Postponed writes, oldest first.
     waiters: Vec<Waiter>,
     evictions_to_review: u32,
+    /// Guesses for prefetching: the hashes of the next two victims, and the size of the next hit.
+    next_victims: [KeyHash; 2],
+    last_hit_bytes: usize,
     sweep: Sweep,
     sweeps_first: bool,
     is_trimming: bool,
@@ -108,6 +111,8 @@ impl Store {
         let mut slab = Slab::new(limit_pages)?;
         slab.use_huge_pages(wants_huge_pages(&settings));
         let mut store = Self {
+            next_victims: [hasher.hash(&[]); 2],
+            last_hit_bytes: 0,
             hasher,
             epoch: Epoch::default(),
             last_cas: settings.shard.0.into(),
@@ -142,7 +147,9 @@ impl Store {
     #[inline]
     pub fn prefetch_item(&self, hash: KeyHash) {
         match self.index.likely_item(&self.slab, hash) {
-            Some(chunk) => self.slab.prefetch(chunk, PREFETCHED_LINES),
+            Some(chunk) => {
+                self.slab.prefetch_bytes(chunk, self.last_hit_bytes.max(LEAST_PREFETCHED_BYTES))
+            }
             None => self.history.prefetch(&self.slab, hash),
         }
     }

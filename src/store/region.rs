@@ -10,6 +10,8 @@ use std::ptr::{self, NonNull};
 
 use bytemuck::Pod;
 
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 #[derive(Debug)]
 pub struct Region<T> {
     base: NonNull<T>,
@@ -23,24 +25,38 @@ impl<T: Pod> Region<T> {
     pub fn new(len: usize) -> io::Result<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let padded = Self::padded(len);
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
         let base =
-            unsafe { libc::mmap(ptr::null_mut(), len * size_of::<T>(), access, kind, -1, 0) };
-        let mut region = Self { base: mapped(base)?, len };
+            unsafe { libc::mmap(ptr::null_mut(), padded * size_of::<T>(), access, kind, -1, 0) };
+        let mut region = Self { base: mapped(base)?, len: padded };
         region.use_huge_pages(false);
+        region.remap(len)?;
         Ok(region)
     }
 
     /// Makes the region at least `len` long. The kernel moves page tables, not contents.
     pub fn grow(&mut self, len: usize) -> io::Result<()> {
         if len > self.len {
-            let (old, new) = (self.len * size_of::<T>(), len * size_of::<T>());
-            // SAFETY: this is our whole mapping, and `&mut self` proves that nothing borrows it.
-            let base =
-                unsafe { libc::mremap(self.base.as_ptr().cast(), old, new, libc::MREMAP_MAYMOVE) };
-            self.base = mapped(base)?;
-            self.len = len;
+            self.remap(Self::padded(len))?;
+            self.remap(len)?;
         }
+        Ok(())
+    }
+
+    /// The kernel aligns a mapping of whole huge pages, and moves an aligned one without splitting
+    /// them. The padding is cut off again, or its huge page would be memory beyond the limit.
+    fn padded(len: usize) -> usize {
+        let per_huge_page = HUGE_PAGE_BYTES / size_of::<T>();
+        if len < per_huge_page { len } else { len.next_multiple_of(per_huge_page) }
+    }
+
+    fn remap(&mut self, len: usize) -> io::Result<()> {
+        let (old, new) = (self.len * size_of::<T>(), len * size_of::<T>());
+        // SAFETY: this is our whole mapping, and `&mut self` proves that nothing borrows it.
+        let base =
+            unsafe { libc::mremap(self.base.as_ptr().cast(), old, new, libc::MREMAP_MAYMOVE) };
+        (self.base, self.len) = (mapped(base)?, len);
         Ok(())
     }
 

@@ -14,10 +14,7 @@ type Row<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>, u64);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Occupancy {
-    /// By [`Segment`].
-    items: [u64; 4],
     pages: u64,
-    chunks: u64,
     free_chunks: u64,
 }
 
@@ -25,7 +22,9 @@ struct Occupancy {
 pub struct Report {
     tally: Box<Tally>,
     sizes: Box<Sizes>,
-    /// By the id that clients see.
+    /// By the id that clients see, then by [`Segment`].
+    items: Vec<[u64; 4]>,
+    /// By [`Class`].
     classes: Vec<Occupancy>,
     moves: Moves,
     buckets: u64,
@@ -44,17 +43,10 @@ impl Store {
     }
 
     pub fn report(&self, now: Time) -> Report {
-        let mut classes = vec![Occupancy::default(); ShownClass::END];
-        for (occupancy, items) in classes.iter_mut().zip(self.lru.census()) {
-            occupancy.items = items.map(u64::from);
-        }
-        for class in Class::all() {
-            let Some(shown) = ShownClass::of_class(class) else { continue };
-            let occupancy = &mut classes[shown.index()];
-            occupancy.pages += self.slab.pages_of(class) as u64;
-            occupancy.chunks += (self.slab.pages_of(class) * class.chunks_per_page()) as u64;
-            occupancy.free_chunks += self.slab.free_chunks(class) as u64;
-        }
+        let occupancy = |class| Occupancy {
+            pages: self.slab.pages_of(class) as u64,
+            free_chunks: self.slab.free_chunks(class) as u64,
+        };
         let epoch = self.epoch.at(now);
         let oldest = Segment::ALL.into_iter().filter_map(|segment| self.lru.oldest(segment));
         let live =
@@ -62,7 +54,8 @@ impl Store {
         Report {
             tally: self.tally.clone(),
             sizes: self.sizes.clone(),
-            classes,
+            items: self.lru.census().iter().map(|items| items.map(u64::from)).collect(),
+            classes: Class::all().map(occupancy).collect(),
             moves: self.lru.moves,
             buckets: self.index.buckets() as u64,
             index_bytes: self.index.bytes(&self.slab) as u64,
@@ -78,11 +71,12 @@ impl Report {
     pub fn merge(&mut self, other: &Self) {
         self.tally.merge(&other.tally);
         self.sizes.merge(&other.sizes);
-        self.classes.resize(ShownClass::END, Occupancy::default());
+        self.items.resize(ShownClass::END, [0; 4]);
+        tally::add(self.items.as_flattened_mut(), other.items.as_flattened());
+        self.classes.resize(Class::COUNT, Occupancy::default());
         for (mine, theirs) in self.classes.iter_mut().zip(&other.classes) {
-            tally::add(&mut mine.items, &theirs.items);
             mine.pages += theirs.pages;
-            mine.chunks += theirs.chunks;
+
             mine.free_chunks += theirs.free_chunks;
         }
         self.moves.to_cold += other.moves.to_cold;
@@ -97,7 +91,7 @@ impl Report {
     }
 
     pub fn item_count(&self) -> u64 {
-        self.classes.iter().flat_map(|class| class.items).sum()
+        self.items.as_flattened().iter().sum()
     }
 
     /// The headers, keys and values of all items.
@@ -159,24 +153,32 @@ impl Report {
         rows.into_iter().for_each(|(name, value)| row(format_args!("{name}"), value));
     }
 
-    /// `stats slabs`. Two classes that share an id show the larger one's chunk size.
+    /// `stats slabs`. Two classes that share an id show the chunk size of the one with more pages.
     pub fn slabs(&self, row: Row<'_>) {
         let mut active = 0;
-        for (id, class) in self.classes.iter().enumerate() {
-            let shows_as_id =
-                |class: &Class| ShownClass::of_class(*class).is_some_and(|c| c.index() == id);
-            let Some(largest) = Class::all().filter(shows_as_id).last() else { continue };
-            if class.pages == 0 && class.items == [0; 4] {
+        for (id, items) in self.items.iter().enumerate() {
+            let members = || {
+                let all = Class::all().zip(&self.classes);
+                all.filter(|(class, _)| {
+                    ShownClass::of_class(*class).is_some_and(|c| c.index() == id)
+                })
+            };
+            let Some((main, _)) = members().max_by_key(|(_, held)| held.pages) else { continue };
+            let pages = members().map(|(_, held)| held.pages).sum();
+            let free_chunks = members().map(|(_, held)| held.free_chunks).sum();
+            let chunks =
+                members().map(|(class, held)| held.pages * class.chunks_per_page() as u64).sum();
+            if pages == 0 && *items == [0; 4] {
                 continue;
             }
             let of = |event| self.tally.of_class(id, event);
             let rows = [
-                ("chunk_size", largest.chunk_bytes() as u64),
-                ("chunks_per_page", largest.chunks_per_page() as u64),
-                ("total_pages", class.pages),
-                ("total_chunks", class.chunks),
-                ("used_chunks", class.chunks - class.free_chunks),
-                ("free_chunks", class.free_chunks),
+                ("chunk_size", main.chunk_bytes() as u64),
+                ("chunks_per_page", main.chunks_per_page() as u64),
+                ("total_pages", pages),
+                ("total_chunks", chunks),
+                ("used_chunks", chunks - free_chunks),
+                ("free_chunks", free_chunks),
                 ("get_hits", of(ClassEvent::GetHit)),
                 ("cmd_set", of(ClassEvent::Put)),
                 ("delete_hits", of(ClassEvent::DeleteHit)),
@@ -195,16 +197,14 @@ impl Report {
 
     /// `stats items`. All classes share the queues, and so have the same `age`.
     pub fn items(&self, row: Row<'_>) {
-        for (id, class) in
-            self.classes.iter().enumerate().filter(|(_, class)| class.items != [0; 4])
-        {
+        for (id, items) in self.items.iter().enumerate().filter(|(_, items)| **items != [0; 4]) {
             let of = |event| self.tally.of_class(id, event);
             let rows = [
-                ("number", class.items.iter().sum()),
-                ("number_hot", class.items[Segment::Hot as usize]),
-                ("number_warm", class.items[Segment::Warm as usize]),
-                ("number_cold", class.items[Segment::Cold as usize]),
-                ("number_temp", class.items[Segment::Temp as usize]),
+                ("number", items.iter().sum()),
+                ("number_hot", items[Segment::Hot as usize]),
+                ("number_warm", items[Segment::Warm as usize]),
+                ("number_cold", items[Segment::Cold as usize]),
+                ("number_temp", items[Segment::Temp as usize]),
                 ("age", self.oldest_idle_secs.into()),
                 ("mem_requested", self.sizes.bytes_by_class[id]),
                 ("evicted", of(ClassEvent::Evicted)),

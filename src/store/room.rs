@@ -193,21 +193,24 @@ impl Store {
         self.evictions_to_review -= 1;
     }
 
-    /// Each eviction starts one load for each of the next three, so that none waits for memory.
+    /// Starts loading what later evictions need, a stage for each: the fourth victim from now, the
+    /// buckets of the third, and the overflow bucket of the next.
     #[inline(always)]
-    fn prefetch_victims(&self) {
+    fn prefetch_victims(&mut self) -> Option<()> {
         let slab = &self.slab;
-        let Some(first) = self.lru.oldest(Segment::Cold).map(|at| Item::at(slab, at)) else {
-            return;
-        };
-        let Some(second) = first.header.newer.some() else { return };
-        slab.prefetch_page_of(second);
-        let second = Item::at(slab, second);
-        slab.prefetch(second.header.newer, 2);
-        let hash = self.hasher.hash(second.key());
+        let newer = |chunk| slab.get::<Header>(chunk).newer.some();
+        let third = newer(newer(self.lru.oldest(Segment::Cold)?)?)?;
+        let fourth = newer(third)?;
+        slab.prefetch(fourth, 2);
+        slab.prefetch(third.extrapolate(fourth), 3);
+        slab.prefetch_page_of(third);
+        let hash = self.hasher.hash(Item::at(slab, third).key());
         self.index.prefetch_bucket(slab, hash);
         self.history.prefetch(slab, hash);
-        self.index.prefetch_overflow(slab, self.hasher.hash(first.key()));
+        let [next, second] = self.next_victims;
+        self.next_victims = [second, hash];
+        self.index.prefetch_overflow(slab, next);
+        Some(())
     }
 
     /// The pages that the tables' next step of growth takes.

@@ -17,6 +17,9 @@ const GRAINS_PER_PAGE: usize = PAGE_BYTES / GRAIN_BYTES;
 /// A page's share of the limit: itself, its [`Page`], its deadline and its place in a directory.
 pub const PAGE_COST_BYTES: usize = PAGE_BYTES + 32;
 
+const LINE_BYTES: usize = 64;
+const MOST_PREFETCHED_LINES: usize = 5;
+
 /// How many of a class's pages are compared in looking for a sparse one.
 const SPARSE_SAMPLE: usize = 8;
 
@@ -43,6 +46,13 @@ impl Chunk {
     #[inline]
     pub const fn page(self) -> PageId {
         PageId::from_index(self.0 as usize / GRAINS_PER_PAGE)
+    }
+
+    /// A guess at the chunk some places further along a queue in which `next` follows this one.
+    /// Following links costs a cache miss each, but items of one size mostly lie in their order.
+    #[inline]
+    pub const fn extrapolate(self, next: Self) -> Self {
+        Self(next.0.wrapping_add(next.0.wrapping_sub(self.0).wrapping_mul(4)))
     }
 
     #[inline]
@@ -179,7 +189,15 @@ impl Slab {
     /// Starts loading the first `lines` cache lines of a chunk.
     #[inline(always)]
     pub fn prefetch(&self, chunk: Chunk, lines: usize) {
-        (0..lines).for_each(|line| self.arena.prefetch(chunk.offset() + line * 64));
+        (0..lines).for_each(|line| self.arena.prefetch(chunk.offset() + line * LINE_BYTES));
+    }
+
+    /// Starts loading the first `bytes` of a chunk, or as many as a few cache lines hold.
+    #[inline(always)]
+    pub fn prefetch_bytes(&self, chunk: Chunk, bytes: usize) {
+        for line in 0..MOST_PREFETCHED_LINES {
+            self.arena.prefetch(chunk.offset() + (line * LINE_BYTES).min(bytes - 1));
+        }
     }
 
     /// Starts loading what freeing `chunk` will need.

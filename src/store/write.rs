@@ -83,6 +83,7 @@ impl Store {
                 if self.fits_in_place(old, draft, value) =>
             {
                 item::inline_mut(&mut self.slab, old).copy_from_slice(value);
+                self.renew(old, draft.deadline);
                 old
             }
             _ => self.build(request, old, draft, content)?,
@@ -101,13 +102,20 @@ impl Store {
         Ok(chunk)
     }
 
-    /// Whether the old item differs in nothing that the slab or the queues know of.
     #[inline(always)]
     fn fits_in_place(&self, old: Chunk, draft: &Draft, value: &[u8]) -> bool {
         let old = Item::at(&self.slab, old);
-        let segment = Segment::of(old.header);
         (old.len(), old.inline().len(), old.flags()) == (value.len(), value.len(), draft.flags)
-            && (segment == Segment::Warm || segment == self.entrance(draft.deadline))
+    }
+
+    /// Sends a rewritten item back to where new ones enter, unless it is there or in WARM.
+    #[inline(always)]
+    fn renew(&mut self, chunk: Chunk, deadline: Deadline) {
+        let (segment, entrance) = (Segment::of(self.slab.get(chunk)), self.entrance(deadline));
+        if segment != Segment::Warm && segment != entrance {
+            let bytes = self.lru.remove(&mut self.slab, chunk);
+            self.lru.admit(&mut self.slab, chunk, bytes, entrance);
+        }
     }
 
     /// The queue for an item that has not yet shown its worth.
@@ -158,7 +166,7 @@ impl Store {
             None => self.was_evicted_too_soon(request.hash, shape.footprint_bytes),
         };
         let segment = if is_proven { Segment::Warm } else { self.entrance(draft.deadline) };
-        self.lru.admit(&mut self.slab, chunk, segment);
+        self.lru.admit(&mut self.slab, chunk, shape.footprint_bytes, segment);
         self.sizes.add(shape.footprint_bytes);
         self.grow_tables();
         Ok(chunk)
@@ -248,8 +256,7 @@ impl Store {
 
     #[inline(always)]
     fn free_head(&mut self, chunk: Chunk) {
-        self.sizes.remove(Item::at(&self.slab, chunk).footprint_bytes());
-        self.lru.remove(&mut self.slab, chunk);
+        self.sizes.remove(self.lru.remove(&mut self.slab, chunk));
         self.slab.free(chunk);
     }
 }

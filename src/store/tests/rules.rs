@@ -150,6 +150,8 @@ fn merged_reports_list_each_item_under_the_class_that_it_shows() {
         assert!(items.contains(&(format!("items:{class}:number"), 2)));
         assert!(slabs.contains(&(format!("{class}:cmd_set"), 2)));
     }
+    let per_page = |id| slabs.iter().find(|(name, _)| *name == format!("{id}:chunks_per_page"));
+    assert!(slabs.contains(&("2:total_chunks".into(), 2 * per_page(2).unwrap().1)));
     let sizes = rows(|row| report.sizes(row));
     assert_eq!((sizes.len(), &sizes[1], report.item_count()), (5, &("160".into(), 2), 10));
 }
