@@ -164,11 +164,11 @@ pub enum Missing {
 /// A stored value, which may lie in several pieces.
 pub trait Value {
     /// Shows `each` the pieces in order.
-    fn pieces(&self, each: impl FnMut(&[u8]));
+    fn pieces<'v>(&'v self, each: impl FnMut(&'v [u8]));
 }
 
 impl Value for &[u8] {
-    fn pieces(&self, mut each: impl FnMut(&[u8])) {
+    fn pieces<'v>(&'v self, mut each: impl FnMut(&'v [u8])) {
         each(self);
     }
 }

@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::wire::Put;
 use super::{Admin, Voice, binary, meta, text};
-use crate::op::{Clock, Op, Outcome, Value};
+use crate::op::{Clock, ItemInfo, Op, Outcome, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Command<'a> {
@@ -48,7 +48,7 @@ impl<'a> Call<'a> {
     }
 
     /// Appends the reply, if the client wants one. A postponed call has none yet.
-    #[inline]
+    #[inline(always)]
     pub fn answer(&self, outcome: &Outcome<impl Value>, clock: Clock, out: &mut BytesMut) {
         match self.style {
             _ if matches!(outcome, Outcome::Postponed(_)) => {}
@@ -60,6 +60,17 @@ impl<'a> Call<'a> {
                 binary::reply::write(self, opcode, opaque, outcome, out)
             }
         }
+    }
+
+    /// Appends the reply to a hit without the bytes of its value, and returns where they belong.
+    pub fn frame(&self, item: ItemInfo, clock: Clock, out: &mut BytesMut) -> usize {
+        self.answer(&Outcome::Found(item, Some(&[][..])), clock, out);
+        let behind = match self.style {
+            Style::Values { last: true, .. } => "\r\nEND\r\n",
+            Style::Values { .. } | Style::Text { .. } | Style::Meta(_) => "\r\n",
+            Style::Binary { .. } => "",
+        };
+        out.len() - behind.len()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Where a connection stands in its input, and which protocol reads the next bytes.
 
 use super::text::retrieval::Retrieval;
-use super::{Command, Dialects, Settings, binary, text};
+use super::{Call, Command, Dialects, Settings, binary, text};
 use crate::op::{Clock, MAX_KEY_BYTES, Ttl};
 
 /// A retrieval line up to this long is checked whole before any key runs; a longer one streams.
@@ -78,6 +78,19 @@ impl Parser {
     /// Whether the next step goes on with a retrieval's keys, and so starts no new command.
     pub fn is_among_keys(&self) -> bool {
         matches!(self.state, State::Keys(_))
+    }
+
+    /// Reads the next key of a plain `get`, if that is what comes next and nothing about it is
+    /// unusual. This is [`Self::next`] for most of the traffic, at a fraction of the cost.
+    #[inline(always)]
+    pub fn next_read<'a>(&mut self, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
+        match self.state {
+            State::Line if self.logged_in && self.skip_bytes == 0 => {
+                text::retrieval::only_key(input)
+            }
+            State::Keys(retrieval) => retrieval.plain_key(self, input),
+            _ => None,
+        }
     }
 
     /// Reads one command from the front of `input`. A [`Step::Need`] takes nothing.

@@ -102,7 +102,13 @@ fn parse(
     let mut parser = Parser::new(&context);
     let (mut taken, mut arrived) = (0, 0);
     loop {
-        match parser.next(&stream[taken..arrived], &mut context) {
+        let mut shortcut = parser;
+        let read = shortcut.next_read(&stream[taken..arrived]);
+        let step = parser.next(&stream[taken..arrived], &mut context);
+        if let Some((len, call)) = read {
+            assert_eq!((&step, parser), (&Step::Took(len, Command::Call(call)), shortcut));
+        }
+        match step {
             Step::Need(len) => {
                 assert!(
                     len > arrived - taken && len <= LONGEST_BUFFERED_LINE_BYTES,

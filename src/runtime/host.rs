@@ -1,6 +1,7 @@
 //! The real machine, as a shard sees it.
 #![allow(unsafe_code)]
 
+use std::io::IoSlice;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,6 +67,12 @@ impl Host for Machine {
         bytes.try_into().ok()
     }
 
+    fn send_now(&self, socket: SocketId, pieces: &[IoSlice]) -> usize {
+        // A failure shows again when the connection's own core sends the rest.
+        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        with_socket(socket, |socket| socket.send_vectored_with_flags(pieces, flags).unwrap_or(0))
+    }
+
     fn release_memory(&self) {
         // SAFETY: this only returns free pages, under the allocator's own locks.
         #[cfg(target_env = "gnu")]
@@ -103,8 +110,8 @@ fn cpu_times(who: UsageWho) -> (Duration, Duration) {
 }
 
 fn with_socket<T>(socket: SocketId, look: impl FnOnce(SockRef) -> T) -> T {
-    // SAFETY: a shard names only listeners and its own connections, and this thread closes none of
-    // those before the shard has released it.
+    // SAFETY: a shard names only listeners, its own connections and those whose calls it is
+    // running. None of those is closed before its shard has released it, with no call under way.
     let fd = unsafe { BorrowedFd::borrow_raw(socket.0) };
     look(SockRef::from(&fd))
 }

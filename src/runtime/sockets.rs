@@ -62,6 +62,9 @@ impl Sockets {
         let name = SocketId(socket.as_raw_fd());
         tracing::debug!("connection {} opened", name.0);
         let id = if internal { shard.open_internal(name) } else { shard.open(name) };
+        if tls.is_some() {
+            shard.set_encrypted(id);
+        }
         self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
         self.entries[id.index()] = Some(Entry {
             socket,

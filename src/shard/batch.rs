@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
-use super::ConnId;
 use super::buffers::Buffers;
 use super::calls::Calls;
+use super::{ConnId, SocketId};
 use crate::op::{Clock, ShardId};
 
 /// Names a batch within its origin, while it is in use.
@@ -25,6 +25,10 @@ pub struct Run {
     pub assured_bytes: u32,
     /// And this much while the batch has space.
     pub allowed_bytes: u32,
+    /// Where the reply to its first call may go directly, since no other comes before it.
+    pub socket: Option<SocketId>,
+    /// How much went there.
+    pub sent_bytes: u32,
 }
 
 /// What became of a call.

@@ -51,7 +51,7 @@ impl Calls {
             + self.bytes.capacity()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, hash: KeyHash, call: &Call) {
         let mut op = NONE;
         if !matches!(call.op, Op::Read) {
@@ -84,13 +84,24 @@ impl Calls {
         self.bulks.push(Some(bulk));
     }
 
+    /// The hashes of the first `count` calls from `start` on.
     #[inline]
-    pub fn hash(&self, index: usize) -> Option<KeyHash> {
-        self.entries.get(index).map(|entry| entry.hash)
+    pub fn hashes(&self, start: usize, count: usize) -> impl Iterator<Item = KeyHash> {
+        self.entries.iter().skip(start).take(count).map(|entry| entry.hash)
+    }
+
+    /// A call with its hash, if it is a plain read without a bulk.
+    #[inline(always)]
+    pub fn get_read(&self, index: usize) -> Option<(KeyHash, Call<'_>)> {
+        let entry = &self.entries[index];
+        (entry.op == NONE && entry.bulk == NONE).then(|| {
+            let key = &self.bytes[entry.at as usize..][..entry.key_len.into()];
+            (entry.hash, Call { key, op: Op::Read, value: &[], style: entry.style, flags: &[] })
+        })
     }
 
     /// A call with its hash. A put whose bulk has been taken has no value.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> (KeyHash, Call<'_>) {
         let entry = &self.entries[index];
         let (key, rest) = self.bytes[entry.at as usize..].split_at(entry.key_len.into());

@@ -72,6 +72,7 @@ pub struct Conn {
     /// The client takes no more output, so none is made.
     pub deaf: bool,
     pub internal: bool,
+    pub encrypted: bool,
     changed: bool,
 }
 
@@ -92,6 +93,7 @@ impl Conn {
             quitting: false,
             deaf: false,
             internal,
+            encrypted: false,
             changed: false,
         }
     }

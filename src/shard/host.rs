@@ -1,5 +1,7 @@
-//! What a shard asks of the machine it runs on. None of it is on the path of a cache request.
+//! What a shard asks of the machine it runs on. Only [`Host::send_now`] is on the
+//! path of a cache request.
 
+use std::io::IoSlice;
 use std::time::Duration;
 
 /// The caller's name for a connection's socket, which `stats conns` shows.
@@ -45,6 +47,12 @@ pub trait Host {
     /// Input that has arrived but has not been read yet.
     fn unread_bytes(&self, _socket: SocketId) -> Option<usize> {
         None
+    }
+
+    /// Sends what the socket takes without waiting, and returns how much that was. The socket may
+    /// be another shard's, which keeps it open and has nothing else to send on it meanwhile.
+    fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice]) -> usize {
+        0
     }
 
     /// Told after buffers were freed, so that their memory can go back to the system.

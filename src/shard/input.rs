@@ -1,32 +1,17 @@
-//! From a connection's bytes to a window of calls.
+//! Where a connection's bytes are kept until they make whole commands.
 
-use std::ops::Range;
-
-use super::admin::Tour;
 use super::batch::BatchId;
 use super::conn::Phase;
-use super::window::{LEAST_WEIGHT, Window, returns_value, weight_of, without_value};
+use super::reader::Source;
+use super::window::Window;
 use super::{Buffer, ConnId, Intake, Shard};
-use crate::protocol::{Call, Command, Escaped, LONGEST_BUFFERED_LINE_BYTES, Step};
+use crate::protocol::LONGEST_BUFFERED_LINE_BYTES;
 
 /// A busy connection stops reading when this much of its input is waiting.
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
 /// Room behind a large value for the start of the next command, which one read may bring with it.
 const TRAILING_BYTES: usize = 16 << 10;
-
-/// A value longer than this travels in a buffer of its own.
-const LONGEST_INLINE_VALUE_BYTES: usize = 32 << 10;
-
-/// How the reading of one window ended.
-#[derive(Default)]
-struct Read {
-    taken: usize,
-    /// The length that the rest of the input must reach, if that is why it ended.
-    need: Option<usize>,
-    /// A large value that is still in the input, and the batch whose last call lacks it.
-    bulk: Option<(Range<usize>, BatchId)>,
-}
 
 impl Shard {
     /// Takes bytes from a client. They are accepted whatever [`Self::intake`] says, since a read
@@ -43,7 +28,7 @@ impl Shard {
             Phase::Reading { .. } if conn.inbox.is_none() && self.router.has_room() => {
                 // The usual case: whole commands, parsed where the kernel put them.
                 let mut window = self.windows.take().unwrap_or_default();
-                let read = self.read_window(id, bytes, &mut window);
+                let read = self.read_window(id, bytes, Source::Borrowed, &mut window);
                 if let Some((value, batch)) = read.bulk {
                     let bulk = self.buffers.copy_of(&bytes[value]);
                     self.attach(batch, bulk);
@@ -88,7 +73,7 @@ impl Shard {
     pub(super) fn read_inbox(&mut self, id: ConnId) {
         let Some(mut inbox) = self.conns[id].inbox.take() else { return self.await_input(id, 1) };
         let mut window = self.windows.take().unwrap_or_default();
-        let read = self.read_window(id, inbox.pending(), &mut window);
+        let read = self.read_window(id, inbox.pending(), Source::Inbox, &mut window);
         let rest = read.taken..inbox.pending().len();
         match read.bulk {
             // Whichever is shorter is copied: the value, or what follows it.
@@ -114,86 +99,6 @@ impl Shard {
             }
         }
         self.launch(id, window, read.need);
-    }
-
-    /// Parses commands into `window` until it is full or one of them must stand last.
-    #[inline]
-    fn read_window(&mut self, id: ConnId, input: &[u8], window: &mut Window) -> Read {
-        let share_bytes = self.pressure.share_bytes();
-        let conn = &mut self.conns[id];
-        let hint_bytes = conn.reply_hint_bytes as usize;
-        let (mut read, mut commands, mut replies_weight) = (Read::default(), 0, 0);
-        while window.weight + replies_weight < share_bytes
-            && read.taken < share_bytes
-            && read.bulk.is_none()
-        {
-            commands += usize::from(!conn.parser.is_among_keys());
-            if commands > self.settings.commands_per_turn {
-                break;
-            }
-            let command = match conn.parser.next(&input[read.taken..], &mut self.context) {
-                Step::Need(len) => return Read { need: Some(len), ..read },
-                Step::Took(len, command) => {
-                    read.taken += len;
-                    command
-                }
-            };
-            let reply = match command {
-                Command::Call(mut call) => {
-                    tracing::trace!(
-                        "<{} {} {:?}",
-                        conn.socket.0,
-                        Escaped::lightly(call.key),
-                        call.op
-                    );
-                    if conn.deaf {
-                        call.op = without_value(call.op);
-                    }
-                    let large_value = (call.value.len() > LONGEST_INLINE_VALUE_BYTES)
-                        .then(|| std::mem::take(&mut call.value));
-                    // A client that reads large values will likely read another, and room sent
-                    // along saves a second trip.
-                    let wants_room = hint_bytes > share_bytes
-                        && window.slots.is_empty()
-                        && returns_value(&call.op);
-                    let room = if wants_room && self.pressure.waiters() == 0 {
-                        conn.pace.restart();
-                        self.buffers.grant(hint_bytes + Call::REPLY_OVERHEAD_BYTES)
-                    } else {
-                        None
-                    };
-                    let (hash, weight) =
-                        (self.router.hash(call.key), weight_of(&call.op, hint_bytes, share_bytes));
-                    let batch = window.send(&mut self.router, hash, &call, weight, room);
-                    read.bulk = large_value.map(|value| (range_in(input, value), batch));
-                    continue;
-                }
-                Command::Nothing => continue,
-                Command::Reply(reply) => reply,
-                Command::Login(login) => {
-                    let accepted = self.host.verify(login.user, login.password);
-                    conn.parser.set_logged_in(accepted);
-                    self.counters.auth_cmds += 1;
-                    self.counters.auth_errors += u64::from(!accepted);
-                    // Checking is slow enough to be the last thing in a turn.
-                    commands = self.settings.commands_per_turn;
-                    login.verdict(accepted)
-                }
-                Command::Close(reply) => {
-                    conn.quitting = true;
-                    window.add_replies(|out| reply.write(out));
-                    break;
-                }
-                Command::Admin(admin, voice) => {
-                    tracing::trace!("<{} {admin:?}", conn.socket.0);
-                    conn.tour = Some(Tour::new(self.id, id, admin, voice));
-                    break;
-                }
-            };
-            window.add_replies(|out| reply.write(out));
-            replies_weight += LEAST_WEIGHT;
-        }
-        read
     }
 
     /// Sets a window going, or if it is empty, waits for what the parser needs.
@@ -241,10 +146,4 @@ impl Shard {
     fn attach(&mut self, batch: BatchId, value: Buffer) {
         self.router.open_calls(batch).attach(value);
     }
-}
-
-/// Where `part` lies in `whole`.
-fn range_in(whole: &[u8], part: &[u8]) -> Range<usize> {
-    let start = part.as_ptr().addr() - whole.as_ptr().addr();
-    start..start + part.len()
 }

@@ -14,6 +14,7 @@ mod batch;
 mod buffers;
 mod calls;
 mod conn;
+mod direct;
 mod host;
 mod hotkeys;
 mod input;
@@ -21,6 +22,7 @@ mod output;
 mod owner;
 mod prefixes;
 mod pressure;
+mod reader;
 mod router;
 mod settings;
 mod stats;
@@ -127,6 +129,11 @@ impl Shard {
         self.conns.insert(Conn::new(socket, Parser::trusted(), self.now(), true))
     }
 
+    /// Notes that output must not reach this connection's socket except through the caller.
+    pub fn set_encrypted(&mut self, id: ConnId) {
+        self.conns[id].encrypted = true;
+    }
+
     /// Counts a client that was turned away at the connection limit.
     pub fn count_rejection(&mut self) {
         self.counters.rejected_connections += 1;
@@ -138,7 +145,7 @@ impl Shard {
             Parcel::Calls(mut batch) => {
                 // The calls may have arrived after this turn read its clock.
                 self.catch_up(batch.clock);
-                self.owner.run(&mut batch, self.context.clock);
+                self.owner.run(&mut batch, self.context.clock, &*self.host);
                 self.router.send(batch.origin, Parcel::Replies(batch));
             }
             Parcel::Replies(batch) => self.collect(batch),

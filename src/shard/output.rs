@@ -69,13 +69,9 @@ impl Shard {
     /// Sends off the calls that were added to `window`.
     pub(super) fn dispatch(&mut self, id: ConnId, mut window: Box<Window>) {
         let room_bytes = 2 * self.pressure.share_bytes();
-        self.router.end_window(
-            id,
-            window.weight,
-            room_bytes,
-            self.context.clock,
-            &mut window.batches,
-        );
+        let conn = &self.conns[id];
+        let socket = (!conn.encrypted).then_some(conn.socket);
+        self.router.end_window(id, socket, &mut window, room_bytes, self.context.clock);
         window.awaited = window.batches.len();
         if window.awaited == 0 {
             return self.settle(id, window);
@@ -94,8 +90,12 @@ impl Shard {
             let run = batch.runs[index];
             let returned_bytes = batch.replies_to(start..run.end as usize).len();
             start = run.end as usize;
+            if run.sent_bytes > 0 {
+                self.count_sent(run.conn, run.sent_bytes as usize);
+            }
             let complete = self.conns[run.conn].window.take_if(|window| {
                 window.returned_bytes += returned_bytes;
+                window.sent_bytes += run.sent_bytes as usize;
                 window.awaited -= 1;
                 window.awaited == 0
             });
@@ -108,8 +108,9 @@ impl Shard {
     /// Turns a complete window into output, and keeps what is left of it for another trip.
     fn settle(&mut self, id: ConnId, mut window: Box<Window>) {
         let output = self.take_bulk_reply(&window);
-        let value_bytes =
-            window.returned_bytes + output.as_ref().map_or(0, |bulk| bulk.pending().len());
+        let value_bytes = window.returned_bytes
+            + window.sent_bytes
+            + output.as_ref().map_or(0, |bulk| bulk.pending().len());
         let output = output
             .unwrap_or_else(|| self.buffers.loose(window.returned_bytes + window.replies.len()));
         let mut sorter =

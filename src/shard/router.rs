@@ -7,7 +7,8 @@ use super::batch::{Batch, BatchId, Run};
 use super::buffers::Buffers;
 use super::calls::Calls;
 use super::stock::Stock;
-use super::{ConnId, Parcel};
+use super::window::{Slot, Window};
+use super::{ConnId, Parcel, SocketId};
 use crate::op::{Clock, KeyHash, KeyHasher, ShardId};
 
 /// What the replies in all of a core's batches should come to at most.
@@ -97,7 +98,7 @@ impl Router {
     }
 
     /// The calls to which one with this hash, and a reply of about `weight` bytes, must be added.
-    #[inline]
+    #[inline(always)]
     pub fn calls_for(&mut self, hash: KeyHash, weight: usize) -> (BatchId, &mut Calls) {
         let to = hash.shard(self.shards);
         if usize::from(self.open_index[to.index()]) >= self.open.len() {
@@ -117,30 +118,30 @@ impl Router {
         &mut open.expect("a batch is sealed only between windows").batch.calls
     }
 
-    /// Ends the window being read, whose calls weigh `weight` and may have replies of `room_bytes`,
-    /// and lists its batches.
+    /// Ends the window being read, whose replies may come to `room_bytes`, and tells it its batches.
     pub fn end_window(
         &mut self,
         conn: ConnId,
-        weight: usize,
+        socket: Option<SocketId>,
+        window: &mut Window,
         room_bytes: usize,
         clock: Clock,
-        batches: &mut Vec<BatchId>,
     ) {
         while let Some(to) = self.touched.pop() {
             let index = usize::from(self.open_index[to.index()]);
             let open = &mut self.open[index];
             let share = std::mem::take(&mut open.window_weight);
-            let (assured_bytes, allowed_bytes) =
-                (share as u32, (room_bytes * share / weight) as u32);
+            let leads = matches!(window.slots.first(), Some(Slot::Sent { batch, .. }) if *batch == open.batch.id);
             open.batch.runs.push(Run {
                 conn,
                 end: open.batch.calls.len() as u32,
-                assured_bytes,
-                allowed_bytes,
+                assured_bytes: share as u32,
+                allowed_bytes: (room_bytes * share / window.weight) as u32,
+                socket: socket.filter(|_| leads),
+                sent_bytes: 0,
             });
             open.weight += share;
-            batches.push(open.batch.id);
+            window.batches.push(open.batch.id);
             if open.weight.max(open.batch.calls.inline_bytes()) >= self.reply_limit_bytes / 2 {
                 self.seal(index, clock);
             }
@@ -209,6 +210,7 @@ impl Router {
         self.spares.trim()
     }
 
+    #[inline(never)]
     fn open_batch(&mut self, to: ShardId) {
         let mut batch = self.spares.take().unwrap_or_default();
         batch.id = self.free_berths.pop().unwrap_or_else(|| {

@@ -40,7 +40,11 @@ pub struct Window {
     pub awaited: usize,
     /// The size of the replies in those that have.
     pub returned_bytes: usize,
+    /// What has gone to the client directly.
+    pub sent_bytes: usize,
     pub weight: usize,
+    /// The weight of the commands that needed no call.
+    pub ready_weight: usize,
     /// How many of the calls that were sent may bring a value.
     pub reads: u32,
     /// What the budget was charged for parking.
@@ -49,7 +53,7 @@ pub struct Window {
 
 impl Window {
     /// Sends a call on its way, and returns the batch that took it.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         router: &mut Router,
@@ -110,7 +114,8 @@ impl Window {
         self.slots.clear();
         self.replies.clear();
         self.batches.clear();
-        (self.returned_bytes, self.weight, self.reads) = (0, 0, 0);
+        (self.returned_bytes, self.sent_bytes) = (0, 0);
+        (self.weight, self.ready_weight, self.reads) = (0, 0, 0);
         if self.charged_bytes > 0 {
             self.parked.clear(buffers);
             buffers.refund(std::mem::take(&mut self.charged_bytes));

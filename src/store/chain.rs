@@ -43,7 +43,7 @@ impl<'a> StoredValue<'a> {
 
 impl Value for StoredValue<'_> {
     #[inline]
-    fn pieces(&self, mut each: impl FnMut(&[u8])) {
+    fn pieces<'v>(&'v self, mut each: impl FnMut(&'v [u8])) {
         let mut left = self.len as usize;
         for link in links(self.slab, self.first) {
             let len = if left >= PAGE_DATA_BYTES { PAGE_DATA_BYTES } else { BLOCK_DATA_BYTES };

@@ -155,7 +155,7 @@ impl Store {
     }
 
     /// Runs one request. A value longer than `room_bytes` is not returned but postponed.
-    #[inline]
+    #[inline(always)]
     pub fn execute(
         &mut self,
         request: Request<'_>,

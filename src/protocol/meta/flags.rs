@@ -70,11 +70,13 @@ impl Flags {
         self.vivify.and(self.last_ttl)
     }
 
-    pub fn style(&self) -> Result<Style, &'static str> {
-        if self.long_opaque {
-            return Err("CLIENT_ERROR opaque token too long");
+    pub fn style(&self) -> Style {
+        Style {
+            quiet: self.has(b'q'),
+            value: self.has(b'v'),
+            base64: self.has(b'b'),
+            long_opaque: self.long_opaque,
         }
-        Ok(Style { quiet: self.has(b'q'), value: self.has(b'v'), base64: self.has(b'b') })
     }
 
     /// The key that `word` stands for.

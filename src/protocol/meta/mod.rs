@@ -4,6 +4,8 @@ mod flags;
 pub mod parse;
 pub mod reply;
 
+const LONG_OPAQUE: &str = "CLIENT_ERROR opaque token too long";
+
 /// What the reply needs to know of a meta command, beside its operation and its flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Style {
@@ -13,4 +15,6 @@ pub struct Style {
     value: bool,
     /// `b`
     base64: bool,
+    /// `O` was too long, and that is all the reply says.
+    long_opaque: bool,
 }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use super::LONG_OPAQUE;
 use super::flags::Flags;
 use crate::op::{
     Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
@@ -59,7 +60,14 @@ fn call<'a>(
     }
     let flags = Flags::read(words.clone(), preceding, context).map_err(complain)?;
     let key = flags.key(key, &mut context.decoded_key).map_err(complain)?;
-    Ok(Call { flags: words.rest(), ..Call::new(key, lower(&flags)?, Style::Meta(flags.style()?)) })
+    let style = flags.style();
+    let op = match lower(&flags)? {
+        op if !style.long_opaque => op,
+        // memcached notices only once it has read the item, which counts as a use.
+        Op::Get(Get { bump, .. }) => Op::Get(Get { with_value: false, bump, ..Get::READ }),
+        _ => return Err(LONG_OPAQUE),
+    };
+    Ok(Call { flags: words.rest(), ..Call::new(key, op, Style::Meta(style)) })
 }
 
 fn lower_get(flags: &Flags) -> Lowered {

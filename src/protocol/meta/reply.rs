@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::Style;
+use super::{LONG_OPAQUE, Style};
 use crate::op::{Clock, ItemInfo, Lease, Op, Outcome, Ttl, Value};
 use crate::protocol::wire::{Put, Words, fits_in_a_line, signed};
 use crate::protocol::{Call, listing, text};
@@ -34,6 +34,7 @@ pub fn write(
         _ => Facts::None,
     };
     match (outcome, &call.op) {
+        _ if style.long_opaque => _ = out.line(LONG_OPAQUE),
         (Outcome::Found(item, _), Op::Inspect) => reply.inspection(item, out),
         (Outcome::Miss, Op::Inspect) => _ = out.line("EN"),
         (Outcome::Found(item, Some(value)), _) => {

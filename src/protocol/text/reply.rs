@@ -6,7 +6,7 @@ use crate::op::{Op, Outcome, Value};
 use crate::protocol::wire::{NO_MEMORY, NO_MEMORY_TO_STORE, NOT_NUMERIC, Put, TOO_LARGE};
 
 /// One key's part of a retrieval.
-#[inline]
+#[inline(always)]
 pub fn value(key: &[u8], outcome: &Outcome<impl Value>, cas: bool, last: bool, out: &mut BytesMut) {
     if let Outcome::Found(item, Some(value)) = outcome {
         out.bytes(b"VALUE ").bytes(key);

@@ -6,6 +6,9 @@ use crate::protocol::parser::State;
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed};
 use crate::protocol::{Call, Command, Context, Parser, Step, Style};
 
+/// A key with the end of its line.
+const LONGEST_WORD_BYTES: usize = MAX_KEY_BYTES + b"\r\n".len();
+
 /// What a retrieval does with each of its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retrieval {
@@ -16,6 +19,27 @@ pub struct Retrieval {
 #[inline]
 pub(super) fn starts(input: &[u8]) -> bool {
     matches!(input, [b'g', b'e' | b'a', b't', b' ', ..] | [b'g', b'e' | b'a', b't', b's', b' ', ..])
+}
+
+/// Reads `get <key>`, if that is the whole line.
+#[inline(always)]
+pub fn only_key(input: &[u8]) -> Option<(usize, Call<'_>)> {
+    let (key, true, len) = well_formed_key(input.strip_prefix(b"get ")?)? else { return None };
+    Some((b"get ".len() + len, Call::new(key, Op::Read, Style::Values { cas: false, last: true })))
+}
+
+#[inline(always)]
+fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
+    word_at(input).filter(|(key, ..)| (1..=MAX_KEY_BYTES).contains(&key.len()))
+}
+
+/// The word at the very front, if it ends within a key's length; whether it ends the line; and
+/// the bytes that it takes.
+#[inline(always)]
+fn word_at(input: &[u8]) -> Option<(&[u8], bool, usize)> {
+    let end = memchr::memchr2(b' ', b'\n', &input[..input.len().min(LONGEST_WORD_BYTES)])?;
+    let (word, last) = (&input[..end], input[end] == b'\n');
+    Some((word.strip_suffix(b"\r").filter(|_| last).unwrap_or(word), last, end + 1))
 }
 
 /// Starts on a line that is all there, unless any part of it is bad.
@@ -80,16 +104,24 @@ impl Retrieval {
         Ok(Self { cas: verb.ends_with(b"s"), touch: touch.map(|exptime| context.ttl(exptime)) })
     }
 
+    /// Reads a key at the very front, unless it is to be touched.
+    #[inline(always)]
+    pub fn plain_key<'a>(self, parser: &mut Parser, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
+        let (key, last, len) = self.touch.is_none().then(|| well_formed_key(input))??;
+        if last {
+            parser.state = State::Line;
+        }
+        Some((len, Call::new(key, Op::Read, Style::Values { cas: self.cas, last })))
+    }
+
     /// Reads the first key at or behind `from`, or the end of the line.
     #[inline]
     pub fn next_key<'a>(self, parser: &mut Parser, input: &'a [u8], from: usize) -> Step<'a> {
         let start = from + input[from..].iter().take_while(|&&byte| byte == b' ').count();
-        let longest = MAX_KEY_BYTES + b"\r\n".len();
-        let ahead = &input[start..input.len().min(start + longest)];
-        let (key, last, taken) = match memchr::memchr2(b' ', b'\n', ahead) {
-            Some(end) if ahead[end] == b' ' => (&ahead[..end], false, end + 1),
-            Some(end) => (ahead[..end].strip_suffix(b"\r").unwrap_or(&ahead[..end]), true, end + 1),
-            None if ahead.len() == longest => (ahead, false, longest),
+        let ahead = &input[start..input.len().min(start + LONGEST_WORD_BYTES)];
+        let (key, last, taken) = match word_at(ahead) {
+            Some(word) => word,
+            None if ahead.len() == LONGEST_WORD_BYTES => (ahead, false, ahead.len()),
             None if start > 0 => return Step::Took(start, Command::Nothing),
             None => return Step::Need(input.len() + 1),
         };
