@@ -230,3 +230,16 @@ fn a_flag_without_its_number_is_refused() {
         ("mg k t v|", "VA 1 t~1000|1|"),
     ]);
 }
+
+#[test]
+fn an_mg_that_is_refused_for_its_opaque_still_counts_as_a_read() {
+    let (opaque, refusal) = ("o".repeat(32), "CLIENT_ERROR opaque token too long|");
+    play(&[
+        SET,
+        (&format!("mg k u O{opaque}|"), refusal),
+        ("mg k h u|", "HD h0|"),
+        (&format!("mg k v q O{opaque}|"), refusal),
+        ("mg k h|", "HD h1|"),
+        (&format!("mg missing q O{opaque}|"), refusal),
+    ]);
+}
