@@ -73,6 +73,11 @@ impl Host for Machine {
         with_socket(socket, |socket| socket.send_vectored_with_flags(pieces, flags).unwrap_or(0))
     }
 
+    fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {
+        // A Unix socket has no such option, and takes little anyway.
+        let _ = with_socket(socket, |socket| socket.set_tcp_notsent_lowat(bytes.unwrap_or(0)));
+    }
+
     fn release_memory(&self) {
         // SAFETY: this only returns free pages, under the allocator's own locks.
         #[cfg(target_env = "gnu")]

@@ -55,6 +55,9 @@ pub trait Host {
         0
     }
 
+    /// Limits the output that a socket takes before it can pass it on, or lifts that limit.
+    fn limit_queue(&self, _socket: SocketId, _bytes: Option<u32>) {}
+
     /// Told after buffers were freed, so that their memory can go back to the system.
     fn release_memory(&self) {}
 

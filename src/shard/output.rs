@@ -56,6 +56,7 @@ impl Shard {
     pub fn sent(&mut self, id: ConnId, output: Buffer) {
         self.buffers.put(output);
         if self.conns[id].phase != Phase::Closed {
+            self.relax_queue(id);
             self.proceed(id);
         }
     }

@@ -22,6 +22,10 @@ const PATROLS_OF_GRACE: u8 = 10;
 /// With this much of its input unread, a client is waiting for the server.
 const BACKLOG_BYTES: usize = 16 << 10;
 
+/// What the socket of a client that has had to wait may hold unsent. With the usual megabytes, one
+/// that never reads would finish grant after grant, and join the line as a newcomer each time.
+const QUEUE_LIMIT_BYTES: u32 = 128 << 10;
+
 /// A spare buffer goes back to the system after one to two of these without use.
 const TRIM_INTERVAL: Duration = Duration::from_millis(500);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,6 +38,8 @@ pub struct Pace {
     mark: u64,
     /// Patrols since then; 0 if none has seen it with its present grant.
     patrols: u8,
+    /// Whether its socket is held to [`QUEUE_LIMIT_BYTES`].
+    queue_limited: bool,
 }
 
 impl Pace {
@@ -100,8 +106,25 @@ impl Shard {
             self.counters.buffer_waits += 1;
             self.pressure.waiters.push_back((id, bytes));
             self.conns.enter(id, Phase::Waiting);
+            self.limit_queue(id, true);
         }
         grant
+    }
+
+    /// Gives a client's socket its full size back, once nobody waits.
+    #[inline]
+    pub(super) fn relax_queue(&mut self, id: ConnId) {
+        if self.pressure.waiters.is_empty() {
+            self.limit_queue(id, false);
+        }
+    }
+
+    #[inline]
+    fn limit_queue(&mut self, id: ConnId, limited: bool) {
+        let conn = &mut self.conns[id];
+        if std::mem::replace(&mut conn.pace.queue_limited, limited) != limited {
+            self.host.limit_queue(conn.socket, limited.then_some(QUEUE_LIMIT_BYTES));
+        }
     }
 
     /// Advances the waiters for whom there is room now, and tightens or relaxes the core.

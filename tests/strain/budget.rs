@@ -47,6 +47,23 @@ fn a_healthy_client_is_served_beside_stalled_readers_and_writers() {
 }
 
 #[test]
+fn a_newcomer_does_not_sit_out_a_crowd_of_stalled_readers() {
+    const CROWD: usize = 40;
+    let mut rig = Rig::start(Transport::Plain, 1, &SMALL_BUDGET);
+    rig.observer.set("large", value(0, LARGE_BYTES));
+    let holders: Vec<_> = (0..GRANTS).map(|_| stalled_writer(&rig)).collect();
+    holders.iter().for_each(|holder| rig.wait_for_state(&holder.client, "conn_nread"));
+    let _crowd: Vec<_> = (0..CROWD).map(|_| stalled_reader(&rig)).collect();
+    eventually("the crowd is in line", || rig.stat("buffer_waits") >= CROWD as u64);
+
+    expect_service(&mut rig.connect());
+    let stats = rig.observer.stats();
+    assert!(stats.number("buffer_waiters") > CROWD as u64 / 2, "{stats:?}");
+    // None of the crowd got a whole reply into its socket, to come back for the next.
+    assert!(stats.number("buffer_waits") <= CROWD as u64 + 4, "{stats:?}");
+}
+
+#[test]
 fn stalled_writers_are_dropped_and_counted_only_while_another_client_waits() {
     on_each_transport(|transport| {
         let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);

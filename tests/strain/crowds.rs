@@ -1,13 +1,13 @@
 //! More connections than buffers, than `-c` or than descriptors.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use socket2::SockRef;
+use socket2::{Domain, Socket, Type};
 
 use crate::common::{Client, PATIENCE, Server, command, eventually};
 use crate::rig::{Rig, Transport, expect_service};
@@ -25,6 +25,16 @@ pub fn raise_descriptor_limit() {
     );
 }
 
+/// A crowd comes from many loopback addresses, and leaves by reset, so that ports never run short.
+fn connect_from(source: Ipv4Addr, server: SocketAddr) -> Socket {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_linger(Some(Duration::ZERO)).unwrap();
+    socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
+    socket.connect(&server.into()).unwrap();
+    socket
+}
+
 #[test]
 fn fifteen_thousand_connections_that_all_ask_at_once_get_their_own_answers() {
     raise_descriptor_limit();
@@ -33,15 +43,13 @@ fn fifteen_thousand_connections_that_all_ask_at_once_get_their_own_answers() {
     let mut crowd = Vec::new();
     while crowd.len() < CROWD {
         // Few enough at a time for the listener's backlog.
-        crowd.extend((0..500).map(|_| TcpStream::connect(rig.addr()).unwrap()));
+        let source = Ipv4Addr::new(127, 0, 1, (crowd.len() / 500) as u8);
+        crowd.extend((0..500).map(|_| connect_from(source, rig.addr())));
         rig.wait_for("curr_connections", crowd.len() + 1);
     }
     // A core has at most 512 receive buffers, and wakes to thousands of requests.
     rig.freeze();
     for (index, mut stream) in crowd.iter().enumerate() {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        // A reset leaves no port in TIME_WAIT, where it would be missed by other tests.
-        SockRef::from(stream).set_linger(Some(Duration::ZERO)).unwrap();
         stream
             .write_all(format!("ms {index} 5\r\n{index:05}\r\nmg {index} v\r\n").as_bytes())
             .unwrap();
