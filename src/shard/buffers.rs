@@ -107,12 +107,23 @@ impl Buffers {
     #[inline]
     pub fn append(&mut self, buffer: &mut Buffer, bytes: &[u8]) {
         if buffer.bytes.len() + bytes.len() > buffer.size() {
-            let len = buffer.pending().len() + bytes.len();
-            let roomier =
-                self.take(if buffer.granted { len } else { len + len / 2 }, buffer.granted);
-            self.move_into(buffer, roomier);
+            self.make_room(buffer, bytes.len());
         }
         buffer.bytes.extend_from_slice(bytes);
+    }
+
+    #[cold]
+    fn make_room(&mut self, buffer: &mut Buffer, more: usize) {
+        let pending = buffer.pending().len();
+        // Moving down costs no more than the bytes that it frees, so it cannot add up.
+        if pending + more <= buffer.size() && pending <= buffer.start {
+            buffer.bytes.copy_within(buffer.start.., 0);
+            buffer.bytes.truncate(pending);
+            buffer.start = 0;
+        } else {
+            let roomier = self.take(pending + more, buffer.granted);
+            self.move_into(buffer, roomier);
+        }
     }
 
     /// Moves what is pending to the front of `other`, which takes the buffer's place.
@@ -156,7 +167,8 @@ impl Buffers {
 
     #[inline]
     fn take(&mut self, len: usize, granted: bool) -> Buffer {
-        let (class, size) = class_of(len);
+        // Fewer sizes in use leave fewer spares lying about.
+        let (class, size) = class_of(if granted { len } else { len.next_power_of_two() });
         *self.account(granted) += size;
         let spare = self.spares.get_mut(class).and_then(|(_, stock)| stock.take());
         let bytes = spare
