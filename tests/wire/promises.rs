@@ -167,6 +167,57 @@ fn any_reply_proves_that_the_silent_commands_before_it_have_run() {
 }
 
 #[test]
+fn the_first_line_of_a_large_reply_proves_that_silent_commands_have_run() {
+    let large = "v".repeat(100_000);
+    on_each_shard_count(&[], |server| {
+        let (mut writer, mut reader) = (server.connect(), server.connect());
+        for value in 'a'..='p' {
+            writer.set(&format!("large-{value}"), &large);
+            writer.check(format!("{}mg large-{value} v\r\n", quiet_sets(value)), "VA 100000\r\n");
+            reader.check(multiget(), hits(value));
+            writer.expect(format!("{large}\r\n"));
+        }
+    });
+}
+
+#[test]
+fn large_and_small_replies_of_every_protocol_keep_their_order() {
+    let values: Vec<_> =
+        (0..24).map(|n| format!("{n:02}").repeat([1, 4096, 150_000][n % 3])).collect();
+    on_each_shard_count(&[], |server| {
+        let (mut text, mut binary) = (server.connect(), server.connect());
+        values.iter().enumerate().for_each(|(n, value)| text.set(&format!("k{n}"), value));
+        // Each key in turn is the first of a pipeline.
+        for first in 0..values.len() - 2 {
+            let keys = || (first..first + 3).map(|n| (format!("k{n}"), &values[n]));
+            let (mut get, mut hits) = ("get".to_owned(), String::new());
+            let (mut meta_gets, mut meta_hits) = (String::new(), String::new());
+            for (key, value) in keys() {
+                get += &format!(" {key}");
+                hits += &format!("VALUE {key} 0 {}\r\n{value}\r\n", value.len());
+                meta_gets += &format!("mg {key} v k\r\n");
+                meta_hits += &format!("VA {} k{key}\r\n{value}\r\n", value.len());
+            }
+            text.check(get + "\r\n", hits + "END\r\n");
+            text.check(meta_gets, meta_hits);
+
+            binary.send(
+                keys()
+                    .flat_map(|(key, _)| Packet::new(GETKQ).key(key).encode())
+                    .collect::<Vec<_>>(),
+            );
+            for (key, value) in keys() {
+                let reply = binary.packet();
+                assert!(
+                    reply.key == key.as_bytes() && reply.value == value.as_bytes(),
+                    "{reply:?}"
+                );
+            }
+        }
+    });
+}
+
+#[test]
 fn commands_before_a_half_close_run_and_are_answered() {
     on_each_shard_count(&[], |server| {
         let mut client = server.connect();
