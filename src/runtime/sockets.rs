@@ -183,25 +183,33 @@ impl Sockets {
     /// Starts, stops and closes what the turn calls for. `leave` is told of each client that goes,
     /// before the client can know.
     pub fn update(&mut self, shard: &mut Shard, ring: &mut Ring, mut leave: impl FnMut()) {
-        // No more than can get a buffer, or the rest would fail again on every turn.
-        for id in self.starved.drain(..self.starved.len().min(ring.buffers().count())) {
-            if let Some(entry) = self.entries[id.index()]
-                .as_mut()
-                .filter(|entry| entry.receiving == Receiving::Starved)
-            {
-                entry.receiving = Receiving::No;
-                self.changed.push(id);
-            }
-        }
+        self.feed_starved(shard, ring);
         while let Some(id) = shard.next_changed().or_else(|| self.changed.pop()) {
             let Some(entry) = &mut self.entries[id.index()] else { continue };
             if !shard.is_closed(id) {
                 entry.send(id, &mut self.spare_records, shard, ring);
-                entry.receive(id, self.draining, shard, ring);
+                entry.receive(id, shard.intake(id), self.draining, shard, ring);
             } else if entry.close(id, shard, &mut leave) {
                 self.entries[id.index()] = None;
                 self.open -= 1;
                 shard.release(id);
+            }
+        }
+    }
+
+    /// Gives the sockets that found no buffer first claim on the next turn's, one each. Receiving
+    /// continuously, the first with a long stream would take them all, turn after turn.
+    fn feed_starved(&mut self, shard: &mut Shard, ring: &mut Ring) {
+        for _ in 0..ring.buffers().count() {
+            let Some(id) = self.starved.pop_front() else { return };
+            let Some(entry) = &mut self.entries[id.index()] else { continue };
+            if entry.receiving == Receiving::Starved && !shard.is_closed(id) {
+                let intake = match shard.intake(id) {
+                    Intake::Open if !self.starved.is_empty() => Intake::Metered(usize::MAX),
+                    intake => intake,
+                };
+                entry.receiving = Receiving::No;
+                entry.receive(id, intake, self.draining, shard, ring);
             }
         }
     }
@@ -241,8 +249,15 @@ impl Entry {
     }
 
     #[inline]
-    fn receive(&mut self, id: ConnId, draining: bool, shard: &mut Shard, ring: &mut Ring) {
-        let intake = if draining { Intake::Paused } else { shard.intake(id) };
+    fn receive(
+        &mut self,
+        id: ConnId,
+        intake: Intake,
+        draining: bool,
+        shard: &mut Shard,
+        ring: &mut Ring,
+    ) {
+        let intake = if draining { Intake::Paused } else { intake };
         self.receiving = match (self.receiving, intake) {
             (Receiving::No, Intake::Open) => {
                 ring.receive(id, self.socket.as_raw_fd());

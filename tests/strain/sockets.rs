@@ -148,3 +148,28 @@ fn a_broken_record_in_the_middle_of_a_value_stores_nothing_and_frees_its_grant()
     rig.wait_until_left_alone();
     assert_eq!(rig.observer.get("k"), None);
 }
+
+#[test]
+fn endless_streams_cannot_keep_the_receive_buffers_from_their_neighbours() {
+    const STREAMS: usize = 47;
+    let rig = Rig::start(Transport::Plain, 1, &[]);
+    let mut streams: Vec<_> = (0..STREAMS).map(|_| rig.connect()).collect();
+    let mut neighbours: Vec<_> = (0..4).map(|_| rig.connect()).collect();
+    for stream in &mut streams {
+        // The server swallows a refused value as fast as it comes, and never pauses its sender.
+        assert!(stream.ask("set k 0 0 1000000000").starts_with("SERVER_ERROR"));
+    }
+    rig.freeze();
+    let offer = |stream: &Client| {
+        stream.socket().send_with_flags(value(0, MIB), libc::MSG_DONTWAIT).unwrap()
+    };
+    let offered: usize = streams.iter().map(offer).sum();
+    neighbours.iter_mut().for_each(|neighbour| neighbour.send("stats\r\n"));
+    rig.thaw();
+    for neighbour in &mut neighbours {
+        let stats = neighbour.lines_until("END");
+        let read = stats.iter().find_map(|line| line.strip_prefix("STAT bytes_read ")).unwrap();
+        assert!(read.parse::<usize>().unwrap() < 4 * MIB, "{read} of {offered} bytes went first");
+    }
+    assert!(offered > 8 * MIB, "the sockets took too little to show anything");
+}
