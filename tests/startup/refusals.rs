@@ -67,6 +67,13 @@ fn a_low_memlock_limit() {
 }
 
 #[test]
+fn a_limit_on_threads() {
+    // The limit does not bind root.
+    let command = through_shell("exec prlimit --nproc=1", &utsuwa(&["-p0", "-u", "nobody"]));
+    assert_refused(command, 71, &["cannot start a shard", "ulimit -u"]);
+}
+
+#[test]
 fn a_missing_or_unusable_secret() {
     let dir = tempfile::tempdir().unwrap();
     let file = |name: &str, contents: &str| {
