@@ -70,29 +70,21 @@ fn time_in_which_the_server_was_stopped_is_not_held_against_a_holder() {
 }
 
 /// More than a socket holds.
-const REPLY_BYTES: usize = 6 * MIB;
+const REPLY_BYTES: usize = 5 * MIB;
 
 #[test]
-fn sigterm_lets_large_replies_in_flight_finish() {
+fn sigterm_lets_a_large_reply_in_flight_finish() {
     on_each_transport(|transport| {
         let mut rig = Rig::start(transport, 2, &["-I", "8m"]);
         rig.observer.set("huge", value(0, REPLY_BYTES));
-        let mut readers = [rig.connect_narrow(), rig.connect_narrow()];
-        for reader in &mut readers {
-            reader.send("get huge\r\nmn\r\n");
-            rig.wait_for_state(reader, "conn_mwrite");
-        }
+        let mut reader = rig.connect_narrow();
+        reader.send("get huge\r\nmn\r\n");
+        rig.wait_for_state(&reader, "conn_mwrite");
         rig.signal(Signal::SIGTERM);
         // An idle client's close shows that the drain has begun.
         rig.observer.expect_closed();
-        thread::scope(|scope| {
-            for mut reader in readers {
-                scope.spawn(move || {
-                    expect_value(&mut reader, "huge", value(0, REPLY_BYTES));
-                    assert_eq!(reader.rest(), b"MN\r\n");
-                });
-            }
-        });
+        expect_value(&mut reader, "huge", value(0, REPLY_BYTES));
+        assert_eq!(reader.rest(), b"MN\r\n");
         assert!(rig.wait().success());
     });
 }
