@@ -1,0 +1,93 @@
+//! Holds a finished history against the server's promises.
+
+use std::collections::HashMap;
+
+use crate::history::{Action, Answer, Call, Fate, History, Key, Mode};
+use crate::linearize;
+use crate::model::Model;
+
+pub fn check(history: &History) {
+    let calls: Vec<_> = history.calls.iter().filter(|call| call.fate != Fate::NeverRan).collect();
+    check_keys(history, &calls);
+    check_counts(history, &calls);
+    check_cas_names_one_value(&calls);
+    check_cas_rises(history, &calls);
+}
+
+/// A flush or a dump counts as a call on every key, which makes it a barrier for its connection.
+fn check_keys(history: &History, calls: &[&Call]) {
+    let mut readings = calls.to_vec();
+    readings.retain(|call| matches!(call.answer, Answer::Figures(_)));
+    let mut by_key = vec![Vec::new(); history.owners.len()];
+    for &call in calls {
+        match (call.key, &call.action) {
+            (Some(key), _) => by_key[key.0].push(call),
+            (None, Action::Flush { .. } | Action::Dump) => {
+                by_key.iter_mut().for_each(|calls| calls.push(call))
+            }
+            _ => {}
+        }
+    }
+    for (key, calls) in by_key.iter().enumerate().filter(|(_, calls)| !calls.is_empty()) {
+        linearize::check(&Model { key: Key(key), history, readings: &readings }, calls);
+    }
+}
+
+/// `stats` counts all that came before it and nothing that came after. So the last one shows that
+/// every call ran exactly once.
+fn check_counts(history: &History, calls: &[&Call]) {
+    for (place, reading) in calls.iter().enumerate() {
+        let Answer::Figures(shards) = &reading.answer else { continue };
+        let mut bounds = vec![(0, 0); shards.len()];
+        for (index, call) in calls.iter().enumerate() {
+            let Some(key) = call.key else { continue };
+            let (is_before, may_be_before) = if call.connection == reading.connection {
+                (index < place, index < place)
+            } else {
+                (call.end <= reading.start, call.start < reading.end)
+            };
+            let (least, most) = &mut bounds[history.owners[key.0]];
+            *least += u64::from(is_before && call.fate == Fate::Ran);
+            *most += u64::from(may_be_before);
+        }
+        for (shard, (figures, (least, most))) in shards.iter().zip(bounds).enumerate() {
+            assert!(
+                (least..=most).contains(&figures.requests),
+                "shard {shard} should have run {least} to {most} calls by {reading:?}"
+            );
+        }
+    }
+}
+
+fn check_cas_names_one_value(calls: &[&Call]) {
+    let (mut values, mut tokens) = (HashMap::new(), HashMap::new());
+    for call in calls {
+        let (value, cas) = match (&call.action, &call.answer) {
+            (Action::Put { mode: Mode::Append | Mode::Prepend, .. }, _) => continue,
+            (Action::Put { value, .. }, Answer::Done { cas: Some(cas) })
+            | (_, Answer::Hit { value, cas, .. }) => (value, *cas),
+            _ => continue,
+        };
+        assert_ne!(cas, 0, "{call:?}");
+        assert_eq!(*values.entry(cas).or_insert(value), value, "a CAS is used twice: {call:?}");
+        assert_eq!(*tokens.entry(value).or_insert(cas), cas, "a CAS has changed: {call:?}");
+    }
+}
+
+fn check_cas_rises(history: &History, calls: &[&Call]) {
+    let write = |call: &&Call| match (call.key?, &call.answer) {
+        (key, &Answer::Done { cas: Some(cas) }) => {
+            Some((history.owners[key.0], cas, call.start, call.end))
+        }
+        _ => None,
+    };
+    let mut writes: Vec<_> = calls.iter().filter_map(write).collect();
+    writes.sort_unstable();
+    for writes in writes.chunk_by(|a, b| a.0 == b.0) {
+        let mut latest_start = 0;
+        for &(shard, cas, start, end) in writes {
+            assert!(end > latest_start, "shard {shard} chose a CAS below {cas} after it");
+            latest_start = latest_start.max(start);
+        }
+    }
+}

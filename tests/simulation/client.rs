@@ -1,0 +1,263 @@
+//! One connection as its client sees it: writes bursts, reads replies and records both.
+//!
+//! A healthy client moves bytes whenever it can, and rests only between bursts.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::cluster::{Chance, Cluster, Link, Socket};
+use crate::history::{Action, Answer, Call, Fate, History, Micros, NEVER, SECOND};
+use crate::replies;
+use crate::scenario::{Weather, pick};
+use crate::wire::{Command, Dialect};
+use crate::workload::{Role, Workload};
+
+/// What a client's step works with.
+pub struct Surroundings {
+    pub cluster: Cluster,
+    pub weather: Weather,
+    pub workload: Workload,
+    pub history: History,
+    pub rng: Rng,
+    /// Resting clients all wake at this moment, so that they meet.
+    pub next_beat: Micros,
+}
+
+impl Surroundings {
+    pub fn now(&self) -> Micros {
+        self.cluster.clock.now.micros()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    Quit,
+    HangUp,
+    Close,
+    Reset,
+}
+
+/// A call without an answer yet: its place in the history, and its command's in the stream.
+struct Open {
+    index: usize,
+    bytes: Range<usize>,
+}
+
+pub struct Client {
+    number: usize,
+    link: Link,
+    dialect: Dialect,
+    pub role: Role,
+    bursts_left: usize,
+    ending: Ending,
+    /// The stream may end at any byte of the last burst.
+    cuts: bool,
+    has_ended: bool,
+    /// All that it has to say, of which so much is written.
+    stream: Vec<u8>,
+    written_bytes: usize,
+    input: Vec<u8>,
+    open: VecDeque<Open>,
+    /// How many of `open` have begun to be written.
+    started: usize,
+    will_stall: bool,
+    has_stalled: bool,
+    pub stalled_until: Micros,
+    pub rests_until: Micros,
+    pub last_progress: Micros,
+}
+
+impl Client {
+    pub fn connect(
+        number: usize,
+        core: usize,
+        role: Role,
+        stalls: bool,
+        at: &mut Surroundings,
+    ) -> Self {
+        let (link, rng) = (at.cluster.connect(core), &mut at.rng);
+        let capacity_bytes = pick(rng, &[8 << 10, 64 << 10, 1 << 20]);
+        at.cluster.client(link, |socket| socket.capacity_bytes = capacity_bytes);
+        let (bursts_left, is_mixer) = match role {
+            Role::Mixer(_) => (rng.usize(1..8), true),
+            Role::Loader(_) | Role::Watcher => (4, false),
+            Role::Sweeper => (1, false),
+        };
+        let endings = [Ending::Quit, Ending::HangUp, Ending::Close, Ending::Reset];
+        let ending = pick(rng, &endings[..if is_mixer { 4 } else { 2 }]);
+        Self {
+            number,
+            link,
+            dialect: pick(rng, &[Dialect::Text, Dialect::Meta, Dialect::Binary]),
+            role,
+            bursts_left,
+            ending,
+            cuts: is_mixer && ending != Ending::Quit && rng.bool(),
+            has_ended: false,
+            stream: Vec::new(),
+            written_bytes: 0,
+            input: Vec::new(),
+            open: VecDeque::new(),
+            started: 0,
+            will_stall: stalls,
+            has_stalled: false,
+            stalled_until: 0,
+            rests_until: 0,
+            last_progress: at.now(),
+        }
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        !self.has_stalled
+    }
+
+    /// Whether the next move is the server's.
+    pub fn is_waiting(&self, history: &History) -> bool {
+        self.has_ended || self.open.iter().any(|open| !history.calls[open.index].quiet)
+    }
+
+    pub fn can_step(&self, at: &Surroundings) -> bool {
+        let socket = at.cluster.socket(self.link);
+        self.stalled_until <= at.now()
+            && (socket.is_released()
+                || !socket.replies.is_empty()
+                || self.written_bytes < self.stream.len()
+                || self.rests_until <= at.now() && !self.is_waiting(&at.history))
+    }
+
+    /// Returns whether the connection is over.
+    pub fn step(&mut self, at: &mut Surroundings) -> bool {
+        self.last_progress = at.now();
+        self.read(at);
+        let socket = at.cluster.socket(self.link);
+        if socket.is_released() {
+            return socket.replies.is_empty() && self.conclude(at);
+        }
+        let is_between_bursts =
+            self.written_bytes == self.stream.len() && !self.is_waiting(&at.history);
+        if is_between_bursts && self.rests_until <= at.now() {
+            self.compose(at);
+        }
+        self.write(at);
+        let is_amid_much = self.stream.len() - self.written_bytes > 8000 || self.input.len() > 4000;
+        if self.will_stall && at.rng.u8(..if is_amid_much { 3 } else { 60 }) == 0 {
+            (self.will_stall, self.has_stalled) = (false, true);
+            self.stalled_until = at.now() + pick(&mut at.rng, &[SECOND / 5, 8 * SECOND]);
+        }
+        false
+    }
+
+    fn compose(&mut self, at: &mut Surroundings) {
+        self.bursts_left -= 1;
+        at.workload.unix_secs = at.cluster.clock.unix_secs() as u32;
+        let mut burst = at.workload.burst(&mut self.role, self.dialect);
+        if self.bursts_left == 0 && self.ending == Ending::Quit {
+            burst.push(Command::general(Action::Quit, true));
+        }
+        for command in burst {
+            for sent in command.write(self.dialect, at.history.calls.len(), &mut self.stream) {
+                self.open.push_back(Open { index: at.history.calls.len(), bytes: sent.bytes });
+                at.history.calls.push(Call {
+                    connection: self.number,
+                    key: sent.key,
+                    action: sent.action,
+                    quiet: sent.quiet,
+                    answer: Answer::Unheard,
+                    fate: Fate::NeverRan,
+                    start: NEVER,
+                    end: NEVER,
+                });
+            }
+        }
+        if self.bursts_left == 0 && self.cuts {
+            self.stream.truncate(at.rng.usize(self.written_bytes + 1..=self.stream.len()));
+        }
+        let rests = matches!(self.role, Role::Watcher) || at.rng.u8(..3) == 0;
+        self.rests_until = if rests { at.next_beat } else { 0 };
+    }
+
+    fn write(&mut self, at: &mut Surroundings) {
+        let unwritten = &self.stream[self.written_bytes..];
+        if unwritten.is_empty() {
+            return;
+        }
+        let len = at.weather.shorten(unwritten.len().min(96 << 10));
+        at.cluster.client(self.link, |socket| socket.write(&unwritten[..len]));
+        self.written_bytes += len;
+        while let Some(open) = self.open.get(self.started)
+            && open.bytes.start < self.written_bytes
+        {
+            at.history.calls[open.index].start = at.now();
+            self.started += 1;
+        }
+        if self.bursts_left == 0 && self.written_bytes == self.stream.len() {
+            self.has_ended = true;
+            match self.ending {
+                Ending::Quit => {}
+                Ending::HangUp => at.cluster.client(self.link, Socket::hang_up),
+                Ending::Close => at.cluster.client(self.link, Socket::close),
+                Ending::Reset => at.cluster.client(self.link, Socket::reset),
+            }
+        }
+    }
+
+    fn read(&mut self, at: &mut Surroundings) {
+        let available = at.cluster.socket(self.link).replies.len();
+        if available == 0 {
+            return;
+        }
+        let len = at.weather.shorten(available);
+        at.cluster.client(self.link, |socket| {
+            self.input.extend_from_slice(&socket.replies[..len]);
+            socket.replies.drain(..len);
+        });
+        let (now, mut taken) = (at.now(), 0);
+        while taken < self.input.len() {
+            let rest = &self.input[taken..];
+            assert!(self.started > 0, "a reply to nothing: \"{}\"", rest.escape_ascii());
+            let index = self.open[0].index;
+            let call = &mut at.history.calls[index];
+            let Some((answer, len)) = replies::read(self.dialect, call, index, rest) else { break };
+            if let (Answer::Hit { value, cas, .. }, Some(key)) = (&answer, call.key) {
+                at.workload.tokens.insert(key.0, (*cas, value.clone()));
+            }
+            (call.answer, call.fate, call.end) = (answer, Fate::Ran, now);
+            self.open.pop_front();
+            self.started -= 1;
+            taken += len;
+        }
+        self.input.drain(..taken);
+    }
+
+    /// Settles the calls that are still open when the server has let go.
+    fn conclude(&mut self, at: &mut Surroundings) -> bool {
+        assert!(
+            self.has_ended || self.has_stalled,
+            "healthy connection {} was dropped",
+            self.number
+        );
+        let all_arrived = self.is_healthy() && self.ending != Ending::Reset;
+        let all_heard = all_arrived && self.ending != Ending::Close;
+        assert!(!all_heard || self.input.is_empty(), "a reply is cut short");
+        let now = at.now();
+        for open in self.open.drain(..self.started) {
+            let call = &mut at.history.calls[open.index];
+            let is_complete = open.bytes.end <= self.written_bytes;
+            // A long retrieval streams, and too large a value is refused at its header.
+            let starts_early = matches!(call.action, Action::Get { .. } | Action::Oversize(_));
+            call.end = now;
+            call.fate = match (is_complete, all_arrived) {
+                (true, true) => Fate::Ran,
+                (false, _) if !starts_early => Fate::NeverRan,
+                _ => Fate::MayHaveRun,
+            };
+            if is_complete && all_heard {
+                assert!(call.quiet, "{call:?} was never answered");
+                call.answer = replies::silence(self.dialect, call);
+            }
+        }
+        true
+    }
+}

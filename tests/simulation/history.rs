@@ -1,0 +1,204 @@
+//! What the clients asked and heard, and when. It is all that the checks get to see.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+/// Virtual microseconds. No two steps of a run share one, so they also give the order of events.
+pub type Micros = u64;
+
+pub const SECOND: Micros = 1_000_000;
+pub const NEVER: Micros = Micros::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(pub usize);
+
+impl Key {
+    pub fn name(self) -> String {
+        let len = if self.0 < 1000 && self.0 % 4 == 3 { 250 } else { 0 };
+        format!("k{:_<1$}", self.0, len.max(1) - 1)
+    }
+
+    pub fn parse(name: &str) -> Self {
+        let number =
+            name.strip_prefix('k').and_then(|rest| rest.trim_end_matches('_').parse().ok());
+        Self(number.unwrap_or_else(|| panic!("no client used the key {name:?}")))
+    }
+
+    pub fn is_counter(self) -> bool {
+        self.0 % 5 == 4
+    }
+}
+
+/// The bytes of one write. They start with its id and length, and the rest follows from those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Part {
+    pub id: u32,
+    pub len: u32,
+}
+
+impl Part {
+    pub const LEAST_BYTES: u32 = 8;
+
+    fn filling(self) -> &'static [u8] {
+        static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+            let mut noise = vec![0; 512 << 10];
+            fastrand::Rng::with_seed(0).fill(&mut noise);
+            noise
+        });
+        &NOISE[self.id as usize % 65_521..][..(self.len - Self::LEAST_BYTES) as usize]
+    }
+}
+
+/// No key ever holds the same value twice, so a read names the write that it saw.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Parts { flags: u32, parts: Vec<Part> },
+    Number(u64),
+}
+
+impl Value {
+    pub fn flags(&self) -> u32 {
+        if let Self::Parts { flags, .. } = self { *flags } else { 0 }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let of = |part: &Part| {
+            [&part.id.to_le_bytes()[..], &part.len.to_le_bytes(), part.filling()].concat()
+        };
+        match self {
+            Self::Parts { parts, .. } => parts.iter().map(of).collect::<Vec<_>>().concat(),
+            Self::Number(number) => number.to_string().into_bytes(),
+        }
+    }
+
+    /// Panics unless every byte is one that a client wrote there.
+    pub fn parse(key: Key, flags: u32, mut bytes: &[u8]) -> Self {
+        if key.is_counter() {
+            let number = str::from_utf8(bytes).ok().and_then(|digits| digits.parse().ok());
+            return Self::Number(number.filter(|_| flags == 0).expect("a counter is garbled"));
+        }
+        let mut parts = Vec::new();
+        while !bytes.is_empty() {
+            let word = |at| bytes.get(at..)?.first_chunk().copied().map(u32::from_le_bytes);
+            let part = word(0).zip(word(4)).map(|(id, len)| Part { id, len });
+            let part = part.filter(|part| bytes.get(8..part.len as usize).is_some());
+            let part = part.filter(|part| bytes[8..part.len as usize] == *part.filling());
+            let part = part.unwrap_or_else(|| panic!("the value of {key:?} is garbled"));
+            bytes = &bytes[part.len as usize..];
+            parts.push(part);
+        }
+        Self::Parts { flags, parts }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Set,
+    Add,
+    Replace,
+    Append,
+    Prepend,
+    /// With a CAS that was read together with the value `of`.
+    Swap {
+        cas: u64,
+        of: Value,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Get {
+        touch: Option<u32>,
+    },
+    Touch(u32),
+    Put {
+        mode: Mode,
+        value: Value,
+        exptime: u32,
+    },
+    /// A set of this many bytes, which are too many.
+    Oversize(usize),
+    Delete,
+    Incr(u64),
+    Flush {
+        delay_secs: u32,
+    },
+    Dump,
+    Stats,
+    Resize {
+        mebibytes: usize,
+    },
+    /// Asks only for a reply.
+    Ping,
+    /// The end of a text retrieval, whose keys count as quiet gets before it.
+    EndOfKeys,
+    Quit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShardFigures {
+    pub requests: u64,
+    pub evictions: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Under `noreply`, or after a disconnect.
+    Unheard,
+    Hit {
+        value: Value,
+        cas: u64,
+        ttl_secs: Option<i64>,
+    },
+    Miss,
+    Done {
+        cas: Option<u64>,
+    },
+    Refused,
+    Counted(u64),
+    /// Sorted.
+    Listed(Vec<usize>),
+    Figures(Vec<ShardFigures>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Ran,
+    MayHaveRun,
+    NeverRan,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Call {
+    pub connection: usize,
+    pub key: Option<Key>,
+    pub action: Action,
+    pub quiet: bool,
+    pub answer: Answer,
+    pub fate: Fate,
+    /// When its first byte was written.
+    pub start: Micros,
+    /// When it or a later call was answered, or else when the server let go of the connection.
+    pub end: Micros,
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { connection, key, action, answer, fate, start, end, .. } = self;
+        write!(out, "{start}..{end} connection {connection}: {key:?} {action:?}, {fate:?}: ")?;
+        match answer {
+            Answer::Listed(keys) => write!(out, "{} keys", keys.len()),
+            answer => write!(out, "{answer:?}"),
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct History {
+    /// Those of one connection stand in the order in which it sent them.
+    pub calls: Vec<Call>,
+    /// From each of these moments on, how far the wall clock was ahead of the monotonic one.
+    pub wall_offsets: Vec<(Micros, Micros)>,
+    /// The shard of each key.
+    pub owners: Vec<usize>,
+}

@@ -1,0 +1,92 @@
+//! Deterministic simulation: the real shards, protocols and stores on one thread, with everything
+//! else drawn from a seed. `docs/testing.md` says what is varied and checked.
+
+mod audit;
+mod client;
+mod cluster;
+mod history;
+mod hostile;
+mod linearize;
+mod model;
+mod replies;
+mod scenario;
+mod script;
+mod wire;
+mod workload;
+mod world;
+
+use std::ops::Range;
+use std::{env, panic};
+
+use fastrand::Rng;
+
+use crate::history::History;
+use crate::scenario::Scenario;
+use crate::world::World;
+
+const QUICK_SEEDS: Range<u64> = 0..16;
+
+/// The `stats` that show what the seeds have put the server through.
+const HARDSHIPS: [&str; 9] = [
+    "buffer_waits",
+    "slow_kicks",
+    "evictions",
+    "store_postponed",
+    "slabs_moved",
+    "slab_reassign_rescues",
+    "reclaimed",
+    "cmd_flush",
+    "forwarded_requests",
+];
+
+fn figure(stats: &str, name: &str) -> u64 {
+    let row = stats.lines().find_map(|line| line.strip_prefix(&format!("STAT {name} ")));
+    row.and_then(|figure| figure.parse().ok()).unwrap_or_else(|| panic!("stats lack {name}"))
+}
+
+/// Runs and checks one seed, and returns its history and its last `stats`.
+fn simulate(seed: u64) -> (History, String) {
+    let mut rng = Rng::with_seed(seed);
+    let scenario = Scenario::draw(&mut rng);
+    let run = panic::catch_unwind(|| {
+        let (history, stats) = World::new(&scenario, rng.clone()).run();
+        assert!(!scenario.ample_memory || figure(&stats, "evictions") == 0, "a needless eviction");
+        audit::check(&history);
+        (history, stats)
+    });
+    run.unwrap_or_else(|_| {
+        panic!(
+            "{scenario:?}\nreplay with: UTSUWA_SEEDS={seed} cargo test --test simulation promise"
+        )
+    })
+}
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = env::var("UTSUWA_SEEDS").ok()?;
+    let seed =
+        |text: &str| text.trim().parse().expect("UTSUWA_SEEDS is a seed or a range: 7, 0..500");
+    Some(match text.split_once("..") {
+        Some((first, end)) => seed(first)..seed(end),
+        None => seed(&text)..seed(&text) + 1,
+    })
+}
+
+#[test]
+fn every_promise_holds_under_seeded_faults() {
+    let seeds = chosen_seeds().unwrap_or(QUICK_SEEDS);
+    assert!(!seeds.is_empty(), "UTSUWA_SEEDS names no seed: the end of a range is left out");
+    let (mut calls, mut hardships) = (0, HARDSHIPS.map(|name| (name, 0)));
+    for seed in seeds.clone() {
+        let (history, stats) = simulate(seed);
+        calls += history.calls.len();
+        hardships.iter_mut().for_each(|(name, sum)| *sum += figure(&stats, name));
+    }
+    println!("seeds {seeds:?}: {calls} calls, {hardships:?}");
+    let is_thorough = hardships.iter().all(|&(_, sum)| sum > 0);
+    assert!(is_thorough || seeds != QUICK_SEEDS, "the quick seeds no longer reach every hardship");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert!(simulate(1) == simulate(1));
+}

@@ -1,0 +1,191 @@
+//! What one key may do: the rules of a cache, one call at a time.
+//!
+//! A call runs at an unknown moment between its start and its end, so a deadline is a span too.
+
+use crate::history::{Action, Answer, Call, History, Key, Micros, Mode, NEVER, SECOND, Value};
+use crate::scenario::MAX_VALUE_BYTES;
+
+const ROUNDING: Micros = SECOND / 8;
+const LONGEST_RELATIVE_SECS: u32 = 30 * 24 * 60 * 60;
+
+/// Something that happens no sooner than `earliest`, and has happened by `latest`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Due {
+    earliest: Micros,
+    latest: Micros,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Item {
+    value: Value,
+    exptime: u32,
+    expiry: Due,
+    written_after: Micros,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct State {
+    item: Option<Item>,
+    flush: Option<Due>,
+}
+
+impl State {
+    pub fn value(&self) -> Option<&Value> {
+        self.item.as_ref().map(|item| &item.value)
+    }
+}
+
+pub struct Model<'a> {
+    pub key: Key,
+    pub history: &'a History,
+    /// The calls that read the shards' figures.
+    pub readings: &'a [&'a Call],
+}
+
+impl Model<'_> {
+    /// The states in which `call` can leave the key, given the answer that it had.
+    pub fn successors(&self, state: &State, call: &Call) -> Vec<State> {
+        let mut before = Vec::new();
+        if state.flush.is_none_or(|flush| flush.latest > call.start) {
+            let item = state.item.as_ref();
+            if item.is_none_or(|item| item.expiry.latest > call.start) {
+                before.push(state.clone());
+            }
+            if item
+                .is_some_and(|item| item.expiry.earliest <= call.end || self.may_evict(item, call))
+            {
+                before.push(State { item: None, flush: state.flush });
+            }
+        }
+        if state.flush.is_some_and(|flush| flush.earliest <= call.end) {
+            before.push(State::default());
+        }
+        before.into_iter().filter_map(|state| self.apply(state, call)).collect()
+    }
+
+    /// Whether the shard's count of evictions may have risen between the item's write and `call`.
+    fn may_evict(&self, item: &Item, call: &Call) -> bool {
+        let evictions = |reading: &&Call| match &reading.answer {
+            Answer::Figures(shards) => shards[self.history.owners[self.key.0]].evictions,
+            _ => unreachable!("a reading has figures"),
+        };
+        let earlier = self.readings.iter().filter(|reading| reading.end <= item.written_after);
+        let later = self.readings.iter().filter(|reading| reading.start >= call.end);
+        // Nothing is written after the last reading, so it also speaks for the gets around it.
+        let later = later.chain(self.readings.last());
+        earlier.map(evictions).max().or(Some(0)) < later.map(evictions).min()
+    }
+
+    fn apply(&self, mut state: State, call: &Call) -> Option<State> {
+        let done = Answer::Done { cas: None };
+        let expected = match (&call.action, &mut state.item) {
+            (Action::Flush { delay_secs: 0 }, _) => return Some(State::default()),
+            (Action::Flush { delay_secs }, _) => {
+                let delay = u64::from(*delay_secs) * SECOND;
+                let flush = Some(Due { earliest: call.start + delay, latest: call.end + delay });
+                return Some(State { flush, ..state });
+            }
+            (Action::Dump, item) => {
+                let Answer::Listed(keys) = &call.answer else { return Some(state) };
+                return (keys.binary_search(&self.key.0).is_ok() == item.is_some())
+                    .then_some(state);
+            }
+            (Action::Put { mode, value, exptime }, item) => {
+                self.put(item, mode, value, *exptime, call)
+            }
+            (Action::Oversize(_), item) => {
+                *item = None;
+                Answer::Refused
+            }
+            (_, None) => Answer::Miss,
+            (Action::Get { touch }, Some(item)) => {
+                if call.answer != Answer::Unheard && !item.explains(&call.answer) {
+                    return None;
+                }
+                if let Some(exptime) = *touch {
+                    (item.exptime, item.expiry) = (exptime, self.expiry(exptime, call));
+                }
+                return Some(state);
+            }
+            (Action::Touch(exptime), Some(item)) => {
+                (item.exptime, item.expiry) = (*exptime, self.expiry(*exptime, call));
+                done
+            }
+            (Action::Delete, item) => {
+                *item = None;
+                done
+            }
+            (Action::Incr(delta), Some(Item { value: Value::Number(number), .. })) => {
+                *number += delta;
+                Answer::Counted(*number)
+            }
+            _ => unreachable!("{call:?} does not concern this key"),
+        };
+        let agrees = match (&call.answer, &expected) {
+            (Answer::Unheard, _) | (Answer::Done { .. }, Answer::Done { .. }) => true,
+            (Answer::Done { .. }, Answer::Counted(_)) => call.quiet,
+            (answer, expected) => answer == expected,
+        };
+        agrees.then_some(state)
+    }
+
+    fn put(
+        &self,
+        item: &mut Option<Item>,
+        mode: &Mode,
+        new: &Value,
+        exptime: u32,
+        call: &Call,
+    ) -> Answer {
+        match (mode, &mut *item) {
+            (Mode::Add, Some(_)) | (Mode::Replace | Mode::Append | Mode::Prepend, None) => {
+                return Answer::Refused;
+            }
+            (Mode::Swap { .. }, None) => return Answer::Miss,
+            (Mode::Swap { of, .. }, Some(old)) if old.value != *of => return Answer::Refused,
+            (Mode::Append | Mode::Prepend, Some(old)) => {
+                let (Value::Parts { parts, .. }, Value::Parts { parts: more, .. }) =
+                    (&mut old.value, new)
+                else {
+                    unreachable!("counters are not extended");
+                };
+                let len: u32 = parts.iter().chain(more).map(|part| part.len).sum();
+                if len as usize > MAX_VALUE_BYTES {
+                    return Answer::Refused;
+                }
+                parts.insert(if *mode == Mode::Append { parts.len() } else { 0 }, more[0]);
+            }
+            _ => {
+                let expiry = self.expiry(exptime, call);
+                *item =
+                    Some(Item { value: new.clone(), exptime, expiry, written_after: call.start });
+            }
+        }
+        Answer::Done { cas: None }
+    }
+
+    fn expiry(&self, exptime: u32, call: &Call) -> Due {
+        let micros = u64::from(exptime) * SECOND;
+        let (earliest, latest) = match exptime {
+            0 => return Due { earliest: NEVER, latest: NEVER },
+            1..=LONGEST_RELATIVE_SECS => (call.start + micros, call.end + micros),
+            _ => {
+                // A date is converted by the wall clock as it stood when the command arrived.
+                let offsets = &self.history.wall_offsets;
+                let first = offsets.partition_point(|&(from, _)| from < call.start) - 1;
+                let end = offsets.partition_point(|&(from, _)| from <= call.end);
+                let moments = offsets[first..end].iter().map(|&(_, by)| micros.saturating_sub(by));
+                moments.fold((NEVER, 0), |(least, most), at| (least.min(at), most.max(at)))
+            }
+        };
+        Due { earliest, latest: latest + ROUNDING }
+    }
+}
+
+impl Item {
+    fn explains(&self, answer: &Answer) -> bool {
+        let Answer::Hit { value, ttl_secs, .. } = answer else { return false };
+        let ttls = if self.exptime == 0 { -1..=-1 } else { 0..=self.exptime.into() };
+        *value == self.value && ttl_secs.is_none_or(|ttl| ttls.contains(&ttl))
+    }
+}

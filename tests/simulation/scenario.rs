@@ -1,0 +1,157 @@
+//! The circumstances of one run, all drawn from its seed.
+
+use fastrand::Rng;
+use utsuwa::shard::Settings;
+use utsuwa::{protocol, store};
+
+use crate::cluster::Chance;
+
+pub const MAX_VALUE_BYTES: usize = 200_000;
+
+/// So many clients share a set of keys. Many more would make the search for an order too long.
+pub const CLIENTS_PER_GROUP: usize = 4;
+
+/// Keys from here on belong to the loader.
+pub const FIRST_FILLER: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub shards: u16,
+    /// Clients connect to this many of the cores.
+    pub entry_cores: usize,
+    pub clients: usize,
+    /// How many of them stop reading and writing now and then.
+    pub stallers: usize,
+    pub keys_per_group: usize,
+    pub longest_burst: usize,
+    /// Keys that a loader writes, to grow the index and fill the memory, and their longest value.
+    pub fillers: usize,
+    pub filler_bytes: u32,
+    pub ample_memory: bool,
+    pub limit_bytes: usize,
+    pub buffer_budget_bytes: usize,
+    pub commands_per_turn: usize,
+    /// The shares of values that are large, of writes that expire and of commands that are quiet.
+    pub large: f32,
+    pub expiring: f32,
+    pub quiet: f32,
+    pub flushes: bool,
+    pub wall_jumps: bool,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Scenario {
+    pub fn draw(rng: &mut Rng) -> Self {
+        let any_count = rng.u16(1..=64);
+        let shards = pick(rng, &[1, 1, 2, 2, 3, 4, 8, any_count, 64]);
+        let ample_memory = rng.bool();
+        let clients = pick(rng, &[2, 4, 4, 8, 12, 48]);
+        let (fillers, filler_bytes) = pick(rng, &[(0, 0), (0, 0), (300, 30_000), (1500, 1500)]);
+        let drawn = Self {
+            shards,
+            entry_cores: pick(rng, &[1, 2, 64]).min(shards.into()),
+            clients,
+            stallers: rng.usize(..=(clients / 2).min(3)),
+            keys_per_group: pick(rng, &[2, 5, 12, 40]),
+            longest_burst: if clients > 12 { 6 } else { pick(rng, &[2, 8, 40]) },
+            fillers,
+            filler_bytes,
+            ample_memory,
+            limit_bytes: if ample_memory { 60 << 20 } else { pick(rng, &[512, 640, 8192]) << 10 },
+            buffer_budget_bytes: pick(rng, &[32 << 10, 256 << 10, 1 << 20, 32 << 20]),
+            commands_per_turn: pick(rng, &[1, 5, 256, 256]),
+            large: pick(rng, &[0.0, 0.05, 0.3]),
+            expiring: pick(rng, &[0.0, 0.1, 0.7]),
+            quiet: pick(rng, &[0.0, 0.3, 0.7]),
+            flushes: rng.bool(),
+            wall_jumps: rng.bool(),
+        };
+        if rng.u8(..10) == 0 { drawn.crammed() } else { drawn }
+    }
+
+    /// A store so full of tiny items that a large write takes several tries to make room.
+    fn crammed(self) -> Self {
+        Self {
+            shards: 1,
+            entry_cores: 1,
+            fillers: 12_000,
+            filler_bytes: 9,
+            ample_memory: false,
+            limit_bytes: 512 << 10,
+            large: 0.0,
+            expiring: 0.0,
+            flushes: false,
+            ..self
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let (shards, limit_bytes, max_value_bytes) =
+            (self.shards, self.limit_bytes, MAX_VALUE_BYTES);
+        Settings {
+            store: store::Settings { shards, limit_bytes, max_value_bytes, ..Default::default() },
+            protocol: protocol::Settings { max_value_bytes, ..Default::default() },
+            memory_bytes: limit_bytes * usize::from(shards),
+            commands_per_turn: self.commands_per_turn,
+            buffer_budget_bytes: self.buffer_budget_bytes,
+            ..Default::default()
+        }
+    }
+
+    pub fn shared_keys(&self) -> usize {
+        self.clients.div_ceil(CLIENTS_PER_GROUP) * self.keys_per_group
+    }
+}
+
+/// A kernel and lanes that are late and short at seeded odds.
+pub struct Weather {
+    rng: Rng,
+    short: f32,
+    late_event: f32,
+    late_mail: f32,
+    /// One lane in this many is nearly always full.
+    slow_lanes: usize,
+}
+
+impl Weather {
+    pub fn draw(rng: &mut Rng) -> Self {
+        Self {
+            short: pick(rng, &[0.0, 0.2, 0.6]),
+            late_event: pick(rng, &[0.0, 0.1, 0.3]),
+            late_mail: pick(rng, &[0.0, 0.3, 0.7]),
+            slow_lanes: pick(rng, &[2, 3, 7, usize::MAX]),
+            rng: rng.fork(),
+        }
+    }
+}
+
+impl Chance for Weather {
+    fn shorten(&mut self, len: usize) -> usize {
+        if self.rng.f32() >= self.short {
+            return len;
+        }
+        let most = pick(&mut self.rng, &[3, 40, len, len]);
+        self.rng.usize(1..=len.min(most))
+    }
+
+    fn delays_event(&mut self) -> bool {
+        self.rng.f32() < self.late_event
+    }
+
+    fn delays_mail(&mut self, from: usize, to: usize) -> bool {
+        let is_slow = (5 * from + 11 * to + from * to + 1).is_multiple_of(self.slow_lanes);
+        self.rng.f32() < if is_slow { 0.9 } else { self.late_mail }
+    }
+
+    fn direct_bytes(&mut self) -> usize {
+        let most = pick(&mut self.rng, &[0, 40, 20_000, 20_000, 2 * MAX_VALUE_BYTES]);
+        self.rng.usize(..=most)
+    }
+
+    fn overshoots(&mut self) -> bool {
+        self.rng.bool()
+    }
+}

@@ -1,0 +1,165 @@
+//! What the clients ask for, a burst of pipelined commands at a time.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::history::{Action, Key, Mode, Part, Value};
+use crate::scenario::{FIRST_FILLER, MAX_VALUE_BYTES, Scenario, pick};
+use crate::wire::{Command, Dialect};
+
+/// The first exptime that is a date, and one long past.
+const PAST: u32 = 2_592_001;
+
+#[derive(Clone, Debug)]
+pub enum Role {
+    /// Does everything to these keys, as do the others of its group.
+    Mixer(Range<usize>),
+    /// Writes these fillers, and deletes some, so that pages grow sparse.
+    Loader(Range<usize>),
+    /// Reads the shards' figures, which tell when each has evicted.
+    Watcher,
+    /// Reads every key once all others are done.
+    Sweeper,
+}
+
+pub struct Workload {
+    scenario: Scenario,
+    rng: Rng,
+    last_id: u32,
+    /// The latest CAS that anybody read for each key, with its value.
+    pub tokens: HashMap<usize, (u64, Value)>,
+    /// Each of these commands concerns every key, so a run has few.
+    flushes_left: u32,
+    dumps_left: u32,
+    pub unix_secs: u32,
+}
+
+impl Workload {
+    pub fn new(scenario: &Scenario, rng: Rng) -> Self {
+        Self {
+            flushes_left: if scenario.flushes { 4 } else { 0 },
+            dumps_left: 2,
+            scenario: scenario.clone(),
+            rng,
+            last_id: 0,
+            tokens: HashMap::new(),
+            unix_secs: 0,
+        }
+    }
+
+    pub fn burst(&mut self, role: &mut Role, dialect: Dialect) -> Vec<Command> {
+        match role {
+            Role::Mixer(keys) => {
+                let len = self.rng.usize(1..=self.scenario.longest_burst);
+                (0..len).map(|_| self.mixed(keys.clone(), dialect)).collect()
+            }
+            Role::Loader(keys) => self.load(keys),
+            Role::Watcher => vec![Command::general(Action::Stats, false)],
+            Role::Sweeper => {
+                let fillers = FIRST_FILLER..FIRST_FILLER + self.scenario.fillers;
+                let keys = (0..self.scenario.shared_keys()).chain(fillers).map(Key).collect();
+                vec![Command::Fetch { keys, touch: None }, Command::general(Action::Stats, false)]
+            }
+        }
+    }
+
+    fn mixed(&mut self, keys: Range<usize>, dialect: Dialect) -> Command {
+        let key = Key(self.rng.usize(keys.clone()));
+        let quiet = self.rng.f32() < self.scenario.quiet;
+        let touch = (self.rng.u8(..8) == 0).then(|| self.exptime());
+        let action = match self.rng.u8(..100) {
+            0..25 => Action::Get { touch },
+            25..35 => {
+                let mut keys: Vec<_> = keys.map(Key).collect();
+                self.rng.shuffle(&mut keys);
+                keys.truncate(self.rng.usize(1..=keys.len()));
+                return Command::Fetch { keys, touch };
+            }
+            35..60 => self.put(key, Mode::Set),
+            60..64 => self.put(key, Mode::Add),
+            64..67 => self.put(key, Mode::Replace),
+            67..74 => match self.tokens.get(&key.0).cloned() {
+                Some((cas, of)) => self.put(key, Mode::Swap { cas, of }),
+                None => Action::Get { touch },
+            },
+            74..84 if key.is_counter() => Action::Incr(self.rng.u64(1..1000)),
+            74..80 => self.put(key, Mode::Append),
+            80..84 => self.put(key, Mode::Prepend),
+            84..89 => Action::Delete,
+            89..93 => Action::Touch(self.exptime()),
+            93 if self.scenario.large > 0.0 => {
+                let action = Action::Oversize(MAX_VALUE_BYTES + self.rng.usize(1..3));
+                return Command::Single { key: Some(key), action, quiet: false };
+            }
+            _ => return self.general(dialect, quiet),
+        };
+        Command::Single { key: Some(key), action, quiet }
+    }
+
+    fn general(&mut self, dialect: Dialect, quiet: bool) -> Command {
+        let has_lines = dialect != Dialect::Binary;
+        let spend = |left: &mut u32| left.checked_sub(1).map(|fewer| *left = fewer).is_some();
+        match self.rng.u8(..12) {
+            0 | 1 if spend(&mut self.flushes_left) => Command::general(
+                Action::Flush { delay_secs: pick(&mut self.rng, &[0, 0, 1]) },
+                quiet,
+            ),
+            2 if has_lines && spend(&mut self.dumps_left) => Command::general(Action::Dump, false),
+            3 if has_lines && self.scenario.limit_bytes >= 4 << 20 => {
+                let shards = usize::from(self.scenario.shards);
+                let least = if shards == 1 { 1 } else { 4 };
+                let each = if self.scenario.ample_memory { 48..=60 } else { least..=least + 2 };
+                Command::general(Action::Resize { mebibytes: shards * self.rng.usize(each) }, quiet)
+            }
+            4 | 5 => Command::general(Action::Stats, false),
+            _ => Command::general(Action::Ping, false),
+        }
+    }
+
+    fn load(&mut self, keys: &mut Range<usize>) -> Vec<Command> {
+        let mut burst = Vec::new();
+        for key in keys.by_ref().take(self.scenario.fillers / 4 + 1) {
+            // The last few must push out many small items at once.
+            let len = match FIRST_FILLER + self.scenario.fillers - key {
+                ..=3 => MAX_VALUE_BYTES as u32,
+                _ => self.rng.u32(Part::LEAST_BYTES..=self.scenario.filler_bytes),
+            };
+            let (value, exptime) = (self.value(Key(key), len), self.exptime());
+            let action = Action::Put { mode: Mode::Set, value, exptime };
+            burst.push(Command::Single { key: Some(Key(key)), action, quiet: true });
+            if self.rng.u8(..4) == 0 {
+                let key = Some(Key(self.rng.usize(FIRST_FILLER..=key)));
+                burst.push(Command::Single { key, action: Action::Delete, quiet: true });
+            }
+        }
+        burst.push(Command::general(Action::Ping, false));
+        burst
+    }
+
+    fn put(&mut self, key: Key, mode: Mode) -> Action {
+        let most = if self.rng.f32() < self.scenario.large {
+            pick(&mut self.rng, &[20_000, 70_000, MAX_VALUE_BYTES as u32])
+        } else {
+            pick(&mut self.rng, &[Part::LEAST_BYTES, 60, 300, 3000])
+        };
+        let len = self.rng.u32((most / 3).max(Part::LEAST_BYTES)..=most);
+        Action::Put { mode, value: self.value(key, len), exptime: self.exptime() }
+    }
+
+    fn value(&mut self, key: Key, len: u32) -> Value {
+        self.last_id += 1;
+        let id = self.last_id;
+        if key.is_counter() {
+            return Value::Number(u64::from(id) << 32);
+        }
+        Value::Parts { flags: id * (id % 2), parts: vec![Part { id, len }] }
+    }
+
+    fn exptime(&mut self) -> u32 {
+        let now = self.unix_secs;
+        let expires = self.rng.f32() < self.scenario.expiring;
+        if expires { pick(&mut self.rng, &[1, 1, 1, 2, 100, now + 1, now + 2, PAST]) } else { 0 }
+    }
+}

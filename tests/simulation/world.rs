@@ -1,0 +1,194 @@
+//! The scheduler: gives cores and clients their steps in seeded order, and moves the clocks.
+//!
+//! A step takes a microsecond or two. Time leaps only when nobody has anything to do, and then the
+//! server may owe no reply unless a stalled client or a frozen core explains it.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::client::{Client, Surroundings};
+use crate::cluster::{Calm, Cluster};
+use crate::history::{History, Key, Micros, SECOND};
+use crate::scenario::{CLIENTS_PER_GROUP, FIRST_FILLER, Scenario, Weather, pick};
+use crate::workload::{Role, Workload};
+
+const LONGEST_HEALTHY_WAIT: Micros = 5 * SECOND;
+const MOST_ROUNDS: usize = 2_000_000;
+
+/// A place for one connection after another.
+struct Seat {
+    role: Role,
+    stalls: bool,
+    connections_left: usize,
+    client: Option<Client>,
+}
+
+#[derive(Clone, Copy)]
+enum Actor {
+    Core(usize),
+    Seat(usize),
+}
+
+pub struct World {
+    scenario: Scenario,
+    at: Surroundings,
+    seats: Vec<Seat>,
+    connections: usize,
+    /// For each core, the odds that it gets a step which it wants.
+    speeds: Vec<f32>,
+    /// A core that the system does not run, and until when.
+    frozen: Option<(usize, Micros)>,
+}
+
+impl World {
+    pub fn new(scenario: &Scenario, mut rng: Rng) -> Self {
+        let cluster = Cluster::new(&scenario.settings(), rng.u64(..));
+        let keys = (0..FIRST_FILLER + scenario.fillers).map(Key);
+        let history = History {
+            calls: Vec::new(),
+            wall_offsets: vec![(0, cluster.clock.unix_micros)],
+            owners: keys.map(|key| cluster.owner(key.name().as_bytes())).collect(),
+        };
+        Self {
+            speeds: (0..scenario.shards).map(|_| pick(&mut rng, &[1.0, 0.7, 0.25])).collect(),
+            at: Surroundings {
+                weather: Weather::draw(&mut rng),
+                workload: Workload::new(scenario, rng.fork()),
+                cluster,
+                history,
+                rng,
+                next_beat: 0,
+            },
+            scenario: scenario.clone(),
+            seats: Vec::new(),
+            connections: 0,
+            frozen: None,
+        }
+    }
+
+    /// Returns the history, and the server's `stats` at the end.
+    pub fn run(mut self) -> (History, String) {
+        let Scenario { clients, stallers, keys_per_group, fillers, .. } = self.scenario;
+        for index in 0..clients {
+            let first = index / CLIENTS_PER_GROUP * keys_per_group;
+            let connections = (32 / clients).clamp(2, 6);
+            self.seat(Role::Mixer(first..first + keys_per_group), index < stallers, connections);
+        }
+        self.seat(Role::Loader(FIRST_FILLER..FIRST_FILLER + fillers), false, 1);
+        self.seat(Role::Watcher, false, 3);
+        self.play();
+        self.seat(Role::Sweeper, false, 1);
+        self.play();
+        self.come_to_rest();
+
+        let Surroundings { mut cluster, history, .. } = self.at;
+        let link = cluster.connect(0);
+        let stats = String::from_utf8(cluster.ask(link, b"stats\r\n")).expect("stats are text");
+        cluster.finish();
+        (history, stats)
+    }
+
+    fn seat(&mut self, role: Role, stalls: bool, connections_left: usize) {
+        self.seats.push(Seat { role, stalls, connections_left, client: None });
+    }
+
+    fn play(&mut self) {
+        for _ in 0..MOST_ROUNDS {
+            self.seats.retain(|seat| seat.client.is_some() || seat.connections_left > 0);
+            if self.seats.is_empty() {
+                return;
+            }
+            if self.at.next_beat <= self.at.now() {
+                self.beat();
+            }
+            let mut actors = self.ready_actors();
+            if actors.is_empty() {
+                self.leap();
+            }
+            self.at.rng.shuffle(&mut actors);
+            actors.into_iter().for_each(|actor| self.step(actor));
+        }
+        panic!("the run does not end");
+    }
+
+    fn ready_actors(&self) -> Vec<Actor> {
+        let is_frozen = |core| self.frozen.is_some_and(|at| at.0 == core && at.1 > self.at.now());
+        let cores = (0..self.at.cluster.cores())
+            .filter(|&core| !is_frozen(core) && self.at.cluster.wants_turn(core));
+        let seats = (0..self.seats.len())
+            .filter(|&at| self.seats[at].client.as_ref().is_none_or(|it| it.can_step(&self.at)));
+        cores.map(Actor::Core).chain(seats.map(Actor::Seat)).collect()
+    }
+
+    fn step(&mut self, actor: Actor) {
+        let at = &mut self.at;
+        at.cluster.pass(Duration::from_micros(at.rng.u64(1..=2)));
+        match actor {
+            Actor::Core(core) if at.rng.f32() < self.speeds[core] => {
+                at.cluster.half_turn(core, &mut at.weather)
+            }
+            Actor::Core(_) => {}
+            Actor::Seat(index) => {
+                let seat = &mut self.seats[index];
+                let client = seat.client.get_or_insert_with(|| {
+                    seat.connections_left -= 1;
+                    self.connections += 1;
+                    let core = at.rng.usize(..self.scenario.entry_cores);
+                    Client::connect(self.connections, core, seat.role.clone(), seat.stalls, at)
+                });
+                if client.step(at) {
+                    seat.client = None;
+                }
+            }
+        }
+    }
+
+    /// Sets the next beat, and brings about the rarer events.
+    fn beat(&mut self) {
+        let (now, Surroundings { cluster, history, rng, next_beat, .. }) =
+            (self.at.now(), &mut self.at);
+        *next_beat = now + rng.u64(1000..SECOND / 2);
+        if self.scenario.wall_jumps && rng.u8(..3) == 0 {
+            let (jump, wall) = (pick(rng, &[SECOND / 3, 3600 * SECOND]), cluster.clock.unix_micros);
+            cluster.clock.unix_micros = if rng.bool() { wall + jump } else { wall - jump };
+            history.wall_offsets.push((now, cluster.clock.unix_micros - now));
+        }
+        let core = rng.usize(..cluster.cores());
+        match rng.u8(..8) {
+            0 | 1 => self.frozen = Some((core, now + rng.u64(..SECOND / 20))),
+            2 => cluster.check(core),
+            _ => {}
+        }
+    }
+
+    fn leap(&mut self) {
+        let (now, history) = (self.at.now(), &self.at.history);
+        let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
+        let thaw = self.frozen.map(|(_, until)| until);
+        let is_hindered = thaw > Some(now) || clients().any(|client| client.stalled_until > now);
+        for client in clients().filter(|client| client.is_waiting(history)) {
+            assert!(is_hindered, "at {now}, every core sleeps while a client waits");
+            let is_overdue = now - client.last_progress > LONGEST_HEALTHY_WAIT;
+            assert!(!(client.is_healthy() && is_overdue), "at {now}, a healthy client still waits");
+        }
+        let deadlines =
+            (0..self.at.cluster.cores()).filter_map(|core| self.at.cluster.next_deadline(core));
+        let timers = clients().flat_map(|client| [client.stalled_until, client.rests_until]);
+        let moments = deadlines.map(|time| time.micros()).chain(timers).chain(thaw);
+        let next = moments.filter(|&moment| moment > now).fold(self.at.next_beat, Micros::min);
+        self.at.cluster.pass(Duration::from_micros(next - now));
+    }
+
+    /// Without clients, the cores must run out of things to do.
+    fn come_to_rest(&mut self) {
+        let cluster = &mut self.at.cluster;
+        for _ in 0..10_000 {
+            cluster.settle(&mut Calm);
+            let deadlines = (0..cluster.cores()).filter_map(|core| cluster.next_deadline(core));
+            let Some(next) = deadlines.min() else { return };
+            cluster.pass(next.since(cluster.clock.now));
+        }
+        panic!("an idle core keeps waking");
+    }
+}
