@@ -83,6 +83,7 @@ impl Client {
         let (bursts_left, is_mixer) = match role {
             Role::Mixer(_) => (rng.usize(1..8), true),
             Role::Loader(_) | Role::Watcher => (4, false),
+            Role::Prober => (30, false),
             Role::Sweeper => (1, false),
         };
         let endings = [Ending::Quit, Ending::HangUp, Ending::Close, Ending::Reset];
@@ -124,7 +125,7 @@ impl Client {
             && (socket.is_released()
                 || !socket.replies.is_empty()
                 || self.written_bytes < self.stream.len()
-                || self.rests_until <= at.now() && !self.is_waiting(&at.history))
+                || self.has_rested(at) && !self.is_waiting(&at.history))
     }
 
     /// Returns whether the connection is over.
@@ -137,7 +138,7 @@ impl Client {
         }
         let is_between_bursts =
             self.written_bytes == self.stream.len() && !self.is_waiting(&at.history);
-        if is_between_bursts && self.rests_until <= at.now() {
+        if is_between_bursts && self.has_rested(at) {
             self.compose(at);
         }
         self.write(at);
@@ -147,6 +148,11 @@ impl Client {
             self.stalled_until = at.now() + pick(&mut at.rng, &[SECOND / 5, 8 * SECOND]);
         }
         false
+    }
+
+    fn has_rested(&self, at: &Surroundings) -> bool {
+        let is_called = matches!(self.role, Role::Prober) && at.workload.proved.is_some();
+        is_called || self.rests_until <= at.now()
     }
 
     fn compose(&mut self, at: &mut Surroundings) {
@@ -174,7 +180,7 @@ impl Client {
         if self.bursts_left == 0 && self.cuts {
             self.stream.truncate(at.rng.usize(self.written_bytes + 1..=self.stream.len()));
         }
-        let rests = matches!(self.role, Role::Watcher) || at.rng.u8(..3) == 0;
+        let rests = matches!(self.role, Role::Watcher | Role::Prober) || at.rng.u8(..3) == 0;
         self.rests_until = if rests { at.next_beat } else { 0 };
     }
 
@@ -222,6 +228,11 @@ impl Client {
             let Some((answer, len)) = replies::read(self.dialect, call, index, rest) else { break };
             if let (Answer::Hit { value, cas, .. }, Some(key)) = (&answer, call.key) {
                 at.workload.tokens.insert(key.0, (*cas, value.clone()));
+            }
+            if call.quiet
+                && matches!((&self.role, &call.action), (Role::Mixer(_), Action::Put { .. }))
+            {
+                at.workload.proved = call.key;
             }
             (call.answer, call.fate, call.end) = (answer, Fate::Ran, now);
             self.open.pop_front();

@@ -18,6 +18,8 @@ pub enum Role {
     Mixer(Range<usize>),
     /// Writes these fillers, and deletes some, so that pages grow sparse.
     Loader(Range<usize>),
+    /// Reads a key as soon as a reply has proved a quiet write to it.
+    Prober,
     /// Reads the shards' figures, which tell when each has evicted.
     Watcher,
     /// Reads every key once all others are done.
@@ -30,6 +32,8 @@ pub struct Workload {
     last_id: u32,
     /// The latest CAS that anybody read for each key, with its value.
     pub tokens: HashMap<usize, (u64, Value)>,
+    /// The key of the latest quiet write that was proved, until the prober takes it.
+    pub proved: Option<Key>,
     /// Each of these commands concerns every key, so a run has few.
     flushes_left: u32,
     dumps_left: u32,
@@ -45,17 +49,28 @@ impl Workload {
             rng,
             last_id: 0,
             tokens: HashMap::new(),
+            proved: None,
             unix_secs: 0,
         }
     }
 
     pub fn burst(&mut self, role: &mut Role, dialect: Dialect) -> Vec<Command> {
         match role {
+            Role::Mixer(keys) if self.rng.u8(..6) == 0 => {
+                let key = Key(self.rng.usize(keys.clone()));
+                let action = self.put(key, Mode::Set);
+                let write = Command::Single { key: Some(key), action, quiet: true };
+                vec![write, Command::general(Action::Ping, false)]
+            }
             Role::Mixer(keys) => {
                 let len = self.rng.usize(1..=self.scenario.longest_burst);
                 (0..len).map(|_| self.mixed(keys.clone(), dialect)).collect()
             }
             Role::Loader(keys) => self.load(keys),
+            Role::Prober => vec![match self.proved.take() {
+                Some(key) => Command::Fetch { keys: vec![key], touch: None },
+                None => Command::general(Action::Ping, false),
+            }],
             Role::Watcher => vec![Command::general(Action::Stats, false)],
             Role::Sweeper => {
                 let fillers = FIRST_FILLER..FIRST_FILLER + self.scenario.fillers;

@@ -76,6 +76,7 @@ impl World {
             self.seat(Role::Mixer(first..first + keys_per_group), index < stallers, connections);
         }
         self.seat(Role::Loader(FIRST_FILLER..FIRST_FILLER + fillers), false, 1);
+        self.seat(Role::Prober, false, 2);
         self.seat(Role::Watcher, false, 3);
         self.play();
         self.seat(Role::Sweeper, false, 1);
@@ -134,7 +135,11 @@ impl World {
                 let client = seat.client.get_or_insert_with(|| {
                     seat.connections_left -= 1;
                     self.connections += 1;
-                    let core = at.rng.usize(..self.scenario.entry_cores);
+                    // On the writer's own core, the prober could never overtake a write.
+                    let core = match seat.role {
+                        Role::Prober => at.rng.usize(..at.cluster.cores()),
+                        _ => at.rng.usize(..self.scenario.entry_cores),
+                    };
                     Client::connect(self.connections, core, seat.role.clone(), seat.stalls, at)
                 });
                 if client.step(at) {
