@@ -1,13 +1,16 @@
 //! Shows that the store's cost does not grow with its size.
 //!
-//! `cargo bench --bench store_steps [-- steps|bytes|speed] [MILLIONS_OF_ITEMS]`
+//! `cargo bench --bench store_steps [-- steps|twice|bytes|speed] [MILLIONS_OF_ITEMS]`
 //!
 //! - `steps`: the longest single call through a store's whole life, with 30 million items.
+//! - `twice`: `steps`, and then again with each step's better time. The store is deterministic, so
+//!   this leaves out the pauses of a hypervisor, which count as CPU time.
 //! - `bytes`: memory per item in full stores of 64, 640 and 6400 MiB.
 //! - `speed`: nanoseconds per request, in prefetched batches as a shard runs them.
 //!
 //! Times are this thread's CPU time, so other processes on the machine disturb them little.
 
+use std::collections::HashMap;
 use std::hint::black_box;
 use std::time::Duration;
 
@@ -26,6 +29,10 @@ const SMALL_COST_BYTES: usize = 91;
 
 /// The length of each key's value.
 type Lengths = fn(usize) -> usize;
+
+/// The nanoseconds of each step that took more than [`QUICK_NANOS`], by the step's number.
+type SlowSteps = HashMap<u64, u64>;
+const QUICK_NANOS: u64 = 20_000;
 
 fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has this clock").into()
@@ -53,6 +60,9 @@ struct Bench {
     now: Time,
     value: Vec<u8>,
     rng: fastrand::Rng,
+    steps: u64,
+    slow: SlowSteps,
+    slow_last_time: Option<SlowSteps>,
 }
 
 impl Bench {
@@ -66,6 +76,9 @@ impl Bench {
             now: Time::START,
             value: vec![1; MIB],
             rng: fastrand::Rng::with_seed(1),
+            steps: 0,
+            slow: SlowSteps::with_capacity(1 << 19),
+            slow_last_time: None,
         }
     }
 
@@ -109,6 +122,15 @@ impl Bench {
         }
     }
 
+    fn better_time(&mut self, nanos: u64) -> u64 {
+        self.steps += 1;
+        match &self.slow_last_time {
+            _ if nanos <= QUICK_NANOS => nanos,
+            Some(slow) => nanos.min(*slow.get(&self.steps).unwrap_or(&QUICK_NANOS)),
+            None => *self.slow.entry(self.steps).or_insert(nanos),
+        }
+    }
+
     /// Times each call of `step` until it returns false, and prints a row.
     fn phase(&mut self, name: &str, mut step: impl FnMut(&mut Self) -> bool) {
         let mut nanos = Histogram::<u64>::new_with_max(60_000_000_000, 2).expect("valid bounds");
@@ -116,7 +138,7 @@ impl Bench {
         while goes_on {
             goes_on = step(self);
             let after = cpu_time();
-            nanos.saturating_record((after - before).as_nanos() as u64);
+            nanos.saturating_record(self.better_time((after - before).as_nanos() as u64));
             before = after;
         }
         let [median, p9999, longest] =
@@ -153,13 +175,13 @@ impl Bench {
     }
 }
 
-fn steps(items: usize) {
+fn steps(items: usize, slow_last_time: Option<SlowSteps>) -> SlowSteps {
     println!(
         "{:<22}{:>10}{:>9}{:>9}{:>9}{:>8}{:>10}{:>9}",
         "µs per step", "steps", "median", "99.99%", "longest", "> 1 ms", "items", "RSS MiB"
     );
     let limit_bytes = items * SMALL_COST_BYTES;
-    let mut bench = Bench::new(limit_bytes);
+    let mut bench = Bench { slow_last_time, ..Bench::new(limit_bytes) };
     let ttl = |id: usize| if id.is_multiple_of(4) { Ttl::Secs(100) } else { Ttl::FOREVER };
     // The kernel, and under it any hypervisor, supplies the memory here and in no later phase.
     bench.requests("first touch of memory", limit_bytes / 8192, |_, id| {
@@ -195,6 +217,7 @@ fn steps(items: usize) {
         false
     });
     bench.maintenance("sweep after the flush");
+    bench.slow
 }
 
 /// From 10 bytes to 16 KiB, with every doubling equally likely.
@@ -268,17 +291,22 @@ fn main() {
     let mut millions = 30;
     for word in std::env::args().skip(1).filter(|word| word != "--bench") {
         match (word.as_str(), word.parse()) {
-            ("steps" | "bytes" | "speed", _) => parts.push(word),
+            ("steps" | "twice" | "bytes" | "speed", _) => parts.push(word),
             (_, Ok(count @ 1..=300)) => millions = count,
             _ => {
-                eprintln!("{word:?} is not steps, bytes, speed or millions of items from 1 to 300");
+                eprintln!(
+                    "{word:?} is not steps, twice, bytes, speed or millions of items from 1 to 300"
+                );
                 std::process::exit(2);
             }
         }
     }
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
-    if wants("steps") {
-        steps(millions * 1_000_000);
+    if wants("steps") || wants("twice") {
+        let slow = steps(millions * 1_000_000, None);
+        if wants("twice") {
+            steps(millions * 1_000_000, Some(slow));
+        }
     }
     if wants("bytes") {
         bytes();

@@ -30,7 +30,7 @@ const MOVES_PER_STEP: usize = 4;
 /// The most items at WARM's old end that one eviction spares before it demotes one regardless.
 const SPARED_PER_STEP: usize = 256;
 
-/// The same once a request has done so much that it risks being postponed.
+/// The same in a slice of maintenance, or once a request risks being postponed.
 const SPARED_IN_A_HURRY: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,8 +139,7 @@ impl Lru {
         spared: Option<Chunk>,
         work: &mut Work,
     ) -> Option<Chunk> {
-        let most_spared =
-            if work.is_request_half_spent() { SPARED_IN_A_HURRY } else { SPARED_PER_STEP };
+        let most_spared = if work.is_short() { SPARED_IN_A_HURRY } else { SPARED_PER_STEP };
         let moved = self.drain(slab, Segment::Hot)
             + self.drain(slab, Segment::Temp)
             + self.cool(slab, most_spared);

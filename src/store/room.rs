@@ -113,7 +113,7 @@ impl Store {
                 return Err(Shortage::Unfinished);
             }
             // Rather than wait for a sweep that finds little, a small write evicts.
-            let hurries = self.settings.evict && need.pages == 0 && work.is_request_half_spent();
+            let hurries = self.settings.evict && need.pages == 0 && work.is_short();
             if !(!hurries && self.sweep_for_room(&mut work) || self.free_some(&mut work)) {
                 let fits = self.slab.pages().available() >= need.free_pages(&self.slab);
                 return if fits { Ok(()) } else { Err(Shortage::Full) };

@@ -41,8 +41,9 @@ impl Work {
         self.left <= 0
     }
 
+    /// Whether less than half of what a request starts with is left.
     #[inline]
-    pub fn is_request_half_spent(&self) -> bool {
+    pub fn is_short(&self) -> bool {
         self.left <= Self::REQUEST / 2
     }
 }
