@@ -144,3 +144,21 @@ fn of_two_senders_exactly_one_wakes_a_core_that_goes_to_sleep() {
         assert!((u8::from(sleeps)..=1).contains(&wake_ups), "{wake_ups} wake-ups");
     });
 }
+
+#[test]
+fn a_core_that_turns_to_light_sleep_does_not_sleep_through_a_soft_ring() {
+    model_with_preemptions(3, || {
+        let doorbell = Arc::new(Doorbell::new(2));
+        doorbell.sleep_lightly(false);
+        spawn_sender(&doorbell, |doorbell, core| {
+            if doorbell.ring_softly(1) {
+                core.unpark();
+            }
+        });
+        doorbell.sleep_lightly(true);
+        let mut heard = false;
+        while !heard {
+            turn(&doorbell, |_| heard = true);
+        }
+    });
+}

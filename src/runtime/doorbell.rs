@@ -13,6 +13,8 @@ const WORD_BITS: usize = u64::BITS as usize;
 #[repr(align(128))]
 pub struct Doorbell<const WORDS: usize> {
     parked: AtomicBool,
+    /// Whether a soft ring should wake the parked core too.
+    sleeps_lightly: AtomicBool,
     words_used: u16,
     /// One bit for each sender.
     rung: [AtomicU64; WORDS],
@@ -23,6 +25,7 @@ impl<const WORDS: usize> Doorbell<WORDS> {
         let rung = std::array::from_fn(|_| AtomicU64::new(0));
         Self {
             parked: AtomicBool::new(false),
+            sleeps_lightly: AtomicBool::new(true),
             words_used: senders.div_ceil(WORD_BITS) as u16,
             rung,
         }
@@ -32,9 +35,15 @@ impl<const WORDS: usize> Doorbell<WORDS> {
     /// wake the core; of several callers, only one is told to.
     #[must_use]
     pub fn ring(&self, sender: usize) -> bool {
-        self.rung[sender / WORD_BITS].fetch_or(1 << (sender % WORD_BITS), Ordering::Release);
-        fence(Ordering::SeqCst);
-        self.parked.load(Ordering::Relaxed) && self.parked.swap(false, Ordering::Relaxed)
+        self.mark(sender);
+        self.claim_wake_up()
+    }
+
+    /// The same for mail that can wait, unless the core has said that it is waiting for it.
+    #[must_use]
+    pub fn ring_softly(&self, sender: usize) -> bool {
+        self.mark(sender);
+        self.sleeps_lightly.load(Ordering::Relaxed) && self.claim_wake_up()
     }
 
     /// Shows `each` the senders that have rung since the last call.
@@ -59,8 +68,22 @@ impl<const WORDS: usize> Doorbell<WORDS> {
         self.words().iter().all(|word| word.load(Ordering::Relaxed) == 0)
     }
 
+    /// Says whether a soft ring should end the sleep of the next [`Self::park`].
+    pub fn sleep_lightly(&self, lightly: bool) {
+        self.sleeps_lightly.store(lightly, Ordering::Relaxed);
+    }
+
     pub fn unpark(&self) {
         self.parked.store(false, Ordering::Relaxed);
+    }
+
+    fn mark(&self, sender: usize) {
+        self.rung[sender / WORD_BITS].fetch_or(1 << (sender % WORD_BITS), Ordering::Release);
+        fence(Ordering::SeqCst);
+    }
+
+    fn claim_wake_up(&self) -> bool {
+        self.parked.load(Ordering::Relaxed) && self.parked.swap(false, Ordering::Relaxed)
     }
 
     fn words(&self) -> &[AtomicU64] {

@@ -82,10 +82,13 @@ impl Driver {
 
     /// Runs one turn, and returns whether maintenance should have a slice before the next.
     pub fn turn(&mut self, shard: &mut Shard) -> io::Result<bool> {
-        let completions = self.wait(shard)?;
+        let (completions, slept) = self.wait(shard)?;
         let clock = self.shared.clock();
         self.now = clock.now;
         shard.begin_turn(clock);
+        shard.set_at_leisure(slept);
+        // First, since a receipt frees its connection for the request that may have woken us.
+        let mut mail = self.read_mail(shard);
         for _ in 0..completions {
             if let Some(event) = self.ring.next_event() {
                 self.handle(event, shard);
@@ -95,7 +98,7 @@ impl Driver {
         // Peers get their calls first, and their replies next, so that they work while we do.
         shard.seal();
         self.publish(shard);
-        let mail = self.read_mail(shard);
+        mail += self.read_mail(shard);
         self.publish(shard);
         shard.run_own();
         self.publish(shard);
@@ -114,15 +117,16 @@ impl Driver {
         Ok(maintain)
     }
 
-    /// Enters the kernel, and sleeps there if nothing is pending. Returns the count of completions.
-    fn wait(&mut self, shard: &Shard) -> io::Result<usize> {
+    /// Enters the kernel, and sleeps there if nothing is pending. Returns the count of completions,
+    /// and whether the core was idle.
+    fn wait(&mut self, shard: &Shard) -> io::Result<(usize, bool)> {
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
         if spinning
             || self.ring.expects_completions()
             || shard.has_work()
             || self.sockets.has_starved()
         {
-            return self.ring.enter(Some(Duration::ZERO));
+            return Ok((self.ring.enter(Some(Duration::ZERO))?, false));
         }
         let deadlines = [
             shard.next_deadline(),
@@ -132,10 +136,11 @@ impl Driver {
             if let Life::LastCall { until } = self.life { Some(until) } else { None },
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
+        self.lanes.doorbell().sleep_lightly(shard.awaits_receipts());
         let sleeps = wait != Some(Duration::ZERO) && self.lanes.doorbell().park();
         let completions = self.ring.enter(if sleeps { wait } else { Some(Duration::ZERO) });
         self.lanes.doorbell().unpark();
-        completions
+        Ok((completions?, sleeps))
     }
 
     #[inline]
@@ -181,7 +186,8 @@ impl Driver {
     #[inline]
     fn publish(&mut self, shard: &mut Shard) {
         while let Some((to, message)) = shard.next_message() {
-            self.lanes.send(to, Mail::Shard(message));
+            let send = if message.is_receipt() { Lanes::send_softly } else { Lanes::send };
+            send(&mut self.lanes, to, Mail::Shard(message));
         }
         self.lanes.announce(|peer| wake(peer, &self.shared, &mut self.ring));
     }

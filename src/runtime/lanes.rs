@@ -21,6 +21,8 @@ struct Outbound<T> {
     held: VecDeque<T>,
     /// Whether it is in `Lanes::active`.
     active: bool,
+    /// Whether any of the mail that is yet to be announced cannot wait.
+    urgent: bool,
 }
 
 /// One core's ends of its lanes.
@@ -47,7 +49,12 @@ pub fn mesh<T>(cores: u16) -> Vec<Lanes<T>> {
     for from in 0..mesh.len() {
         for to in 0..mesh.len() {
             let (lane, consumer) = RingBuffer::new(LANE_SLOTS);
-            mesh[from].outbound.push(Outbound { lane, held: VecDeque::new(), active: false });
+            mesh[from].outbound.push(Outbound {
+                lane,
+                held: VecDeque::new(),
+                active: false,
+                urgent: false,
+            });
             mesh[to].inbound.push(consumer);
         }
     }
@@ -57,6 +64,12 @@ pub fn mesh<T>(cores: u16) -> Vec<Lanes<T>> {
 impl<T> Lanes<T> {
     /// Posts mail, which the peer hears of at the next [`Self::announce`].
     pub fn send(&mut self, to: ShardId, mail: T) {
+        self.outbound[to.index()].urgent = true;
+        self.send_softly(to, mail);
+    }
+
+    /// Posts mail for which the peer is woken only if it sleeps lightly.
+    pub fn send_softly(&mut self, to: ShardId, mail: T) {
         let outbound = &mut self.outbound[to.index()];
         if !outbound.held.is_empty() {
             outbound.held.push_back(mail);
@@ -78,10 +91,13 @@ impl<T> Lanes<T> {
                     break;
                 }
             }
-            if self.doorbells[to.index()].ring(self.id.index()) {
+            outbound.active = !outbound.held.is_empty();
+            let urgent =
+                std::mem::replace(&mut outbound.urgent, outbound.active) || outbound.active;
+            let ring = if urgent { Doorbell::ring } else { Doorbell::ring_softly };
+            if ring(&self.doorbells[to.index()], self.id.index()) {
                 wake(to);
             }
-            outbound.active = !outbound.held.is_empty();
             outbound.active
         });
     }
@@ -127,6 +143,20 @@ mod tests {
             mesh[3].receive(|mail| received.push(mail));
         }
         assert!(received.into_iter().eq(0..400));
+    }
+
+    #[test]
+    fn soft_mail_wakes_a_deep_sleeper_only_when_it_fills_the_lane() {
+        let mut mesh = mesh(2);
+        mesh[0].doorbell().sleep_lightly(false);
+        assert!(mesh[0].doorbell().park());
+        let sent_until_woken = (1..).find(|_| {
+            let mut woken = false;
+            mesh[1].send_softly(ShardId(0), ());
+            mesh[1].announce(|_| woken = true);
+            woken
+        });
+        assert_eq!(sent_until_woken, Some(LANE_SLOTS + 1));
     }
 
     #[test]

@@ -27,7 +27,9 @@ pub struct Run {
     pub allowed_bytes: u32,
     /// Where the reply to its first call may go directly, since no other comes before it.
     pub socket: Option<SocketId>,
-    /// How much went there.
+    /// Whether it is all that its connection has to do.
+    pub is_whole: bool,
+    /// How much went to the socket.
     pub sent_bytes: u32,
 }
 
@@ -60,6 +62,8 @@ pub struct Batch {
     pub reply_limit_bytes: usize,
     pub answers: Vec<Answer>,
     pub replies: BytesMut,
+    /// All replies have gone to their clients directly, and no connection waits for its return.
+    pub is_receipt: bool,
 }
 
 impl Batch {
@@ -85,5 +89,6 @@ impl Batch {
         self.runs.clear();
         self.answers.clear();
         self.replies.clear();
+        self.is_receipt = false;
     }
 }

@@ -40,6 +40,10 @@ impl Calls {
         self.entries.len()
     }
 
+    pub fn has_bulks(&self) -> bool {
+        !self.bulks.is_empty()
+    }
+
     pub fn inline_bytes(&self) -> usize {
         self.bytes.len()
     }

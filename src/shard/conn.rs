@@ -73,6 +73,8 @@ pub struct Conn {
     pub deaf: bool,
     pub internal: bool,
     pub encrypted: bool,
+    /// Input or its end has come while it was [`Phase::Running`].
+    impatient: bool,
     changed: bool,
 }
 
@@ -94,8 +96,15 @@ impl Conn {
             deaf: false,
             internal,
             encrypted: false,
+            impatient: false,
             changed: false,
         }
+    }
+
+    /// Whether it has nothing to do, beyond its window, until the client sends more.
+    #[inline]
+    pub fn is_caught_up(&self) -> bool {
+        self.inbox.is_none() && self.tour.is_none() && !self.quitting && !self.input_ended
     }
 
     pub fn inbox_len(&self) -> usize {
@@ -110,6 +119,7 @@ pub struct Conns {
     /// Those that the caller should look at, each once.
     changed: std::collections::VecDeque<ConnId>,
     clients: usize,
+    impatient: usize,
 }
 
 impl Conns {
@@ -147,7 +157,20 @@ impl Conns {
     #[inline]
     pub fn enter(&mut self, id: ConnId, phase: Phase) {
         self[id].phase = phase;
+        self.impatient -= usize::from(std::mem::take(&mut self[id].impatient));
         self.mark_changed(id);
+    }
+
+    /// Notes that a connection has something new to do once it is free.
+    pub fn note_input(&mut self, id: ConnId) {
+        if self[id].phase == Phase::Running && !std::mem::replace(&mut self[id].impatient, true) {
+            self.impatient += 1;
+        }
+        self.mark_changed(id);
+    }
+
+    pub fn any_impatient(&self) -> bool {
+        self.impatient > 0
     }
 
     #[inline]

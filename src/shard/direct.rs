@@ -1,12 +1,14 @@
-//! Sends a large value from the store straight to the client's socket.
+//! The two cases in which a key's owner writes to the client's socket itself: a large value, to
+//! spare copying it, and a sleeping peer's replies, to spare waking it.
 //!
-//! The send does not wait, so the item needs no pin: whatever the socket does not take at once is
-//! copied out, and goes the usual way.
+//! Such a send does not wait, so an item needs no pin. Whatever the socket does not take at once
+//! goes the usual way.
 
 use std::io::IoSlice;
 
 use bytes::BytesMut;
 
+use super::batch::{Batch, State};
 use super::{Host, SocketId};
 use crate::op::Value;
 
@@ -16,7 +18,33 @@ pub const SHORTEST_VALUE_BYTES: u32 = 8 << 10;
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
 
-/// Sends what it can of a reply, appends the rest to `out`, and returns how much it sent.
+/// Sends the replies of a batch that has run, if that may leave its origin nothing to do.
+pub fn send_all(host: &dyn Host, batch: &mut Batch) {
+    let Batch { runs, answers, replies, calls, is_receipt, .. } = batch;
+    let all_whole = runs.iter().all(|run| run.is_whole && run.socket.is_some());
+    if !all_whole || calls.has_bulks() || answers.iter().any(|answer| answer.state != State::Done) {
+        return;
+    }
+    let (mut first, mut start, mut kept) = (0, 0, 0);
+    for run in runs {
+        let answers =
+            &mut answers[std::mem::replace(&mut first, run.end as usize)..run.end as usize];
+        let end = answers.last().map_or(start, |last| last.end as usize);
+        let socket = run.socket.filter(|_| start < end);
+        let sent =
+            socket.map_or(0, |socket| host.send_now(socket, &[IoSlice::new(&replies[start..end])]));
+        run.sent_bytes += sent as u32;
+        replies.copy_within(start + sent..end, kept);
+        for answer in answers {
+            answer.end = (kept + (answer.end as usize).saturating_sub(start + sent)) as u32;
+        }
+        (kept, start) = (kept + end - start - sent, end);
+    }
+    replies.truncate(kept);
+    *is_receipt = kept == 0;
+}
+
+/// Sends what it can of a reply with a large value, appends the rest to `out`, and returns how much it sent.
 pub fn send(
     host: &dyn Host,
     socket: SocketId,

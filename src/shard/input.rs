@@ -42,7 +42,7 @@ impl Shard {
             }
             _ => {
                 self.stash(id, bytes);
-                self.conns.mark_changed(id);
+                self.conns.note_input(id);
             }
         }
     }
@@ -50,7 +50,7 @@ impl Shard {
     /// Notes that no more input will come. The commands that are complete still run.
     pub fn end_input(&mut self, id: ConnId) {
         self.conns[id].input_ended = true;
-        self.conns.mark_changed(id);
+        self.conns.note_input(id);
         if matches!(self.conns[id].phase, Phase::Reading { .. }) {
             self.close(id);
         }

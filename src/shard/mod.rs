@@ -54,6 +54,14 @@ use window::Window;
 /// What one shard sends to another. Messages between two shards must keep their order.
 pub struct Message(Parcel);
 
+impl Message {
+    /// Whether it only says that all its replies have reached their clients. The receiver need
+    /// not be woken for that, unless it [`Shard::awaits_receipts`].
+    pub fn is_receipt(&self) -> bool {
+        matches!(&self.0, Parcel::Replies(batch) if batch.is_receipt)
+    }
+}
+
 enum Parcel {
     /// Calls for the receiver to run.
     Calls(Box<Batch>),
@@ -79,6 +87,7 @@ pub struct Shard {
     counters: Counters,
     /// What `slabs automove` last chose. Pages move as needed at any level.
     automove: u8,
+    at_leisure: bool,
 }
 
 impl Shard {
@@ -103,6 +112,7 @@ impl Shard {
             pressure: Pressure::default(),
             counters: Counters::default(),
             automove: 1,
+            at_leisure: false,
             settings,
         })
     }
@@ -116,6 +126,17 @@ impl Shard {
                 self.advance(id);
             }
         }
+    }
+
+    /// Says whether the core has time to spare. If so, it sends what replies it can for its peers,
+    /// which saves waking them.
+    pub fn set_at_leisure(&mut self, at_leisure: bool) {
+        self.at_leisure = at_leisure;
+    }
+
+    /// Whether anything here would stall if a receipt lay unread.
+    pub fn awaits_receipts(&self) -> bool {
+        self.conns.any_impatient() || !self.router.has_room()
     }
 
     /// Takes on a client's connection.
@@ -146,6 +167,9 @@ impl Shard {
                 // The calls may have arrived after this turn read its clock.
                 self.catch_up(batch.clock);
                 self.owner.run(&mut batch, self.context.clock, &*self.host);
+                if self.at_leisure && batch.origin != self.id {
+                    direct::send_all(&*self.host, &mut batch);
+                }
                 self.router.send(batch.origin, Parcel::Replies(batch));
             }
             Parcel::Replies(batch) => self.collect(batch),

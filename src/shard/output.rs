@@ -70,9 +70,7 @@ impl Shard {
     /// Sends off the calls that were added to `window`.
     pub(super) fn dispatch(&mut self, id: ConnId, mut window: Box<Window>) {
         let room_bytes = 2 * self.pressure.share_bytes();
-        let conn = &self.conns[id];
-        let socket = (!conn.encrypted).then_some(conn.socket);
-        self.router.end_window(id, socket, &mut window, room_bytes, self.context.clock);
+        self.router.end_window(id, &self.conns[id], &mut window, room_bytes, self.context.clock);
         window.awaited = window.batches.len();
         if window.awaited == 0 {
             return self.settle(id, window);
@@ -167,6 +165,9 @@ impl Shard {
     pub(super) fn offer(&mut self, id: ConnId, output: Buffer) {
         if output.pending().is_empty() || self.conns[id].deaf {
             self.buffers.put(output);
+            if self.conns[id].window.is_none() && self.conns[id].is_caught_up() {
+                return self.conns.enter(id, Phase::Reading { need: 1 });
+            }
             return self.proceed_next_turn(id);
         }
         self.conns.enter(id, Phase::Sending { granted: output.is_granted() });

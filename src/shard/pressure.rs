@@ -153,6 +153,8 @@ impl Shard {
     pub(super) fn next_chore(&self) -> Option<Time> {
         let has_spares =
             self.buffers.has_spares() || self.router.has_spares() || !self.windows.is_empty();
+        // A batch that is out may have come back as a receipt, for which nobody wakes us.
+        let has_spares = has_spares || self.router.batches_out() > 0;
         let may_idle = self.settings.idle_timeout.is_some() && self.conns.clients() > 0;
         let Pressure { patrol_at, trim_at, idle_check_at, .. } = self.pressure;
         let chores = [

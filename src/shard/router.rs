@@ -6,9 +6,10 @@ use std::collections::VecDeque;
 use super::batch::{Batch, BatchId, Run};
 use super::buffers::Buffers;
 use super::calls::Calls;
+use super::conn::Conn;
 use super::stock::Stock;
 use super::window::{Slot, Window};
-use super::{ConnId, Parcel, SocketId};
+use super::{ConnId, Parcel};
 use crate::op::{Clock, KeyHash, KeyHasher, ShardId};
 
 /// What the replies in all of a core's batches should come to at most.
@@ -121,8 +122,8 @@ impl Router {
     /// Ends the window being read, whose replies may come to `room_bytes`, and tells it its batches.
     pub fn end_window(
         &mut self,
-        conn: ConnId,
-        socket: Option<SocketId>,
+        id: ConnId,
+        conn: &Conn,
         window: &mut Window,
         room_bytes: usize,
         clock: Clock,
@@ -133,11 +134,12 @@ impl Router {
             let share = std::mem::take(&mut open.window_weight);
             let leads = matches!(window.slots.first(), Some(Slot::Sent { batch, .. }) if *batch == open.batch.id);
             open.batch.runs.push(Run {
-                conn,
+                conn: id,
                 end: open.batch.calls.len() as u32,
                 assured_bytes: share as u32,
                 allowed_bytes: (room_bytes * share / window.weight) as u32,
-                socket: socket.filter(|_| leads),
+                socket: (leads && !conn.encrypted).then_some(conn.socket),
+                is_whole: window.slots.len() == 1 && conn.is_caught_up(),
                 sent_bytes: 0,
             });
             open.weight += share;
