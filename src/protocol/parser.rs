@@ -80,14 +80,14 @@ impl Parser {
         matches!(self.state, State::Keys(_))
     }
 
-    /// Reads the next key of a plain `get`, if that is what comes next and nothing about it is
+    /// Reads the next key of a plain text or binary get, if that is what comes next and nothing about it is
     /// unusual. This is [`Self::next`] for most of the traffic, at a fraction of the cost.
     #[inline(always)]
     pub fn next_read<'a>(&mut self, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
         match self.state {
-            State::Line if self.logged_in && self.skip_bytes == 0 => {
-                text::retrieval::only_key(input)
-            }
+            _ if !self.logged_in || self.skip_bytes > 0 => None,
+            State::Line => text::retrieval::only_key(input),
+            State::Packet => binary::plain_get(input),
             State::Keys(retrieval) => retrieval.plain_key(self, input),
             _ => None,
         }

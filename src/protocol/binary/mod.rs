@@ -10,7 +10,7 @@ pub mod reply;
 mod request;
 
 pub use reply::Status;
-pub use request::parse;
+pub use request::{parse, plain_get};
 
 pub const REQUEST_MAGIC: u8 = 0x80;
 const REPLY_MAGIC: u8 = 0x81;

@@ -69,6 +69,21 @@ pub fn parse<'a>(parser: &mut Parser, input: &'a [u8], context: &Context) -> Ste
     Step::Took(end, packet.lower(oversize, context))
 }
 
+/// Reads a get, if that is what the input starts with and it is whole and well formed.
+#[inline(always)]
+pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
+    let (header, body) = input.split_first_chunk::<HEADER_BYTES>()?;
+    let [REQUEST_MAGIC, opcode, 0, key_len, 0, _, _, _, 0, 0, 0, body_len, ..] = *header else {
+        return None;
+    };
+    let key = body.get(..key_len.into())?;
+    let is_get = matches!(Verb::of(opcode), Verb::Get { .. });
+    (is_get && body_len == key_len && (1..=MAX_KEY_BYTES).contains(&key.len())).then(|| {
+        let style = Style::Binary { opcode, opaque: big_endian(&header[12..16]) as u32 };
+        (HEADER_BYTES + key.len(), Call::new(key, Op::Read, style))
+    })
+}
+
 #[inline]
 fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
