@@ -214,7 +214,6 @@ impl Ring {
             self.queue(entry);
         }
         let result = match wait {
-            None => self.ring.submit_and_wait(1),
             Some(Duration::ZERO) => {
                 let queued = self.ring.submission().len() as u32;
                 // SAFETY: no argument is passed, and every queued entry was valid for `queue`.
@@ -227,10 +226,16 @@ impl Ring {
                     )
                 }
             }
-            Some(wait) => self
-                .ring
-                .submitter()
-                .submit_with_args(1, &SubmitArgs::new().timespec(&Timespec::from(wait))),
+            _ => {
+                let timeout = wait.map(Timespec::from);
+                let args = timeout
+                    .as_ref()
+                    .map_or(SubmitArgs::new(), |timeout| SubmitArgs::new().timespec(timeout));
+                // Waiting for clients is idleness, which the kernel would report as iowait.
+                let mut flags = EnterFlags::empty();
+                flags.set(EnterFlags::NO_IOWAIT, self.ring.params().is_feature_no_iowait());
+                self.ring.submitter().submit_with_args_and_flags(1, &args, flags)
+            }
         };
         match result {
             // A time-out, a signal, or a kernel that wants completions reaped before it takes more.
