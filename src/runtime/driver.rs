@@ -7,6 +7,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::acceptor::{Accepted, Acceptor};
+use super::courtesy::Courtesy;
 use super::lanes::Lanes;
 use super::ring::{Event, Ring};
 use super::shared::Shared;
@@ -45,6 +46,7 @@ pub struct Driver {
     lanes: Lanes<Mail>,
     acceptor: Acceptor,
     sockets: Sockets,
+    courtesy: Courtesy,
     life: Life,
     /// Dropped when the core has no connection left. It goes on serving its keys to the others.
     draining_token: Option<Sender<()>>,
@@ -71,6 +73,7 @@ impl Driver {
             ring,
             lanes,
             sockets: Sockets::default(),
+            courtesy: Courtesy::default(),
             life: Life::Serving,
             draining_token: Some(draining_token),
             now: Time::START,
@@ -125,12 +128,15 @@ impl Driver {
             || self.ring.expects_completions()
             || shard.has_work()
             || self.sockets.has_starved()
+            || (self.last_busy == self.now
+                && self.courtesy.give_way(self.now, || self.shared.now()))
         {
             return Ok((self.ring.enter(Some(Duration::ZERO))?, false));
         }
         let deadlines = [
             shard.next_deadline(),
             self.acceptor.next_deadline(),
+            self.sockets.next_deadline(),
             self.lanes.is_holding().then(|| self.now + FULL_LANE_DELAY),
             (!self.buffers_released).then(|| self.last_busy + QUIET),
             if let Life::LastCall { until } = self.life { Some(until) } else { None },
@@ -195,6 +201,7 @@ impl Driver {
     /// Does what is due by the clock.
     fn tend(&mut self, busy: bool) {
         self.acceptor.resume(self.now, &self.shared, &mut self.ring);
+        self.sockets.recheck(self.now);
         if busy {
             (self.last_busy, self.buffers_released) = (self.now, !self.ring.buffers().have_grown());
         } else if !self.buffers_released && self.now.since(self.last_busy) >= QUIET {

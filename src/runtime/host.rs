@@ -49,8 +49,8 @@ impl Host for Machine {
 
     fn peer_address(&self, socket: SocketId) -> Option<String> {
         // The client of a Unix socket has no name, so it goes by the server's.
-        let address = with_socket(socket, |socket| socket.peer_addr().ok());
-        address.as_ref().and_then(describe).or_else(|| self.local_address(socket))
+        let address = with_socket(socket, |socket| socket.peer_addr().ok())?;
+        describe(&address).or_else(|| self.local_address(socket))
     }
 
     fn queued_bytes(&self, socket: SocketId) -> Option<usize> {

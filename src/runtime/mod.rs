@@ -2,6 +2,7 @@
 
 mod acceptor;
 mod cores;
+mod courtesy;
 mod doorbell;
 mod driver;
 mod executor;

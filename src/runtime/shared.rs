@@ -24,9 +24,14 @@ pub struct Shared {
 
 impl Shared {
     #[inline]
+    pub fn now(&self) -> Time {
+        Time::START + self.started.elapsed()
+    }
+
+    #[inline]
     pub fn clock(&self) -> Clock {
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Clock { now: Time::START + self.started.elapsed(), unix_micros: unix.as_micros() as u64 }
+        Clock { now: self.now(), unix_micros: unix.as_micros() as u64 }
     }
 }
 

@@ -13,10 +13,14 @@ use socket2::Socket;
 
 use super::ring::{Payload, Received, Ring};
 use super::tls::Session;
+use crate::op::Time;
 use crate::shard::{ConnId, Intake, Shard, SocketId};
 
 /// How many buffers for TLS records are kept for reuse.
 const SPARE_RECORDS: usize = 32;
+
+/// How often sockets whose latest input got no answer are checked for a reset.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection for a core to take on.
 pub struct Arrival {
@@ -41,6 +45,10 @@ struct Entry {
     tls: Option<Box<Session>>,
     receiving: Receiving,
     sending: bool,
+    /// Bytes have come since the last send.
+    unanswered: bool,
+    /// Whether it is in `Sockets::to_recheck`.
+    listed: bool,
     shut_down: bool,
     internal: bool,
 }
@@ -52,6 +60,8 @@ pub struct Sockets {
     /// Sockets to look at for reasons of their own, beside those that the shard names.
     changed: Vec<ConnId>,
     starved: VecDeque<ConnId>,
+    to_recheck: Vec<ConnId>,
+    recheck_at: Time,
     spare_records: Vec<Vec<u8>>,
     /// The server is stopping: what has been read still runs, but no more is read.
     draining: bool,
@@ -71,6 +81,8 @@ impl Sockets {
             tls,
             receiving: Receiving::No,
             sending: false,
+            unanswered: false,
+            listed: false,
             shut_down: false,
             internal,
         });
@@ -83,6 +95,28 @@ impl Sockets {
 
     pub fn has_starved(&self) -> bool {
         !self.starved.is_empty()
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        (!self.to_recheck.is_empty()).then_some(self.recheck_at)
+    }
+
+    /// A continuous receive can miss a reset that comes close behind data, and then never ends. A
+    /// send would find that out; a socket that had nothing to send is asked.
+    #[inline]
+    pub fn recheck(&mut self, now: Time) {
+        if now < self.recheck_at {
+            return;
+        }
+        self.recheck_at = now + RECHECK_INTERVAL;
+        for id in self.to_recheck.drain(..) {
+            let Some(entry) = &mut self.entries[id.index()] else { continue };
+            entry.listed = false;
+            if std::mem::take(&mut entry.unanswered) && entry.socket.peer_addr().is_err() {
+                // Fails, but wakes the receive.
+                let _ = entry.socket.shutdown(Shutdown::Read);
+            }
+        }
     }
 
     pub fn drain(&mut self) {
@@ -103,6 +137,10 @@ impl Sockets {
         let mut next = Receiving::No;
         match result {
             Received::Data(filled) => {
+                entry.unanswered = true;
+                if !std::mem::replace(&mut entry.listed, true) {
+                    self.to_recheck.push(id);
+                }
                 ring.buffers().consume(filled, |bytes| match &mut entry.tls {
                     None => shard.receive(id, bytes),
                     Some(session) => {
@@ -243,7 +281,7 @@ impl Entry {
             }
         };
         if let Some(payload) = payload {
-            self.sending = true;
+            (self.sending, self.unanswered) = (true, false);
             ring.send(id, self.socket.as_raw_fd(), payload);
         }
     }

@@ -173,3 +173,26 @@ fn endless_streams_cannot_keep_the_receive_buffers_from_their_neighbours() {
     }
     assert!(offered > 8 * MIB, "the sockets took too little to show anything");
 }
+
+/// The kernel loses such a reset only now and then, so the clients are many and race each other.
+#[test]
+fn a_reset_close_behind_part_of_a_value_ends_its_connection() {
+    let mut rig = Rig::start(Transport::Plain, 2, &[]);
+    let descriptors = rig.descriptors();
+    for round in 0..40 {
+        let clients: Vec<_> = (0..16).map(|_| rig.connect()).collect();
+        std::thread::scope(|scope| {
+            for (index, mut client) in clients.into_iter().enumerate() {
+                scope.spawn(move || {
+                    client.send("mn\r\n");
+                    client.expect("MN\r\n");
+                    client.send("set k 0 0 1000000\r\n");
+                    client.send(value(0, 1 + (16 * round + index) * 997));
+                    reset(client);
+                });
+            }
+        });
+    }
+    rig.wait_until_left_alone();
+    eventually("the descriptors are closed", || rig.descriptors() == descriptors);
+}

@@ -1,0 +1,84 @@
+//! Lets another thread that wants this CPU go first, once, before the core sleeps.
+//!
+//! Where clients share the CPU, they then queue several requests for a core that is still awake,
+//! in place of waking it for each. On a CPU of its own the core loses one system call. But a
+//! neighbour that never waits would keep the CPU for a whole time slice, which a sleeping core
+//! could have cut short, so every long absence doubles a pause in these courtesies.
+
+use std::time::Duration;
+
+use crate::op::Time;
+
+/// An absence in this range means that a neighbour ran and then stopped by itself.
+const USEFUL: std::ops::Range<Duration> = Duration::from_micros(5)..Duration::from_millis(1);
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A useful absence takes this fraction off the pause.
+const FORGIVENESS: u32 = 32;
+
+#[derive(Debug, Default)]
+pub struct Courtesy {
+    resume_at: Time,
+    pause: Duration,
+}
+
+impl Courtesy {
+    /// Yields the CPU unless that has lately gone badly, and says whether it did.
+    pub fn give_way(&mut self, now: Time, clock: impl Fn() -> Time) -> bool {
+        if now < self.resume_at {
+            return false;
+        }
+        let left = clock();
+        std::thread::yield_now();
+        self.note_absence(left, clock());
+        true
+    }
+
+    fn note_absence(&mut self, left: Time, back: Time) {
+        let absence = back.since(left);
+        if absence >= USEFUL.end {
+            self.pause = (2 * self.pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            self.resume_at = back + self.pause;
+        } else if absence >= USEFUL.start {
+            self.pause -= self.pause / FORGIVENESS;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of a minute that is lost to time slices of 3 ms, which one yield in `odds` meets.
+    fn lost_share(odds: u32) -> f64 {
+        let (mut courtesy, mut now, mut lost) = (Courtesy::default(), Time::START, Duration::ZERO);
+        for turn in 0.. {
+            if now.secs() >= 60 {
+                break;
+            }
+            let absence = Duration::from_micros(if turn % odds == 0 { 3000 } else { 100 });
+            lost += if turn % odds == 0 { absence } else { Duration::ZERO };
+            courtesy.note_absence(now, now + absence);
+            now = courtesy.resume_at.max(now + absence);
+        }
+        lost.as_secs_f64() / 60.0
+    }
+
+    #[test]
+    fn a_greedy_neighbour_soon_costs_next_to_nothing() {
+        assert!(lost_share(1) < 0.001);
+        assert!(lost_share(10) < 0.002);
+    }
+
+    #[test]
+    fn a_rare_long_absence_is_forgiven() {
+        let mut courtesy = Courtesy::default();
+        for _ in 0..100 {
+            courtesy.note_absence(Time::START, Time::from_micros(3000));
+            (0..50).for_each(|_| courtesy.note_absence(Time::START, Time::from_micros(100)));
+        }
+        assert!(courtesy.pause <= SHORTEST_PAUSE);
+    }
+}
