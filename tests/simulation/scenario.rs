@@ -151,6 +151,10 @@ impl Chance for Weather {
         self.rng.usize(..=most)
     }
 
+    fn is_at_leisure(&mut self) -> bool {
+        self.rng.bool()
+    }
+
     fn overshoots(&mut self) -> bool {
         self.rng.bool()
     }

@@ -36,9 +36,14 @@ pub trait Chance {
         false
     }
 
-    /// The most that a socket takes of a value that its owner sends directly.
+    /// The most that a socket takes of what a key's owner sends directly.
     fn direct_bytes(&mut self) -> usize {
         usize::MAX
+    }
+
+    /// Whether a core has time to send its peers' replies.
+    fn is_at_leisure(&mut self) -> bool {
+        false
     }
 
     /// Whether a receive that is being cancelled brings more bytes first.
@@ -149,7 +154,7 @@ impl Cluster {
         let Core { shard, mail, eventful, busy, .. } = &self.cores[core];
         busy.is_some()
             || !eventful.is_empty()
-            || !mail.is_empty()
+            || mail.iter().any(|(_, message)| !message.is_receipt() || shard.awaits_receipts())
             || shard.has_work()
             || shard.next_deadline().is_some_and(|deadline| deadline <= self.clock.now)
     }
@@ -182,6 +187,7 @@ impl Cluster {
             None => self.cores[core].busy = Some(self.handle_events(core, chance)),
             Some(had_events) => {
                 self.machine.limit_sends(chance.direct_bytes());
+                self.cores[core].shard.set_at_leisure(chance.is_at_leisure());
                 let had_mail = self.read_mail(core, chance);
                 self.cores[core].shard.run_own();
                 self.machine.hand_over(|link, bytes| self.sockets[link.0].send_directly(bytes));
