@@ -161,7 +161,7 @@ impl Driver {
         let log = String::from_utf8_lossy(&output.stderr);
         // It exits with 0 even after error replies and lost connections.
         let complaint = log.lines().find(|line| line.to_lowercase().contains("error"));
-        match (memtier_totals(&String::from_utf8_lossy(&output.stdout)), complaint) {
+        match (memtier_report(&String::from_utf8_lossy(&output.stdout), &log, window), complaint) {
             (Some(report), None) => Ok(Sample::new(report, window, server_cpu)),
             _ => {
                 Err(format!("memtier_benchmark failed: {}", complaint.unwrap_or(log.trim())).into())
@@ -170,8 +170,19 @@ impl Driver {
     }
 }
 
+/// memtier_benchmark averages its clients' clocks in a way that can put a run's length off by a
+/// second, so the rates come from its last count of requests instead.
+pub fn memtier_report(table: &str, log: &str, window: Duration) -> Option<Report> {
+    let requests: f64 = log.rsplit_once(" ops,")?.0.rsplit(' ').next()?.parse().ok()?;
+    let (totals, ops_per_sec) = (memtier_totals(table)?, requests / window.as_secs_f64());
+    let scale = ops_per_sec / totals.ops_per_sec.max(f64::MIN_POSITIVE);
+    let [hits_per_sec, misses_per_sec] =
+        [totals.hits_per_sec, totals.misses_per_sec].map(|rate| rate * scale);
+    Some(Report { ops_per_sec, hits_per_sec, misses_per_sec, ..totals })
+}
+
 /// Reads the `Totals` row of memtier_benchmark's table, whose latencies are in milliseconds.
-pub fn memtier_totals(table: &str) -> Option<Report> {
+fn memtier_totals(table: &str) -> Option<Report> {
     let row = table.lines().find_map(|line| line.strip_prefix("Totals"))?;
     let figures: Vec<f64> = row.split_whitespace().map_while(|word| word.parse().ok()).collect();
     let [ops_per_sec, hits_per_sec, misses_per_sec, _mean, p50, p99, p999, _kb_per_sec] =

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cpus::CpuList;
-use crate::driver::{Sample, memtier_totals};
+use crate::driver::{Sample, memtier_report};
 use crate::load::Report;
 use crate::server::require_current_memcached;
 use crate::soak::judge_rss;
@@ -56,16 +56,17 @@ fn the_load_gets_the_free_cpus_or_else_shares() {
 }
 
 #[test]
-fn memtiers_totals_are_read_with_latencies_in_microseconds() {
+fn memtiers_rates_follow_its_count_and_its_latencies_are_in_microseconds() {
     let table =
         "Gets 1 2 3 4 5 6 7 8\nTotals  220.5  32.0  3.0  0.08  0.125  0.25  0.5  21962.98 \n";
-    let Report { ops_per_sec, misses_per_sec, p50_us, p99_us, p999_us, .. } =
-        memtier_totals(table).unwrap();
+    let log = "[RUN #1] 2 conns: 9 ops, 9 ops/sec\r[RUN #1] 2 conns:  882 ops, 9 (avg: 9) ops/sec";
+    let read = |table| memtier_report(table, log, Duration::from_secs(2));
+    let Report { ops_per_sec, misses_per_sec, p50_us, p99_us, p999_us, .. } = read(table).unwrap();
     assert_eq!(
         [ops_per_sec, misses_per_sec, p50_us, p99_us, p999_us],
-        [220.5, 3.0, 125.0, 250.0, 500.0]
+        [441.0, 6.0, 125.0, 250.0, 500.0]
     );
-    assert_eq!(memtier_totals("Totals 0.00 --- ---"), None);
+    assert_eq!(read("Totals 0.00 --- ---"), None);
 }
 
 #[test]
