@@ -27,6 +27,9 @@ const QUIET: Duration = Duration::from_secs(1);
 /// How long a stopping server still reads, so that a client just accepted gets its answer.
 const LAST_CALL: Duration = Duration::from_millis(50);
 
+/// This many events without a rest are about three requests.
+const BUSY_SPELL_EVENTS: usize = 6;
+
 pub enum Mail {
     Shard(Message),
     Connection(Box<Arrival>),
@@ -47,6 +50,8 @@ pub struct Driver {
     acceptor: Acceptor,
     sockets: Sockets,
     courtesy: Courtesy,
+    /// Completions and mail since the core last ran out of work.
+    events_in_spell: usize,
     life: Life,
     /// Dropped when the core has no connection left. It goes on serving its keys to the others.
     draining_token: Option<Sender<()>>,
@@ -74,6 +79,7 @@ impl Driver {
             lanes,
             sockets: Sockets::default(),
             courtesy: Courtesy::default(),
+            events_in_spell: 0,
             life: Life::Serving,
             draining_token: Some(draining_token),
             now: Time::START,
@@ -106,6 +112,7 @@ impl Driver {
         shard.run_own();
         self.publish(shard);
 
+        self.events_in_spell += completions + mail;
         self.tend(completions + mail > 0);
         self.sockets.update(shard, &mut self.ring, || self.shared.census.leave(self.id));
         self.draining_token
@@ -128,8 +135,7 @@ impl Driver {
             || self.ring.expects_completions()
             || shard.has_work()
             || self.sockets.has_starved()
-            || (self.last_busy == self.now
-                && self.courtesy.give_way(self.now, || self.shared.now()))
+            || self.give_way(shard)
         {
             return Ok((self.ring.enter(Some(Duration::ZERO))?, false));
         }
@@ -147,6 +153,14 @@ impl Driver {
         let completions = self.ring.enter(if sleeps { wait } else { Some(Duration::ZERO) });
         self.lanes.doorbell().unpark();
         Ok((completions?, sleeps))
+    }
+
+    /// Offers the CPU to its other threads after a busy spell, and between slices of maintenance.
+    /// After a lone request that would only delay the next.
+    fn give_way(&mut self, shard: &Shard) -> bool {
+        let was_busy = std::mem::take(&mut self.events_in_spell) >= BUSY_SPELL_EVENTS;
+        (was_busy || shard.is_maintenance_due())
+            && self.courtesy.give_way(self.now, || self.shared.now())
     }
 
     #[inline]

@@ -156,8 +156,8 @@ impl Sockets {
                 next = Receiving::Ended;
             }
             Received::NoBuffer => {
-                ring.buffers().ran_out();
                 self.starved.push_back(id);
+                ring.buffers().ran_out(self.starved.len());
                 next = Receiving::Starved;
             }
             Received::Cancelled => {}

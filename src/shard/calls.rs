@@ -40,8 +40,11 @@ impl Calls {
         self.entries.len()
     }
 
-    pub fn has_bulks(&self) -> bool {
-        !self.bulks.is_empty()
+    /// Whether any get has written to its bulk.
+    pub fn holds_a_reply(&self) -> bool {
+        let is_reply =
+            |(_, call): (_, Call)| !matches!(call.op, Op::Put(_)) && !call.value.is_empty();
+        !self.bulks.is_empty() && (0..self.len()).map(|index| self.get(index)).any(is_reply)
     }
 
     pub fn inline_bytes(&self) -> usize {

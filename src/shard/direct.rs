@@ -18,11 +18,15 @@ pub const SHORTEST_VALUE_BYTES: u32 = 8 << 10;
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
 
-/// Sends the replies of a batch that has run, if that may leave its origin nothing to do.
-pub fn send_all(host: &dyn Host, batch: &mut Batch) {
+/// Makes a receipt of a batch that has run, if its origin can be left with nothing to do. Only a
+/// core that is `at_leisure` sends replies to that end.
+pub fn try_receipt(host: &dyn Host, batch: &mut Batch, at_leisure: bool) {
     let Batch { runs, answers, replies, calls, is_receipt, .. } = batch;
-    let all_whole = runs.iter().all(|run| run.is_whole && run.socket.is_some());
-    if !all_whole || calls.has_bulks() || answers.iter().any(|answer| answer.state != State::Done) {
+    let may_finish = (at_leisure || replies.is_empty())
+        && runs.iter().all(|run| run.is_whole && run.socket.is_some())
+        && answers.iter().all(|answer| answer.state == State::Done)
+        && !calls.holds_a_reply();
+    if !may_finish {
         return;
     }
     let (mut first, mut start, mut kept) = (0, 0, 0);

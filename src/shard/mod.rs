@@ -136,7 +136,9 @@ impl Shard {
 
     /// Whether anything here would stall if a receipt lay unread.
     pub fn awaits_receipts(&self) -> bool {
-        self.conns.any_impatient() || !self.router.has_room()
+        // A tight core does not read ahead, so it cannot tell that a client has more to say.
+        let is_pressed = self.pressure.is_tight() || self.pressure.waiters() > 0;
+        is_pressed || self.conns.any_impatient() || !self.router.has_room()
     }
 
     /// Takes on a client's connection.
@@ -167,8 +169,8 @@ impl Shard {
                 // The calls may have arrived after this turn read its clock.
                 self.catch_up(batch.clock);
                 self.owner.run(&mut batch, self.context.clock, &*self.host);
-                if self.at_leisure && batch.origin != self.id {
-                    direct::send_all(&*self.host, &mut batch);
+                if batch.origin != self.id {
+                    direct::try_receipt(&*self.host, &mut batch, self.at_leisure);
                 }
                 self.router.send(batch.origin, Parcel::Replies(batch));
             }

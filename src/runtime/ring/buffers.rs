@@ -2,7 +2,7 @@
 //!
 //! Each is lent to the kernel, or else named by exactly one [`Filled`]. The kernel uses them in
 //! rotation, so every one in use becomes resident. They therefore start few, and grow in number
-//! only when many small requests run them out; one large stream gains nothing from more.
+//! only when small requests or several streams run them out; one large stream gains nothing from more.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -17,6 +17,7 @@ pub const GROUP: u16 = 0;
 pub const BUFFER_BYTES: usize = 16 << 10;
 
 const FEWEST: u16 = 16;
+const MOST_FOR_STREAMS: u16 = 128;
 const MOST: u16 = 512;
 
 /// A buffer with bytes from a client, to be handed to [`ReceiveBuffers::consume`].
@@ -68,8 +69,9 @@ impl ReceiveBuffers {
     }
 
     /// Notes that the kernel found no buffer.
-    pub fn ran_out(&mut self) {
-        if self.small_fills >= self.count / 2 && self.count < MOST {
+    pub fn ran_out(&mut self, sockets_waiting: usize) {
+        let is_crowded = sockets_waiting > 1 && self.count < MOST_FOR_STREAMS;
+        if is_crowded || (self.small_fills >= self.count / 2 && self.count < MOST) {
             (self.count..2 * self.count).for_each(|id| self.lend(id));
             (self.count, self.small_fills) = (2 * self.count, 0);
         }

@@ -100,7 +100,7 @@ fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
             (conn, None, false) => assert_eq!(input.last(), Some(&(conn.0 as u8))),
             (conn, Some(Received::NoBuffer), true) => {
                 refusals += 1;
-                ring.buffers().ran_out();
+                ring.buffers().ran_out(1);
                 ring.receive(conn, pairs[conn.index()].0.as_raw_fd());
             }
             other => panic!("unexpected {other:?}"),
