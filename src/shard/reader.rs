@@ -43,8 +43,9 @@ impl Shard {
         let conn = &mut self.conns[id];
         let hint_bytes = conn.reply_hint_bytes as usize;
         let read_weight = hint_bytes.clamp(LEAST_WEIGHT, share_bytes);
-        let takes_shortcut =
-            hint_bytes <= share_bytes && !conn.deaf && !tracing::enabled!(tracing::Level::TRACE);
+        let takes_shortcut = hint_bytes <= share_bytes
+            && !conn.deaf
+            && !tracing::event_enabled!(tracing::Level::TRACE);
         let (mut read, mut commands) = (Read::default(), 0);
         while window.weight + window.ready_weight < share_bytes && read.taken < share_bytes {
             let parser = &mut self.conns[id].parser;
