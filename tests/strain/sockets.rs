@@ -152,6 +152,8 @@ fn a_broken_record_in_the_middle_of_a_value_stores_nothing_and_frees_its_grant()
 #[test]
 fn endless_streams_cannot_keep_the_receive_buffers_from_their_neighbours() {
     const STREAMS: usize = 47;
+    /// A turn reads at most the 2 MiB that receive buffers grow to, and `stats` takes a few turns.
+    const MOST_FIRST_BYTES: usize = 5 * 2 * MIB;
     let rig = Rig::start(Transport::Plain, 1, &[]);
     let mut streams: Vec<_> = (0..STREAMS).map(|_| rig.connect()).collect();
     let mut neighbours: Vec<_> = (0..4).map(|_| rig.connect()).collect();
@@ -169,9 +171,10 @@ fn endless_streams_cannot_keep_the_receive_buffers_from_their_neighbours() {
     for neighbour in &mut neighbours {
         let stats = neighbour.lines_until("END");
         let read = stats.iter().find_map(|line| line.strip_prefix("STAT bytes_read ")).unwrap();
-        assert!(read.parse::<usize>().unwrap() < 4 * MIB, "{read} of {offered} bytes went first");
+        let read: usize = read.parse().unwrap();
+        assert!(read < MOST_FIRST_BYTES, "{read} of {offered} bytes went first");
     }
-    assert!(offered > 8 * MIB, "the sockets took too little to show anything");
+    assert!(offered > 2 * MOST_FIRST_BYTES, "the sockets took too little to show anything");
 }
 
 /// The kernel loses such a reset only now and then, so the clients are many and race each other.
