@@ -210,11 +210,12 @@ impl Shard {
     fn welcome(&mut self, mut tour: Box<Tour>) {
         let id = tour.conn;
         if !self.has_ended(&tour) {
-            self.say(id, &tour.output);
+            let slice = self.buffers.copy_of(&tour.output);
             tour.output.clear();
-            // Nobody would read the rest of the listing.
+            // Before the offer, which goes straight on if the slice is empty. A deaf client would
+            // not read the rest.
             self.conns[id].tour = Some(tour).filter(|_| !self.conns[id].deaf);
-            return;
+            return self.offer(id, slice);
         }
         match tour.admin {
             Admin::Stats(group) => self.conclude(group, &mut tour),

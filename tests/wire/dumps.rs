@@ -23,6 +23,11 @@ fn keys_of(lines: Vec<String>) -> Vec<String> {
     keys
 }
 
+fn class_of(client: &mut Client, key: &str) -> String {
+    let about = client.ask(&format!("me {key}"));
+    about.split(' ').find_map(|word| word.strip_prefix("cls=")).unwrap().into()
+}
+
 fn metadump(client: &mut Client, classes: &str) -> Vec<String> {
     assert_eq!(client.ask(&format!("lru_crawler metadump {classes}")), "OK");
     keys_of(client.lines_until("END"))
@@ -82,10 +87,9 @@ fn a_dump_can_be_narrowed_to_a_class_and_a_count() {
         fill(&mut client, "k", 100);
         let large: Vec<_> = (10..30).map(|n| format!("large{n}")).collect();
         large.iter().for_each(|key| client.set(key, [b'x'; 5000]));
-        let about = client.ask("me large10");
-        let class = about.split(' ').find_map(|word| word.strip_prefix("cls=")).unwrap();
+        let class = class_of(&mut client, "large10");
 
-        assert_eq!(metadump(&mut client, class), large);
+        assert_eq!(metadump(&mut client, &class), large);
         let three = "ITEM large# [5000 b; 0 s]|".repeat(3) + "END|";
         converse(
             &mut client,
@@ -95,6 +99,21 @@ fn a_dump_can_be_narrowed_to_a_class_and_a_count() {
                 ("stats cachedump 1|", "CLIENT_ERROR bad command line|"),
             ],
         );
+    });
+}
+
+#[test]
+fn a_dump_goes_on_through_long_stretches_with_nothing_to_list() {
+    on_each_shard_count(&[], |server| {
+        let mut client = server.connect();
+        fill(&mut client, "k", 10_000);
+        client.set("rare", [b'x'; 5000]);
+        let class = class_of(&mut client, "rare");
+
+        assert_eq!(metadump(&mut client, &class), ["rare"]);
+        let cachedump = format!("stats cachedump {class} 0|");
+        converse(&mut client, &[(&cachedump, "ITEM rare [5000 b; 0 s]|END|")]);
+        converse(&mut client, &[("flush_all|lru_crawler mgdump all|", "OK|OK|EN|")]);
     });
 }
 
