@@ -6,6 +6,7 @@
 pub mod chart;
 pub mod results;
 pub mod scenarios;
+pub mod steal;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -32,10 +33,11 @@ pub struct Args {
     /// Describe the scenarios instead of running them
     #[arg(long)]
     list: bool,
-    #[arg(long, default_value = "5")]
+    /// Rounds kept of each scenario; one that a hypervisor disturbs is run again
+    #[arg(long, default_value = "9")]
     rounds: NonZeroU32,
     /// Seconds measured on each server in each round
-    #[arg(long, default_value = "1.5", value_parser = units::seconds)]
+    #[arg(long, default_value = "1", value_parser = units::seconds)]
     seconds: Duration,
     /// The servers' threads, except in the single-* scenarios
     #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
@@ -196,18 +198,30 @@ impl<'a> Arena<'a> {
                 sides.extend([&self.peer].into_iter().chain(&self.floor).map(|s| (s, &workload)));
             }
         }
-        let mut samples: [Vec<Sample>; 3] = Default::default();
-        for round in 0..self.args.rounds.get() {
-            let order = if round % 2 == 0 { [0, 1, 2] } else { [1, 0, 2] };
-            for side in order {
+        let round = |number: usize| {
+            let mut samples = [None, None, None];
+            for side in if number.is_multiple_of(2) { [0, 1, 2] } else { [1, 0, 2] } {
                 if let Some(&(server, workload)) = sides.get(side) {
-                    samples[side].push(self.sample(server, scenario.load, workload)?);
+                    samples[side] = Some(self.sample(server, scenario.load, workload)?);
                 }
             }
+            Ok(samples)
+        };
+        let wanted = self.args.rounds.get() as usize;
+        let mut outcome = Outcome {
+            name: scenario.name.clone(),
+            against_text: scenario.against == Against::Text,
+            ..Outcome::default()
+        };
+        for (steal, [subject, peer, floor]) in
+            steal::calmest(wanted, |number| steal::watch(|| round(number)))?
+        {
+            outcome.steal = outcome.steal.max(steal);
+            outcome.subject.extend(subject);
+            outcome.peer.extend(peer);
+            outcome.floor.extend(floor);
         }
-        let [subject, peer, floor] = samples;
-        let against_text = scenario.against == Against::Text;
-        Ok(Outcome { name: scenario.name.clone(), against_text, subject, peer, floor })
+        Ok(outcome)
     }
 
     /// One run, checked for being what the scenario says it is.

@@ -40,6 +40,7 @@ impl fmt::Display for Spread {
 }
 
 /// One scenario's samples, a round each. There is at least one round.
+#[derive(Default)]
 pub struct Outcome {
     pub name: String,
     /// Whether the peer is utsuwa itself, speaking text.
@@ -48,6 +49,8 @@ pub struct Outcome {
     pub peer: Vec<Sample>,
     /// Empty if the floor was not measured.
     pub floor: Vec<Sample>,
+    /// The share of the machine's CPU time that a hypervisor took, in the worst round.
+    pub steal: f64,
 }
 
 impl Outcome {
@@ -62,7 +65,8 @@ impl Outcome {
 
     pub fn summary(&self) -> String {
         let [cpu, ops, p50, p99] = [PER_CPU_SEC, OPS_PER_SEC, P50, P99].map(|m| self.ratio(m));
-        format!("  {:24} per CPU-s {cpu}  ops/s {ops}  p50 {p50}  p99 {p99}", self.label())
+        let (label, steal) = (self.label(), units::percent(self.steal));
+        format!("  {label:24} per CPU-s {cpu}  ops/s {ops}  p50 {p50}  p99 {p99}  steal {steal}")
     }
 
     /// The medians of utsuwa, its peer and the floor.
@@ -89,6 +93,7 @@ pub fn tables(outcomes: &[Outcome], peer: &str) -> String {
         "Floor",
         "CPU µs a request",
         "Hits",
+        "Steal",
     ]);
     let mut latency =
         Table::new(["Scenario", "p50 µs", "Ratio", "p99 µs", "Ratio", "p99.9 µs", "Ratio"]);
@@ -97,8 +102,11 @@ pub fn tables(outcomes: &[Outcome], peer: &str) -> String {
             let [.., floor] = outcome.medians(metric, units::count);
             [outcome.both(metric, units::count), outcome.ratio(metric).to_string(), floor]
         });
-        let rest =
-            [outcome.both(CPU_MICROS, units::brief), outcome.both(HIT_RATIO, units::percent)];
+        let rest = [
+            outcome.both(CPU_MICROS, units::brief),
+            outcome.both(HIT_RATIO, units::percent),
+            units::percent(outcome.steal),
+        ];
         throughput.row([outcome.label()].into_iter().chain(rates).chain(rest));
         let quantiles = [P50, P99, P999].into_iter().flat_map(|metric| {
             [outcome.both(metric, units::brief), outcome.ratio(metric).to_string()]

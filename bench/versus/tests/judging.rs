@@ -10,19 +10,36 @@ use crate::soak::judge_rss;
 use crate::soak::model::Model;
 use crate::speed::results::{Outcome, PER_CPU_SEC, Spread};
 use crate::speed::scenarios;
+use crate::speed::steal::{Ticks, calmest};
 use crate::{Result, trace};
 
 #[test]
 fn ratios_are_taken_within_rounds() {
     let sample = |per_cpu_sec| Sample { report: Report::default(), per_cpu_sec };
     let outcome = Outcome {
-        name: String::new(),
-        against_text: false,
         subject: [10.0, 20.0, 90.0, 8.0].map(sample).into(),
         peer: [20.0, 5.0, 30.0, 4.0].map(sample).into(),
-        floor: Vec::new(),
+        ..Outcome::default()
     };
     assert_eq!(outcome.ratio(PER_CPU_SEC), Spread { min: 0.5, median: 2.5, max: 4.0 });
+}
+
+#[test]
+fn steal_is_a_share_of_all_ticks_but_the_guests() {
+    let start = Ticks::parse("cpu  10 0 10 10 0 0 0 5 7 0\ncpu0 1 1 1 1 1 1 1 1 1 1").unwrap();
+    let end = Ticks::parse("cpu  40 0 30 30 0 0 5 30 99 0\n").unwrap();
+    assert_eq!(end.stolen_since(start), 0.25);
+}
+
+#[test]
+fn disturbed_rounds_are_run_again_but_not_for_ever() {
+    let kept = |steals: &[f64]| -> Vec<usize> {
+        let rounds = calmest(2, |number| Ok((steals[number], number))).unwrap();
+        rounds.into_iter().map(|(_, number)| number).collect()
+    };
+    assert_eq!(kept(&[0.0, 0.0]), [0, 1]);
+    assert_eq!(kept(&[0.3, 0.0, 0.2, 0.01]), [1, 3]);
+    assert_eq!(kept(&[0.5, 0.4, 0.1, 0.6, 0.3, 0.7]), [2, 4]);
 }
 
 #[test]
