@@ -13,7 +13,7 @@ use super::{Host, SocketId};
 use crate::op::Value;
 
 /// A shorter value is cheaper to copy than to give a system call of its own.
-pub const SHORTEST_VALUE_BYTES: u32 = 8 << 10;
+pub const SHORTEST_VALUE_BYTES: u32 = 32 << 10;
 
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
@@ -57,14 +57,18 @@ pub fn send(
     out: &mut BytesMut,
 ) -> usize {
     let mut pieces = [IoSlice::new(&[]); MOST_PIECES];
-    let mut count = 0;
+    let (mut count, mut len) = (0, 0);
     each_piece(before, value, behind, |piece| {
+        len += piece.len();
         if let Some(place) = pieces.get_mut(count) {
             *place = IoSlice::new(piece);
             count += 1;
         }
     });
     let sent = host.send_now(socket, &pieces[..count]);
+    if sent == len {
+        return sent;
+    }
 
     let mut skip = sent;
     each_piece(before, value, behind, |piece| {

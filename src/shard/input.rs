@@ -33,7 +33,13 @@ impl Shard {
                     let bulk = self.buffers.copy_of(&bytes[value]);
                     self.attach(batch, bulk);
                 }
-                self.stash(id, &bytes[read.taken..]);
+                let rest = &bytes[read.taken..];
+                // A value that has begun gets its whole room now, or it would be moved there next.
+                let whole = read.need.filter(|&need| need <= self.pressure.share_bytes());
+                if let Some(need) = whole.filter(|_| !rest.is_empty()) {
+                    self.conns[id].inbox = Some(self.buffers.loose(need));
+                }
+                self.stash(id, rest);
                 self.launch(id, window, read.need);
             }
             Phase::Reading { need } if conn.inbox_len() + bytes.len() >= need => {

@@ -47,7 +47,9 @@ impl Value for StoredValue<'_> {
         let mut left = self.len as usize;
         for link in links(self.slab, self.first) {
             let len = if left >= PAGE_DATA_BYTES { PAGE_DATA_BYTES } else { BLOCK_DATA_BYTES };
-            self.slab.prefetch(self.slab.get::<Link>(link).next, 2);
+            let next = self.slab.get::<Link>(link).next;
+            self.slab.prefetch(next, 2);
+            self.slab.prefetch(link.extrapolate(next), 1);
             each(&self.slab.bytes(link)[LINK_BYTES..][..len]);
             left -= len;
         }
