@@ -85,10 +85,10 @@ impl Numbered {
 fn look_up(keys: u64) {
     let (mut store, mut rng) = (Numbered::filled(256 << 20, keys), fastrand::Rng::with_seed(1));
     report(&format!("Hash and find a key among {keys}"), |_| {
-        assert!(store.run(rng.u64(..keys), &Op::Read, &[]));
+        assert!(store.run(rng.u64(..keys), &Op::READ, &[]));
     });
     report(&format!("Hash and miss a key among {keys}"), |step| {
-        assert!(!store.run(keys + step, &Op::Read, &[]));
+        assert!(!store.run(keys + step, &Op::READ, &[]));
     });
 }
 

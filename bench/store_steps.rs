@@ -188,7 +188,7 @@ fn steps(items: usize, slow_last_time: Option<SlowSteps>) -> SlowSteps {
         (5 * items + id, set(Ttl::FOREVER), 8192)
     });
     bench.requests("index growth", items, |_, id| (id, set(ttl(id)), SMALL_BYTES));
-    bench.requests("reads", items / 4, |bench, _| (bench.rng.usize(..items), Op::Read, 0));
+    bench.requests("reads", items / 4, |bench, _| (bench.rng.usize(..items), Op::READ, 0));
     bench.requests("eviction", items / 4, |_, id| (items + id, set(ttl(id)), SMALL_BYTES));
     bench.requests("1 MiB values", limit_bytes / MIB / 20, |_, id| {
         (2 * items + id, set(Ttl::FOREVER), MIB)
@@ -253,7 +253,7 @@ fn bytes() {
 fn speed() {
     const KEYS: usize = 1_000_000;
     const REQUESTS: usize = 4_000_000;
-    let (read, write) = (Op::Read, set(Ttl::FOREVER));
+    let (read, write) = (Op::READ, set(Ttl::FOREVER));
     // The limit, the keys that requests choose from, the share of sets, and the values' lengths.
     let loads: [(_, _, _, _, Lengths); 6] = [
         ("get, hit", 512, 0..KEYS, 0, |_| 100),

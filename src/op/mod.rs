@@ -26,8 +26,11 @@ pub struct Request<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
-    /// A plain `get`: the same as `Get(Get::READ)`, named apart because it is most of the traffic.
-    Read,
+    /// A plain `get` or `mg`: [`Get::READ`] with these `leases`, named apart because it is most of
+    /// the traffic.
+    Read {
+        leases: bool,
+    },
     Get(Get),
     Put(Put),
     Delete(Delete),
@@ -39,6 +42,10 @@ pub enum Op {
     Oversize {
         evict: bool,
     },
+}
+
+impl Op {
+    pub const READ: Self = Self::Read { leases: false };
 }
 
 /// Reads or touches an item.

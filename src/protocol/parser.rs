@@ -1,7 +1,7 @@
 //! Where a connection stands in its input, and which protocol reads the next bytes.
 
 use super::text::retrieval::Retrieval;
-use super::{Call, Command, Dialects, Settings, binary, text};
+use super::{Call, Command, Dialects, Settings, binary, meta, text};
 use crate::op::{Clock, MAX_KEY_BYTES, Ttl};
 
 /// A retrieval line up to this long is checked whole before any key runs; a longer one streams.
@@ -80,12 +80,13 @@ impl Parser {
         matches!(self.state, State::Keys(_))
     }
 
-    /// Reads the next key of a plain text or binary get, if that is what comes next and nothing about it is
-    /// unusual. This is [`Self::next`] for most of the traffic, at a fraction of the cost.
+    /// Reads the next key of a plain get in any protocol, if that is what comes next and nothing
+    /// about it is unusual. This is [`Self::next`] for most of the traffic, at a fraction of the cost.
     #[inline(always)]
     pub fn next_read<'a>(&mut self, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
         match self.state {
             _ if !self.logged_in || self.skip_bytes > 0 => None,
+            State::Line if input.starts_with(b"m") => meta::parse::plain_get(input),
             State::Line => text::retrieval::only_key(input),
             State::Packet => binary::plain_get(input),
             State::Keys(retrieval) => retrieval.plain_key(self, input),

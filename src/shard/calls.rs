@@ -15,8 +15,9 @@ struct Entry {
     at: u32,
     value_len: u32,
     flags_len: u16,
-    /// An index into `ops`, or `NONE` for a plain read.
+    /// An index into `ops`, or `NONE` for a plain read with these `leases`.
     op: u16,
+    leases: bool,
     /// An index into `bulks`, or `NONE`.
     bulk: u16,
     key_len: u8,
@@ -61,7 +62,7 @@ impl Calls {
     #[inline(always)]
     pub fn push(&mut self, hash: KeyHash, call: &Call) {
         let mut op = NONE;
-        if !matches!(call.op, Op::Read) {
+        if !matches!(call.op, Op::Read { .. }) {
             op = self.ops.len() as u16;
             self.ops.push(call.op);
         }
@@ -72,6 +73,7 @@ impl Calls {
             value_len: call.value.len() as u32,
             flags_len: call.flags.len() as u16,
             op,
+            leases: matches!(call.op, Op::Read { leases: true }),
             bulk: NONE,
             key_len: call.key.len() as u8,
         });
@@ -102,8 +104,9 @@ impl Calls {
     pub fn get_read(&self, index: usize) -> Option<(KeyHash, Call<'_>)> {
         let entry = &self.entries[index];
         (entry.op == NONE && entry.bulk == NONE).then(|| {
-            let key = &self.bytes[entry.at as usize..][..entry.key_len.into()];
-            (entry.hash, Call { key, op: Op::Read, value: &[], style: entry.style, flags: &[] })
+            let (key, rest) = self.bytes[entry.at as usize..].split_at(entry.key_len.into());
+            let (op, flags) = (Op::Read { leases: entry.leases }, &rest[..entry.flags_len.into()]);
+            (entry.hash, Call { key, op, value: &[], style: entry.style, flags })
         })
     }
 
@@ -117,8 +120,9 @@ impl Calls {
             Some(Some(bulk)) => bulk.pending(),
             _ => &rest[..entry.value_len as usize],
         };
-        let op = self.ops.get(usize::from(entry.op)).unwrap_or(&Op::Read);
-        (entry.hash, Call { key, op: *op, value, style: entry.style, flags })
+        let op = self.ops.get(usize::from(entry.op)).copied();
+        let op = op.unwrap_or(Op::Read { leases: entry.leases });
+        (entry.hash, Call { key, op, value, style: entry.style, flags })
     }
 
     /// The place of a call's bulk, if it ever had one.

@@ -47,7 +47,7 @@ impl Prefixes {
     #[cold]
     fn count(&mut self, key: &[u8], op: &Op, hit: bool) {
         let counts = match op {
-            Op::Read | Op::Get(_) => [1, hit.into(), 0, 0],
+            Op::Read { .. } | Op::Get(_) => [1, hit.into(), 0, 0],
             Op::Put(_) | Op::Oversize { .. } => [0, 0, 1, 0],
             Op::Delete(_) => [0, 0, 0, 1],
             Op::Count(_) | Op::Inspect => return,

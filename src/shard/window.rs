@@ -131,13 +131,13 @@ impl Window {
 
 #[inline]
 pub fn returns_value(op: &Op) -> bool {
-    matches!(op, Op::Read | Op::Get(Get { with_value: true, .. }))
+    matches!(op, Op::Read { .. } | Op::Get(Get { with_value: true, .. }))
 }
 
 /// The same operation for a client that will not hear the answer.
 pub fn without_value(op: Op) -> Op {
     match op {
-        Op::Read => without_value(Op::Get(Get::READ)),
+        Op::Read { leases } => Op::Get(Get { with_value: false, leases, ..Get::READ }),
         Op::Get(get) => Op::Get(Get { with_value: false, ..get }),
         other => other,
     }

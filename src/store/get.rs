@@ -44,18 +44,26 @@ impl Store {
     }
 
     #[inline(always)]
-    pub(super) fn read(&mut self, request: &Request<'_>, room_bytes: usize) -> Reply<'_> {
+    pub(super) fn read(
+        &mut self,
+        request: &Request<'_>,
+        leases: bool,
+        room_bytes: usize,
+    ) -> Reply<'_> {
         let chunk = match self.find(request) {
             Ok(chunk) => chunk,
             Err(death) => return self.miss(Event::GetMiss, death),
         };
         let item = Item::at(&self.slab, chunk);
-        let info = describe(item, &self.epoch);
+        let mut info = describe(item, &self.epoch);
         if info.len as usize > room_bytes {
             return Outcome::Postponed(Postponed::NeedsRoom(info.len));
         }
         self.tally.count_in(item.shown_class(), ClassEvent::GetHit);
         self.last_hit_bytes = item.footprint_bytes();
+        if leases && info.stale {
+            self.claim_lease(chunk, &mut info);
+        }
         self.note_fetch(chunk);
         Outcome::Found(info, Some(self.value(chunk)))
     }
@@ -89,9 +97,8 @@ impl Store {
         }
         let deadline = touched.filter(|_| get.recache_after_touch).unwrap_or(info.deadline);
         let is_due = get.recache.is_some_and(|ttl| self.expires_within(deadline, ttl));
-        if info.lease == Lease::Free && (info.created || is_due || get.leases && info.stale) {
-            info.lease = Lease::Won;
-            self.slab.get_mut::<Header>(chunk).set(Field::LEASED, true);
+        if info.created || is_due || get.leases && info.stale {
+            self.claim_lease(chunk, &mut info);
         }
         if get.bump && info.created {
             // To the LRU, the miss that makes an item is not yet a use of it.
@@ -116,6 +123,14 @@ impl Store {
     #[inline(always)]
     pub(super) fn value(&self, chunk: Chunk) -> StoredValue<'_> {
         StoredValue::of(&self.slab, Item::at(&self.slab, chunk))
+    }
+
+    #[inline(always)]
+    fn claim_lease(&mut self, chunk: Chunk, info: &mut ItemInfo) {
+        if info.lease == Lease::Free {
+            info.lease = Lease::Won;
+            self.slab.get_mut::<Header>(chunk).set(Field::LEASED, true);
+        }
     }
 
     /// Seconds are compared as they are reported, so an item that shows `t30` is not within 30.

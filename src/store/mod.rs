@@ -166,7 +166,7 @@ impl Store {
         debug_assert_eq!(request.hash, self.hasher.hash(request.key));
         self.advance(now);
         match request.op {
-            Op::Read => self.read(&request, room_bytes),
+            Op::Read { leases } => self.read(&request, *leases, room_bytes),
             Op::Get(get) => self.get(&request, get, room_bytes),
             Op::Put(put) => self.put(&request, put),
             Op::Delete(delete) => self.delete(&request, delete),

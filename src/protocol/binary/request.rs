@@ -80,7 +80,7 @@ pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
     let is_get = matches!(Verb::of(opcode), Verb::Get { .. });
     (is_get && body_len == key_len && (1..=MAX_KEY_BYTES).contains(&key.len())).then(|| {
         let style = Style::Binary { opcode, opaque: big_endian(&header[12..16]) as u32 };
-        (HEADER_BYTES + key.len(), Call::new(key, Op::Read, style))
+        (HEADER_BYTES + key.len(), Call::new(key, Op::READ, style))
     })
 }
 
@@ -103,7 +103,7 @@ impl<'a> Packet<'a> {
             Op::Put(Put { mode, flags, ttl: ttl(), new_cas: None, binary_key: false })
         };
         let op = match self.verb {
-            Verb::Get { .. } => Op::Read,
+            Verb::Get { .. } => Op::READ,
             Verb::GetAndTouch { .. } => Op::Get(Get { touch: Some(ttl()), ..Get::READ }),
             Verb::Touch => Op::Get(Get { with_value: false, touch: Some(ttl()), ..Get::READ }),
             Verb::Set | Verb::Add | Verb::Replace | Verb::Concat(_) if oversize => {

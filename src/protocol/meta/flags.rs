@@ -94,7 +94,8 @@ impl Flags {
         }
     }
 
-    fn note(&mut self, letter: u8) -> Result<(), &'static str> {
+    #[inline]
+    pub fn note(&mut self, letter: u8) -> Result<(), &'static str> {
         match letter {
             b'A'..=b'z' if self.has(letter) => return Err("CLIENT_ERROR duplicate flag"),
             b'A'..=b'z' => self.seen |= 1 << (letter - b'A'),

@@ -7,11 +7,32 @@ use super::flags::Flags;
 use crate::op::{
     Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
 };
+use crate::protocol::text::retrieval::well_formed_key;
 use crate::protocol::text::{Line, declared_len};
 use crate::protocol::wire::{BAD_FORMAT, Words};
 use crate::protocol::{Call, Command, Context, Parser, Step, Style};
 
 type Lowered = Result<Op, &'static str>;
+
+const PLAIN_GET: Get = Get { leases: true, ..Get::READ };
+
+/// Reads `mg <key> v`, if its other flags only word the reply and take no argument.
+#[inline(always)]
+pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
+    let (key, false, key_len) = well_formed_key(input.strip_prefix(b"mg ")?)? else { return None };
+    let start = b"mg".len() + key_len;
+    let (mut rest, mut flags) = (&input[start..], Flags::default());
+    while let [b' ', letter @ (b'c' | b'f' | b'h' | b'k' | b'l' | b'q' | b's' | b't' | b'v'), ..] =
+        *rest
+    {
+        flags.note(letter).ok()?;
+        rest = &rest[2..];
+    }
+    let end = input.len() - rest.len();
+    let call = Call::new(key, Op::Read { leases: true }, Style::Meta(flags.style()));
+    (flags.has(b'v') && rest.starts_with(b"\r\n"))
+        .then(|| (end + 2, Call { flags: &input[start..end], ..call }))
+}
 
 /// `mg`, `md`, `ma` and `me`: a key and flags.
 #[inline]
@@ -62,6 +83,7 @@ fn call<'a>(
     let key = flags.key(key, &mut context.decoded_key).map_err(complain)?;
     let style = flags.style();
     let op = match lower(&flags)? {
+        Op::Get(PLAIN_GET) if !style.long_opaque => Op::Read { leases: true },
         op if !style.long_opaque => op,
         // memcached notices only once it has read the item, which counts as a use.
         Op::Get(Get { bump, .. }) => Op::Get(Get { with_value: false, bump, ..Get::READ }),

@@ -42,10 +42,10 @@ pub fn write(
             out.value(value).bytes(b"\r\n");
         }
         (Outcome::Found(item, None), _) => reply.flags(Facts::Item(item), out.bytes(b"HD")),
-        (Outcome::Miss, Op::Get(_))
+        (Outcome::Miss, Op::Read { .. } | Op::Get(_))
         | (Outcome::Stored { .. } | Outcome::Deleted | Outcome::Counted { .. }, _)
             if style.quiet => {}
-        (Outcome::Miss, Op::Get(_)) => reply.flags(Facts::None, out.bytes(b"EN")),
+        (Outcome::Miss, Op::Read { .. } | Op::Get(_)) => reply.flags(Facts::None, out.bytes(b"EN")),
         (Outcome::Counted { number, item }, _) if style.value => {
             let mut digits = itoa::Buffer::new();
             let digits = digits.format(*number);

@@ -25,11 +25,11 @@ pub(super) fn starts(input: &[u8]) -> bool {
 #[inline(always)]
 pub fn only_key(input: &[u8]) -> Option<(usize, Call<'_>)> {
     let (key, true, len) = well_formed_key(input.strip_prefix(b"get ")?)? else { return None };
-    Some((b"get ".len() + len, Call::new(key, Op::Read, Style::Values { cas: false, last: true })))
+    Some((b"get ".len() + len, Call::new(key, Op::READ, Style::Values { cas: false, last: true })))
 }
 
 #[inline(always)]
-fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
+pub fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
     word_at(input).filter(|(key, ..)| (1..=MAX_KEY_BYTES).contains(&key.len()))
 }
 
@@ -111,7 +111,7 @@ impl Retrieval {
         if last {
             parser.state = State::Line;
         }
-        Some((len, Call::new(key, Op::Read, Style::Values { cas: self.cas, last })))
+        Some((len, Call::new(key, Op::READ, Style::Values { cas: self.cas, last })))
     }
 
     /// Reads the first key at or behind `from`, or the end of the line.
@@ -135,7 +135,7 @@ impl Retrieval {
             1..=MAX_KEY_BYTES => {
                 let op = self
                     .touch
-                    .map_or(Op::Read, |ttl| Op::Get(Get { touch: Some(ttl), ..Get::READ }));
+                    .map_or(Op::READ, |ttl| Op::Get(Get { touch: Some(ttl), ..Get::READ }));
                 Command::Call(Call::new(key, op, Style::Values { cas: self.cas, last }))
             }
             _ => Command::line(BAD_FORMAT, false),

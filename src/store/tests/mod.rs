@@ -91,7 +91,7 @@ impl Rig {
     }
 
     fn read(&mut self, key: &[u8]) -> Option<Vec<u8>> {
-        match self.run(key, Op::Read, &[]) {
+        match self.run(key, Op::READ, &[]) {
             Outcome::Found(_, value) => value,
             _ => None,
         }

@@ -47,7 +47,7 @@ impl Model {
     pub fn run(&mut self, key: &[u8], op: Op, value: &[u8]) -> Answer {
         let mut slot = self.entries.remove(key);
         let answer = match op {
-            Op::Read => self.get(&mut slot, Get::READ),
+            Op::Read { leases } => self.get(&mut slot, Get { leases, ..Get::READ }),
             Op::Inspect => self.get(&mut slot, Get { with_value: false, bump: false, ..Get::READ }),
             Op::Get(get) => self.get(&mut slot, get),
             Op::Put(put) => self.put(&mut slot, put, value),

@@ -103,7 +103,7 @@ impl Run {
         let put = |mode| Op::Put(Put { mode, flags, ttl, new_cas, binary_key: c });
         let end = if a { End::Front } else { End::Back };
         match self.rng.u32(..20) {
-            0..3 => Op::Read,
+            0..3 => Op::Read { leases: c },
             3..6 => Op::Get(Get {
                 with_value: a,
                 unless_cas: if_cas,
@@ -263,7 +263,7 @@ impl Run {
     fn finish(mut self) -> Rig {
         self.compare();
         for key in self.model.entries.keys().cloned().collect::<Vec<_>>() {
-            self.request(&key, Op::Read, &[]);
+            self.request(&key, Op::READ, &[]);
         }
         self.rig
     }

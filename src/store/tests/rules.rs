@@ -67,7 +67,7 @@ fn a_read_that_needs_more_room_leaves_no_trace() {
     let mut rig = Rig::with_limit(MIB);
     rig.set(b"k", b"12345", Ttl::FOREVER);
     let (item, stats) = (rig.inspect(b"k"), rows(|row| rig.report().general(row)));
-    for op in [Op::Read, Op::Get(Get { touch: Some(Ttl::EXPIRED), ..Get::READ })] {
+    for op in [Op::READ, Op::Get(Get { touch: Some(Ttl::EXPIRED), ..Get::READ })] {
         assert_eq!(rig.try_once(b"k", op, &[], 4), Outcome::Postponed(Postponed::NeedsRoom(5)));
     }
     assert_eq!((rig.inspect(b"k"), rows(|row| rig.report().general(row))), (item, stats));
@@ -106,7 +106,7 @@ fn every_request_is_counted_once_and_a_reset_keeps_only_the_contents() {
     );
     let touch = Op::Get(Get { touch: Some(Ttl::FOREVER), ..Get::READ });
     let delete = Op::Delete(Delete::default());
-    for op in [swap, swap, Op::Read, touch, count(Direction::Up), count(Direction::Down), delete] {
+    for op in [swap, swap, Op::READ, touch, count(Direction::Up), count(Direction::Down), delete] {
         rig.run(b"hit", op, b"2");
         rig.run(b"miss", op, b"2");
     }
