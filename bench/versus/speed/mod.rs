@@ -170,11 +170,11 @@ impl<'a> Arena<'a> {
         );
         let wants_floor = group.scenarios.iter().any(|s| s.against == Against::PeerAndFloor);
         // Room for the last run's connections too, which may not all be closed yet.
-        let floor_setup = Setup { connections: 2 * args.connections + 8, ..setup.clone() };
+        let room = 2 * group.scenarios.iter().fold(0, |n, s| s.workload.connections.max(n));
+        let floor_setup = Setup { connections: room + 8, ..setup.clone() };
         let floor = (wants_floor && !args.no_floor)
             .then(|| Program::floor(group.preload.value_bytes)?.start(&floor_setup));
-        setup.connections +=
-            2 * group.scenarios.iter().fold(0, |n, s| s.workload.connections.max(n));
+        setup.connections += room;
         let (subject, peer) = thread::scope(|scope| {
             let subject = scope.spawn(|| prepare(subject, &setup, group));
             let peer = prepare(peer, &setup, group);
@@ -226,8 +226,9 @@ impl<'a> Arena<'a> {
 
     /// One run, checked for being what the scenario says it is.
     fn sample(&self, server: &Server, load: Load, workload: &Workload) -> Result<Sample> {
-        let evictions =
-            || self.group.evicts.then(|| server.client()?.stat("evictions")).transpose();
+        let is_floor = self.floor.as_ref().is_some_and(|floor| floor.address == server.address);
+        let evicts = self.group.evicts && !is_floor;
+        let evictions = || evicts.then(|| server.client()?.stat("evictions")).transpose();
         let evictions_before = evictions()?;
         // Items must already be expiring when the window opens.
         let longest_ttl_secs = workload.ttl_secs.iter().fold(0, |a, &b| b.max(a));
@@ -237,7 +238,7 @@ impl<'a> Arena<'a> {
             Load::Memtier => self.driver.memtier(&self.args.memtier, server, workload, window)?,
             _ => self.driver.lean(server, workload, Timing { warm_up, window })?,
         };
-        if self.group.evicts && evictions()? == evictions_before {
+        if evicts && evictions()? == evictions_before {
             eprintln!("warning: {} evicted nothing in this round", server.name);
         }
         if !self.group.evicts && sample.report.misses_per_sec > 0.0 {

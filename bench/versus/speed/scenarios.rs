@@ -3,6 +3,9 @@
 use crate::Result;
 use crate::load::workload::{Protocol, Workload};
 
+/// The floor copies each value that it sends, so for longer ones it would be no floor.
+const LONGEST_FLOOR_VALUE_BYTES: u32 = 4096;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Load {
     Lean,
@@ -28,7 +31,9 @@ pub struct Scenario {
 
 impl Scenario {
     fn new(name: &str, workload: Workload) -> Self {
-        Self { name: name.to_owned(), workload, load: Load::Lean, against: Against::Peer }
+        let has_floor = workload.value_bytes <= LONGEST_FLOOR_VALUE_BYTES;
+        let against = if has_floor { Against::PeerAndFloor } else { Against::Peer };
+        Self { name: name.to_owned(), workload, load: Load::Lean, against }
     }
 }
 
