@@ -146,8 +146,9 @@ fn an_abandoned_dump_leaves_the_next_one_whole() {
 }
 
 #[test]
-fn a_key_cannot_forge_a_line_of_a_listing_or_of_the_log() {
-    let key = "a\r\nFORGED \x1b[2J:b";
+fn a_longest_key_cannot_forge_a_line_of_a_listing_or_of_the_log() {
+    let key = &format!("a\r\nFORGED {}[2J:b", "\x1b".repeat(235));
+    assert_eq!(key.len(), 250);
     let server = Server::with_shards(2, &["-vv", "-D", ":"]);
     let mut binary = server.connect();
     assert_eq!(binary.call(Packet::store(SET, key, "x")).status, 0);
@@ -164,7 +165,9 @@ fn a_key_cannot_forge_a_line_of_a_listing_or_of_the_log() {
     let mut client = server.connect();
     client.send(listings);
     let listed = String::from_utf8(client.finish()).unwrap();
-    assert_eq!(listed.matches("a%0D%0AFORGED%20%1B").count(), 4, "{listed}");
+    let escaped = "%1B".repeat(235);
+    assert_eq!(listed.matches(&format!("a%0D%0AFORGED%20{escaped}")).count(), 4, "{listed}");
+    eventually("the key is logged whole", || server.stderr().contains(&escaped));
     let shown = listed + &server.stderr();
     assert!(!shown.contains("\nFORGED") && !shown.contains('\x1b'), "{shown}");
 }
