@@ -112,7 +112,6 @@ impl Shard {
         };
         match tour.admin {
             _ if !allowed => return Err(tour.admin.forbidden()),
-            Admin::Verbosity(level) => self.host.set_verbosity(level),
             Admin::RefreshCerts => self.host.reload().map_err(Refusal::Reload)?,
             Admin::Shutdown { valid_mode: false } => return Err(Refusal::BadShutdownMode),
             Admin::Shutdown { valid_mode: true } => {
@@ -176,6 +175,8 @@ impl Shard {
                 self.owner.store.set_limit(self.settings.store.limit_bytes);
             }
             Admin::Automove(level) => self.automove = level,
+            // The log is the whole process's, and with one writer its level needs no lock.
+            Admin::Verbosity(level) if self.id == ShardId(0) => self.host.set_verbosity(level),
             Admin::Verbosity(_) | Admin::RefreshCerts | Admin::Shutdown { .. } => {}
         }
         Visit::Complete

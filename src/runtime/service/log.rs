@@ -6,7 +6,6 @@
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -23,10 +22,8 @@ pub fn verbosity() -> u32 {
     VERBOSITY.load(Ordering::Relaxed)
 }
 
+/// For one thread at a time: two could leave one's level with the other's cache.
 pub fn set_verbosity(level: u32) {
-    // Two cores at once could otherwise leave one's level with the other's cache.
-    static CHANGING: Mutex<()> = Mutex::new(());
-    let _alone = CHANGING.lock().unwrap_or_else(PoisonError::into_inner);
     VERBOSITY.store(level, Ordering::Relaxed);
     tracing::callsite::rebuild_interest_cache();
 }
