@@ -96,11 +96,9 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
 }
 
 fn shapes(family: &str, load: Load, usual: &Workload) -> Vec<Scenario> {
-    let shape = |(shape, pipeline, keys_per_get)| Scenario {
-        name: format!("{family}-{shape}"),
-        workload: Workload { pipeline, keys_per_get, ..usual.clone() },
-        load,
-        against: Against::PeerAndFloor,
+    let shape = |(shape, pipeline, keys_per_get)| {
+        let workload = Workload { pipeline, keys_per_get, ..usual.clone() };
+        Scenario { load, ..Scenario::new(&format!("{family}-{shape}"), workload) }
     };
     [("plain", 1, 1), ("pipeline", 16, 1), ("multiget", 1, 32)].map(shape).into()
 }
