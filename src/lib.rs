@@ -20,7 +20,7 @@ pub mod shard;
 pub mod runtime;
 
 #[doc(hidden)]
-pub mod watch;
+pub mod monitor;
 
 mod config;
 

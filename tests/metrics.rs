@@ -85,7 +85,7 @@ fn endpoint_without_cores() -> (SocketAddr, Client) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let addr = listener.local_addr().unwrap();
     let (near, far) = UnixStream::pair().unwrap();
-    utsuwa::watch::metrics::spawn(listener, near).unwrap();
+    utsuwa::monitor::metrics::spawn(listener, near).unwrap();
     (addr, Client::over(far))
 }
 
@@ -120,7 +120,9 @@ fn commands_are_counted_under_the_exporters_names() {
 
 #[test]
 fn every_metric_has_a_field_in_the_servers_stats() {
-    use utsuwa::watch::metrics::catalogue::{GENERAL, ITEMS, SETTINGS, SHARDS, SLAB_TOTALS, SLABS};
+    use utsuwa::monitor::metrics::catalogue::{
+        GENERAL, ITEMS, SETTINGS, SHARDS, SLAB_TOTALS, SLABS,
+    };
 
     let watched = Watched::start(2, &[]);
     watched.server.connect().set("key", "value");

@@ -21,8 +21,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Flags;
 use self::sources::Variables;
+use crate::monitor::top;
 use crate::runtime::service::{self, Host};
-use crate::watch::top;
 
 // Exit statuses. The last two are from sysexits.h, as memcached uses them.
 const FAILURE: u8 = 1;

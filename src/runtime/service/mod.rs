@@ -31,7 +31,7 @@ use self::process::OwnedFile;
 pub use self::settings::{ClientCertificates, Endpoint, Listen, Settings, TlsSettings, TlsVersion};
 use self::supervisor::Signals;
 use super::{Cores, Listener, Plan};
-use crate::{shard, watch};
+use crate::{monitor, shard};
 
 /// Serves until a signal or the `shutdown` command says to stop.
 pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
@@ -132,7 +132,7 @@ fn start_observers(metrics: Option<TcpListener>) -> io::Result<Vec<UnixStream>> 
         io::Result::Ok(near)
     };
     if let Some(listener) = metrics {
-        watch::metrics::spawn(listener, connect()?)?;
+        monitor::metrics::spawn(listener, connect()?)?;
     }
     if let Some(timeout) = sd_notify::watchdog_enabled() {
         supervisor::spawn_watchdog(connect()?, timeout)?;

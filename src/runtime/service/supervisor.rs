@@ -9,8 +9,8 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use sd_notify::NotifyState;
 
+use crate::monitor;
 use crate::runtime::Services;
-use crate::watch;
 
 pub struct Signals(SigSet);
 
@@ -43,7 +43,7 @@ pub fn announce_ready(status: &str) {
 /// Feeds systemd's watchdog for as long as `server` answers `stats`, which takes every shard.
 pub fn spawn_watchdog(server: UnixStream, timeout: Duration) -> io::Result<()> {
     let feed = move || {
-        let mut client = watch::Client::new(server);
+        let mut client = monitor::Client::new(server);
         while client.stats("").is_ok() {
             notify(&[NotifyState::Watchdog]);
             std::thread::sleep(timeout / 4);

@@ -9,7 +9,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{self, Axis, Dataset, GraphType, RenderDirection, Sparkline};
 
 use super::{panel, units};
-use crate::watch::top::history::{History, Point};
+use crate::monitor::top::history::{History, Point};
 
 /// The columns of a scale's labels, the same for all charts so that their times line up.
 const SCALE_WIDTH: u16 = 9;

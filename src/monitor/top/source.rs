@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::{Address, Args, Error, PASSWORD_VARIABLE, Sample};
-use crate::watch::{Client, Stats};
+use crate::monitor::{Client, Stats};
 
 /// The longest wait for a connection, a read or a write.
 const TIMEOUT: Duration = Duration::from_secs(3);

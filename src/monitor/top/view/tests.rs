@@ -5,8 +5,8 @@ use ratatui::backend::TestBackend;
 use ratatui::buffer::Cell;
 
 use super::*;
-use crate::watch::Stats;
-use crate::watch::top::{Error, Sample};
+use crate::monitor::Stats;
+use crate::monitor::top::{Error, Sample};
 
 /// Three seconds of a server whose last shard runs 9,000 requests a second, and the others 1,000.
 fn history(shards: u32) -> History {

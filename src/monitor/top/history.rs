@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::Error;
-use crate::watch::Stats;
+use crate::monitor::Stats;
 
 /// More than the widest chart shows.
 const MAX_POINTS: usize = 1024;

@@ -6,7 +6,7 @@ use std::fmt::Write as _;
 use std::io::{self, Read, Write};
 
 use super::catalogue::{self, Family, Metric};
-use crate::watch::{Client, Stats};
+use crate::monitor::{Client, Stats};
 
 /// The fields of the server, of one shard or of one size class, with the labels that say which.
 type Row = (Vec<String>, Stats);

@@ -8,8 +8,8 @@ use ratatui::text::{Line, Text};
 
 use super::columns::{Column, Columns};
 use super::{panel, placeholder, units};
-use crate::watch::Stats;
-use crate::watch::top::History;
+use crate::monitor::Stats;
+use crate::monitor::top::History;
 
 const MIN_KEY_WIDTH: usize = 16;
 

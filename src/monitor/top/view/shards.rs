@@ -9,8 +9,8 @@ use ratatui::widgets::{Bar, BarChart};
 
 use super::columns::{Column, Columns};
 use super::{panel, placeholder, units};
-use crate::watch::Stats;
-use crate::watch::top::history::{History, share};
+use crate::monitor::Stats;
+use crate::monitor::top::history::{History, share};
 
 /// A shard with this many times the mean load stands out in colour.
 const HOT_FACTOR: f64 = 1.5;
