@@ -5,7 +5,6 @@
 
 mod access;
 mod error;
-mod footprint;
 mod host;
 mod listen;
 mod log;
@@ -72,7 +71,6 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
     if settings.daemon {
         process::detach(&settings).map_err(system("go into the background"))?;
     }
-    footprint::shed_start_up_code();
     supervisor::announce_ready(&line);
 
     signals.wait_for_stop(&*access);
