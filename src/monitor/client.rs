@@ -12,8 +12,8 @@ use super::Stats;
 /// Room for a 250-byte key with every byte percent-encoded, or for a path among the settings.
 const MAX_LINE_BYTES: usize = 8 << 10;
 
-/// Room for `stats shards` from a few thousand shards.
-const MAX_REPLY_BYTES: usize = 2 << 20;
+/// Room for `stats conns` from some 60,000 connections.
+const MAX_REPLY_BYTES: usize = 16 << 20;
 
 pub struct Client<S> {
     stream: BufReader<S>,
@@ -52,6 +52,22 @@ impl<S: Read + Write> Client<S> {
         self.exchange(format!("set auth 0 0 {}\r\n{login}\r\n", login.len()).into_bytes()).map(drop)
     }
 
+    /// Runs `watch ARGUMENTS`. From then on the connection yields only [`Self::next_event`].
+    pub fn watch(&mut self, arguments: &str) -> io::Result<()> {
+        self.exchange(format!("watch {arguments}\r\n").into_bytes()).map(drop)
+    }
+
+    /// The next line of a watch. After a time-out it may be called again.
+    pub fn next_event(&mut self) -> io::Result<String> {
+        self.reply_bytes = None;
+        self.read_line()
+    }
+
+    /// Whether more has arrived than was read.
+    pub fn has_input(&self) -> bool {
+        !self.stream.buffer().is_empty()
+    }
+
     fn exchange(&mut self, request: Vec<u8>) -> io::Result<Stats> {
         if self.reply_bytes.is_some()
             && let Err(error) = self.finish()
@@ -77,8 +93,8 @@ impl<S: Read + Write> Client<S> {
                     stats.insert(name, value);
                     continue;
                 }
-                "END" | "STORED" => Ok(stats),
-                "ERROR" | "CLIENT_ERROR" | "SERVER_ERROR" => {
+                "END" | "STORED" | "OK" => Ok(stats),
+                "ERROR" | "CLIENT_ERROR" | "SERVER_ERROR" | "WATCHER_TOO_MANY" => {
                     Err(io::Error::new(ErrorKind::Unsupported, line))
                 }
                 _ => return Err(invalid(format!("the reply \"{line:.40}\" is not memcached's"))),

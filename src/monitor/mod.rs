@@ -3,10 +3,19 @@
 //! Everything here learns about the server through its `stats` commands alone, as any client
 //! could. So it shares no state with the cores, and costs them nothing between two looks.
 
+mod address;
 mod client;
+mod connector;
 pub mod metrics;
 mod stats;
 pub mod top;
 
+pub use address::Address;
 pub use client::Client;
+pub use connector::{Access, Connector};
 pub use stats::Stats;
+
+/// One line with a cause and, where there is one, the cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);

@@ -4,13 +4,11 @@
 //! delays quitting. Trouble before the first sample ends the program; later trouble is shown while
 //! it tries again.
 
-mod address;
 mod history;
 mod source;
 mod view;
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -20,11 +18,9 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use address::Address;
+use super::{Access, Address, Connector, Error};
 use history::{History, Sample};
 use source::Source;
-
-const PASSWORD_VARIABLE: &str = "UTSUWA_TOP_PASSWORD";
 
 /// Watch a running server: requests, hit ratio, evictions, memory, shards and hot keys
 #[derive(Clone, Debug, clap::Args)]
@@ -38,29 +34,8 @@ pub struct Args {
     #[arg(value_parser = parse_interval)]
     interval: Duration,
 
-    /// Log in as this user, with the password from --password-file or UTSUWA_TOP_PASSWORD
-    #[arg(short, long, value_name = "NAME", env = "UTSUWA_TOP_USER")]
-    user: Option<String>,
-
-    /// A file that holds the password alone, or USER:PASSWORD lines as for the server's -Y
-    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_PASSWORD_FILE", requires = "user")]
-    password_file: Option<PathBuf>,
-
-    /// Connect by TLS, trusting the certificates in this PEM file
-    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CA")]
-    tls_ca: Option<PathBuf>,
-
-    /// The name in the server's certificate [default: the host of ADDR]
-    #[arg(long, value_name = "NAME", env = "UTSUWA_TOP_TLS_NAME", requires = "tls_ca")]
-    tls_name: Option<String>,
-
-    /// Present the client certificate chain in this PEM file
-    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CERT", requires = "tls_ca")]
-    tls_cert: Option<PathBuf>,
-
-    /// The client certificate's private key [default: the --tls-cert file]
-    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_KEY", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    access: Access,
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {
@@ -70,11 +45,6 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// One line with a cause and, where there is one, the cure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
 enum Message {
     Sample(Result<Sample, Error>),
     Resize,
@@ -83,7 +53,7 @@ enum Message {
 
 /// Takes over the terminal until the user quits.
 pub fn run(args: Args) -> Result<(), Error> {
-    let mut source = Source::new(&args)?;
+    let mut source = Source::new(Connector::new(args.address.clone(), &args.access)?);
     let mut history = History::new(args.interval, source.sample()?);
     if !io::stdout().is_terminal() {
         let cure = "for scripts, use the stats commands or --metrics-listen";
