@@ -1,12 +1,9 @@
 //! One core's part in accepting connections. Every core accepts on every listener.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use socket2::Socket;
-
-use super::ring::Ring;
+use super::io::{Io, Socket};
 use super::shared::Shared;
 use super::sockets::Arrival;
 use super::tls::Session;
@@ -17,9 +14,9 @@ use crate::protocol::TOO_MANY_CONNECTIONS;
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-pub enum Accepted {
+pub enum Accepted<S> {
     /// A connection, and the core that is to have it.
-    For(ShardId, Arrival),
+    For(ShardId, Arrival<S>),
     Rejected,
     Nothing,
 }
@@ -33,9 +30,9 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(shared: &Shared) -> Self {
+    pub fn new(listeners: usize) -> Self {
         Self {
-            paused: (0..shared.listeners.len()).collect(),
+            paused: (0..listeners).collect(),
             resume_at: Time::START,
             warn_at: Time::START,
             stopped: false,
@@ -47,17 +44,17 @@ impl Acceptor {
     }
 
     #[inline]
-    pub fn resume(&mut self, now: Time, shared: &Shared, ring: &mut Ring) {
+    pub fn resume<I: Io>(&mut self, now: Time, shared: &Shared<I::Socket>, io: &mut I) {
         if self.next_deadline().is_some_and(|deadline| deadline <= now) {
             self.paused
                 .drain(..)
-                .for_each(|index| ring.accept(index, shared.listeners[index].socket.as_raw_fd()));
+                .for_each(|index| io.accept(index, &shared.listeners[index].socket));
         }
     }
 
-    pub fn stop(&mut self, shared: &Shared, ring: &mut Ring) {
+    pub fn stop<I: Io>(&mut self, shared: &Shared<I::Socket>, io: &mut I) {
         self.stopped = true;
-        (0..shared.listeners.len()).for_each(|index| ring.cancel_accept(index));
+        (0..shared.listeners.len()).for_each(|index| io.cancel_accept(index));
     }
 
     /// Notes that the accept on a listener has ended, and must be started again.
@@ -65,15 +62,15 @@ impl Acceptor {
         self.paused.push(listener);
     }
 
-    pub fn accepted(
+    pub fn accepted<S: Socket>(
         &mut self,
         listener: usize,
-        result: io::Result<OwnedFd>,
+        result: io::Result<S>,
         now: Time,
-        shared: &Shared,
-    ) -> Accepted {
+        shared: &Shared<S>,
+    ) -> Accepted<S> {
         let socket = match result {
-            Ok(fd) => Socket::from(fd),
+            Ok(socket) => socket,
             Err(error) => {
                 self.resume_at = now + RETRY_DELAY;
                 if !self.stopped && self.warn_at <= now {
@@ -93,8 +90,7 @@ impl Acceptor {
         let Some(core) = shared.census.admit() else {
             if !secure {
                 // A new socket has room for one line, and a client that is gone needs none.
-                let _ = socket
-                    .send_with_flags(TOO_MANY_CONNECTIONS, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+                socket.send_last_words(TOO_MANY_CONNECTIONS);
             }
             return Accepted::Rejected;
         };

@@ -2,16 +2,18 @@
 
 use std::io::{self, PipeWriter};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Barrier, OnceLock};
+use std::sync::{Arc, Barrier};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use core_affinity::CoreId;
+use socket2::Socket;
 
 use super::Plan;
 use super::driver::{Driver, Mail};
 use super::executor::Executor;
 use super::host::{self, Machine};
+use super::io::{Common, Ring};
 use super::lanes::{self, Lanes};
 use super::shared::{Census, Shared};
 use super::sockets::Arrival;
@@ -49,7 +51,8 @@ struct Seed {
     settings: shard::Settings,
     hasher: KeyHasher,
     shared: Arc<Shared>,
-    lanes: Lanes<Mail>,
+    common: Arc<Common>,
+    lanes: Lanes<Mail<Socket>>,
     draining_token: Sender<()>,
 }
 
@@ -70,17 +73,9 @@ impl Cores {
             getrandom::u64()
                 .map_err(|error| StartError::Thread(io::Error::other(error.to_string())))?,
         );
-        let rings = (0..cores).map(|_| OnceLock::new()).collect();
+        let common = Arc::new(Common::new(cores, stop_reader));
         let census = Census::new(settings.max_connections, cores);
-        let shared = Arc::new(Shared {
-            started: Instant::now(),
-            listeners,
-            services,
-            spin,
-            rings,
-            stop: stop_reader,
-            census,
-        });
+        let shared = Arc::new(Shared { listeners, services, spin, census });
 
         let mut mesh = lanes::mesh(cores);
         for socket in internal {
@@ -103,6 +98,7 @@ impl Cores {
                 settings,
                 hasher,
                 shared,
+                common: common.clone(),
                 lanes,
                 draining_token: draining_token.clone(),
             };
@@ -138,13 +134,13 @@ impl Seed {
     }
 
     /// Pins the thread first, so that all its memory comes from its own NUMA node.
-    fn set_up(self) -> Result<(Executor, Driver, Shard), StartError> {
+    fn set_up(self) -> Result<(Executor, Driver<Ring>, Shard), StartError> {
         if let Some(cpu) = self.cpu.filter(|&id| !core_affinity::set_for_current(CoreId { id })) {
             return Err(StartError::Pin(cpu));
         }
         let machine = Box::new(Machine(self.shared.clone()));
-        let driver = Driver::new(self.id, self.shared, self.lanes, self.draining_token)
-            .map_err(StartError::Ring)?;
+        let ring = Ring::new(self.id, self.common).map_err(StartError::Ring)?;
+        let driver = Driver::new(self.id, ring, self.shared, self.lanes, self.draining_token);
         // glommio starts a thread of its own and panics if it cannot, so try that first.
         drop(thread::Builder::new().spawn(|| {}).map_err(StartError::Thread)?.join());
         let executor = Executor::new().map_err(StartError::Ring)?;

@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use super::io::Io;
 use crate::op::Time;
 
 /// An absence in this range means that a neighbour ran and then stopped by itself.
@@ -26,13 +27,14 @@ pub struct Courtesy {
 
 impl Courtesy {
     /// Yields the CPU unless that has lately gone badly, and says whether it did.
-    pub fn give_way(&mut self, now: Time, clock: impl Fn() -> Time) -> bool {
+    pub fn give_way(&mut self, now: Time, io: &mut impl Io) -> bool {
         if now < self.resume_at {
             return false;
         }
-        let left = clock();
-        std::thread::yield_now();
-        self.note_absence(left, clock());
+        io.flush_wake_ups();
+        let left = io.now();
+        io.yield_now();
+        self.note_absence(left, io.now());
         true
     }
 

@@ -1,15 +1,14 @@
 //! One core's event loop: a turn is one system call, and all the work that it brings.
 
 use std::io;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::acceptor::{Accepted, Acceptor};
 use super::courtesy::Courtesy;
+use super::io::{Buffers, Event, Io};
 use super::lanes::Lanes;
-use super::ring::{Event, Ring};
 use super::shared::Shared;
 use super::sockets::{Arrival, Sockets};
 use crate::op::{ShardId, Time};
@@ -30,9 +29,9 @@ const LAST_CALL: Duration = Duration::from_millis(50);
 /// This many events without a rest are about three requests.
 const BUSY_SPELL_EVENTS: usize = 6;
 
-pub enum Mail {
+pub enum Mail<S> {
     Shard(Message),
-    Connection(Box<Arrival>),
+    Connection(Box<Arrival<S>>),
 }
 
 #[derive(Clone, Copy)]
@@ -42,13 +41,13 @@ enum Life {
     Draining,
 }
 
-pub struct Driver {
+pub struct Driver<I: Io> {
     id: ShardId,
-    shared: Arc<Shared>,
-    ring: Ring,
-    lanes: Lanes<Mail>,
+    shared: Arc<Shared<I::Socket>>,
+    io: I,
+    lanes: Lanes<Mail<I::Socket>>,
     acceptor: Acceptor,
-    sockets: Sockets,
+    sockets: Sockets<I>,
     courtesy: Courtesy,
     /// Completions and mail since the core last ran out of work.
     events_in_spell: usize,
@@ -61,23 +60,21 @@ pub struct Driver {
     buffers_released: bool,
 }
 
-impl Driver {
+impl<I: Io> Driver<I> {
     pub fn new(
         id: ShardId,
-        shared: Arc<Shared>,
-        lanes: Lanes<Mail>,
+        io: I,
+        shared: Arc<Shared<I::Socket>>,
+        lanes: Lanes<Mail<I::Socket>>,
         draining_token: Sender<()>,
-    ) -> io::Result<Self> {
-        let mut ring = Ring::new()?;
-        shared.rings[id.index()].get_or_init(|| ring.fd());
-        ring.watch(shared.stop.as_raw_fd());
-        Ok(Self {
+    ) -> Self {
+        Self {
             id,
-            acceptor: Acceptor::new(&shared),
+            acceptor: Acceptor::new(shared.listeners.len()),
             shared,
-            ring,
+            io,
             lanes,
-            sockets: Sockets::default(),
+            sockets: Sockets::new(),
             courtesy: Courtesy::default(),
             events_in_spell: 0,
             life: Life::Serving,
@@ -86,20 +83,36 @@ impl Driver {
             last_busy: Time::START,
             last_maintained: Time::START,
             buffers_released: true,
-        })
+        }
+    }
+
+    pub fn io(&mut self) -> &mut I {
+        &mut self.io
     }
 
     /// Runs one turn, and returns whether maintenance should have a slice before the next.
+    #[inline]
     pub fn turn(&mut self, shard: &mut Shard) -> io::Result<bool> {
-        let (completions, slept) = self.wait(shard)?;
-        let clock = self.shared.clock();
+        let wait = self.plan_wait(shard);
+        self.finish_turn(wait, shard)
+    }
+
+    /// The second half of a turn: enters the kernel with the result of [`Self::plan_wait`], and
+    /// handles what comes.
+    pub fn finish_turn(&mut self, wait: Option<Duration>, shard: &mut Shard) -> io::Result<bool> {
+        let completions = self.io.enter(wait)?;
+        let slept = wait != Some(Duration::ZERO);
+        if slept {
+            self.lanes.doorbell().unpark();
+        }
+        let clock = self.io.clock();
         self.now = clock.now;
         shard.begin_turn(clock);
         shard.set_at_leisure(slept);
         // First, since a receipt frees its connection for the request that may have woken us.
         let mut mail = self.read_mail(shard);
         for _ in 0..completions {
-            if let Some(event) = self.ring.next_event() {
+            if let Some(event) = self.io.next_event() {
                 self.handle(event, shard);
             }
         }
@@ -114,7 +127,7 @@ impl Driver {
 
         self.events_in_spell += completions + mail;
         self.tend(completions + mail > 0);
-        self.sockets.update(shard, &mut self.ring, || self.shared.census.leave(self.id));
+        self.sockets.update(shard, &mut self.io, || self.shared.census.leave(self.id));
         self.draining_token
             .take_if(|_| matches!(self.life, Life::Draining) && self.sockets.is_empty());
 
@@ -123,21 +136,22 @@ impl Driver {
         let maintain = may_maintain && shard.is_maintenance_due();
         if maintain {
             self.last_maintained = self.now;
+            self.io.flush_wake_ups();
         }
         Ok(maintain)
     }
 
-    /// Enters the kernel, and sleeps there if nothing is pending. Returns the count of completions,
-    /// and whether the core was idle.
-    fn wait(&mut self, shard: &Shard) -> io::Result<(usize, bool)> {
+    /// The first half of a turn: decides how long the core may sleep, where `None` is until it is
+    /// woken. Unless that is zero, the core is parked, and peers with mail for it will wake it.
+    pub fn plan_wait(&mut self, shard: &Shard) -> Option<Duration> {
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
         if spinning
-            || self.ring.expects_completions()
+            || self.io.expects_events()
             || shard.has_work()
             || self.sockets.has_starved()
             || self.give_way(shard)
         {
-            return Ok((self.ring.enter(Some(Duration::ZERO))?, false));
+            return Some(Duration::ZERO);
         }
         let deadlines = [
             shard.next_deadline(),
@@ -149,28 +163,28 @@ impl Driver {
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
         self.lanes.doorbell().sleep_lightly(shard.awaits_receipts());
-        let sleeps = wait != Some(Duration::ZERO) && self.lanes.doorbell().park();
-        let completions = self.ring.enter(if sleeps { wait } else { Some(Duration::ZERO) });
+        if wait != Some(Duration::ZERO) && self.lanes.doorbell().park() {
+            return wait;
+        }
         self.lanes.doorbell().unpark();
-        Ok((completions?, sleeps))
+        Some(Duration::ZERO)
     }
 
     /// Offers the CPU to its other threads after a busy spell, and between slices of maintenance.
     /// After a lone request that would only delay the next.
     fn give_way(&mut self, shard: &Shard) -> bool {
         let was_busy = std::mem::take(&mut self.events_in_spell) >= BUSY_SPELL_EVENTS;
-        (was_busy || shard.is_maintenance_due())
-            && self.courtesy.give_way(self.now, || self.shared.now())
+        (was_busy || shard.is_maintenance_due()) && self.courtesy.give_way(self.now, &mut self.io)
     }
 
     #[inline]
-    fn handle(&mut self, event: Event, shard: &mut Shard) {
+    fn handle(&mut self, event: Event<I>, shard: &mut Shard) {
         match event {
             Event::Received { conn, result, last } => {
-                self.sockets.received(conn, result, last, shard, &mut self.ring)
+                self.sockets.received(conn, result, last, shard, &mut self.io)
             }
             Event::Sent { conn, payload, result } => {
-                self.sockets.sent(conn, payload, result, shard, &mut self.ring)
+                self.sockets.sent(conn, payload, result, shard, &mut self.io)
             }
             Event::Accepted { listener, result, last } => {
                 if last {
@@ -187,12 +201,11 @@ impl Driver {
                     Accepted::Nothing => {}
                 }
             }
-            Event::Watched => {
-                self.acceptor.stop(&self.shared, &mut self.ring);
+            Event::Stop => {
+                self.acceptor.stop(&self.shared, &mut self.io);
                 self.life = Life::LastCall { until: self.now + LAST_CALL };
             }
-            Event::WakeFailed(peer) => wake(peer, &self.shared, &mut self.ring),
-            Event::Nothing => {}
+            Event::HungUp { .. } | Event::Nothing => {}
         }
     }
 
@@ -209,27 +222,21 @@ impl Driver {
             let send = if message.is_receipt() { Lanes::send_softly } else { Lanes::send };
             send(&mut self.lanes, to, Mail::Shard(message));
         }
-        self.lanes.announce(|peer| wake(peer, &self.shared, &mut self.ring));
+        self.lanes.announce(|peer| self.io.wake(peer));
     }
 
     /// Does what is due by the clock.
     fn tend(&mut self, busy: bool) {
-        self.acceptor.resume(self.now, &self.shared, &mut self.ring);
+        self.acceptor.resume(self.now, &self.shared, &mut self.io);
         self.sockets.recheck(self.now);
         if busy {
-            (self.last_busy, self.buffers_released) = (self.now, !self.ring.buffers().have_grown());
+            (self.last_busy, self.buffers_released) = (self.now, !self.io.buffers().have_grown());
         } else if !self.buffers_released && self.now.since(self.last_busy) >= QUIET {
-            self.buffers_released = self.ring.release_buffers();
+            self.buffers_released = self.io.release_buffers();
         }
         if matches!(self.life, Life::LastCall { until } if until <= self.now) {
             self.life = Life::Draining;
             self.sockets.drain();
         }
-    }
-}
-
-fn wake(peer: ShardId, shared: &Shared, ring: &mut Ring) {
-    if let Some(&ring_fd) = shared.rings[peer.index()].get() {
-        ring.wake(peer, ring_fd);
     }
 }

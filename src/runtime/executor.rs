@@ -14,6 +14,7 @@ use std::time::Duration;
 use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
 
 use super::driver::Driver;
+use super::io::Ring;
 use crate::shard::Shard;
 
 const MAINTENANCE_SHARES: usize = 50;
@@ -72,7 +73,7 @@ impl Executor {
     }
 
     /// Serves until the process ends, or the ring fails.
-    pub fn run(self, mut driver: Driver, shard: Shard) -> io::Error {
+    pub fn run(self, mut driver: Driver<Ring>, shard: Shard) -> io::Error {
         let (shard, baton) = (Rc::new(RefCell::new(shard)), Rc::new(Baton::default()));
         self.0.run(async move {
             let shares = Shares::Static(MAINTENANCE_SHARES);

@@ -1,4 +1,4 @@
-//! Executors, the ring, lanes, listeners and signals: everything that makes a system call.
+//! Executors, I/O, lanes, listeners and signals: everything that makes a system call.
 
 mod acceptor;
 mod cores;
@@ -7,9 +7,9 @@ mod doorbell;
 mod driver;
 mod executor;
 mod host;
+pub mod io;
 mod lanes;
 mod plan;
-mod ring;
 pub mod service;
 mod shared;
 mod sockets;
@@ -18,5 +18,13 @@ mod tls;
 use std::sync::atomic;
 
 pub use cores::{Cores, StartError};
+pub use io::probe_ring;
 pub use plan::{Listener, Plan, Services};
-pub use ring::probe_ring;
+
+/// The parts of a core that the simulation runs over an [`io::Io`] of its own.
+pub mod parts {
+    pub use super::driver::{Driver, Mail};
+    pub use super::lanes::{Lanes, mesh};
+    pub use super::shared::{Census, Shared};
+    pub use super::sockets::Arrival;
+}

@@ -20,8 +20,8 @@ pub struct Plan {
 }
 
 /// A bound and listening stream socket, TCP or Unix.
-pub struct Listener {
-    pub socket: socket2::Socket,
+pub struct Listener<S = socket2::Socket> {
+    pub socket: S,
     pub tls: bool,
 }
 

@@ -1,38 +1,18 @@
 //! The little that cores have in common. Only the count of connections ever changes, and only
 //! when one opens or closes.
 
-use std::io::PipeReader;
-use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use super::{Listener, Services};
-use crate::op::{Clock, ShardId, Time};
+use super::plan::{Listener, Services};
+use crate::op::ShardId;
 
-pub struct Shared {
-    pub started: Instant,
-    pub listeners: Vec<Listener>,
+pub struct Shared<S = socket2::Socket> {
+    pub listeners: Vec<Listener<S>>,
     pub services: Arc<dyn Services>,
     pub spin: Duration,
-    /// Each core's ring, all set before any core serves.
-    pub rings: Box<[OnceLock<RawFd>]>,
-    /// Hangs up when the server is to stop.
-    pub stop: PipeReader,
     pub census: Census,
-}
-
-impl Shared {
-    #[inline]
-    pub fn now(&self) -> Time {
-        Time::START + self.started.elapsed()
-    }
-
-    #[inline]
-    pub fn clock(&self) -> Clock {
-        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Clock { now: self.now(), unix_micros: unix.as_micros() as u64 }
-    }
 }
 
 /// Counts client connections, to hold them to their limit and spread them evenly.

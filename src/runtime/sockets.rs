@@ -1,4 +1,4 @@
-//! Keeps each socket's operations in the ring in step with what the shard wants of it.
+//! Keeps each socket's operations in step with what the shard wants of it.
 //!
 //! A socket has at most one receive and one send in flight, and is closed only when it has
 //! neither, so a completion can never meet a reused descriptor or id.
@@ -6,25 +6,26 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use socket2::Socket;
-
-use super::ring::{Payload, Received, Ring};
+use super::io::{Buffers, Io, Payload, Received, Socket};
 use super::tls::Session;
 use crate::op::Time;
-use crate::shard::{ConnId, Intake, Shard, SocketId};
+use crate::shard::{ConnId, Intake, Shard};
 
 /// How many buffers for TLS records are kept for reuse.
 const SPARE_RECORDS: usize = 32;
+
+/// The least that a metered read takes from a TLS client. No byte of a record can be used before
+/// its last has come, so a smaller read would only take more turns.
+const TLS_RECORD_BYTES: usize = 16 << 10;
 
 /// How often sockets whose latest input got no answer are checked for a reset.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A connection for a core to take on.
-pub struct Arrival {
-    pub socket: Socket,
+pub struct Arrival<S> {
+    pub socket: S,
     pub tls: Option<Box<Session>>,
     pub internal: bool,
 }
@@ -40,11 +41,13 @@ enum Receiving {
     Ended,
 }
 
-struct Entry {
-    socket: Socket,
+struct Entry<I: Io> {
+    socket: I::Socket,
     tls: Option<Box<Session>>,
     receiving: Receiving,
     sending: bool,
+    /// Whether a hang-up would be reported, as it is while input is paused.
+    watched: bool,
     /// Bytes have come since the last send.
     unanswered: bool,
     /// Whether it is in `Sockets::to_recheck`.
@@ -53,9 +56,8 @@ struct Entry {
     internal: bool,
 }
 
-#[derive(Default)]
-pub struct Sockets {
-    entries: Vec<Option<Entry>>,
+pub struct Sockets<I: Io> {
+    entries: Vec<Option<Entry<I>>>,
     open: usize,
     /// Sockets to look at for reasons of their own, beside those that the shard names.
     changed: Vec<ConnId>,
@@ -67,9 +69,26 @@ pub struct Sockets {
     draining: bool,
 }
 
-impl Sockets {
-    pub fn adopt(&mut self, Arrival { socket, tls, internal }: Arrival, shard: &mut Shard) {
-        let name = SocketId(socket.as_raw_fd());
+impl<I: Io> Sockets<I> {
+    pub fn new() -> Self {
+        Self {
+            entries: Vec::new(),
+            open: 0,
+            changed: Vec::new(),
+            starved: VecDeque::new(),
+            to_recheck: Vec::new(),
+            recheck_at: Time::START,
+            spare_records: Vec::new(),
+            draining: false,
+        }
+    }
+
+    pub fn adopt(
+        &mut self,
+        Arrival { socket, tls, internal }: Arrival<I::Socket>,
+        shard: &mut Shard,
+    ) {
+        let name = socket.id();
         tracing::debug!("connection {} opened", name.0);
         let id = if internal { shard.open_internal(name) } else { shard.open(name) };
         if tls.is_some() {
@@ -81,6 +100,7 @@ impl Sockets {
             tls,
             receiving: Receiving::No,
             sending: false,
+            watched: false,
             unanswered: false,
             listed: false,
             shut_down: false,
@@ -112,9 +132,9 @@ impl Sockets {
         for id in self.to_recheck.drain(..) {
             let Some(entry) = &mut self.entries[id.index()] else { continue };
             entry.listed = false;
-            if std::mem::take(&mut entry.unanswered) && entry.socket.peer_addr().is_err() {
+            if std::mem::take(&mut entry.unanswered) && !entry.socket.is_connected() {
                 // Fails, but wakes the receive.
-                let _ = entry.socket.shutdown(Shutdown::Read);
+                entry.socket.shut_down(Shutdown::Read);
             }
         }
     }
@@ -128,10 +148,10 @@ impl Sockets {
     pub fn received(
         &mut self,
         id: ConnId,
-        result: Received,
+        result: Received<<I::Buffers as Buffers>::Filled>,
         last: bool,
         shard: &mut Shard,
-        ring: &mut Ring,
+        io: &mut I,
     ) {
         let Some(entry) = &mut self.entries[id.index()] else { return };
         let mut next = Receiving::No;
@@ -141,7 +161,7 @@ impl Sockets {
                 if !std::mem::replace(&mut entry.listed, true) {
                     self.to_recheck.push(id);
                 }
-                ring.buffers().consume(filled, |bytes| match &mut entry.tls {
+                io.buffers().consume(filled, |bytes| match &mut entry.tls {
                     None => shard.receive(id, bytes),
                     Some(session) => {
                         if !session.decrypt(bytes, |plain| shard.receive(id, plain)) {
@@ -157,7 +177,7 @@ impl Sockets {
             }
             Received::NoBuffer => {
                 self.starved.push_back(id);
-                ring.buffers().ran_out(self.starved.len());
+                io.buffers().ran_out(self.starved.len());
                 next = Receiving::Starved;
             }
             Received::Cancelled => {}
@@ -175,17 +195,13 @@ impl Sockets {
         mut payload: Payload,
         result: io::Result<usize>,
         shard: &mut Shard,
-        ring: &mut Ring,
+        io: &mut I,
     ) {
         let Some(entry) = &mut self.entries[id.index()] else { return };
         let len = match result {
-            // The kernel may hand a blocked send to a thread of its own, which SIGSTOP interrupts.
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                return ring.send(id, entry.socket.as_raw_fd(), payload);
-            }
             // Whatever the cause, the client must not wait for the rest.
             Err(_) | Ok(0) => {
-                let _ = entry.socket.shutdown(Shutdown::Write);
+                entry.socket.shut_down(Shutdown::Write);
                 0
             }
             Ok(len) => len,
@@ -193,7 +209,7 @@ impl Sockets {
         payload.advance(len);
         shard.count_sent(id, len);
         if len > 0 && !payload.pending().is_empty() {
-            return ring.send(id, entry.socket.as_raw_fd(), payload);
+            return io.send(id, &entry.socket, payload);
         }
         entry.sending = false;
         let output = match payload {
@@ -220,15 +236,17 @@ impl Sockets {
 
     /// Starts, stops and closes what the turn calls for. `leave` is told of each client that goes,
     /// before the client can know.
-    pub fn update(&mut self, shard: &mut Shard, ring: &mut Ring, mut leave: impl FnMut()) {
-        self.feed_starved(shard, ring);
+    pub fn update(&mut self, shard: &mut Shard, io: &mut I, mut leave: impl FnMut()) {
+        self.feed_starved(shard, io);
         while let Some(id) = shard.next_changed().or_else(|| self.changed.pop()) {
             let Some(entry) = &mut self.entries[id.index()] else { continue };
             if !shard.is_closed(id) {
-                entry.send(id, &mut self.spare_records, shard, ring);
-                entry.receive(id, shard.intake(id), self.draining, shard, ring);
-            } else if entry.close(id, shard, &mut leave) {
-                self.entries[id.index()] = None;
+                entry.send(id, &mut self.spare_records, shard, io);
+                entry.receive(id, shard.intake(id), self.draining, shard, io);
+            } else if entry.close(id, shard, io, &mut leave)
+                && let Some(entry) = self.entries[id.index()].take()
+            {
+                io.close(id, entry.socket);
                 self.open -= 1;
                 shard.release(id);
             }
@@ -237,8 +255,8 @@ impl Sockets {
 
     /// Gives the sockets that found no buffer first claim on the next turn's, one each. Receiving
     /// continuously, the first with a long stream would take them all, turn after turn.
-    fn feed_starved(&mut self, shard: &mut Shard, ring: &mut Ring) {
-        for _ in 0..ring.buffers().count() {
+    fn feed_starved(&mut self, shard: &mut Shard, io: &mut I) {
+        for _ in 0..io.buffers().count() {
             let Some(id) = self.starved.pop_front() else { return };
             let Some(entry) = &mut self.entries[id.index()] else { continue };
             if entry.receiving == Receiving::Starved && !shard.is_closed(id) {
@@ -247,20 +265,20 @@ impl Sockets {
                     intake => intake,
                 };
                 entry.receiving = Receiving::No;
-                entry.receive(id, intake, self.draining, shard, ring);
+                entry.receive(id, intake, self.draining, shard, io);
             }
         }
     }
 }
 
-impl Entry {
+impl<I: Io> Entry<I> {
     #[inline]
     fn send(
         &mut self,
         id: ConnId,
         spare_records: &mut Vec<Vec<u8>>,
         shard: &mut Shard,
-        ring: &mut Ring,
+        io: &mut I,
     ) {
         if self.sending {
             return;
@@ -282,7 +300,7 @@ impl Entry {
         };
         if let Some(payload) = payload {
             (self.sending, self.unanswered) = (true, false);
-            ring.send(id, self.socket.as_raw_fd(), payload);
+            io.send(id, &self.socket, payload);
         }
     }
 
@@ -293,16 +311,18 @@ impl Entry {
         intake: Intake,
         draining: bool,
         shard: &mut Shard,
-        ring: &mut Ring,
+        io: &mut I,
     ) {
         let intake = if draining { Intake::Paused } else { intake };
+        self.watch(id, intake == Intake::Paused, io);
         self.receiving = match (self.receiving, intake) {
             (Receiving::No, Intake::Open) => {
-                ring.receive(id, self.socket.as_raw_fd());
+                io.receive(id, &self.socket);
                 Receiving::Continuously
             }
             (Receiving::No, Intake::Metered(most_bytes)) => {
-                ring.receive_once(id, self.socket.as_raw_fd(), most_bytes);
+                let least_bytes = if self.tls.is_some() { TLS_RECORD_BYTES } else { 0 };
+                io.receive_once(id, &self.socket, most_bytes.max(least_bytes));
                 Receiving::Once
             }
             (Receiving::No, _) if draining => {
@@ -311,35 +331,47 @@ impl Entry {
             }
             (Receiving::Continuously, Intake::Metered(_) | Intake::Paused)
             | (Receiving::Once, Intake::Paused) => {
-                ring.cancel_receive(id);
+                io.cancel_receive(id);
                 Receiving::Cancelling
             }
             (unchanged, _) => unchanged,
         };
     }
 
+    #[inline]
+    fn watch(&mut self, id: ConnId, wanted: bool, io: &mut I) {
+        match (std::mem::replace(&mut self.watched, wanted), wanted) {
+            (false, true) => io.watch_hang_up(id, &self.socket),
+            (true, false) => io.unwatch_hang_up(id),
+            _ => {}
+        }
+    }
+
     /// Takes the next step in closing, and returns whether the descriptor can go.
-    fn close(&mut self, id: ConnId, shard: &mut Shard, leave: &mut impl FnMut()) -> bool {
+    fn close(
+        &mut self,
+        id: ConnId,
+        shard: &mut Shard,
+        io: &mut I,
+        leave: &mut impl FnMut(),
+    ) -> bool {
         if !std::mem::replace(&mut self.shut_down, true) {
-            tracing::debug!("connection {} closed", self.socket.as_raw_fd());
+            tracing::debug!("connection {} closed", self.socket.id().0);
             if !self.internal {
                 leave();
             }
             let unsent = self.tls.as_mut().and_then(|session| session.output.take());
-            // These fail only if the client is gone already.
+            self.watch(id, false, io);
             if self.sending {
                 // The client was dropped for not reading, so the kernel need not keep its replies.
-                let _ = self.socket.set_linger(Some(Duration::ZERO));
+                self.socket.reset_on_close();
             } else if let Some(session) = &mut self.tls {
-                let _ = self
-                    .socket
-                    .send_with_flags(&session.farewell(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+                self.socket.send_last_words(&session.farewell());
             }
             if let Some(output) = unsent {
                 shard.send_failed(id, output);
             }
-            // Ends both operations, which unlike a cancellation cannot miss.
-            let _ = self.socket.shutdown(Shutdown::Both);
+            self.socket.shut_down(Shutdown::Both);
         }
         !self.sending
             && matches!(self.receiving, Receiving::No | Receiving::Starved | Receiving::Ended)

@@ -1,5 +1,7 @@
-//! The `user_data` of an operation: its kind in the high half, its subject in the low half.
+//! The `user_data` of an operation: from the top, 16 bits for the serial number of a poll, 16 for
+//! the kind of operation, and 32 for its subject.
 
+use super::polls::PollId;
 use crate::op::ShardId;
 use crate::shard::ConnId;
 
@@ -10,7 +12,9 @@ pub enum Token {
     Send(ConnId),
     Accept(usize),
     Wake(ShardId),
-    Watch,
+    Stop,
+    Writable(PollId),
+    HangUp(PollId),
 }
 
 impl From<Token> for u64 {
@@ -22,7 +26,9 @@ impl From<Token> for u64 {
             Token::Send(conn) => (2, conn.0),
             Token::Accept(listener) => (3, listener as u32),
             Token::Wake(peer) => (4, peer.0.into()),
-            Token::Watch => (5, 0),
+            Token::Stop => (5, 0),
+            Token::Writable(poll) => (Self::from(poll.serial) << 16 | 6, poll.conn.0),
+            Token::HangUp(poll) => (Self::from(poll.serial) << 16 | 7, poll.conn.0),
         };
         kind << 32 | Self::from(subject)
     }
@@ -32,12 +38,15 @@ impl From<u64> for Token {
     #[inline]
     fn from(user_data: u64) -> Self {
         let subject = user_data as u32;
-        match user_data >> 32 {
+        let poll = PollId { conn: ConnId(subject), serial: (user_data >> 48) as u16 };
+        match (user_data >> 32) as u16 {
             1 => Self::Receive(ConnId(subject)),
             2 => Self::Send(ConnId(subject)),
             3 => Self::Accept(subject as usize),
             4 => Self::Wake(ShardId(subject as u16)),
-            5 => Self::Watch,
+            5 => Self::Stop,
+            6 => Self::Writable(poll),
+            7 => Self::HangUp(poll),
             _ => Self::Nothing,
         }
     }

@@ -13,6 +13,8 @@ use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous};
 
+use crate::runtime::io::Buffers;
+
 pub const GROUP: u16 = 0;
 pub const BUFFER_BYTES: usize = 16 << 10;
 
@@ -20,7 +22,7 @@ const FEWEST: u16 = 16;
 const MOST_FOR_STREAMS: u16 = 128;
 const MOST: u16 = 512;
 
-/// A buffer with bytes from a client, to be handed to [`ReceiveBuffers::consume`].
+/// A buffer with bytes from a client, to be handed to [`Buffers::consume`].
 #[derive(Debug)]
 pub struct Filled {
     id: u16,
@@ -37,6 +39,35 @@ pub struct ReceiveBuffers {
     small_fills: u16,
 }
 
+impl Buffers for ReceiveBuffers {
+    type Filled = Filled;
+
+    fn count(&self) -> usize {
+        self.count.into()
+    }
+
+    fn have_grown(&self) -> bool {
+        self.count > FEWEST
+    }
+
+    #[inline]
+    fn consume(&mut self, filled: Filled, read: impl FnOnce(&[u8])) {
+        // SAFETY: `claim` checked that the range lies in one buffer, and the kernel does not write
+        // to that buffer again before `lend`.
+        read(unsafe { std::slice::from_raw_parts(self.address(filled.id), filled.len) });
+        self.small_fills += u16::from(filled.len <= BUFFER_BYTES / 4);
+        self.lend(filled.id);
+    }
+
+    fn ran_out(&mut self, sockets_waiting: usize) {
+        let is_crowded = sockets_waiting > 1 && self.count < MOST_FOR_STREAMS;
+        if is_crowded || (self.small_fills >= self.count / 2 && self.count < MOST) {
+            (self.count..2 * self.count).for_each(|id| self.lend(id));
+            (self.count, self.small_fills) = (2 * self.count, 0);
+        }
+    }
+}
+
 impl ReceiveBuffers {
     pub(super) fn register(ring: &IoUring) -> io::Result<Self> {
         let entries = map(usize::from(MOST) * size_of::<BufRingEntry>())?.cast();
@@ -48,33 +79,6 @@ impl ReceiveBuffers {
         let mut buffers = Self { entries, memory, tail: 0, count: FEWEST, small_fills: 0 };
         (0..FEWEST).for_each(|id| buffers.lend(id));
         Ok(buffers)
-    }
-
-    pub fn count(&self) -> usize {
-        self.count.into()
-    }
-
-    pub fn have_grown(&self) -> bool {
-        self.count > FEWEST
-    }
-
-    /// Shows `read` the bytes, and lends the buffer to the kernel again.
-    #[inline]
-    pub fn consume(&mut self, filled: Filled, read: impl FnOnce(&[u8])) {
-        // SAFETY: `claim` checked that the range lies in one buffer, and the kernel does not write
-        // to that buffer again before `lend`.
-        read(unsafe { std::slice::from_raw_parts(self.address(filled.id), filled.len) });
-        self.small_fills += u16::from(filled.len <= BUFFER_BYTES / 4);
-        self.lend(filled.id);
-    }
-
-    /// Notes that the kernel found no buffer.
-    pub fn ran_out(&mut self, sockets_waiting: usize) {
-        let is_crowded = sockets_waiting > 1 && self.count < MOST_FOR_STREAMS;
-        if is_crowded || (self.small_fills >= self.count / 2 && self.count < MOST) {
-            (self.count..2 * self.count).for_each(|id| self.lend(id));
-            (self.count, self.small_fills) = (2 * self.count, 0);
-        }
     }
 
     /// Turns all buffers to zeros, which take no memory until they are next used.

@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use socket2::Socket;
 
-use super::buffers::BUFFER_BYTES;
+use super::buffers::{BUFFER_BYTES, Filled};
 use super::*;
+use crate::runtime::io::Buffers;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const CONN: ConnId = ConnId(7);
@@ -28,6 +29,16 @@ fn unix_pair() -> Pair {
     (server.into(), client.into())
 }
 
+fn common() -> Arc<Common> {
+    let (stop, never) = io::pipe().unwrap();
+    std::mem::forget(never);
+    Arc::new(Common::new(2, stop))
+}
+
+fn ring() -> Ring {
+    Ring::new(ShardId(0), common()).unwrap()
+}
+
 fn noise(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(1).fill(&mut bytes);
@@ -35,12 +46,12 @@ fn noise(len: usize) -> Vec<u8> {
 }
 
 impl Ring {
-    fn submit(&mut self) -> usize {
+    fn poll(&mut self) -> usize {
         self.enter(Some(Duration::ZERO)).unwrap()
     }
 
     /// Waits for the next event that means something.
-    fn event(&mut self) -> Event {
+    fn event(&mut self) -> Event<Self> {
         let start = Instant::now();
         loop {
             match self.next_event() {
@@ -54,21 +65,21 @@ impl Ring {
 
     /// Waits for a receive to complete, and adds its bytes to `input`. Returns the connection, the
     /// result unless it was data, and whether the receive has ended.
-    fn receipt(&mut self, input: &mut Vec<u8>) -> (ConnId, Option<Received>, bool) {
+    fn receipt(&mut self, input: &mut Vec<u8>) -> (ConnId, Option<Received<Filled>>, bool) {
         match self.event() {
             Event::Received { conn, result: Received::Data(filled), last } => {
                 self.buffers().consume(filled, |bytes| input.extend_from_slice(bytes));
                 (conn, None, last)
             }
             Event::Received { conn, result, last } => (conn, Some(result), last),
-            other => panic!("unexpected {other:?}"),
+            _ => panic!("no receipt"),
         }
     }
 
     /// Leaves the completion queue full, and more completions in the kernel's overflow list.
     fn overflow(&mut self) {
         (0..COMPLETION_SLOTS + 100).for_each(|_| self.cancel_receive(ConnId(u32::MAX)));
-        assert_eq!(self.submit(), COMPLETION_SLOTS as usize);
+        assert_eq!(self.poll(), COMPLETION_SLOTS as usize);
         assert!(self.ring.submission().cq_overflow());
     }
 
@@ -78,7 +89,7 @@ impl Ring {
         client.write_all(&[0; 1024]).unwrap();
         (0..)
             .take_while(|_| {
-                self.receive_once(CONN, server.as_raw_fd(), 1);
+                self.receive_once(CONN, &server, 1);
                 matches!(self.event(), Event::Received { result: Received::Data(_), .. })
             })
             .count()
@@ -87,12 +98,12 @@ impl Ring {
 
 #[test]
 fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let at_first = ring.buffers().count();
     let pairs: Vec<_> = (0..4 * at_first).map(|_| unix_pair()).collect();
     for (index, (server, client)) in pairs.iter().enumerate() {
         client.send(&[index as u8]).unwrap();
-        ring.receive(ConnId(index as u32), server.as_raw_fd());
+        ring.receive(ConnId(index as u32), server);
     }
     let (mut input, mut refusals) = (Vec::new(), 0);
     while input.len() < pairs.len() {
@@ -101,7 +112,7 @@ fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
             (conn, Some(Received::NoBuffer), true) => {
                 refusals += 1;
                 ring.buffers().ran_out(1);
-                ring.receive(conn, pairs[conn.index()].0.as_raw_fd());
+                ring.receive(conn, &pairs[conn.index()].0);
             }
             other => panic!("unexpected {other:?}"),
         }
@@ -112,7 +123,7 @@ fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
 
 #[test]
 fn a_stream_that_runs_the_buffers_out_arrives_whole() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let stream = noise(2 * ring.buffers().count() * BUFFER_BYTES);
     let (server, mut client) = tcp_pair();
     // Buffers that are never handed back are sure to run out, however the bytes are timed.
@@ -120,7 +131,7 @@ fn a_stream_that_runs_the_buffers_out_arrives_whole() {
     std::thread::scope(|scope| {
         scope.spawn(|| client.write_all(&stream).and_then(|()| client.shutdown(Shutdown::Write)));
         let mut refusals = 0;
-        ring.receive(CONN, server.as_raw_fd());
+        ring.receive(CONN, &server);
         loop {
             let Event::Received { result, last, .. } = ring.event() else { panic!("no receipt") };
             if let Received::Data(filled) = result {
@@ -136,7 +147,7 @@ fn a_stream_that_runs_the_buffers_out_arrives_whole() {
                 (Received::NoBuffer, true) => refusals += 1,
                 other => panic!("unexpected {other:?}"),
             }
-            ring.receive(CONN, server.as_raw_fd());
+            ring.receive(CONN, &server);
         }
     });
     assert!(input == stream);
@@ -144,12 +155,12 @@ fn a_stream_that_runs_the_buffers_out_arrives_whole() {
 
 #[test]
 fn the_tail_of_the_buffer_ring_wraps_round() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let (server, mut client) = unix_pair();
     let (stream, mut input) = (noise(usize::from(u16::MAX) + 1000), Vec::new());
     for piece in stream.chunks(ring.buffers().count()) {
         client.write_all(piece).unwrap();
-        piece.iter().for_each(|_| ring.receive_once(CONN, server.as_raw_fd(), 1));
+        piece.iter().for_each(|_| ring.receive_once(CONN, &server, 1));
         for _ in piece {
             assert!(matches!(ring.receipt(&mut input), (CONN, None, true)));
         }
@@ -159,10 +170,10 @@ fn the_tail_of_the_buffer_ring_wraps_round() {
 
 #[test]
 fn buffers_are_not_released_while_one_holds_unread_bytes() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let (server, client) = unix_pair();
     let mut input = Vec::new();
-    ring.receive(CONN, server.as_raw_fd());
+    ring.receive(CONN, &server);
     for word in ["before", "after"] {
         client.send(word.as_bytes()).unwrap();
         assert_eq!(ring.enter(Some(PATIENCE)).unwrap(), 1);
@@ -175,30 +186,31 @@ fn buffers_are_not_released_while_one_holds_unread_bytes() {
 
 #[test]
 fn a_full_completion_queue_ends_a_receive_and_loses_no_bytes() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let (server, client) = unix_pair();
     let mut input = Vec::new();
-    ring.receive(CONN, server.as_raw_fd());
+    ring.receive(CONN, &server);
     ring.overflow();
     client.send(b"during").unwrap();
-    ring.submit();
+    ring.poll();
     assert!(matches!(ring.receipt(&mut input), (CONN, None, true)));
 
     client.send(b" after").unwrap();
-    ring.receive(CONN, server.as_raw_fd());
+    ring.receive(CONN, &server);
     assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
     assert_eq!(input, b"during after");
 }
 
 #[test]
 fn a_full_completion_queue_ends_an_accept_and_loses_no_client() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    ring.accept(0, listener.as_raw_fd());
+    let socket = Socket::from(listener.try_clone().unwrap());
+    ring.accept(0, &socket);
     ring.overflow();
     let connect = |_| TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let clients: Vec<_> = (0..5).map(connect).collect();
-    ring.submit();
+    ring.poll();
     let mut restarts = 0;
     for client in &clients {
         let Event::Accepted { result, last, .. } = ring.event() else { panic!("no accept") };
@@ -206,7 +218,7 @@ fn a_full_completion_queue_ends_an_accept_and_loses_no_client() {
         assert_eq!(accepted.peer_addr().unwrap(), client.local_addr().unwrap());
         if last {
             restarts += 1;
-            ring.accept(0, listener.as_raw_fd());
+            ring.accept(0, &socket);
         }
     }
     assert!(restarts > 0);
@@ -214,13 +226,13 @@ fn a_full_completion_queue_ends_an_accept_and_loses_no_client() {
 
 #[test]
 fn more_sends_than_both_queues_hold_all_complete_in_order() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let (server, mut client) = tcp_pair();
     let stream = noise((2 * COMPLETION_SLOTS) as usize);
     for (conn, &byte) in (0..).map(ConnId).zip(&stream) {
-        ring.send(conn, server.as_raw_fd(), Payload::Records(vec![byte], 0));
+        ring.send(conn, &server, Payload::Records(vec![byte], 0));
     }
-    ring.submit();
+    ring.poll();
     assert!(ring.ring.submission().cq_overflow());
     for (index, &byte) in stream.iter().enumerate() {
         let Event::Sent { conn, payload, result } = ring.event() else { panic!("no send") };
@@ -234,12 +246,12 @@ fn more_sends_than_both_queues_hold_all_complete_in_order() {
 #[test]
 fn a_partial_send_hands_back_the_payload_to_go_on_with() {
     for (server, mut client) in [tcp_pair(), unix_pair()] {
-        let mut ring = Ring::new().unwrap();
+        let mut ring = ring();
         server.set_send_buffer_size(64 << 10).unwrap();
         let (stream, mut output) = (noise(1 << 20), Vec::new());
         let (mut payload, mut sends) = (Payload::Records(stream.clone(), 0), 0);
         while !payload.pending().is_empty() {
-            ring.send(CONN, server.as_raw_fd(), payload);
+            ring.send(CONN, &server, payload);
             let Event::Sent { payload: back, result, .. } = ring.event() else { panic!("no send") };
             let len = result.unwrap();
             (payload, sends) = (back, sends + 1);
@@ -253,15 +265,15 @@ fn a_partial_send_hands_back_the_payload_to_go_on_with() {
 #[test]
 fn a_shutdown_ends_a_blocked_send_and_a_waiting_receive() {
     for (server, _client) in [tcp_pair(), unix_pair()] {
-        let mut ring = Ring::new().unwrap();
-        ring.receive(CONN, server.as_raw_fd());
+        let mut ring = ring();
+        ring.receive(CONN, &server);
         // Until the client's side has taken all that it will.
         loop {
-            ring.send(CONN, server.as_raw_fd(), Payload::Records(vec![0; 1 << 20], 0));
-            if ring.enter(Some(Duration::from_millis(100))).unwrap() == 0 && ring.submit() == 0 {
+            ring.send(CONN, &server, Payload::Records(vec![0; 1 << 20], 0));
+            ring.poll();
+            if !matches!(ring.next_event(), Some(Event::Sent { result: Ok(_), .. })) {
                 break;
             }
-            assert!(matches!(ring.event(), Event::Sent { result: Ok(_), .. }));
         }
         server.shutdown(Shutdown::Both).unwrap();
         let (mut send_ended, mut receive_ended) = (false, false);
@@ -271,7 +283,7 @@ fn a_shutdown_ends_a_blocked_send_and_a_waiting_receive() {
                     send_ended = error.kind() == ErrorKind::BrokenPipe
                 }
                 Event::Received { result: Received::End, last: true, .. } => receive_ended = true,
-                other => panic!("unexpected {other:?}"),
+                _ => panic!("an operation goes on"),
             }
         }
     }
@@ -280,10 +292,10 @@ fn a_shutdown_ends_a_blocked_send_and_a_waiting_receive() {
 #[test]
 fn a_close_right_behind_the_last_bytes_is_reported() {
     for (server, client) in [tcp_pair(), unix_pair()] {
-        let mut ring = Ring::new().unwrap();
+        let mut ring = ring();
         let mut input = Vec::new();
-        ring.receive(CONN, server.as_raw_fd());
-        assert_eq!(ring.submit(), 0);
+        ring.receive(CONN, &server);
+        assert_eq!(ring.poll(), 0);
         client.send(b"last").unwrap();
         drop(client);
         assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
@@ -294,12 +306,12 @@ fn a_close_right_behind_the_last_bytes_is_reported() {
 
 #[test]
 fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_wins() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let mut rng = fastrand::Rng::with_seed(2);
     let (mut cancelled, mut closed) = (0, 0);
     for conn in (0..300).map(ConnId) {
         let (server, client) = tcp_pair();
-        ring.receive(conn, server.as_raw_fd());
+        ring.receive(conn, &server);
         let mut steps = ["data", "cancel", "close", "shutdown", "submit", "submit"];
         rng.shuffle(&mut steps);
         for step in steps {
@@ -309,7 +321,7 @@ fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_win
                 "close" => drop(client.shutdown(Shutdown::Write)),
                 "shutdown" => drop(server.shutdown(Shutdown::Both)),
                 "cancel" => ring.cancel_receive(conn),
-                _ => drop(ring.submit()),
+                _ => drop(ring.poll()),
             }
         }
         loop {
@@ -329,19 +341,21 @@ fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_win
 
 #[test]
 fn a_late_cancellation_spares_the_next_user_of_the_descriptor_and_the_id() {
-    let mut ring = Ring::new().unwrap();
+    let mut ring = ring();
     let (server, client) = tcp_pair();
-    let (mut server, mut input) = (OwnedFd::from(server), Vec::new());
-    ring.receive(CONN, server.as_raw_fd());
+    let mut input = Vec::new();
+    ring.receive(CONN, &server);
     drop(client);
     assert_eq!(ring.enter(Some(PATIENCE)).unwrap(), 1);
     ring.cancel_receive(CONN);
     assert!(matches!(ring.receipt(&mut input), (CONN, Some(Received::End), true)));
 
     let (successor, client) = tcp_pair();
+    let mut server = server.into();
     nix::unistd::dup2(successor, &mut server).unwrap();
-    ring.receive(CONN, server.as_raw_fd());
-    assert_eq!(ring.submit(), 1);
+    let server = Socket::from(server);
+    ring.receive(CONN, &server);
+    assert_eq!(ring.poll(), 1);
     assert!(matches!(ring.next_event(), Some(Event::Nothing)), "the cancellation missed");
     client.send(b"new").unwrap();
     assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
@@ -350,14 +364,14 @@ fn a_late_cancellation_spares_the_next_user_of_the_descriptor_and_the_id() {
 
 #[test]
 fn a_wake_up_ends_a_peers_sleep_and_costs_its_sender_no_completion() {
-    let mut ring = Ring::new().unwrap();
-    let peer_fd = ring.fd();
+    let mut ring = ring();
+    let common = ring.common.clone();
     for delay in [Duration::ZERO, Duration::from_millis(50)] {
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let mut sender = Ring::new().unwrap();
+                let mut sender = Ring::new(ShardId(1), common.clone()).unwrap();
                 std::thread::sleep(delay);
-                sender.wake(ShardId(1), peer_fd);
+                sender.wake(ShardId(0));
                 assert_eq!(sender.enter(Some(Duration::from_millis(50))).unwrap(), 0);
             });
             let start = Instant::now();
@@ -367,12 +381,4 @@ fn a_wake_up_ends_a_peers_sleep_and_costs_its_sender_no_completion() {
             assert!(matches!(ring.next_event(), Some(Event::Nothing)));
         });
     }
-}
-
-#[test]
-fn a_wake_up_that_fails_names_its_peer() {
-    let mut ring = Ring::new().unwrap();
-    let (not_a_ring, _) = unix_pair();
-    ring.wake(ShardId(3), not_a_ring.as_raw_fd());
-    assert!(matches!(ring.event(), Event::WakeFailed(ShardId(3))));
 }
