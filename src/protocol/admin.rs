@@ -4,9 +4,10 @@ use std::fmt::{Display, Write};
 
 use bytes::BytesMut;
 
-use super::Listing;
-use super::binary::Status;
-use super::binary::reply::Head;
+use super::context::Context;
+use super::listing::{Escaped, Listing};
+use super::packet::{Head, Status};
+use super::reply::Reply;
 use super::wire::{Put, UNKNOWN};
 use crate::op::Ttl;
 
@@ -71,7 +72,7 @@ impl Classes {
 }
 
 impl Admin {
-    pub(super) fn flush(exptime: i64, context: &super::Context) -> Self {
+    pub(super) fn flush(exptime: i64, context: &Context) -> Self {
         Self::Flush((exptime > 0).then(|| context.ttl(exptime)))
     }
 
@@ -151,7 +152,7 @@ impl Voice {
         [gets, hits, sets, deletes]: [u64; 4],
         out: &mut BytesMut,
     ) {
-        let prefix = super::Escaped::lightly(prefix);
+        let prefix = Escaped::lightly(prefix);
         let line =
             format_args!("PREFIX {prefix} get {gets} hit {hits} set {sets} del {deletes}\r\n");
         match self {
@@ -168,9 +169,9 @@ impl Voice {
         let _ = match (self, refusal) {
             (Self::Text { noreply: true }, _) => return,
             (Self::Binary(head), Refusal::FlushForbidden) => {
-                return head.fail(Status::AuthFailure).write(out);
+                return Reply::failure(head, Status::AuthFailure).write(out);
             }
-            (Self::Binary(head), _) => return head.fail(Status::NotFound).write(out),
+            (Self::Binary(head), _) => return Reply::failure(head, Status::NotFound).write(out),
             (_, Refusal::Fixed(line)) => out.write_str(line),
             (_, Refusal::FlushForbidden) => out.write_str("CLIENT_ERROR flush_all not allowed"),
             (_, Refusal::BadShutdownMode) => out.write_str("CLIENT_ERROR invalid shutdown mode"),
@@ -191,7 +192,7 @@ impl Voice {
         match self {
             Self::Text { noreply: true } => {}
             Self::Text { noreply: false } => _ = out.line(line),
-            Self::Binary(head) => head.succeed().write(out),
+            Self::Binary(head) => Reply::success(head).write(out),
         }
     }
 }

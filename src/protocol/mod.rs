@@ -2,13 +2,23 @@
 //!
 //! A [`Parser`] yields the same commands however its input is split, allocates nothing, and never
 //! asks for more bytes than one line or one permitted value.
+//!
+//! Imports run one way. `parser` and `answer` choose among `text`, `meta` and `binary`, which build
+//! on the other files.
 
 mod admin;
+mod answer;
 mod binary;
+mod call;
 mod command;
+mod context;
+mod cursor;
+mod line;
 mod listing;
 mod meta;
+mod packet;
 mod parser;
+mod reply;
 mod settings;
 mod text;
 mod wire;
@@ -17,13 +27,14 @@ mod wire;
 mod tests;
 
 pub use admin::{Admin, Classes, Detail, Group, Refusal, Voice};
-pub use command::{Call, Command, Login, Reply, Style};
+pub use call::{Call, Style};
+pub use command::{Command, Login, Step};
+pub use context::Context;
 pub use listing::{Escaped, Listing};
-pub use parser::{Context, LONGEST_BUFFERED_LINE_BYTES, Parser, Step};
+pub use parser::Parser;
+pub use reply::{Reply, VERSION};
 pub use settings::{Counters, Dialects, Settings};
-
-/// The memcached release whose protocol this is. libmemcached needs exactly three numbers.
-pub const VERSION: &str = "1.6.45";
+pub use text::LONGEST_BUFFERED_LINE_BYTES;
 
 /// What a client past the connection limit is told.
 pub const TOO_MANY_CONNECTIONS: &[u8] = b"ERROR Too many open connections\r\n";

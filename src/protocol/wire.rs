@@ -2,14 +2,28 @@
 
 use bytes::BytesMut;
 
+use crate::op::{MAX_KEY_BYTES, Op, Outcome, Value};
+
 pub const BAD_FORMAT: &str = "CLIENT_ERROR bad command line format";
 pub const BAD_CHUNK: &str = "CLIENT_ERROR bad data chunk";
 pub const BAD_EXPTIME: &str = "CLIENT_ERROR invalid exptime argument";
-pub const NOT_NUMERIC: &str = "CLIENT_ERROR cannot increment or decrement non-numeric value";
-pub const TOO_LARGE: &str = "SERVER_ERROR object too large for cache";
-pub const NO_MEMORY_TO_STORE: &str = "SERVER_ERROR out of memory storing object";
-pub const NO_MEMORY: &str = "SERVER_ERROR out of memory";
+const NOT_NUMERIC: &str = "CLIENT_ERROR cannot increment or decrement non-numeric value";
+const TOO_LARGE: &str = "SERVER_ERROR object too large for cache";
+const NO_MEMORY_TO_STORE: &str = "SERVER_ERROR out of memory storing object";
+const NO_MEMORY: &str = "SERVER_ERROR out of memory";
+pub const LONG_OPAQUE: &str = "CLIENT_ERROR opaque token too long";
 pub const UNKNOWN: &str = "ERROR";
+
+/// The line for a failure of the store.
+pub fn failure(op: &Op, outcome: &Outcome<impl Value>) -> &'static str {
+    match (outcome, op) {
+        (Outcome::NotNumeric, _) => NOT_NUMERIC,
+        (Outcome::Overflow, _) => "CLIENT_ERROR increment or decrement would overflow",
+        (Outcome::TooLarge, _) => TOO_LARGE,
+        (_, Op::Put(_)) => NO_MEMORY_TO_STORE,
+        _ => NO_MEMORY,
+    }
+}
 
 /// The words of a line. Any number of spaces parts them, and nothing else does.
 #[derive(Clone, Debug)]
@@ -96,13 +110,13 @@ pub trait Put {
 
     fn base64(&mut self, key: &[u8]) -> &mut Self {
         use base64::Engine;
-        let mut encoded = [0; crate::op::MAX_KEY_BYTES.div_ceil(3) * 4];
+        let mut encoded = [0; MAX_KEY_BYTES.div_ceil(3) * 4];
         let len = base64::prelude::BASE64_STANDARD.encode_slice(key, &mut encoded).unwrap_or(0);
         self.bytes(&encoded[..len])
     }
 
     #[inline]
-    fn value(&mut self, value: &impl crate::op::Value) -> &mut Self {
+    fn value(&mut self, value: &impl Value) -> &mut Self {
         value.pieces(|piece| _ = self.bytes(piece));
         self
     }

@@ -86,6 +86,24 @@ fn every_line_of_every_group_is_three_words() {
 }
 
 #[test]
+fn the_groups_that_memcached_lets_one_abbreviate_may_be_abbreviated() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    assert_eq!(client.stats_of("s").number("tcpport"), u64::from(server.port()));
+    converse(
+        &mut client,
+        &[
+            ("stats res|", "RESET|"),
+            ("stats d on|", "OK|"),
+            ("stats c 1 0|", "END|"),
+            ("stats sl|stats item|stats settingsx|", "ERROR|ERROR|ERROR|"),
+        ],
+    );
+    client.send("stats co\r\n");
+    assert!(client.lines_until("END").iter().any(|line| line.contains(":addr tcp:")));
+}
+
+#[test]
 fn each_command_is_counted_once_until_a_reset() {
     let script = "ms K 1 q E9999999|1|cas K 0 0 1 9999999 noreply|2|cas K 0 0 1 9999999 noreply|3|\
         cas missing 0 0 1 1 noreply|4|incr K 1 noreply|incr K 1 noreply|decr K 1 noreply|\

@@ -73,9 +73,3 @@ impl Verb {
         matches!(self, Self::ListMechanisms | Self::Authenticate)
     }
 }
-
-/// A quiet get hides a miss; any other quiet opcode hides success.
-#[inline]
-pub fn is_quiet(opcode: u8) -> bool {
-    matches!(opcode, 0x09 | 0x0d | 0x11..=0x1a | 0x1e | 0x24)
-}

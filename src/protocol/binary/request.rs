@@ -4,11 +4,15 @@
 use std::num::NonZeroU64;
 
 use super::opcode::Verb;
-use super::reply::Head;
-use super::{HEADER_BYTES, REQUEST_MAGIC, Status};
 use crate::op::{Count, Delete, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
+use crate::protocol::admin::{Admin, Voice};
+use crate::protocol::call::{Call, Style};
+use crate::protocol::command::{Command, Login, Step};
+use crate::protocol::context::Context;
+use crate::protocol::cursor::Cursor;
+use crate::protocol::packet::{HEADER_BYTES, Head, REQUEST_MAGIC, Status};
+use crate::protocol::reply::{Reply, VERSION};
 use crate::protocol::wire::Words;
-use crate::protocol::{Admin, Call, Command, Context, Login, Parser, Reply, Step, Style, Voice};
 
 /// A body declared longer than this is taken for a broken stream, and not skipped.
 const LONGEST_BODY_BYTES: usize = 1 << 30;
@@ -26,7 +30,7 @@ struct Packet<'a> {
 }
 
 #[inline]
-pub fn parse<'a>(parser: &mut Parser, input: &'a [u8], context: &Context) -> Step<'a> {
+pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Step<'a> {
     if input.first() != Some(&REQUEST_MAGIC) {
         return Step::Took(1, Command::Close(Reply::Silence));
     }
@@ -38,7 +42,7 @@ pub fn parse<'a>(parser: &mut Parser, input: &'a [u8], context: &Context) -> Ste
     let [key_len, extras_len, body_len] =
         [&header[2..4], &header[4..5], &header[8..12]].map(|len| big_endian(len) as usize);
 
-    let close = |status| Step::Took(HEADER_BYTES, Command::Close(head.fail(status)));
+    let close = |status| Step::Took(HEADER_BYTES, Command::Close(Reply::failure(head, status)));
     let Some(value_len) = body_len.checked_sub(key_len + extras_len) else {
         return close(Status::UnknownCommand);
     };
@@ -48,7 +52,7 @@ pub fn parse<'a>(parser: &mut Parser, input: &'a [u8], context: &Context) -> Ste
     {
         return close(Status::InvalidArguments);
     }
-    if !(parser.logged_in || verb.is_sasl() || matches!(verb, Verb::Version | Verb::Quit)) {
+    if !(cursor.logged_in || verb.is_sasl() || matches!(verb, Verb::Version | Verb::Quit)) {
         return close(Status::AuthFailure);
     }
 
@@ -64,7 +68,7 @@ pub fn parse<'a>(parser: &mut Parser, input: &'a [u8], context: &Context) -> Ste
     let packet =
         Packet { verb, head, cas: NonZeroU64::new(big_endian(&header[16..])), extras, key, value };
     if oversize {
-        parser.skip_bytes = value_len as u32;
+        cursor.skip_bytes = value_len as u32;
     }
     Step::Took(end, packet.lower(oversize, context))
 }
@@ -141,12 +145,12 @@ impl<'a> Packet<'a> {
                 return Command::Admin(Admin::flush(exptime().cast_signed(), context), voice);
             }
             Verb::Stat => return self.stat(),
-            Verb::Noop => return Command::Reply(head.succeed()),
-            Verb::Version => return Command::Reply(Reply::Version(voice)),
-            Verb::Quit => return Command::Close(head.succeed()),
+            Verb::Noop => return Command::Reply(Reply::success(head)),
+            Verb::Version => return Command::Reply(Reply::Packet(head, VERSION)),
+            Verb::Quit => return Command::Close(Reply::success(head)),
             Verb::ListMechanisms => return Command::Reply(Reply::Packet(head, "PLAIN")),
             Verb::Authenticate => return Command::Login(self.login()),
-            Verb::Unknown => return Command::Reply(head.fail(Status::UnknownCommand)),
+            Verb::Unknown => return Command::Reply(Reply::failure(head, Status::UnknownCommand)),
         };
         let style = Style::Binary { opcode: head.opcode, opaque: head.opaque };
         Command::Call(Call { value: self.value, ..Call::new(self.key, op, style) })
@@ -156,7 +160,7 @@ impl<'a> Packet<'a> {
         let mut words = Words::new(self.key);
         match Admin::stats(words.next(), words.next()) {
             Some(admin) => Command::Admin(admin, Voice::Binary(self.head)),
-            None => Command::Reply(self.head.fail(Status::NotFound)),
+            None => Command::Reply(Reply::failure(self.head, Status::NotFound)),
         }
     }
 

@@ -6,9 +6,9 @@ use std::num::NonZeroU64;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::Style;
 use crate::op::{MAX_KEY_BYTES, Ttl};
-use crate::protocol::Context;
+use crate::protocol::call::MetaStyle;
+use crate::protocol::context::Context;
 use crate::protocol::wire::{BAD_FORMAT, Words, signed, unsigned};
 
 const BAD_TOKEN: &str = "CLIENT_ERROR bad token in command line format";
@@ -70,8 +70,8 @@ impl Flags {
         self.vivify.and(self.last_ttl)
     }
 
-    pub fn style(&self) -> Style {
-        Style {
+    pub fn style(&self) -> MetaStyle {
+        MetaStyle {
             quiet: self.has(b'q'),
             value: self.has(b'v'),
             base64: self.has(b'b'),

@@ -2,15 +2,16 @@
 
 use std::num::NonZeroU64;
 
-use super::LONG_OPAQUE;
 use super::flags::Flags;
 use crate::op::{
     Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
 };
-use crate::protocol::text::retrieval::well_formed_key;
-use crate::protocol::text::{Line, declared_len};
-use crate::protocol::wire::{BAD_FORMAT, Words};
-use crate::protocol::{Call, Command, Context, Parser, Step, Style};
+use crate::protocol::call::{Call, Style};
+use crate::protocol::command::{Command, Step};
+use crate::protocol::context::Context;
+use crate::protocol::cursor::Cursor;
+use crate::protocol::line::{Line, declared_len, well_formed_key};
+use crate::protocol::wire::{BAD_FORMAT, LONG_OPAQUE, Words};
 
 type Lowered = Result<Op, &'static str>;
 
@@ -52,15 +53,15 @@ pub fn simple<'a>(verb: &[u8], mut words: Words<'a>, context: &'a mut Context) -
 }
 
 /// `ms <key> <bytes> <flags>*`, and the value.
-pub fn put<'a>(parser: &mut Parser, line: Line<'a>, context: &'a mut Context) -> Step<'a> {
+pub fn put<'a>(cursor: &mut Cursor, line: Line<'a>, context: &'a mut Context) -> Step<'a> {
     let mut words = line.words.clone();
     let (Some(key), Some(len)) = (words.key(), declared_len(words.next())) else {
         return line.means(Command::line(BAD_FORMAT, false));
     };
     let too_large = len as usize > context.settings.max_value_bytes;
     match call(key, words, 3, None, lower_put, context) {
-        Err(error) => line.refuses_value(parser, len, Command::line(error, false)),
-        Ok(call) if too_large => line.oversize(parser, len, call, true),
+        Err(error) => line.refuses_value(cursor, len, Command::line(error, false)),
+        Ok(call) if too_large => line.oversize(cursor, len, call, true),
         Ok(call) => line.with_value(len, false, |value| Command::Call(Call { value, ..call })),
     }
 }

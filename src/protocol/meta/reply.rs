@@ -2,10 +2,10 @@
 
 use bytes::BytesMut;
 
-use super::{LONG_OPAQUE, Style};
 use crate::op::{Clock, ItemInfo, Lease, Op, Outcome, Ttl, Value};
-use crate::protocol::wire::{Put, Words, fits_in_a_line, signed};
-use crate::protocol::{Call, listing, text};
+use crate::protocol::call::{Call, MetaStyle};
+use crate::protocol::listing;
+use crate::protocol::wire::{LONG_OPAQUE, Put, Words, failure, fits_in_a_line, signed};
 
 /// What the return flags can draw on.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ enum Facts<'a> {
 #[inline]
 pub fn write(
     call: &Call,
-    style: Style,
+    style: MetaStyle,
     outcome: &Outcome<impl Value>,
     clock: Clock,
     out: &mut BytesMut,
@@ -60,13 +60,13 @@ pub fn write(
         (Outcome::Miss, _) => reply.flags(failed, out.bytes(b"NF")),
         (Outcome::Exists, _) => reply.flags(failed, out.bytes(b"EX")),
         (Outcome::NotStored, _) => reply.flags(failed, out.bytes(b"NS")),
-        _ => _ = out.line(text::reply::error(&call.op, outcome)),
+        _ => _ = out.line(failure(&call.op, outcome)),
     }
 }
 
 struct Reply<'a> {
     call: &'a Call<'a>,
-    style: Style,
+    style: MetaStyle,
     clock: Clock,
 }
 

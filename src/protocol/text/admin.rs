@@ -1,7 +1,11 @@
 //! The text commands that name no key.
 
+use crate::protocol::admin::{Admin, Classes, Voice};
+use crate::protocol::command::Command;
+use crate::protocol::context::Context;
+use crate::protocol::listing::Listing;
+use crate::protocol::reply::Reply;
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, UNKNOWN, Words, signed, unsigned};
-use crate::protocol::{Admin, Classes, Command, Context, Listing, Reply, Voice};
 
 /// A command, or the line that answers it outright.
 type Parsed = Result<Admin, &'static str>;
@@ -9,7 +13,7 @@ type Parsed = Result<Admin, &'static str>;
 pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a> {
     let noreply = verb != b"stats" && words.end_in_noreply();
     let parsed = match verb {
-        b"version" => return Command::Reply(Reply::Version(Voice::Text { noreply: false })),
+        b"version" => return Command::Reply(Reply::Version),
         b"quit" => return Command::Close(Reply::Silence),
         b"stats" => stats(words),
         b"flush_all" => match (words.next(), words.next()) {
@@ -48,7 +52,7 @@ pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a
 }
 
 fn stats(mut words: Words) -> Parsed {
-    match (words.next(), words.next(), words.next()) {
+    match (words.next().map(unabbreviated), words.next(), words.next()) {
         (Some(b"cachedump"), Some(class), Some(limit)) => {
             let (class, limit) = unsigned(class).zip(unsigned::<u32>(limit)).ok_or(BAD_FORMAT)?;
             let classes = Classes::only(class).ok_or("CLIENT_ERROR Illegal slab id")?;
@@ -61,6 +65,12 @@ fn stats(mut words: Words) -> Parsed {
         }
         (group, ..) => Admin::stats(group, None).ok_or(UNKNOWN),
     }
+}
+
+/// memcached takes any beginning of these groups' names, and of no others.
+fn unabbreviated(group: &[u8]) -> &[u8] {
+    let names = ["reset", "detail", "settings", "cachedump", "conns"].map(str::as_bytes);
+    names.into_iter().find(|name| name.starts_with(group)).unwrap_or(group)
 }
 
 fn crawler(mut words: Words) -> Parsed {

@@ -1,13 +1,17 @@
 //! The text commands that change one key.
 
-use super::{Line, declared_len};
 use crate::op::{Count, Delete, Direction, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
+use crate::protocol::call::{Call, Style};
+use crate::protocol::command::{Command, Step};
+use crate::protocol::context::Context;
+use crate::protocol::cursor::Cursor;
+use crate::protocol::line::{Line, declared_len};
+use crate::protocol::settings::Counters;
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed, unsigned};
-use crate::protocol::{Call, Command, Context, Counters, Parser, Step, Style};
 
 /// `<verb> <key> <flags> <exptime> <bytes> [<cas>] [noreply]`, and the value.
 #[inline]
-pub fn put<'a>(parser: &mut Parser, mode: PutMode, line: Line<'a>, context: &Context) -> Step<'a> {
+pub fn put<'a>(cursor: &mut Cursor, mode: PutMode, line: Line<'a>, context: &Context) -> Step<'a> {
     let mut words = line.words.clone();
     let (key, flags, exptime, len) =
         (words.key(), words.next(), words.next(), declared_len(words.next()));
@@ -26,12 +30,12 @@ pub fn put<'a>(parser: &mut Parser, mode: PutMode, line: Line<'a>, context: &Con
     let (Some(mode), Some(flags), Some(exptime), ..=MAX_KEY_BYTES) =
         (mode, unsigned(plain(flags)), signed(plain(exptime)), key.len())
     else {
-        return line.refuses_value(parser, len, Command::line(BAD_FORMAT, noreply));
+        return line.refuses_value(cursor, len, Command::line(BAD_FORMAT, noreply));
     };
     let put = Put { mode, flags, ttl: context.ttl(exptime), new_cas: None, binary_key: false };
     let call = Call::new(key, Op::Put(put), Style::Text { noreply });
     if len as usize > context.settings.max_value_bytes {
-        return line.oversize(parser, len, call, mode == PutMode::Set);
+        return line.oversize(cursor, len, call, mode == PutMode::Set);
     }
     line.with_value(len, noreply, |value| Command::Call(Call { value, ..call }))
 }

@@ -2,25 +2,26 @@
 //!
 //! The handshake is a `set` of any key whose value is `<user> <password>`.
 
-use super::{Line, declared_len};
-use crate::protocol::{Command, Login, Parser, Reply, Step, Voice};
+use crate::protocol::admin::Voice;
+use crate::protocol::command::{Command, Login, Step};
+use crate::protocol::cursor::Cursor;
+use crate::protocol::line::{Line, declared_len};
+use crate::protocol::reply::Reply;
 
-const VOICE: Voice = Voice::Text { noreply: false };
-
-pub fn parse<'a>(parser: &mut Parser, verb: &[u8], line: Line<'a>) -> Step<'a> {
+pub fn parse<'a>(cursor: &mut Cursor, verb: &[u8], line: Line<'a>) -> Step<'a> {
     let unauthenticated = Command::line("CLIENT_ERROR unauthenticated", false);
     let len_at = |index| declared_len(line.words.clone().nth(index));
     match (verb, len_at(if verb == b"ms" { 1 } else { 3 })) {
-        (b"version", _) => line.means(Command::Reply(Reply::Version(VOICE))),
+        (b"version", _) => line.means(Command::Reply(Reply::Version)),
         (b"quit", _) => line.means(Command::Close(Reply::Silence)),
         (b"set", Some(len)) if len as usize > Login::MAX_BYTES => line.refuses_value(
-            parser,
+            cursor,
             len,
             Command::line("CLIENT_ERROR auth token too long", false),
         ),
         (b"set", Some(len)) => line.with_value(len, false, credentials),
         (b"add" | b"replace" | b"append" | b"prepend" | b"cas" | b"ms", Some(len)) => {
-            line.refuses_value(parser, len, unauthenticated)
+            line.refuses_value(cursor, len, unauthenticated)
         }
         _ => line.means(unauthenticated),
     }
@@ -31,7 +32,7 @@ fn credentials(value: &[u8]) -> Command<'_> {
         Some(space) => Command::Login(Login {
             user: &value[..space],
             password: &value[space + 1..],
-            voice: VOICE,
+            voice: Voice::Text { noreply: false },
         }),
         None => Command::line("CLIENT_ERROR bad authentication token format", false),
     }

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use crate::op::{Op, Outcome, Value};
-use crate::protocol::wire::{NO_MEMORY, NO_MEMORY_TO_STORE, NOT_NUMERIC, Put, TOO_LARGE};
+use crate::protocol::wire::{Put, failure};
 
 /// One key's part of a retrieval.
 #[inline(always)]
@@ -36,17 +36,6 @@ pub fn status(op: &Op, outcome: &Outcome<impl Value>, out: &mut BytesMut) {
         Outcome::Miss => out.line("NOT_FOUND"),
         Outcome::Exists => out.line("EXISTS"),
         Outcome::NotStored => out.line("NOT_STORED"),
-        _ => out.line(error(op, outcome)),
+        _ => out.line(failure(op, outcome)),
     };
-}
-
-/// The line for a failure, which meta words the same way.
-pub fn error(op: &Op, outcome: &Outcome<impl Value>) -> &'static str {
-    match (outcome, op) {
-        (Outcome::NotNumeric, _) => NOT_NUMERIC,
-        (Outcome::Overflow, _) => "CLIENT_ERROR increment or decrement would overflow",
-        (Outcome::TooLarge, _) => TOO_LARGE,
-        (_, Op::Put(_)) => NO_MEMORY_TO_STORE,
-        _ => NO_MEMORY,
-    }
 }

@@ -1,20 +1,12 @@
 //! `get`, `gets`, `gat` and `gats`, read one key at a time so that a line may be of any length.
 
-use super::Line;
-use crate::op::{Get, MAX_KEY_BYTES, Op, Ttl};
-use crate::protocol::parser::State;
+use crate::op::{Get, MAX_KEY_BYTES, Op};
+use crate::protocol::call::{Call, Style};
+use crate::protocol::command::{Command, Step};
+use crate::protocol::context::Context;
+use crate::protocol::cursor::{Cursor, Retrieval, State};
+use crate::protocol::line::{LONGEST_WORD_BYTES, Line, well_formed_key, word_at};
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed};
-use crate::protocol::{Call, Command, Context, Parser, Step, Style};
-
-/// A key with the end of its line.
-const LONGEST_WORD_BYTES: usize = MAX_KEY_BYTES + b"\r\n".len();
-
-/// What a retrieval does with each of its keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Retrieval {
-    cas: bool,
-    touch: Option<Ttl>,
-}
 
 #[inline]
 pub(super) fn starts(input: &[u8]) -> bool {
@@ -28,30 +20,16 @@ pub fn only_key(input: &[u8]) -> Option<(usize, Call<'_>)> {
     Some((b"get ".len() + len, Call::new(key, Op::READ, Style::Values { cas: false, last: true })))
 }
 
-#[inline(always)]
-pub fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
-    word_at(input).filter(|(key, ..)| (1..=MAX_KEY_BYTES).contains(&key.len()))
-}
-
-/// The word at the very front, if it ends within a key's length; whether it ends the line; and
-/// the bytes that it takes.
-#[inline(always)]
-fn word_at(input: &[u8]) -> Option<(&[u8], bool, usize)> {
-    let end = memchr::memchr2(b' ', b'\n', &input[..input.len().min(LONGEST_WORD_BYTES)])?;
-    let (word, last) = (&input[..end], input[end] == b'\n');
-    Some((word.strip_suffix(b"\r").filter(|_| last).unwrap_or(word), last, end + 1))
-}
-
 /// Starts on a line that is all there, unless any part of it is bad.
 #[inline]
 pub(super) fn begin<'a>(
-    parser: &mut Parser,
+    cursor: &mut Cursor,
     verb: &[u8],
     line: Line<'a>,
     context: &Context,
 ) -> Step<'a> {
     let mut words = line.words.clone();
-    let retrieval = match Retrieval::read(verb, &mut words, context) {
+    let retrieval = match read_options(verb, &mut words, context) {
         Ok(_) if has_long_word(words.rest()) => {
             return line.means(Command::line(BAD_FORMAT, false));
         }
@@ -59,27 +37,27 @@ pub(super) fn begin<'a>(
         Err(error) => return line.means(Command::line(error, false)),
     };
     let keys_at = verb.len() + line.words.rest().len() - words.rest().len();
-    parser.state = State::Keys(retrieval);
-    retrieval.next_key(parser, line.input, keys_at)
+    cursor.state = State::Keys(retrieval);
+    next_key(retrieval, cursor, line.input, keys_at)
 }
 
 /// Starts on a line of which `front` is all that will be buffered.
-pub(super) fn stream<'a>(parser: &mut Parser, front: &'a [u8], context: &Context) -> Step<'a> {
+pub(super) fn stream<'a>(cursor: &mut Cursor, front: &'a [u8], context: &Context) -> Step<'a> {
     let mut words = Words::new(front);
     let verb = words.next().unwrap_or_default();
-    let (state, command) = match Retrieval::read(verb, &mut words, context) {
+    let (state, command) = match read_options(verb, &mut words, context) {
         Ok(retrieval) => (State::Keys(retrieval), Command::Nothing),
         Err(error) => (State::RestOfLine, Command::line(error, false)),
     };
-    parser.state = state;
+    cursor.state = state;
     Step::Took(front.len() - words.rest().len(), command)
 }
 
-pub fn skip_line<'a>(parser: &mut Parser, input: &[u8]) -> Step<'a> {
+pub fn skip_line<'a>(cursor: &mut Cursor, input: &[u8]) -> Step<'a> {
     let Some(newline) = memchr::memchr(b'\n', input) else {
         return Step::Took(input.len(), Command::Nothing);
     };
-    parser.state = State::Line;
+    cursor.state = State::Line;
     Step::Took(newline + 1, Command::Nothing)
 }
 
@@ -92,54 +70,65 @@ fn has_long_word(mut words: &[u8]) -> bool {
     false
 }
 
-impl Retrieval {
-    /// Reads what stands before the keys, and makes sure that there is one.
-    #[inline]
-    fn read(verb: &[u8], words: &mut Words, context: &Context) -> Result<Self, &'static str> {
-        let exptime = if verb.starts_with(b"gat") { words.next() } else { None };
-        if words.rest().iter().all(|&byte| byte == b' ') {
-            return Err(BAD_FORMAT);
-        }
-        let touch = exptime.map(|word| signed(word).ok_or(BAD_EXPTIME)).transpose()?;
-        Ok(Self { cas: verb.ends_with(b"s"), touch: touch.map(|exptime| context.ttl(exptime)) })
+/// Reads what stands before the keys, and makes sure that there is one.
+#[inline]
+fn read_options(
+    verb: &[u8],
+    words: &mut Words,
+    context: &Context,
+) -> Result<Retrieval, &'static str> {
+    let exptime = if verb.starts_with(b"gat") { words.next() } else { None };
+    if words.rest().iter().all(|&byte| byte == b' ') {
+        return Err(BAD_FORMAT);
     }
+    let touch = exptime.map(|word| signed(word).ok_or(BAD_EXPTIME)).transpose()?;
+    Ok(Retrieval { cas: verb.ends_with(b"s"), touch: touch.map(|exptime| context.ttl(exptime)) })
+}
 
-    /// Reads a key at the very front, unless it is to be touched.
-    #[inline(always)]
-    pub fn plain_key<'a>(self, parser: &mut Parser, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
-        let (key, last, len) = self.touch.is_none().then(|| well_formed_key(input))??;
-        if last {
-            parser.state = State::Line;
-        }
-        Some((len, Call::new(key, Op::READ, Style::Values { cas: self.cas, last })))
+/// Reads a key at the very front, unless it is to be touched.
+#[inline(always)]
+pub fn plain_key<'a>(
+    retrieval: Retrieval,
+    cursor: &mut Cursor,
+    input: &'a [u8],
+) -> Option<(usize, Call<'a>)> {
+    let (key, last, len) = retrieval.touch.is_none().then(|| well_formed_key(input))??;
+    if last {
+        cursor.state = State::Line;
     }
+    Some((len, Call::new(key, Op::READ, Style::Values { cas: retrieval.cas, last })))
+}
 
-    /// Reads the first key at or behind `from`, or the end of the line.
-    #[inline]
-    pub fn next_key<'a>(self, parser: &mut Parser, input: &'a [u8], from: usize) -> Step<'a> {
-        let start = from + input[from..].iter().take_while(|&&byte| byte == b' ').count();
-        let ahead = &input[start..input.len().min(start + LONGEST_WORD_BYTES)];
-        let (key, last, taken) = match word_at(ahead) {
-            Some(word) => word,
-            None if ahead.len() == LONGEST_WORD_BYTES => (ahead, false, ahead.len()),
-            None if start > 0 => return Step::Took(start, Command::Nothing),
-            None => return Step::Need(input.len() + 1),
-        };
-        if last {
-            parser.state = State::Line;
-        } else if key.len() > MAX_KEY_BYTES {
-            parser.state = State::RestOfLine;
-        }
-        let command = match key.len() {
-            0 => Command::line("END", false),
-            1..=MAX_KEY_BYTES => {
-                let op = self
-                    .touch
-                    .map_or(Op::READ, |ttl| Op::Get(Get { touch: Some(ttl), ..Get::READ }));
-                Command::Call(Call::new(key, op, Style::Values { cas: self.cas, last }))
-            }
-            _ => Command::line(BAD_FORMAT, false),
-        };
-        Step::Took(start + taken, command)
+/// Reads the first key at or behind `from`, or the end of the line.
+#[inline]
+pub fn next_key<'a>(
+    retrieval: Retrieval,
+    cursor: &mut Cursor,
+    input: &'a [u8],
+    from: usize,
+) -> Step<'a> {
+    let start = from + input[from..].iter().take_while(|&&byte| byte == b' ').count();
+    let ahead = &input[start..input.len().min(start + LONGEST_WORD_BYTES)];
+    let (key, last, taken) = match word_at(ahead) {
+        Some(word) => word,
+        None if ahead.len() == LONGEST_WORD_BYTES => (ahead, false, ahead.len()),
+        None if start > 0 => return Step::Took(start, Command::Nothing),
+        None => return Step::Need(input.len() + 1),
+    };
+    if last {
+        cursor.state = State::Line;
+    } else if key.len() > MAX_KEY_BYTES {
+        cursor.state = State::RestOfLine;
     }
+    let command = match key.len() {
+        0 => Command::line("END", false),
+        1..=MAX_KEY_BYTES => {
+            let op = retrieval
+                .touch
+                .map_or(Op::READ, |ttl| Op::Get(Get { touch: Some(ttl), ..Get::READ }));
+            Command::Call(Call::new(key, op, Style::Values { cas: retrieval.cas, last }))
+        }
+        _ => Command::line(BAD_FORMAT, false),
+    };
+    Step::Took(start + taken, command)
 }

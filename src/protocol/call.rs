@@ -1,0 +1,55 @@
+//! An operation on a key as a client asked for it.
+
+use crate::op::Op;
+
+/// An operation on one key, with all that is needed to word its reply on another core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call<'a> {
+    pub key: &'a [u8],
+    pub op: Op,
+    pub value: &'a [u8],
+    pub style: Style,
+    /// A meta command's flags as they were sent, since the reply follows their order.
+    pub flags: &'a [u8],
+}
+
+impl<'a> Call<'a> {
+    /// The most that a reply adds to the value it carries.
+    pub const REPLY_OVERHEAD_BYTES: usize = 640;
+
+    #[inline]
+    pub(super) fn new(key: &'a [u8], op: Op, style: Style) -> Self {
+        Self { key, op, value: &[], style, flags: &[] }
+    }
+}
+
+/// How a call's reply is worded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// One key of a text retrieval. The last brings the `END`.
+    Values {
+        cas: bool,
+        last: bool,
+    },
+    Text {
+        noreply: bool,
+    },
+    Meta(MetaStyle),
+    Binary {
+        opcode: u8,
+        opaque: u32,
+    },
+}
+
+/// What the reply needs to know of a meta command, beside its operation and its flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MetaStyle {
+    /// `q`: the dull reply is left out.
+    pub(super) quiet: bool,
+    /// `v`
+    pub(super) value: bool,
+    /// `b`
+    pub(super) base64: bool,
+    /// `O` was too long, and that is all the reply says.
+    pub(super) long_opaque: bool,
+}

@@ -1,0 +1,29 @@
+//! Where a connection stands in its input. The reader of each protocol moves it on.
+
+use crate::op::Ttl;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor {
+    pub state: State,
+    /// Bytes to throw away first: the value behind a refused header.
+    pub skip_bytes: u32,
+    pub logged_in: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// The first byte will settle the protocol.
+    Fresh,
+    Line,
+    Keys(Retrieval),
+    /// In a streamed line that turned out bad.
+    RestOfLine,
+    Packet,
+}
+
+/// What a retrieval does with each of its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retrieval {
+    pub cas: bool,
+    pub touch: Option<Ttl>,
+}

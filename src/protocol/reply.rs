@@ -1,0 +1,38 @@
+//! Replies that need nothing from the store.
+
+use bytes::BytesMut;
+
+use super::packet::{Head, Status, is_quiet};
+use super::wire::Put;
+
+/// The memcached release whose protocol this is. libmemcached needs exactly three numbers.
+pub const VERSION: &str = "1.6.45";
+
+/// A reply that is known as soon as its request is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Silence,
+    Line(&'static str),
+    Packet(Head, &'static str),
+    Version,
+}
+
+impl Reply {
+    /// An empty success, which a quiet opcode leaves out.
+    pub(super) fn success(head: Head) -> Self {
+        if is_quiet(head.opcode) { Self::Silence } else { Self::Packet(head, "") }
+    }
+
+    pub(super) fn failure(head: Head, status: Status) -> Self {
+        Self::Packet(Head { status, ..head }, status.text())
+    }
+
+    pub fn write(self, out: &mut BytesMut) {
+        match self {
+            Self::Silence => {}
+            Self::Line(text) => _ = out.line(text),
+            Self::Packet(head, body) => head.write(&[], body.as_bytes(), out),
+            Self::Version => _ = out.bytes(b"VERSION ").line(VERSION),
+        }
+    }
+}
