@@ -23,6 +23,14 @@ impl CpuList {
         self.0.len() as u32
     }
 
+    pub fn lowest(&self) -> usize {
+        self.0[0]
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().any(|cpu| other.0.contains(cpu))
+    }
+
     pub fn first(&self, count: u32) -> Self {
         Self(self.0.iter().copied().take(count.max(1) as usize).collect())
     }

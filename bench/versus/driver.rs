@@ -1,5 +1,5 @@
 //! Runs one load against one server, as a child process on this host or another, and reads the
-//! server's CPU clock around it.
+//! server's usage around it.
 
 use std::env;
 use std::ffi::OsString;
@@ -16,6 +16,7 @@ use crate::load::keys::FIRST_STAMP;
 use crate::load::wire::key_padding;
 use crate::load::workload::Workload;
 use crate::load::{self, Report, Timing};
+use crate::process::Usage;
 use crate::server::{Server, Setup};
 
 #[derive(clap::Args)]
@@ -24,6 +25,9 @@ pub struct Placement {
     /// CPUs for the servers, such as 0-15 [default: the first, one for each thread]
     #[arg(long, value_name = "LIST")]
     server_cpus: Option<CpuList>,
+    /// Keep the load off the servers' CPUs: they get at most half, however many threads they have
+    #[arg(long, conflicts_with_all = ["server_cpus", "load_cpus", "load_via"])]
+    apart: bool,
     /// CPUs for the load [default: those the servers leave free, or else all]
     #[arg(long, value_name = "LIST")]
     load_cpus: Option<CpuList>,
@@ -47,6 +51,10 @@ impl Placement {
         let allowed = CpuList::allowed()?;
         let server_cpus = match &self.server_cpus {
             Some(cpus) if threads > 1 => cpus.clone(),
+            None if self.apart && allowed.count() < 2 => {
+                return Err("--apart needs two CPUs".into());
+            }
+            None if self.apart => allowed.first(threads.min(allowed.count() / 2)),
             given => given.as_ref().unwrap_or(&allowed).first(threads),
         };
         let beside = self.load_via.is_none().then(|| allowed.beside(&server_cpus));
@@ -65,16 +73,22 @@ impl Placement {
 }
 
 /// One run of a load against a server.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Sample {
     pub report: Report,
     /// Requests per second of the server's CPU time.
     pub per_cpu_sec: f64,
+    pub wake_ups_per_request: f64,
 }
 
 impl Sample {
-    fn new(report: Report, window: Duration, server_cpu: Duration) -> Self {
-        Self { report, per_cpu_sec: report.ops_per_sec * window.div_duration_f64(server_cpu) }
+    fn new(report: Report, window: Duration, server: Usage) -> Self {
+        let requests = report.ops_per_sec * window.as_secs_f64();
+        Self {
+            report,
+            per_cpu_sec: requests / server.cpu_time.as_secs_f64(),
+            wake_ups_per_request: server.wake_ups as f64 / requests,
+        }
     }
 }
 
@@ -86,6 +100,11 @@ pub struct Driver {
 }
 
 impl Driver {
+    /// Whether the load may run on any of these CPUs of this host.
+    pub fn shares(&self, cpus: &CpuList) -> bool {
+        self.via.is_empty() && self.cpus.as_ref().is_none_or(|own| own.overlaps(cpus))
+    }
+
     fn command(&self, program: &Path) -> Command {
         let mut words = self.via.clone();
         words.extend(self.cpus.iter().flat_map(CpuList::taskset));
@@ -104,13 +123,13 @@ impl Driver {
         let spawned = command.stdout(Stdio::piped()).spawn();
         let mut child = spawned.map_err(|error| format!("cannot run {command:?}: {error}"))?;
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-        let timed: Vec<_> = lines.map(|line| (line, server.process().cpu_time())).collect();
+        let timed: Vec<_> = lines.map(|line| (line, server.process().usage())).collect();
         let status = child.wait()?;
         match &timed[..] {
             [.., (Ok(opens), Ok(before)), (Ok(closes), Ok(after)), (Ok(report), _)]
                 if opens == load::WINDOW_OPENS && closes == load::WINDOW_CLOSES =>
             {
-                Ok(Sample::new(report.parse()?, timing.window, after.saturating_sub(*before)))
+                Ok(Sample::new(report.parse()?, timing.window, after.since(*before)))
             }
             _ => Err(format!("the load on {} failed ({status})", server.name).into()),
         }
@@ -155,14 +174,14 @@ impl Driver {
         if workload.keys_per_get > 1 {
             command.arg(format!("--multi-key-get={}", workload.keys_per_get));
         }
-        let before = server.process().cpu_time()?;
+        let before = server.process().usage()?;
         let output = command.output()?;
-        let server_cpu = server.process().cpu_time()?.saturating_sub(before);
+        let usage = server.process().usage()?.since(before);
         let log = String::from_utf8_lossy(&output.stderr);
         // It exits with 0 even after error replies and lost connections.
         let complaint = log.lines().find(|line| line.to_lowercase().contains("error"));
         match (memtier_report(&String::from_utf8_lossy(&output.stdout), &log, window), complaint) {
-            (Some(report), None) => Ok(Sample::new(report, window, server_cpu)),
+            (Some(report), None) => Ok(Sample::new(report, window, usage)),
             _ => {
                 Err(format!("memtier_benchmark failed: {}", complaint.unwrap_or(log.trim())).into())
             }

@@ -89,6 +89,7 @@ impl Pair {
 pub enum Kind {
     Utsuwa,
     Memcached,
+    Pogocache,
     Floor,
 }
 
@@ -111,16 +112,20 @@ impl Program {
         Ok(Self::new("floor", Kind::Floor, &env::current_exe()?, Some(&args)))
     }
 
+    pub fn pogocache(path: &Path) -> Self {
+        Self::new("pogocache", Kind::Pogocache, path, None)
+    }
+
     /// The same program with `args` before the user's own, which therefore win.
     pub fn with_args(&self, args: &[&str]) -> Self {
         let args = args.iter().map(|&arg| arg.to_owned()).chain(self.args.clone()).collect();
         Self { args, ..self.clone() }
     }
 
-    /// What `-V` prints, such as `memcached 1.6.45`.
+    /// Its name and release, such as `memcached 1.6.45`.
     pub fn version(&self) -> Result<String> {
         let output =
-            Command::new(&self.path).arg("-V").output().map_err(|e| self.cannot_run(&e))?;
+            Command::new(&self.path).arg("--version").output().map_err(|e| self.cannot_run(&e))?;
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
@@ -151,22 +156,25 @@ impl Program {
         words.push(self.path.clone().into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
-        if self.kind == Kind::Floor {
-            command.args(["floor", "--bench"]);
-        } else {
-            command.args(["-m", &setup.megabytes.to_string()]);
-            if nix::unistd::geteuid().is_root() {
-                command.args(["-u", "root"]);
+        let megabytes = setup.megabytes.to_string();
+        match self.kind {
+            Kind::Floor => command.args(["floor", "--bench"]),
+            Kind::Utsuwa | Kind::Memcached if nix::unistd::geteuid().is_root() => {
+                command.args(["-m", &megabytes, "-u", "root"])
             }
-        }
-        command.args(["-l", &setup.host.to_string(), "-p", &port.to_string()]);
-        command.args(["-t", &setup.threads.to_string(), "-c", &setup.connections.to_string()]);
+            _ => command.args(["-m", &megabytes]),
+        };
+        let (host_flag, connections_flag) =
+            if self.kind == Kind::Pogocache { ("-h", "--maxconns") } else { ("-l", "-c") };
+        command.args([host_flag, &setup.host.to_string(), "-p", &port.to_string()]);
+        command.args([connections_flag, &setup.connections.to_string()]);
+        command.args(["-t", &setup.threads.to_string()]);
         command.args(&self.args);
         command
     }
 }
 
-/// Refuses a memcached whose `-V` printed `version` if it is too old to be the peer for speed.
+/// Refuses a memcached whose `--version` printed `version` if it is too old to be the peer for speed.
 pub fn require_current_memcached(version: &str) -> Result<()> {
     let numbers = version.strip_prefix("memcached ").unwrap_or_default();
     let numbers = numbers.split(['.', '-', '_']).map_while(|number| number.parse::<u32>().ok());

@@ -5,7 +5,7 @@
 
 use super::results::{Metric, OPS_PER_SEC, Outcome, P99, PER_CPU_SEC, Spread};
 
-const LABELS_WIDTH: f64 = 185.0;
+const LABELS_WIDTH: f64 = 225.0;
 const PANEL_WIDTH: f64 = 275.0;
 /// The part of a panel that holds the median as a number.
 const FIGURE_WIDTH: f64 = 72.0;
@@ -45,7 +45,7 @@ pub fn draw(title: &str, method: &str, outcomes: &[Outcome]) -> String {
         if row % 2 == 0 {
             shapes.push(rectangle(0.0, row_top(row), width, ROW_HEIGHT, "#f3f5f7"));
         }
-        shapes.push(text(MARGIN, row_top(row) + 15.5, INK, "", &outcome.label()));
+        shapes.push(text(MARGIN, row_top(row) + 15.5, INK, "", &outcome.label));
     }
     for (column, panel) in PANELS.iter().enumerate() {
         let ratios: Vec<Spread> = outcomes.iter().map(|o| o.ratio(panel.metric)).collect();

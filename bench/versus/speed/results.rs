@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::steal;
 use crate::driver::Sample;
 use crate::table::Table;
 use crate::units;
@@ -14,6 +15,7 @@ pub const P50: Metric = |sample| sample.report.p50_us;
 pub const P99: Metric = |sample| sample.report.p99_us;
 const P999: Metric = |sample| sample.report.p999_us;
 const CPU_MICROS: Metric = |sample| 1e6 / sample.per_cpu_sec;
+const WAKE_UPS: Metric = |sample| sample.wake_ups_per_request;
 const HIT_RATIO: Metric = |sample| sample.report.hit_ratio();
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -39,12 +41,15 @@ impl fmt::Display for Spread {
     }
 }
 
-/// One scenario's samples, a round each. There is at least one round.
+/// The samples of one pairing in one scenario, a round each. There is at least one round.
 #[derive(Default)]
 pub struct Outcome {
-    pub name: String,
-    /// Whether the peer is utsuwa itself, speaking text.
-    pub against_text: bool,
+    pub label: String,
+    pub peer_name: &'static str,
+    /// Requests in a round trip.
+    pub pipeline: u32,
+    /// Whether the load ran on any of the servers' CPUs.
+    pub shares_cpus: bool,
     pub subject: Vec<Sample>,
     pub peer: Vec<Sample>,
     /// Empty if the floor was not measured.
@@ -54,8 +59,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn label(&self) -> String {
-        if self.against_text { format!("{} vs text", self.name) } else { self.name.clone() }
+    pub fn is_spoiled(&self) -> bool {
+        self.steal > steal::SPOILING
     }
 
     pub fn ratio(&self, metric: Metric) -> Spread {
@@ -65,24 +70,48 @@ impl Outcome {
 
     pub fn summary(&self) -> String {
         let [cpu, ops, p50, p99] = [PER_CPU_SEC, OPS_PER_SEC, P50, P99].map(|m| self.ratio(m));
-        let (label, steal) = (self.label(), units::percent(self.steal));
-        format!("  {label:24} per CPU-s {cpu}  ops/s {ops}  p50 {p50}  p99 {p99}  steal {steal}")
+        format!(
+            "  {:32} / {:9}  per CPU-s {cpu}  ops/s {ops}  p50 {p50}  p99 {p99}  \
+             wake-ups a trip {}  steal {}{}",
+            self.label,
+            self.peer_name,
+            self.wake_ups_per_trip(),
+            units::percent(self.steal),
+            if self.is_spoiled() { " SPOILED" } else { "" },
+        )
+    }
+
+    fn wake_ups_per_trip(&self) -> String {
+        self.both(WAKE_UPS, |wake_ups| units::brief(wake_ups * f64::from(self.pipeline)))
     }
 
     /// The medians of utsuwa, its peer and the floor.
-    fn medians(&self, metric: Metric, show: fn(f64) -> String) -> [String; 3] {
+    fn medians(&self, metric: Metric, show: impl Fn(f64) -> String) -> [String; 3] {
         [&self.subject, &self.peer, &self.floor].map(|samples| {
             Spread::of(samples.iter().map(metric)).map_or_else(String::new, |s| show(s.median))
         })
     }
 
-    fn both(&self, metric: Metric, show: fn(f64) -> String) -> String {
+    fn both(&self, metric: Metric, show: impl Fn(f64) -> String) -> String {
         let [ours, theirs, _] = self.medians(metric, show);
         if ours.is_empty() { ours } else { format!("{ours} / {theirs}") }
     }
 }
 
-pub fn tables(outcomes: &[Outcome], peer: &str) -> String {
+/// Tables for each peer. Spoiled rows are only named, so that nobody can copy their figures.
+pub fn report(outcomes: &[Outcome]) -> String {
+    let (spoiled, mut sound): (Vec<_>, Vec<_>) = outcomes.iter().partition(|row| row.is_spoiled());
+    sound.sort_by_key(|row| row.peer_name);
+    let mut report: String =
+        sound.chunk_by(|a, b| a.peer_name == b.peer_name).map(tables).collect();
+    for Outcome { label, peer_name, steal, .. } in spoiled {
+        let steal = units::percent(*steal);
+        report += &format!("\nSpoiled by {steal} steal, and left out: {label} / {peer_name}\n");
+    }
+    report
+}
+
+fn tables(outcomes: &[&Outcome]) -> String {
     let mut throughput = Table::new([
         "Scenario",
         "Requests per CPU-second",
@@ -92,7 +121,10 @@ pub fn tables(outcomes: &[Outcome], peer: &str) -> String {
         "Ratio",
         "Floor",
         "CPU µs a request",
+        "Wake-ups a request",
+        "A round trip",
         "Hits",
+        "Load's CPUs",
         "Steal",
     ]);
     let mut latency =
@@ -104,18 +136,18 @@ pub fn tables(outcomes: &[Outcome], peer: &str) -> String {
         });
         let rest = [
             outcome.both(CPU_MICROS, units::brief),
+            outcome.both(WAKE_UPS, units::brief),
+            outcome.wake_ups_per_trip(),
             outcome.both(HIT_RATIO, units::percent),
+            if outcome.shares_cpus { "shared" } else { "apart" }.to_owned(),
             units::percent(outcome.steal),
         ];
-        throughput.row([outcome.label()].into_iter().chain(rates).chain(rest));
+        throughput.row([outcome.label.clone()].into_iter().chain(rates).chain(rest));
         let quantiles = [P50, P99, P999].into_iter().flat_map(|metric| {
             [outcome.both(metric, units::brief), outcome.ratio(metric).to_string()]
         });
-        latency.row([outcome.label()].into_iter().chain(quantiles));
+        latency.row([outcome.label.clone()].into_iter().chain(quantiles));
     }
-    let mut legend = format!("Pairs and ratios are utsuwa / {peer}.");
-    if outcomes.iter().any(|outcome| outcome.against_text) {
-        legend += " Rows marked \"vs text\" compare utsuwa with itself on the text protocol.";
-    }
-    format!("{legend}\n\n{throughput}\n{latency}")
+    let peer = outcomes[0].peer_name;
+    format!("\nPairs and ratios are the row's utsuwa / {peer}.\n\n{throughput}\n{latency}")
 }

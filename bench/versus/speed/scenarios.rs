@@ -1,5 +1,7 @@
 //! The named scenarios, in groups that can share their preloaded servers.
 
+use std::num::NonZeroU32;
+
 use crate::Result;
 use crate::load::workload::{Protocol, Workload};
 
@@ -12,6 +14,8 @@ pub enum Load {
     Memtier,
     /// The lean load at a fixed rate: half of what the peer reaches flat out.
     HalfRate,
+    /// The lean load, while a busy neighbour wants the first of the servers' CPUs.
+    BesideNeighbour,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +38,10 @@ impl Scenario {
         let has_floor = workload.value_bytes <= LONGEST_FLOOR_VALUE_BYTES;
         let against = if has_floor { Against::PeerAndFloor } else { Against::Peer };
         Self { name: name.to_owned(), workload, load: Load::Lean, against }
+    }
+
+    fn without_floor(name: &str, workload: Workload) -> Self {
+        Self { against: Against::Peer, ..Self::new(name, workload) }
     }
 }
 
@@ -79,12 +87,28 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
             main.push(Scenario { against: Against::Text, ..scenario });
         }
     }
+    let [gets, pipeline, _, set_many] = everyday_shapes().map(|(_, workload, _)| workload);
+    let neighbour = Scenario::without_floor("neighbour", Workload { connections: 8, ..gets });
+    let lone = vec![
+        Scenario::without_floor("lone-pipeline", pipeline),
+        Scenario::without_floor("lone-set-many", set_many),
+        Scenario { load: Load::BesideNeighbour, ..neighbour },
+    ];
+    let many = |threads| Group {
+        threads,
+        megabytes: 32 * threads,
+        utsuwa_args: &["--no-pin"],
+        ..group(everyday(&format!("many{threads}")))
+    };
     vec![
         Group { threads: 1, ..group(shapes("single", Load::Lean, &usual)) },
         group(main),
         // Apart, because its sets store values that the lean load would reject.
         group(shapes("memtier", Load::Memtier, &usual)),
         Group { utsuwa_args: &["--spin-us", "50"], ..alone("ping-pong-spin", ping_pong) },
+        group(lone),
+        many(16),
+        many(64),
         evicting(threads, &usual),
         twitter("twitter-52", 1_000_000, 20, 273, 9, 1.21),
         twitter("twitter-18", 1_000_000, 18, 37, 4, 2.10),
@@ -101,6 +125,30 @@ fn shapes(family: &str, load: Load, usual: &Workload) -> Vec<Scenario> {
         Scenario { load, ..Scenario::new(&format!("{family}-{shape}"), workload) }
     };
     [("plain", 1, 1), ("pipeline", 16, 1), ("multiget", 1, 32)].map(shape).into()
+}
+
+/// What one connection of an application sends, and how many such round trips a second are light.
+fn everyday_shapes() -> [(&'static str, Workload, u32); 4] {
+    let gets = Workload { keys: 100_000, set_percent: 0, connections: 1, ..Workload::default() };
+    [
+        ("get", gets.clone(), 2000),
+        ("pipeline", Workload { pipeline: 16, set_percent: 10, ..gets.clone() }, 1000),
+        ("multiget", Workload { keys_per_get: 32, ..gets.clone() }, 1000),
+        ("set-many", Workload { pipeline: 100, set_percent: 100, ..gets }, 100),
+    ]
+}
+
+/// Loads that leave most of a large host asleep.
+fn everyday(family: &str) -> Vec<Scenario> {
+    let loads = [("c1", 1, false), ("c4", 4, false), ("light", 4, true)];
+    let scenarios = loads.map(|(load, connections, is_light)| {
+        everyday_shapes().map(|(shape, workload, trips_per_sec)| {
+            let rate = NonZeroU32::new(trips_per_sec * workload.pipeline).filter(|_| is_light);
+            let workload = Workload { connections, rate, ..workload };
+            Scenario::without_floor(&format!("{family}-{load}-{shape}"), workload)
+        })
+    });
+    scenarios.into_iter().flatten().collect()
 }
 
 fn evicting(threads: u32, usual: &Workload) -> Group {

@@ -7,8 +7,8 @@ use crate::Result;
 /// A round is run again if more than this share of the machine's CPU time was stolen.
 const TOLERATED: f64 = 0.02;
 
-/// At most this many rounds are run for each that is kept.
-const MOST_TRIES: usize = 3;
+/// No figure is given if a round with more steal than this had to be kept.
+pub const SPOILING: f64 = 0.05;
 
 /// The clock ticks of all CPUs since boot.
 #[derive(Clone, Copy)]
@@ -43,14 +43,15 @@ pub fn watch<T>(round: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     Ok((Ticks::now()?.stolen_since(start), result))
 }
 
-/// Runs numbered rounds until `wanted` were undisturbed or the tries are spent, and keeps the
+/// Runs numbered rounds until `wanted` were undisturbed or `most` have run, and keeps the
 /// `wanted` with the least steal, least first. The choice never looks at a round's result.
 pub fn calmest<T>(
     wanted: usize,
+    most: usize,
     mut round: impl FnMut(usize) -> Result<(f64, T)>,
 ) -> Result<Vec<(f64, T)>> {
     let mut rounds: Vec<(f64, T)> = Vec::new();
-    while rounds.len() < MOST_TRIES * wanted
+    while rounds.len() < most
         && rounds.iter().filter(|(steal, _)| *steal <= TOLERATED).count() < wanted
     {
         rounds.push(round(rounds.len())?);

@@ -1,27 +1,74 @@
 //! From what the user asks and the servers answer to figures and verdicts.
 
 use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use clap::Parser;
 
 use crate::cpus::CpuList;
 use crate::driver::{Sample, memtier_report};
 use crate::load::Report;
+use crate::process::Process;
 use crate::server::require_current_memcached;
 use crate::soak::judge_rss;
 use crate::soak::model::Model;
-use crate::speed::results::{Outcome, PER_CPU_SEC, Spread};
+use crate::speed::contestants::Contestants;
+use crate::speed::results::{self, Outcome, PER_CPU_SEC, Spread};
 use crate::speed::scenarios;
 use crate::speed::steal::{Ticks, calmest};
 use crate::{Result, trace};
 
 #[test]
 fn ratios_are_taken_within_rounds() {
-    let sample = |per_cpu_sec| Sample { report: Report::default(), per_cpu_sec };
+    let sample = |per_cpu_sec| Sample { per_cpu_sec, ..Sample::default() };
     let outcome = Outcome {
         subject: [10.0, 20.0, 90.0, 8.0].map(sample).into(),
         peer: [20.0, 5.0, 30.0, 4.0].map(sample).into(),
         ..Outcome::default()
     };
     assert_eq!(outcome.ratio(PER_CPU_SEC), Spread { min: 0.5, median: 2.5, max: 4.0 });
+}
+
+#[test]
+fn a_spoiled_row_is_named_but_has_no_figures() {
+    let row = |label: &str, per_cpu_sec, steal| {
+        let samples = vec![Sample { per_cpu_sec, ..Sample::default() }];
+        let (label, subject, peer) = (label.to_owned(), samples.clone(), samples);
+        Outcome { label, peer_name: "peer", subject, peer, steal, ..Outcome::default() }
+    };
+    let report = results::report(&[row("calm", 111.0, 0.01), row("rough", 777.0, 0.2)]);
+    assert!(report.contains("111 / 111") && !report.contains("777"), "{report}");
+    assert!(report.contains("Spoiled by 20.0% steal, and left out: rough / peer"), "{report}");
+}
+
+#[test]
+fn every_variant_meets_every_peer_and_plain_utsuwa() {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        contestants: Contestants,
+    }
+    let Flags { contestants } =
+        Flags::parse_from(["speed", "--variant", "--io epoll", "--pogocache", "pogo"]);
+    let programs = contestants.programs();
+    let names = contestants.pairings().into_iter().map(|pairing| {
+        (programs[pairing.subject].name, pairing.variant, programs[pairing.peer].name)
+    });
+    let expected = [
+        ("utsuwa", "", "memcached"),
+        ("utsuwa", "--io epoll", "memcached"),
+        ("utsuwa", "", "pogocache"),
+        ("utsuwa", "--io epoll", "pogocache"),
+        ("utsuwa", "--io epoll", "utsuwa"),
+    ];
+    assert_eq!(names.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn every_sleep_counts_as_a_wake_up() {
+    // Threads of other tests take their counts with them as they end, so only the total is sure.
+    (0..200).for_each(|_| thread::sleep(Duration::from_micros(500)));
+    assert!(Process(process::id()).usage().unwrap().wake_ups >= 150);
 }
 
 #[test]
@@ -34,7 +81,7 @@ fn steal_is_a_share_of_all_ticks_but_the_guests() {
 #[test]
 fn disturbed_rounds_are_run_again_but_not_for_ever() {
     let kept = |steals: &[f64]| -> Vec<usize> {
-        let rounds = calmest(2, |number| Ok((steals[number], number))).unwrap();
+        let rounds = calmest(2, 6, |number| Ok((steals[number], number))).unwrap();
         rounds.into_iter().map(|(_, number)| number).collect()
     };
     assert_eq!(kept(&[0.0, 0.0]), [0, 1]);
