@@ -21,6 +21,7 @@ pub fn settings(flags: &Flags, host: &Host) -> Result<service::Settings, String>
     Ok(service::Settings {
         shard: shard_settings(flags, &extended, cpus.len())?,
         cpus,
+        io: flags.io,
         spin: Duration::from_micros(flags.spin_us),
         listen: Listen {
             endpoints: flags.listen.concat(),

@@ -8,6 +8,7 @@ use clap::{ArgAction, Args, value_parser};
 use super::values;
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
+use crate::runtime::IoChoice;
 use crate::runtime::service::Endpoint;
 
 const ACCESS: &str = "Access";
@@ -150,6 +151,11 @@ pub struct Flags {
     /// Let the kernel move shards between CPUs
     #[arg(long, overrides_with = "cpus", help_heading = TUNING)]
     pub no_pin: bool,
+
+    /// How sockets are served; auto takes io_uring where it works, and otherwise epoll
+    #[arg(long, value_name = "DRIVER", default_value = "auto", help_heading = TUNING)]
+    #[arg(ignore_case = true, value_parser = values::io_driver())]
+    pub io: IoChoice,
 
     /// Microseconds that a core looks for work before it sleeps
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = TUNING)]

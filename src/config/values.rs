@@ -6,6 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
+use crate::runtime::IoChoice;
 use crate::runtime::service::{Endpoint, Host};
 use crate::store;
 
@@ -90,6 +91,10 @@ pub fn counters() -> impl TypedValueParser<Value = Counters> {
 
 pub fn dialects() -> impl TypedValueParser<Value = Dialects> {
     one_of([("auto", Dialects::Any), ("ascii", Dialects::Text), ("binary", Dialects::Binary)])
+}
+
+pub fn io_driver() -> impl TypedValueParser<Value = IoChoice> {
+    one_of([("auto", IoChoice::Auto), ("uring", IoChoice::Uring), ("epoll", IoChoice::Epoll)])
 }
 
 fn one_of<T, const N: usize>(choices: [(&'static str, T); N]) -> impl TypedValueParser<Value = T>

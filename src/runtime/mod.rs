@@ -10,16 +10,19 @@ mod host;
 pub mod io;
 mod lanes;
 mod plan;
+mod seed;
 pub mod service;
 mod shared;
 mod sockets;
+mod start_error;
+mod threads;
 mod tls;
 
 use std::sync::atomic;
 
-pub use cores::{Cores, StartError};
-pub use io::probe_ring;
-pub use plan::{Listener, Plan, Services};
+pub use cores::Cores;
+pub use plan::{IoChoice, Listener, Plan, Services};
+pub use start_error::StartError;
 
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.
 pub mod parts {

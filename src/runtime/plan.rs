@@ -14,9 +14,18 @@ pub struct Plan {
     /// Connections from the process to itself, for metrics and the watchdog. They speak text, need
     /// no login, never time out and are not counted as clients.
     pub internal: Vec<UnixStream>,
+    pub io: IoChoice,
     /// How long a core looks for work before it sleeps.
     pub spin: Duration,
     pub services: Arc<dyn Services>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IoChoice {
+    /// io_uring if every core can have it, and otherwise epoll.
+    Auto,
+    Uring,
+    Epoll,
 }
 
 /// A bound and listening stream socket, TCP or Unix.

@@ -11,11 +11,12 @@ use tempfile::NamedTempFile;
 
 use super::{Client, eventually};
 
-/// The binary, deaf to any settings in the environment that the tests were started from.
+/// The binary, deaf to any settings in the environment that the tests were started from. Only
+/// `UTSUWA_IO` gets through, so that any test can be run on either driver.
 pub fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_utsuwa"));
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"UTSUWA_") {
+        if name.as_encoded_bytes().starts_with(b"UTSUWA_") && name != "UTSUWA_IO" {
             command.env_remove(name);
         }
     }

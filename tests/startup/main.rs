@@ -4,6 +4,7 @@
 mod common;
 
 mod daemon;
+mod drivers;
 mod listeners;
 mod refusals;
 mod running;

@@ -1,8 +1,6 @@
 //! Whatever stops a start ends in one line with the cause and the cure.
 
-use std::{fs, thread};
-
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use std::fs;
 
 use crate::common::Server;
 use crate::{assert_refused, through_shell, utsuwa};
@@ -24,46 +22,6 @@ fn a_port_that_another_server_has() {
     assert_refused(utsuwa(&["-d", "-p", &port]), 71, &[&address, "in use", "-p"]);
     let metrics = utsuwa(&["-p0", "--metrics-listen", &address]);
     assert_refused(metrics, 71, &[&address, "in use", "--metrics-listen"]);
-}
-
-#[test]
-fn a_seccomp_filter_that_blocks_io_uring() {
-    let (setup, enter, register) =
-        (libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register);
-    // Docker answers EPERM and Podman ENOSYS. A filter written by hand may miss a single call.
-    for (calls, errno) in [
-        (vec![setup, enter, register], libc::EPERM),
-        (vec![setup, enter, register], libc::ENOSYS),
-        (vec![enter], libc::EPERM),
-        (vec![register], libc::EPERM),
-    ] {
-        let filter = SeccompFilter::new(
-            calls.into_iter().map(|call| (call, Vec::new())).collect(),
-            SeccompAction::Allow,
-            SeccompAction::Errno(errno as u32),
-            std::env::consts::ARCH.try_into().unwrap(),
-        );
-        let program = BpfProgram::try_from(filter.unwrap()).unwrap();
-        // A filter binds the thread that loads it, and the processes that this thread starts.
-        let confined = thread::spawn(move || {
-            seccompiler::apply_filter(&program).unwrap();
-            let words = ["seccomp filter", "io_uring_setup", "--security-opt"];
-            assert_refused(utsuwa(&["-p0"]), 71, &words);
-        });
-        confined.join().unwrap();
-    }
-}
-
-#[test]
-fn an_old_kernel() {
-    let command = through_shell(r#"exec setarch "$(uname -m)" --uname-2.6"#, &utsuwa(&["-p0"]));
-    assert_refused(command, 71, &["Linux 2.6", "6.1 or later"]);
-}
-
-#[test]
-fn a_low_memlock_limit() {
-    let command = through_shell("ulimit -l 64; exec", &utsuwa(&["-p0"]));
-    assert_refused(command, 71, &["memlock limit is 64 KiB", "ulimit -l"]);
 }
 
 #[test]

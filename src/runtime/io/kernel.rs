@@ -22,12 +22,16 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn new(cores: u16, stop: PipeReader) -> Self {
+    pub fn new(cores: usize, stop: PipeReader) -> Self {
         Self {
             started: Instant::now(),
             stop,
             wakers: (0..cores).map(|_| OnceLock::new()).collect(),
         }
+    }
+
+    pub fn cores(&self) -> usize {
+        self.wakers.len()
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! turn, and then takes the events that came of them. Starting an operation never waits and never
 //! fails; a failure comes back as an event.
 
+mod epoll;
 mod event;
 mod kernel;
 mod uring;
@@ -12,10 +13,11 @@ use std::io;
 use std::net::Shutdown;
 use std::time::Duration;
 
+pub(super) use epoll::Epoll;
 pub use event::{Event, HangUp, Payload, Received};
 pub(super) use kernel::Common;
-pub(super) use uring::Ring;
-pub use uring::probe_ring;
+pub use uring::Refusal;
+pub(super) use uring::{Ring, unregister_buffers_made_by};
 
 use crate::op::{Clock, ShardId, Time};
 use crate::shard::{ConnId, SocketId};

@@ -58,6 +58,7 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
         listeners,
         internal: start_observers(metrics)
             .map_err(system("start the metrics or watchdog thread"))?,
+        io: settings.io,
         spin: settings.spin,
         services: access.clone(),
     })?;
@@ -65,7 +66,11 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
         warnings.extend(process::lock_memory().err().map(|error| error.to_string()));
     }
 
-    settings.notices.iter().for_each(|notice| tracing::info!("notice: {notice}"));
+    settings
+        .notices
+        .iter()
+        .chain(cores.notice())
+        .for_each(|notice| tracing::info!("notice: {notice}"));
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!("{line}");
     if settings.daemon {
@@ -88,7 +93,7 @@ struct Prepared {
     socket_file: Option<OwnedFile>,
 }
 
-/// Does what may need root, gives root up, and checks that the cores can run without it.
+/// Does what may need root, and gives root up.
 fn prepare(settings: &Settings, warnings: &mut Vec<String>) -> Result<Prepared, Error> {
     let tls = settings.tls.is_some();
     let mut listeners = listen::inherit(tls)?;
@@ -106,7 +111,6 @@ fn prepare(settings: &Settings, warnings: &mut Vec<String>) -> Result<Prepared, 
     if settings.core_dumps {
         process::allow_core_dumps()?;
     }
-    preflight::check_ring()?;
     // The socket file comes last, so that it belongs to the user of -u.
     let mut socket_file = None;
     if let Some(path) = settings.listen.unix_socket.as_ref().filter(|_| !inherited) {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::runtime::IoChoice;
 use crate::shard;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +12,7 @@ pub struct Settings {
     pub shard: shard::Settings,
     /// One entry a shard: the CPU to pin it to, if any.
     pub cpus: Vec<Option<usize>>,
+    pub io: IoChoice,
     pub spin: Duration,
     pub listen: Listen,
     pub metrics: Option<Endpoint>,

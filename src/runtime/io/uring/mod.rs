@@ -5,7 +5,9 @@
 #![allow(unsafe_code)]
 
 mod buffers;
+mod memlock;
 mod polls;
+mod refusal;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -19,6 +21,9 @@ use std::time::Duration;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 use socket2::Socket;
+
+pub use memlock::unregister_buffers_made_by;
+pub use refusal::Refusal;
 
 use super::kernel::{self, Common, SEND_FLAGS};
 use super::{Event, HangUp, Io, Payload, Received};
@@ -47,23 +52,6 @@ pub struct Ring {
     backlog: Vec<squeue::Entry>,
     has_new_sends: bool,
     has_wake_ups: bool,
-}
-
-/// Makes each of io_uring's three system calls once, on a ring of the kind that the cores use.
-pub fn probe_ring() -> io::Result<()> {
-    let ring = set_up()?;
-    ring.submitter().register_probe(&mut io_uring::Probe::new())?;
-    ring.submit().map(drop)
-}
-
-fn set_up() -> io::Result<IoUring> {
-    let mut builder = IoUring::builder();
-    builder
-        .setup_single_issuer()
-        .setup_defer_taskrun()
-        .setup_submit_all()
-        .setup_cqsize(COMPLETION_SLOTS);
-    builder.build(SUBMISSION_SLOTS)
 }
 
 impl Io for Ring {
@@ -250,9 +238,15 @@ impl Io for Ring {
 }
 
 impl Ring {
-    /// Only the calling thread can use the ring.
+    /// Only the calling thread can use the ring. This makes each of io_uring's three system calls,
+    /// so it fails wherever one of them is refused.
     pub fn new(core: ShardId, common: Arc<Common>) -> io::Result<Self> {
-        let ring = set_up()?;
+        let ring = IoUring::builder()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_submit_all()
+            .setup_cqsize(COMPLETION_SLOTS)
+            .build(SUBMISSION_SLOTS)?;
         let buffers = ManuallyDrop::new(ReceiveBuffers::register(&ring)?);
         common.set_waker(core, ring.as_raw_fd());
         let stop = opcode::PollAdd::new(Fd(common.stop().as_raw_fd()), libc::POLLIN as u32);
@@ -268,6 +262,7 @@ impl Ring {
             has_wake_ups: false,
         };
         ring.push(stop.build(), Token::Stop);
+        ring.enter(Some(Duration::ZERO))?;
         Ok(ring)
     }
 

@@ -8,13 +8,19 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::thread;
 use std::time::Duration;
 
-use glommio::{Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
+use glommio::{GlommioError, Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
+use nix::sys::resource::{Resource, getrlimit};
 
-use super::driver::Driver;
-use super::io::Ring;
+use super::Executor;
+use crate::op::ShardId;
+use crate::runtime::driver::Driver;
+use crate::runtime::io::{Common, Refusal, Ring, unregister_buffers_made_by};
+use crate::runtime::start_error::StartError;
 use crate::shard::Shard;
 
 const MAINTENANCE_SHARES: usize = 50;
@@ -24,6 +30,13 @@ const PREEMPT_TIMER: Duration = Duration::from_secs(3600);
 
 /// glommio's own rings and buffers carry none of our I/O, so they are as small as they go.
 const RING_DEPTH: usize = 8;
+
+/// glommio refuses to start with less, even as root.
+const LEAST_MEMLOCK_BYTES: u64 = 512 << 10;
+
+/// With this much of the memlock limit for each core, glommio may keep its buffers. Unregistering
+/// them is slow on older kernels, which wait for an RCU grace period each time.
+const AMPLE_MEMLOCK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Task {
@@ -58,22 +71,30 @@ impl Baton {
     }
 }
 
-pub struct Executor(LocalExecutor);
+pub struct Glommio(LocalExecutor);
 
-impl Executor {
-    /// Makes an executor for the calling thread, wherever that has been pinned.
-    pub fn new() -> io::Result<Self> {
-        let builder = LocalExecutorBuilder::new(Placement::Unbound).preempt_timer(PREEMPT_TIMER);
-        builder
-            .io_memory(0)
-            .ring_depth(RING_DEPTH)
-            .make()
-            .map(Self)
-            .map_err(|error| io::Error::other(error.to_string()))
+impl Executor for Glommio {
+    type Io = Ring;
+    const IO_DRIVER: &str = "io_uring";
+
+    fn new(id: ShardId, common: Arc<Common>) -> io::Result<(Self, Ring)> {
+        let (memlock_bytes, _) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+        let is_ample = memlock_bytes / common.cores() as u64 >= AMPLE_MEMLOCK_BYTES;
+        // glommio panics where it cannot enter a ring or start its helper thread, so try both first.
+        let ring = Ring::new(id, common)?;
+        if memlock_bytes < LEAST_MEMLOCK_BYTES {
+            return Err(io::Error::from_raw_os_error(libc::ENOMEM));
+        }
+        drop(thread::Builder::new().spawn(|| {})?.join());
+        let executor = if is_ample { make() } else { unregister_buffers_made_by(make) };
+        Ok((Self(executor?), ring))
     }
 
-    /// Serves until the process ends, or the ring fails.
-    pub fn run(self, mut driver: Driver<Ring>, shard: Shard) -> io::Error {
+    fn explain(error: io::Error) -> StartError {
+        StartError::Uring(Refusal::of(&error))
+    }
+
+    fn run(self, mut driver: Driver<Ring>, shard: Shard) -> io::Error {
         let (shard, baton) = (Rc::new(RefCell::new(shard)), Rc::new(Baton::default()));
         self.0.run(async move {
             let shares = Shares::Static(MAINTENANCE_SHARES);
@@ -96,6 +117,14 @@ impl Executor {
             }
         })
     }
+}
+
+fn make() -> io::Result<LocalExecutor> {
+    let builder = LocalExecutorBuilder::new(Placement::Unbound).preempt_timer(PREEMPT_TIMER);
+    builder.io_memory(0).ring_depth(RING_DEPTH).make().map_err(|error| match error {
+        GlommioError::IoError(error) => error,
+        other => io::Error::other(other.to_string()),
+    })
 }
 
 async fn maintain(shard: Rc<RefCell<Shard>>, baton: Rc<Baton>) {

@@ -1,0 +1,141 @@
+//! What is known of one connection's socket, and what has been asked of it.
+//!
+//! epoll reports each change once, so whatever it says is kept until a read or a send disproves it.
+
+use std::io::{self, ErrorKind};
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, RawFd};
+
+use socket2::Socket;
+
+use super::calls::{self, Poller, Source};
+use crate::runtime::io::{HangUp, Payload, Received, kernel};
+use crate::shard::ConnId;
+
+const INPUT: i32 = libc::EPOLLIN | libc::EPOLLPRI | libc::EPOLLRDHUP | libc::EPOLLET;
+const FAILURE: i32 = libc::EPOLLHUP | libc::EPOLLERR;
+
+/// After any of these, a short read may have stopped at urgent data or before the end of the input.
+const IRREGULAR: i32 = libc::EPOLLPRI | libc::EPOLLRDHUP | FAILURE;
+
+#[derive(Clone, Copy)]
+struct Receive {
+    /// `None` for a receive that goes on.
+    once_bytes: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Link {
+    fd: Option<RawFd>,
+    /// Every bit that epoll has ever reported.
+    seen: i32,
+    may_have_input: bool,
+    receive: Option<Receive>,
+    /// Whether the connection stands in line for [`Self::read`].
+    read_claimed: bool,
+    /// A send that waits for room.
+    blocked: Option<Payload>,
+    /// Whether epoll reports room. Otherwise a Unix socket would wake the core for each reply read.
+    awaits_room: bool,
+    watched: bool,
+}
+
+impl Link {
+    #[inline]
+    pub fn register(&mut self, conn: ConnId, socket: &Socket, poller: &Poller) {
+        let fd = socket.as_raw_fd();
+        if self.fd.replace(fd).is_none()
+            && let Err(error) = poller.add(fd, INPUT, Source::Connection(conn))
+        {
+            tracing::debug!("connection {fd} cannot be added to epoll: {error}");
+            // Now no operation on it has to wait.
+            let _ = socket.shutdown(Shutdown::Both);
+            self.note_readiness(libc::EPOLLHUP);
+        }
+    }
+
+    /// Forgets the socket. A place in line stays, and passes to the next user of the id.
+    pub fn clear(&mut self) {
+        *self = Self { read_claimed: self.read_claimed, ..Self::default() };
+    }
+
+    /// Returns the blocked send, if it can go on.
+    #[inline]
+    pub fn note_readiness(&mut self, mask: i32) -> Option<Payload> {
+        self.seen |= mask;
+        self.may_have_input |= mask & (libc::EPOLLIN | IRREGULAR) != 0;
+        self.blocked.take_if(|_| mask & (libc::EPOLLOUT | FAILURE) != 0)
+    }
+
+    pub fn start_receive(&mut self, once_bytes: Option<usize>) {
+        self.receive = Some(Receive { once_bytes });
+    }
+
+    /// Returns whether there was one.
+    pub fn cancel_receive(&mut self) -> bool {
+        self.receive.take().is_some()
+    }
+
+    /// Says whether the connection should join the line for [`Self::read`].
+    #[inline]
+    pub fn claim_read(&mut self) -> bool {
+        self.may_have_input
+            && self.receive.is_some()
+            && !std::mem::replace(&mut self.read_claimed, true)
+    }
+
+    /// Returns what came, if anything, and whether it ends the receive.
+    #[inline]
+    pub fn read(&mut self, buffer: &mut [u8]) -> Option<(Received<usize>, bool)> {
+        self.read_claimed = false;
+        let (fd, Receive { once_bytes }) = self.fd.zip(self.receive)?;
+        let most_bytes = once_bytes.map_or(buffer.len(), |most| most.clamp(1, buffer.len()));
+        let (result, last) = match calls::receive(fd, &mut buffer[..most_bytes]) {
+            Ok(len @ 1..) => {
+                self.may_have_input = len == most_bytes || self.seen & IRREGULAR != 0;
+                (Received::Data(len), once_bytes.is_some())
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.may_have_input = false;
+                return None;
+            }
+            Ok(0) | Err(_) => (Received::End, true),
+        };
+        self.receive.take_if(|_| last);
+        Some((result, last))
+    }
+
+    /// Returns the payload with the result, or keeps it until the socket has room.
+    #[inline]
+    pub fn send(
+        &mut self,
+        conn: ConnId,
+        payload: Payload,
+        poller: &Poller,
+    ) -> Option<(Payload, io::Result<usize>)> {
+        let fd = self.fd?;
+        let result = calls::send(fd, payload.pending());
+        let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let is_done = result.as_ref().is_ok_and(|&len| len == payload.pending().len());
+        if (is_full && !self.awaits_room) || (is_done && self.awaits_room) {
+            let mask = if is_full { INPUT | libc::EPOLLOUT } else { INPUT };
+            if let Err(error) = poller.modify(fd, mask, Source::Connection(conn)) {
+                return Some((payload, Err(error)));
+            }
+            self.awaits_room = is_full;
+        }
+        if is_full {
+            self.blocked = Some(payload);
+            return None;
+        }
+        Some((payload, result))
+    }
+
+    pub fn set_watched(&mut self, watched: bool) {
+        self.watched = watched;
+    }
+
+    pub fn hang_up_to_report(&self) -> Option<HangUp> {
+        kernel::hang_up(self.seen).filter(|_| self.watched)
+    }
+}
