@@ -1,12 +1,11 @@
 //! Wherever io_uring is refused, `auto` says why and serves on epoll, and `uring` stops.
 
-use std::io::Write;
 use std::process::Command;
 use std::thread;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use crate::common::Server;
+use crate::common::{Server, say_not_run};
 use crate::{assert_refused, started, through_shell, utsuwa};
 
 const NOTICE: &str = "serving with epoll";
@@ -35,17 +34,14 @@ fn assert_falls_back(command: impl Fn(&str) -> Command, words: &[&str]) {
     assert_refused(insistent, 71, &[words, &["--io auto"]].concat());
 }
 
-/// Says so, past the capture of output, if a test cannot run here.
 fn can_run(needs_root: bool) -> bool {
-    let missing = if started(utsuwa(&["--io=auto", "-t1"])).stderr().contains(NOTICE) {
-        "io_uring"
+    if started(utsuwa(&["--io=auto", "-t1"])).stderr().contains(NOTICE) {
+        say_not_run("io_uring is refused");
     } else if needs_root && !nix::unistd::geteuid().is_root() {
-        "root"
+        say_not_run("only root can become another user");
     } else {
         return true;
-    };
-    let test = thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("NOT RUN: {test} needs {missing}\n").as_bytes()).unwrap();
+    }
     false
 }
 

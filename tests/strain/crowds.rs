@@ -9,20 +9,16 @@ use std::time::Duration;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
-use crate::common::{Client, PATIENCE, Server, command, eventually};
+use crate::common::{Client, PATIENCE, Server, command, eventually, say_not_run};
 use crate::rig::{Rig, Transport, expect_service};
 
-const CROWD: usize = 15_000;
+const LARGEST_CROWD: usize = 15_000;
 
-/// Makes room for the crowd and for the tests that run beside it.
-pub fn raise_descriptor_limit() {
-    const NEEDED: u64 = CROWD as u64 + 2000;
-    let hard = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let limit = Some(hard.max(NEEDED));
-    assert!(
-        setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).is_ok(),
-        "this test needs {NEEDED} open files and the hard limit is {hard}: raise `ulimit -Hn`"
-    );
+/// Lifts the soft limit to the hard one, and returns that.
+pub fn raise_descriptor_limit() -> usize {
+    let hard = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }).unwrap();
+    hard.map_or(usize::MAX, |hard| hard as usize)
 }
 
 /// A crowd comes from many loopback addresses, and leaves by reset, so that ports never run short.
@@ -36,12 +32,17 @@ fn connect_from(source: Ipv4Addr, server: SocketAddr) -> Socket {
 }
 
 #[test]
-fn fifteen_thousand_connections_that_all_ask_at_once_get_their_own_answers() {
-    raise_descriptor_limit();
-    let mut rig = Rig::start(Transport::Plain, 2, &["-c", &(CROWD + 1).to_string()]);
+fn thousands_of_connections_that_all_ask_at_once_get_their_own_answers() {
+    // The tests that run beside this one need the rest.
+    let room = (raise_descriptor_limit() / 4 * 3).saturating_sub(1000);
+    let count = room.min(LARGEST_CROWD) / 500 * 500;
+    if count == 0 {
+        return say_not_run("`ulimit -Hn` is below 2,000");
+    }
+    let mut rig = Rig::start(Transport::Plain, 2, &["-c", &(count + 1).to_string()]);
     let descriptors = rig.descriptors();
     let mut crowd = Vec::new();
-    while crowd.len() < CROWD {
+    while crowd.len() < count {
         // Few enough at a time for the listener's backlog.
         let source = Ipv4Addr::new(127, 0, 1, (crowd.len() / 500) as u8);
         crowd.extend((0..500).map(|_| connect_from(source, rig.addr())));
@@ -60,7 +61,7 @@ fn fifteen_thousand_connections_that_all_ask_at_once_get_their_own_answers() {
         stream.read_exact(&mut reply).unwrap();
         assert_eq!(reply, format!("HD\r\nVA 5\r\n{index:05}\r\n").as_bytes());
     }
-    assert_eq!(rig.stat("curr_items"), CROWD as u64);
+    assert_eq!(rig.stat("curr_items"), count as u64);
     drop(crowd);
     rig.wait_until_left_alone();
     eventually("every descriptor is closed", || rig.descriptors() <= descriptors);

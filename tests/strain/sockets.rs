@@ -36,7 +36,7 @@ fn a_client_that_half_closes_behind_a_long_pipeline_gets_every_reply() {
         client.send("get large\r\n".repeat(REPLIES) + "set last 0 0 1\r\nx\r\nset half 0 0 9\r\nx");
         client.socket().shutdown(Shutdown::Write).unwrap();
         rig.wait_for_state(&client, "conn_mwrite");
-        // Some kernels hand such a send to a worker thread, where a stop interrupts it.
+        // A stop interrupts whatever waits in the kernel.
         for _ in 0..2 {
             rig.freeze();
             rig.thaw();
@@ -48,6 +48,29 @@ fn a_client_that_half_closes_behind_a_long_pipeline_gets_every_reply() {
         assert_eq!(rig.observer.get("half"), None);
         rig.wait_until_left_alone();
     });
+}
+
+#[test]
+fn half_closed_clients_with_unread_replies_take_no_threads_and_hold_up_nobody() {
+    const CLIENTS: usize = 12;
+    let mut rig = Rig::start(Transport::Plain, 2, &["--buffer-budget", "64m"]);
+    rig.observer.set("large", value(0, LARGE_BYTES));
+    let tasks = format!("/proc/{}/task", rig.pid());
+    let threads = || std::fs::read_dir(&tasks).unwrap().count();
+    let at_first = threads();
+    let mut clients: Vec<_> = (0..CLIENTS).map(|_| rig.connect_narrow()).collect();
+    for client in &mut clients {
+        client.send("get large\r\n".repeat(8));
+        client.socket().shutdown(Shutdown::Write).unwrap();
+    }
+    clients.iter().for_each(|client| rig.wait_for_state(client, "conn_mwrite"));
+    // io_uring gives a send to a thread after 128 vain tries, and may make only one a turn.
+    (0..300).for_each(|_| rig.observer.check("mn\r\n", "MN\r\n"));
+    expect_service(&mut rig.connect());
+    assert!(threads() <= at_first, "{} threads after {at_first}", threads());
+    for mut client in clients {
+        (0..8).for_each(|_| expect_value(&mut client, "large", value(0, LARGE_BYTES)));
+    }
 }
 
 /// Leaves a client with some operation in flight, and ends its connection in one of several ways.

@@ -7,6 +7,10 @@
 mod epoll;
 mod event;
 mod kernel;
+#[cfg(test)]
+mod rig;
+#[cfg(test)]
+mod tests;
 mod uring;
 
 use std::io;

@@ -1,81 +1,14 @@
 //! The ring against the real kernel, in states that no client can see it reach.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::os::unix::net::UnixStream;
-use std::time::Instant;
 
-use socket2::Socket;
-
-use super::buffers::{BUFFER_BYTES, Filled};
+use super::buffers::BUFFER_BYTES;
 use super::*;
 use crate::runtime::io::Buffers;
-
-const PATIENCE: Duration = Duration::from_secs(60);
-const CONN: ConnId = ConnId(7);
-
-/// A connection's two ends: the server's, then the client's.
-type Pair = (Socket, Socket);
-
-fn tcp_pair() -> Pair {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    client.set_nodelay(true).unwrap();
-    (listener.accept().unwrap().0.into(), client.into())
-}
-
-fn unix_pair() -> Pair {
-    let (server, client) = UnixStream::pair().unwrap();
-    (server.into(), client.into())
-}
-
-fn common() -> Arc<Common> {
-    let (stop, never) = io::pipe().unwrap();
-    std::mem::forget(never);
-    Arc::new(Common::new(2, stop))
-}
-
-fn ring() -> Ring {
-    Ring::new(ShardId(0), common()).unwrap()
-}
-
-fn noise(len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(1).fill(&mut bytes);
-    bytes
-}
+use crate::runtime::io::rig::{CONN, PATIENCE, Waiting, noise, ring, tcp_pair, unix_pair};
 
 impl Ring {
-    fn poll(&mut self) -> usize {
-        self.enter(Some(Duration::ZERO)).unwrap()
-    }
-
-    /// Waits for the next event that means something.
-    fn event(&mut self) -> Event<Self> {
-        let start = Instant::now();
-        loop {
-            match self.next_event() {
-                Some(Event::Nothing) => continue,
-                Some(event) => return event,
-                None => assert!(start.elapsed() < PATIENCE, "no completion came"),
-            }
-            self.enter(Some(PATIENCE)).unwrap();
-        }
-    }
-
-    /// Waits for a receive to complete, and adds its bytes to `input`. Returns the connection, the
-    /// result unless it was data, and whether the receive has ended.
-    fn receipt(&mut self, input: &mut Vec<u8>) -> (ConnId, Option<Received<Filled>>, bool) {
-        match self.event() {
-            Event::Received { conn, result: Received::Data(filled), last } => {
-                self.buffers().consume(filled, |bytes| input.extend_from_slice(bytes));
-                (conn, None, last)
-            }
-            Event::Received { conn, result, last } => (conn, Some(result), last),
-            _ => panic!("no receipt"),
-        }
-    }
-
     /// Leaves the completion queue full, and more completions in the kernel's overflow list.
     fn overflow(&mut self) {
         (0..COMPLETION_SLOTS + 100).for_each(|_| self.cancel_receive(ConnId(u32::MAX)));
@@ -98,7 +31,7 @@ impl Ring {
 
 #[test]
 fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let at_first = ring.buffers().count();
     let pairs: Vec<_> = (0..4 * at_first).map(|_| unix_pair()).collect();
     for (index, (server, client)) in pairs.iter().enumerate() {
@@ -123,7 +56,7 @@ fn many_small_requests_run_the_buffers_out_and_make_them_grow() {
 
 #[test]
 fn a_stream_that_runs_the_buffers_out_arrives_whole() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let stream = noise(2 * ring.buffers().count() * BUFFER_BYTES);
     let (server, mut client) = tcp_pair();
     // Buffers that are never handed back are sure to run out, however the bytes are timed.
@@ -155,7 +88,7 @@ fn a_stream_that_runs_the_buffers_out_arrives_whole() {
 
 #[test]
 fn the_tail_of_the_buffer_ring_wraps_round() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let (server, mut client) = unix_pair();
     let (stream, mut input) = (noise(usize::from(u16::MAX) + 1000), Vec::new());
     for piece in stream.chunks(ring.buffers().count()) {
@@ -170,7 +103,7 @@ fn the_tail_of_the_buffer_ring_wraps_round() {
 
 #[test]
 fn buffers_are_not_released_while_one_holds_unread_bytes() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let (server, client) = unix_pair();
     let mut input = Vec::new();
     ring.receive(CONN, &server);
@@ -186,7 +119,7 @@ fn buffers_are_not_released_while_one_holds_unread_bytes() {
 
 #[test]
 fn a_full_completion_queue_ends_a_receive_and_loses_no_bytes() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let (server, client) = unix_pair();
     let mut input = Vec::new();
     ring.receive(CONN, &server);
@@ -203,7 +136,7 @@ fn a_full_completion_queue_ends_a_receive_and_loses_no_bytes() {
 
 #[test]
 fn a_full_completion_queue_ends_an_accept_and_loses_no_client() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let socket = Socket::from(listener.try_clone().unwrap());
     ring.accept(0, &socket);
@@ -226,7 +159,7 @@ fn a_full_completion_queue_ends_an_accept_and_loses_no_client() {
 
 #[test]
 fn more_sends_than_both_queues_hold_all_complete_in_order() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let (server, mut client) = tcp_pair();
     let stream = noise((2 * COMPLETION_SLOTS) as usize);
     for (conn, &byte) in (0..).map(ConnId).zip(&stream) {
@@ -244,69 +177,8 @@ fn more_sends_than_both_queues_hold_all_complete_in_order() {
 }
 
 #[test]
-fn a_partial_send_hands_back_the_payload_to_go_on_with() {
-    for (server, mut client) in [tcp_pair(), unix_pair()] {
-        let mut ring = ring();
-        server.set_send_buffer_size(64 << 10).unwrap();
-        let (stream, mut output) = (noise(1 << 20), Vec::new());
-        let (mut payload, mut sends) = (Payload::Records(stream.clone(), 0), 0);
-        while !payload.pending().is_empty() {
-            ring.send(CONN, &server, payload);
-            let Event::Sent { payload: back, result, .. } = ring.event() else { panic!("no send") };
-            let len = result.unwrap();
-            (payload, sends) = (back, sends + 1);
-            payload.advance(len);
-            (&mut client).take(len as u64).read_to_end(&mut output).unwrap();
-        }
-        assert!(sends > 1 && output == stream);
-    }
-}
-
-#[test]
-fn a_shutdown_ends_a_blocked_send_and_a_waiting_receive() {
-    for (server, _client) in [tcp_pair(), unix_pair()] {
-        let mut ring = ring();
-        ring.receive(CONN, &server);
-        // Until the client's side has taken all that it will.
-        loop {
-            ring.send(CONN, &server, Payload::Records(vec![0; 1 << 20], 0));
-            ring.poll();
-            if !matches!(ring.next_event(), Some(Event::Sent { result: Ok(_), .. })) {
-                break;
-            }
-        }
-        server.shutdown(Shutdown::Both).unwrap();
-        let (mut send_ended, mut receive_ended) = (false, false);
-        while !(send_ended && receive_ended) {
-            match ring.event() {
-                Event::Sent { result: Err(error), .. } => {
-                    send_ended = error.kind() == ErrorKind::BrokenPipe
-                }
-                Event::Received { result: Received::End, last: true, .. } => receive_ended = true,
-                _ => panic!("an operation goes on"),
-            }
-        }
-    }
-}
-
-#[test]
-fn a_close_right_behind_the_last_bytes_is_reported() {
-    for (server, client) in [tcp_pair(), unix_pair()] {
-        let mut ring = ring();
-        let mut input = Vec::new();
-        ring.receive(CONN, &server);
-        assert_eq!(ring.poll(), 0);
-        client.send(b"last").unwrap();
-        drop(client);
-        assert!(matches!(ring.receipt(&mut input), (CONN, None, false)));
-        assert!(matches!(ring.receipt(&mut input), (CONN, Some(Received::End), true)));
-        assert_eq!(input, b"last");
-    }
-}
-
-#[test]
 fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_wins() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let mut rng = fastrand::Rng::with_seed(2);
     let (mut cancelled, mut closed) = (0, 0);
     for conn in (0..300).map(ConnId) {
@@ -341,7 +213,7 @@ fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_win
 
 #[test]
 fn a_late_cancellation_spares_the_next_user_of_the_descriptor_and_the_id() {
-    let mut ring = ring();
+    let Some(mut ring) = ring() else { return };
     let (server, client) = tcp_pair();
     let mut input = Vec::new();
     ring.receive(CONN, &server);
@@ -363,22 +235,13 @@ fn a_late_cancellation_spares_the_next_user_of_the_descriptor_and_the_id() {
 }
 
 #[test]
-fn a_wake_up_ends_a_peers_sleep_and_costs_its_sender_no_completion() {
-    let mut ring = ring();
-    let common = ring.common.clone();
-    for delay in [Duration::ZERO, Duration::from_millis(50)] {
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                let mut sender = Ring::new(ShardId(1), common.clone()).unwrap();
-                std::thread::sleep(delay);
-                sender.wake(ShardId(0));
-                assert_eq!(sender.enter(Some(Duration::from_millis(50))).unwrap(), 0);
-            });
-            let start = Instant::now();
-            while ring.enter(Some(PATIENCE)).unwrap() == 0 {
-                assert!(start.elapsed() < PATIENCE, "the wake-up was lost");
-            }
-            assert!(matches!(ring.next_event(), Some(Event::Nothing)));
-        });
-    }
+fn a_watch_outlasts_a_full_completion_queue() {
+    let Some(mut ring) = ring() else { return };
+    let (server, client) = unix_pair();
+    ring.watch_hang_up(CONN, &server);
+    ring.overflow();
+    client.shutdown(Shutdown::Write).unwrap();
+    assert!(matches!(ring.event(), Event::HungUp { how: HangUp::InputClosed, .. }));
+    drop(client);
+    while !matches!(ring.event(), Event::HungUp { how: HangUp::Gone, .. }) {}
 }
