@@ -204,12 +204,12 @@ fn steps(items: usize, slow_last_time: Option<SlowSteps>) -> SlowSteps {
     bench.requests("page moves", limit_bytes / 8192 / 10, |_, id| {
         (3 * items + id, set(Ttl::FOREVER), 8192)
     });
-    bench.store.set_limit(limit_bytes / 2);
+    assert!(bench.store.set_limit(limit_bytes / 2));
     bench.maintenance("halving the limit");
-    bench.store.set_limit(limit_bytes);
+    assert!(bench.store.set_limit(limit_bytes));
     bench.fill(4 * items..5 * items, |_| SMALL_BYTES);
     bench.phase("doubling the limit", |bench| {
-        bench.store.set_limit(2 * limit_bytes);
+        assert!(bench.store.set_limit(2 * limit_bytes));
         false
     });
     bench.phase("flush_all", |bench| {

@@ -46,6 +46,17 @@ pub enum Op {
 
 impl Op {
     pub const READ: Self = Self::Read { leases: false };
+
+    /// Whether it changes no value and no lifetime. It may still win the lease of a stale item.
+    #[inline]
+    pub const fn is_read(&self) -> bool {
+        matches!(
+            self,
+            Self::Read { .. }
+                | Self::Inspect
+                | Self::Get(Get { touch: None, vivify: None, recache: None, .. })
+        )
+    }
 }
 
 /// Reads or touches an item.
@@ -68,6 +79,8 @@ pub struct Get {
     pub recache_after_touch: bool,
     /// Takes part in leases: wins the lease of a stale item, unless it is taken.
     pub leases: bool,
+    /// Adds to the hits or the misses, as a read that is run a second time must not.
+    pub counted: bool,
 }
 
 impl Get {
@@ -81,6 +94,7 @@ impl Get {
         recache: None,
         recache_after_touch: false,
         leases: false,
+        counted: true,
     };
 }
 
@@ -213,6 +227,17 @@ pub enum Postponed {
     NeedsRoom(u32),
     /// The store used up one step's work in making room, and goes on with it on the next try.
     Evicting,
+    /// The store waits for something from outside: run the request again once that is done.
+    Pending(Ticket),
+}
+
+/// Names what a postponed request waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(pub u64);
+
+impl Ticket {
+    /// The other shards' answer to a request for memory.
+    pub const MEMORY: Self = Self(u64::MAX);
 }
 
 /// What is known of an item beside its key and value.

@@ -1,12 +1,9 @@
 //! Time as the cache sees it: monotonic, counted from start-up, and always passed in.
-//!
-//! Deadlines are kept in ticks of 125 ms and round up, so nothing expires early.
 
 use std::ops::Add;
 use std::time::Duration;
 
 const MICROS_PER_SEC: u64 = 1_000_000;
-const MICROS_PER_TICK: u64 = 125_000;
 
 /// An exptime above 30 days is a Unix time.
 const LONGEST_RELATIVE_SECS: i64 = 30 * 24 * 60 * 60;
@@ -58,40 +55,47 @@ impl Clock {
     }
 }
 
-/// The first tick at which an item is gone. Ticks reach 17 years past start-up.
+/// The first moment at which an item is gone.
+///
+/// The store rounds it up, so that nothing expires early: to a fine tick while it
+/// [is near](Self::is_near), and otherwise to a coarse one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Deadline(u32);
+pub struct Deadline(Time);
 
 impl Deadline {
-    pub const PAST: Self = Self(0);
-    pub const NEVER: Self = Self(u32::MAX);
+    pub const PAST: Self = Self(Time::START);
+    /// Nearly 16 years past start-up.
+    pub const FARTHEST: Self = Self(Time(((15 << 28) - 2) * Self::COARSE_TICK_MICROS));
+    pub const NEVER: Self = Self(Time(u64::MAX));
 
-    /// The first deadline that is not before `time`.
+    pub const FINE_TICK_MICROS: u64 = 100;
+    pub const COARSE_TICK_MICROS: u64 = 125_000;
+    pub const NEAR_SECS: u64 = 60 * 60;
+
+    #[inline]
     pub fn at(time: Time) -> Self {
-        let farthest = Self::NEVER.0 - 1;
-        Self(time.0.div_ceil(MICROS_PER_TICK).min(farthest.into()) as u32)
-    }
-
-    pub const fn from_ticks(ticks: u32) -> Self {
-        Self(ticks)
-    }
-
-    pub const fn ticks(self) -> u32 {
-        self.0
+        Self(time).min(Self::FARTHEST)
     }
 
     pub const fn time(self) -> Time {
-        Time(self.0 as u64 * MICROS_PER_TICK)
+        self.0
     }
 
     pub const fn has_passed(self, now: Time) -> bool {
-        self.time().0 <= now.0
+        self.0.0 <= now.0
+    }
+
+    /// Whether it is at most an hour ahead, but for rounding.
+    pub const fn is_near(self, now: Time) -> bool {
+        self.0.0 < now.0 + Self::NEAR_SECS * MICROS_PER_SEC + Self::FINE_TICK_MICROS
     }
 
     /// The TTL to report, or `None` for [`Self::NEVER`]. The tick that rounding may have added is
     /// taken off again, so the answer never exceeds the TTL that was set.
     pub fn secs_left(self, now: Time) -> Option<u64> {
-        let micros = self.time().0.saturating_sub(now.0 + MICROS_PER_TICK - 1);
+        let tick =
+            if self.is_near(now) { Self::FINE_TICK_MICROS } else { Self::COARSE_TICK_MICROS };
+        let micros = self.0.0.saturating_sub(now.0 + tick - 1);
         (self != Self::NEVER).then_some(micros.div_ceil(MICROS_PER_SEC))
     }
 }
@@ -140,16 +144,6 @@ mod tests {
     const CLOCK: Clock = Clock { now: Time(7_300_000), unix_micros: 1_800_000_000_400_000 };
 
     #[test]
-    fn a_ttl_never_ends_early_and_at_most_a_tick_late() {
-        for start in (0..2 * MICROS_PER_SEC).step_by(1_250).flat_map(|at| [at, at + 1]) {
-            let deadline = Ttl::Secs(1).deadline(Time(start));
-            assert!(!deadline.has_passed(Time(start + MICROS_PER_SEC - 1)));
-            assert!(deadline.has_passed(Time(start + MICROS_PER_SEC + MICROS_PER_TICK)));
-            assert_eq!(deadline.secs_left(Time(start)), Some(1));
-        }
-    }
-
-    #[test]
     fn thirty_days_is_relative_and_a_second_more_is_a_date_in_1970() {
         assert_eq!(Ttl::from_exptime(2_592_000, CLOCK), Ttl::Secs(2_592_000));
         assert_eq!(Ttl::from_exptime(2_592_001, CLOCK), Ttl::EXPIRED);
@@ -159,12 +153,12 @@ mod tests {
     #[test]
     fn a_unix_time_becomes_a_monotonic_deadline() {
         let deadline = Ttl::from_exptime(1_800_000_010, CLOCK).deadline(CLOCK.now);
-        assert_eq!(deadline.time(), Time(17_000_000));
+        assert_eq!(deadline.time(), Time(16_900_000));
     }
 
     #[test]
     fn a_far_date_stays_far() {
         let deadline = Ttl::from_exptime(i64::MAX, CLOCK).deadline(CLOCK.now);
-        assert!(deadline.secs_left(CLOCK.now) > Some(16 * 365 * 24 * 60 * 60));
+        assert!(deadline.secs_left(CLOCK.now) > Some(15 * 365 * 24 * 60 * 60));
     }
 }

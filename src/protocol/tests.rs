@@ -181,7 +181,7 @@ fn keys_are_within_their_limit_and_replies_within_their_overhead() {
         len: 1,
         flags: u32::MAX,
         cas: u64::MAX,
-        deadline: Deadline::from_ticks(u32::MAX - 1),
+        deadline: Deadline::FARTHEST,
         idle_secs: u32::MAX,
         fetched: true,
         stale: true,

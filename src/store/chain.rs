@@ -8,7 +8,7 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::class::{BLOCK_BYTES, Class, PAGE_BYTES};
+use super::class::{BLOCK_BYTES, BLOCK_DATA_BYTES, Class, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES};
 use super::item::{self, Item, Shape};
 use super::slab::{Chunk, PageUse, Slab};
 use crate::op::Value;
@@ -21,9 +21,7 @@ struct Link {
     next: Chunk,
 }
 
-const LINK_BYTES: usize = size_of::<Link>();
-pub const PAGE_DATA_BYTES: usize = PAGE_BYTES - LINK_BYTES;
-pub const BLOCK_DATA_BYTES: usize = BLOCK_BYTES - LINK_BYTES;
+const _: () = assert!(size_of::<Link>() == LINK_BYTES);
 
 /// A value where it lies in the store.
 #[derive(Clone, Copy)]

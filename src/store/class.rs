@@ -16,6 +16,11 @@ pub const LARGEST_HEAD_BYTES: usize = 2336;
 pub const BLOCK_BYTES: usize = 2 << 10;
 pub const BUCKET_BYTES: usize = 64;
 
+/// A page or a block that is a link in a value's chain begins with two handles.
+pub const LINK_BYTES: usize = 8;
+pub const PAGE_DATA_BYTES: usize = PAGE_BYTES - LINK_BYTES;
+pub const BLOCK_DATA_BYTES: usize = BLOCK_BYTES - LINK_BYTES;
+
 const ITEM_CLASSES: usize = {
     let (mut count, mut bytes) = (0, SMALLEST_BYTES);
     while bytes <= LARGEST_HEAD_BYTES {
@@ -80,6 +85,7 @@ impl Class {
     /// Index buckets that continue a full one.
     pub const OVERFLOW: Self = Self(ITEM_CLASSES as u8 + 2);
     pub const COUNT: usize = ITEM_CLASSES + 3;
+    pub const MOST_PER_PAGE: usize = PAGE_BYTES / SMALLEST_BYTES;
 
     /// The smallest item class that holds `bytes`, at most [`LARGEST_HEAD_BYTES`].
     #[inline]

@@ -1,82 +1,94 @@
 //! Counters: values that are read and written as decimal numbers.
 
-use super::get::describe;
 use super::item::Item;
+use super::items::{Content, Items, Reply, describe};
+use super::reclaim::Reclaimer;
 use super::slab::Chunk;
 use super::tally::{ClassEvent, Event};
-use super::write::{Content, Draft};
-use super::{Reply, Store};
+use super::work::Work;
+use super::write::{Draft, write};
 use crate::op::{Count, Direction, ItemInfo, Lease, Missing, Outcome, Request, Value};
 
-impl Store {
-    pub(super) fn count(&mut self, request: &Request<'_>, count: &Count) -> Reply<'static> {
-        let outcome = match self.find(request) {
-            Ok(chunk) => self.count_found(request, count, chunk),
-            Err(_) => self.count_missing(request, count),
-        };
-        outcome.unwrap_or_else(|refusal| refusal)
-    }
+/// A unit of [`Work`] skips a block of white space, or looks at a few bytes one by one.
+const BLOCK_BYTES: usize = 64;
+const SCANNED_BYTES_PER_UNIT: usize = 4;
 
-    fn count_found(
-        &mut self,
-        request: &Request<'_>,
-        count: &Count,
-        chunk: Chunk,
-    ) -> Result<Reply<'static>, Reply<'static>> {
-        let old = Item::at(&self.slab, chunk);
-        let (info, class) = (describe(old, &self.epoch), old.shown_class());
-        if info.len > 0 && count.if_cas.is_some_and(|cas| cas.get() != info.cas) {
-            return Err(Outcome::Exists);
-        }
-        let number = parse(&self.value(chunk)).filter(|&number| is_in_range(number, count));
-        let number = apply(number.ok_or(Outcome::NotNumeric)?, count).ok_or(Outcome::Overflow)?;
+pub fn count(
+    items: &mut Items,
+    reclaimer: &mut Reclaimer,
+    request: &Request<'_>,
+    count: &Count,
+) -> Reply<'static> {
+    let outcome = match items.find(request) {
+        Ok(chunk) => count_found(items, reclaimer, request, count, chunk),
+        Err(_) => count_missing(items, reclaimer, request, count),
+    };
+    outcome.unwrap_or_else(|refusal| refusal)
+}
+
+fn count_found(
+    items: &mut Items,
+    reclaimer: &mut Reclaimer,
+    request: &Request<'_>,
+    count: &Count,
+    chunk: Chunk,
+) -> Result<Reply<'static>, Reply<'static>> {
+    let old = Item::at(&items.slab, chunk);
+    let (info, class) = (describe(old, &items.epoch), old.shown_class());
+    if info.len > 0 && count.if_cas.is_some_and(|cas| cas.get() != info.cas) {
+        return Err(Outcome::Exists);
+    }
+    let (number, work) = parse(&items.value(chunk));
+    items.meter.add_work(work);
+    let number = number.filter(|&number| is_in_range(number, count));
+    let number = apply(number.ok_or(Outcome::NotNumeric)?, count).ok_or(Outcome::Overflow)?;
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(number).as_bytes();
+
+    let deadline = count.touch.map_or(info.deadline, |ttl| items.deadline(ttl));
+    let mut draft = Draft::new(info.flags, deadline, items.choose_cas(count.new_cas));
+
+    // As on memcached, a number that outgrows its value makes a new item, without these marks.
+    if digits.len() <= info.len as usize {
+        (draft.fetched, draft.stale) = (info.fetched, info.stale);
+        (draft.leased, draft.binary_key) = (info.lease == Lease::Taken, info.binary_key);
+    }
+    let chunk = write(items, reclaimer, request, Some(chunk), &draft, Content::Number(digits))?;
+    items.note_use(chunk);
+    let hit = match count.direction {
+        Direction::Up => ClassEvent::IncrHit,
+        Direction::Down => ClassEvent::DecrHit,
+    };
+    items.tally.count_in(class, hit);
+    let new = describe(Item::at(&items.slab, chunk), &items.epoch);
+    let ItemInfo { deadline, idle_secs, fetched, .. } = info;
+    Ok(Outcome::Counted { number, item: ItemInfo { deadline, idle_secs, fetched, ..new } })
+}
+
+fn count_missing(
+    items: &mut Items,
+    reclaimer: &mut Reclaimer,
+    request: &Request<'_>,
+    count: &Count,
+) -> Result<Reply<'static>, Reply<'static>> {
+    let start = match count.missing {
+        Missing::Miss => None,
+        Missing::Seed(seed, ttl) => Some((seed.into(), ttl)),
+        Missing::FromZero(ttl) => Some((apply(0, count).ok_or(Outcome::Overflow)?, ttl)),
+    };
+    let mut outcome = Outcome::Miss;
+    if let Some((number, ttl)) = start {
+        let draft = Draft::new(0, items.deadline(ttl), items.choose_cas(count.new_cas));
         let mut digits = itoa::Buffer::new();
-        let digits = digits.format(number).as_bytes();
-
-        let deadline = count.touch.map_or(info.deadline, |ttl| self.deadline(ttl));
-        let mut draft = Draft::new(info.flags, deadline, self.choose_cas(count.new_cas));
-
-        // As on memcached, a number that outgrows its value makes a new item, without these marks.
-        if digits.len() <= info.len as usize {
-            (draft.fetched, draft.stale) = (info.fetched, info.stale);
-            (draft.leased, draft.binary_key) = (info.lease == Lease::Taken, info.binary_key);
-        }
-        let chunk = self.write(request, Some(chunk), &draft, Content::Number(digits))?;
-        self.note_use(chunk);
-        let hit = match count.direction {
-            Direction::Up => ClassEvent::IncrHit,
-            Direction::Down => ClassEvent::DecrHit,
-        };
-        self.tally.count_in(class, hit);
-        let new = describe(Item::at(&self.slab, chunk), &self.epoch);
-        let ItemInfo { deadline, idle_secs, fetched, .. } = info;
-        Ok(Outcome::Counted { number, item: ItemInfo { deadline, idle_secs, fetched, ..new } })
+        let content = Content::Whole(digits.format(number).as_bytes());
+        let chunk = write(items, reclaimer, request, None, &draft, content)?;
+        outcome = Outcome::Counted { number, item: items.describe_created(chunk) };
     }
-
-    fn count_missing(
-        &mut self,
-        request: &Request<'_>,
-        count: &Count,
-    ) -> Result<Reply<'static>, Reply<'static>> {
-        let start = match count.missing {
-            Missing::Miss => None,
-            Missing::Seed(seed, ttl) => Some((seed.into(), ttl)),
-            Missing::FromZero(ttl) => Some((apply(0, count).ok_or(Outcome::Overflow)?, ttl)),
-        };
-        let mut outcome = Outcome::Miss;
-        if let Some((number, ttl)) = start {
-            let draft = Draft::new(0, self.deadline(ttl), self.choose_cas(count.new_cas));
-            let mut digits = itoa::Buffer::new();
-            let content = Content::Whole(digits.format(number).as_bytes());
-            let chunk = self.write(request, None, &draft, content)?;
-            outcome = Outcome::Counted { number, item: self.describe_created(chunk) };
-        }
-        self.tally.count(match count.direction {
-            Direction::Up => Event::IncrMiss,
-            Direction::Down => Event::DecrMiss,
-        });
-        Ok(outcome)
-    }
+    items.tally.count(match count.direction {
+        Direction::Up => Event::IncrMiss,
+        Direction::Down => Event::DecrMiss,
+    });
+    Ok(outcome)
 }
 
 fn is_in_range(number: i128, count: &Count) -> bool {
@@ -105,11 +117,15 @@ enum Scan {
     Bad,
 }
 
-/// The number at the start of a value, if its magnitude fits 64 bits.
-fn parse(value: &impl Value) -> Option<i128> {
+/// The number at the start of a value, if its magnitude fits 64 bits, and the [`Work`] of finding it.
+fn parse(value: &impl Value) -> (Option<i128>, usize) {
     let (mut scan, mut sign, mut magnitude) = (Scan::Blank, 1, 0_u64);
+    let (mut work, mut scanned) = (0, 0);
     value.pieces(|piece| {
-        for &byte in piece {
+        let skipped = if scan == Scan::Blank { blank_blocks(piece) } else { 0 };
+        work += Work::HOP + skipped;
+        for &byte in &piece[skipped * BLOCK_BYTES..] {
+            scanned += 1;
             scan = match (scan, byte) {
                 (Scan::Done | Scan::Bad, _) => return,
                 (Scan::Blank, b' ' | b'\t'..=b'\r') => Scan::Blank,
@@ -128,7 +144,16 @@ fn parse(value: &impl Value) -> Option<i128> {
             };
         }
     });
-    matches!(scan, Scan::Digits | Scan::Done).then(|| sign * i128::from(magnitude))
+    let number = matches!(scan, Scan::Digits | Scan::Done).then(|| sign * i128::from(magnitude));
+    (number, work + scanned / SCANNED_BYTES_PER_UNIT)
+}
+
+/// How many whole blocks of white space `bytes` begin with. Each is checked without a branch.
+fn blank_blocks(bytes: &[u8]) -> usize {
+    let is_blank = |block: &&[u8; BLOCK_BYTES]| {
+        block.iter().fold(true, |all, byte| all & matches!(byte, b' ' | b'\t'..=b'\r'))
+    };
+    bytes.as_chunks().0.iter().take_while(is_blank).count()
 }
 
 #[cfg(test)]
@@ -139,10 +164,10 @@ mod tests {
     fn a_number_may_have_blanks_and_a_sign_before_it_and_anything_after_a_blank() {
         let numbers = [(" 5", 5), ("+5", 5), ("007", 7), ("5 x", 5), ("-0", 0), ("-1\r\n", -1)];
         for (text, number) in numbers {
-            assert_eq!(parse(&text.as_bytes()), Some(number), "{text:?}");
+            assert_eq!(parse(&text.as_bytes()).0, Some(number), "{text:?}");
         }
         for text in ["", " ", "5x", "+", "- 1", "+-1", "x5", "18446744073709551616"] {
-            assert_eq!(parse(&text.as_bytes()), None, "{text:?}");
+            assert_eq!(parse(&text.as_bytes()).0, None, "{text:?}");
         }
     }
 }

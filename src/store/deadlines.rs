@@ -1,18 +1,32 @@
 //! Each page's earliest deadline, in a three-level tree that finds a due page without a scan.
 //!
-//! A page's entry is never later than the deadline of any item on it. It may be earlier, which
-//! costs one needless sweep. Every node is the earliest of its children.
+//! A page's entry is never later than the coarse tick in which any item on it expires. It may be
+//! earlier, which costs one needless sweep. Every node is the earliest of its children.
 
 use std::io;
 
 use super::pages::PageId;
 use super::region::Region;
-use crate::op::Deadline;
+use crate::op::{Deadline, Time};
 
 const FAN_OUT: usize = 128;
 
-/// A deadline with its bits inverted: earlier is greater, and untouched memory means never.
+/// Coarse ticks with their bits inverted: earlier is greater, and untouched memory means never.
 type Urgency = u32;
+
+#[inline]
+fn urgency_of(deadline: Deadline) -> Urgency {
+    let ticks = deadline.time().micros().div_ceil(Deadline::COARSE_TICK_MICROS);
+    !u32::try_from(ticks).unwrap_or(u32::MAX)
+}
+
+#[inline]
+fn deadline_of(urgency: Urgency) -> Deadline {
+    match urgency {
+        0 => Deadline::NEVER,
+        _ => Deadline::at(Time::from_micros(u64::from(!urgency) * Deadline::COARSE_TICK_MICROS)),
+    }
+}
 
 #[derive(Debug)]
 pub struct Deadlines {
@@ -47,11 +61,12 @@ impl Deadlines {
 
     #[inline]
     pub fn earliest(&self) -> Deadline {
-        Deadline::from_ticks(!self.root)
+        deadline_of(self.root)
     }
 
-    pub fn of(&self, page: PageId) -> Deadline {
-        Deadline::from_ticks(!self.pages[page.index()])
+    /// Whether the page comes up in time for an item with this deadline.
+    pub fn covers(&self, page: PageId, deadline: Deadline) -> bool {
+        self.pages[page.index()] >= urgency_of(deadline)
     }
 
     /// A page with the earliest deadline of all.
@@ -66,7 +81,7 @@ impl Deadlines {
     /// Notes an item's deadline on its page.
     #[inline]
     pub fn note(&mut self, page: PageId, deadline: Deadline) {
-        let (page, urgency) = (page.index(), !deadline.ticks());
+        let (page, urgency) = (page.index(), urgency_of(deadline));
         if deadline != Deadline::NEVER && urgency > self.pages[page] {
             self.pages[page] = urgency;
             let (group, region) = (page / FAN_OUT, page / FAN_OUT / FAN_OUT);
@@ -77,9 +92,9 @@ impl Deadlines {
     }
 
     pub fn set(&mut self, page: PageId, deadline: Deadline) {
-        if self.of(page) != deadline {
+        if self.pages[page.index()] != urgency_of(deadline) {
             let (group, region) = (page.index() / FAN_OUT, page.index() / FAN_OUT / FAN_OUT);
-            self.pages[page.index()] = !deadline.ticks();
+            self.pages[page.index()] = urgency_of(deadline);
             self.groups[group] = most(children(&self.pages, group));
             self.regions[region] = most(children(&self.groups, region));
             self.root = most(&self.regions);
@@ -101,8 +116,8 @@ impl Deadlines {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Settings;
     use super::super::class::PAGE_BYTES;
+    use super::super::settings::Settings;
     use super::*;
 
     #[test]
@@ -110,12 +125,13 @@ mod tests {
         let pages = Settings::MAX_LIMIT_BYTES / PAGE_BYTES;
         let mut tree = Deadlines::new(pages).unwrap();
         let order = [pages - 1, 0, FAN_OUT * FAN_OUT, FAN_OUT - 1, FAN_OUT].map(PageId::from_index);
-        for (ticks, page) in (1..).zip(order) {
-            tree.note(page, Deadline::from_ticks(ticks));
-            tree.note(page, Deadline::from_ticks(100));
+        let after = |secs: u64| Deadline::at(Time::from_micros(secs * 1_000_000));
+        for (secs, page) in (1..).zip(order) {
+            tree.note(page, after(secs));
+            tree.note(page, after(100));
         }
-        for (ticks, page) in (1..).zip(order) {
-            assert_eq!((tree.earliest().ticks(), tree.earliest_page()), (ticks, page));
+        for (secs, page) in (1..).zip(order) {
+            assert_eq!((tree.earliest(), tree.earliest_page()), (after(secs), page));
             tree.set(page, Deadline::NEVER);
         }
         assert_eq!(tree.earliest(), Deadline::NEVER);

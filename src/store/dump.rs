@@ -3,9 +3,8 @@
 //! A dump walks the hashes in order of their reversed bits. In that order every bucket is one
 //! unbroken range at any size of the index, so no split, merge or move hides or repeats an item.
 
-use super::Store;
-use super::get::describe;
 use super::item::Item;
+use super::items::{Items, describe};
 use crate::op::{ItemInfo, Time};
 
 /// A slice ends with the bucket in which it reaches either of these.
@@ -16,30 +15,27 @@ const SLICE_BUCKETS: usize = 64;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DumpCursor(u32);
 
-impl Store {
-    /// Shows `visit` the keys of a few live items, and returns where to go on unless that was all.
-    pub fn dump(
-        &self,
-        from: DumpCursor,
-        now: Time,
-        mut visit: impl FnMut(&[u8], ItemInfo),
-    ) -> Option<DumpCursor> {
-        let epoch = self.epoch.at(now);
-        let (mut cursor, mut seen) = (from.0, 0);
-        for _ in 0..SLICE_BUCKETS {
-            let (items, depth) = self.index.neighbours(&self.slab, cursor.reverse_bits().into());
-            for item in items.map(|chunk| Item::at(&self.slab, chunk)) {
-                let place = (self.hasher.hash(item.key()).store_bits() as u32).reverse_bits();
-                if place >= cursor && epoch.death(item.header).is_none() {
-                    visit(item.key(), describe(item, &epoch));
-                }
-                seen += 1;
+pub fn dump(
+    items: &Items,
+    from: DumpCursor,
+    now: Time,
+    mut visit: impl FnMut(&[u8], ItemInfo),
+) -> Option<DumpCursor> {
+    let epoch = items.epoch.at(now);
+    let (mut cursor, mut seen) = (from.0, 0);
+    for _ in 0..SLICE_BUCKETS {
+        let (chunks, depth) = items.index.neighbours(&items.slab, cursor.reverse_bits().into());
+        for item in chunks.map(|chunk| Item::at(&items.slab, chunk)) {
+            let place = (items.hasher.hash(item.key()).store_bits() as u32).reverse_bits();
+            if place >= cursor && epoch.death(item.header).is_none() {
+                visit(item.key(), describe(item, &epoch));
             }
-            cursor = (cursor | u32::MAX >> depth).checked_add(1)?;
-            if seen >= SLICE_ITEMS {
-                break;
-            }
+            seen += 1;
         }
-        Some(DumpCursor(cursor))
+        cursor = (cursor | u32::MAX >> depth).checked_add(1)?;
+        if seen >= SLICE_ITEMS {
+            break;
+        }
     }
+    Some(DumpCursor(cursor))
 }

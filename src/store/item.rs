@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0       4       8     16         20      24     28
-//! | newer | older | CAS | deadline | stamp | bits | key | flags? | chain? | end of the value |
+//! | newer | older | CAS |  expiry  | stamp | bits | key | flags? | chain? | end of the value |
 //! ```
 //!
 //! Client flags take 4 bytes unless they are 0. An item too large for one chunk has a chain field,
@@ -10,11 +10,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::chain::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
-use super::class::{Class, LARGEST_HEAD_BYTES, ShownClass};
-use super::epoch::Stamp;
+use super::class::{BLOCK_DATA_BYTES, Class, LARGEST_HEAD_BYTES, PAGE_DATA_BYTES, ShownClass};
 use super::slab::{Chunk, Slab};
-use crate::op::{Deadline, MAX_KEY_BYTES};
+use crate::op::MAX_KEY_BYTES;
 
 const HEADER_BYTES: usize = size_of::<Header>();
 const FLAGS_BYTES: usize = size_of::<u32>();
@@ -33,8 +31,9 @@ pub struct Header {
     pub newer: Chunk,
     pub older: Chunk,
     pub cas: u64,
-    deadline_ticks: u32,
-    pub stamp: Stamp,
+    /// Only the [`Epoch`](super::epoch::Epoch) can read or write these two.
+    pub expiry: u32,
+    pub stamp: u32,
     bits: u32,
 }
 
@@ -86,16 +85,6 @@ impl Header {
         let value = value.into();
         debug_assert!(value <= field.most());
         self.bits = self.bits & !(field.most() << field.shift) | value << field.shift;
-    }
-
-    #[inline(always)]
-    pub fn deadline(&self) -> Deadline {
-        Deadline::from_ticks(self.deadline_ticks)
-    }
-
-    #[inline(always)]
-    pub fn set_deadline(&mut self, deadline: Deadline) {
-        self.deadline_ticks = deadline.ticks();
     }
 
     #[inline(always)]

@@ -10,10 +10,10 @@
 //! Every item is in the one queue that its header names. Only a use in COLD relinks an item;
 //! anywhere else it adds to the item's hits, which count when it reaches the queue's old end.
 
-use super::Settings;
 use super::balance::Balance;
 use super::class::ShownClass;
 use super::item::{Field, Header, Item};
+use super::settings::Settings;
 use super::slab::{Chunk, Slab};
 use super::work::Work;
 

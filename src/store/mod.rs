@@ -17,21 +17,24 @@ mod epoch;
 mod history;
 mod index;
 mod item;
+mod items;
 mod lru;
 mod table;
+
+// Finding and giving back memory.
+mod compact;
+mod evict;
+mod line;
+mod reclaim;
+mod sweep;
+mod tables;
+mod work;
 
 // Operations.
 mod count;
 mod get;
 mod put;
 mod write;
-
-// Finding and giving back room.
-mod maintain;
-mod moves;
-mod room;
-mod sweep;
-mod work;
 
 // Looking inside.
 mod check;
@@ -50,107 +53,41 @@ pub use dump::DumpCursor;
 pub use report::Report;
 pub use settings::Settings;
 
-use self::deadlines::Deadlines;
-use self::epoch::Epoch;
-use self::history::History;
-use self::index::Index;
-use self::lru::{Lru, Moves};
-use self::room::Waiter;
-use self::slab::{Chunk, PAGE_COST_BYTES, Slab};
-use self::sweep::Sweep;
-use self::tally::{Sizes, Tally};
-use self::work::Work;
-use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Time};
-
-/// From this limit on, the 2 MiB that a huge page commits at once are too little to matter.
-const HUGE_PAGES_FROM_BYTES: usize = 64 << 20;
+use self::items::Items;
+use self::lru::Moves;
+use self::reclaim::Reclaimer;
+use self::tally::Tally;
+use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Time};
 
 /// Enough of an item for its header and most keys.
 const LEAST_PREFETCHED_BYTES: usize = 80;
 
-type Reply<'a> = Outcome<StoredValue<'a>>;
-
 #[derive(Debug)]
 pub struct Store {
-    settings: Settings,
-    hasher: KeyHasher,
-    epoch: Epoch,
-    last_cas: u64,
-
-    slab: Slab,
-    index: Index,
-    lru: Lru,
-    history: History,
-    deadlines: Deadlines,
-
-    /// The item that a write is about to replace: not to be evicted, and followed if it moves.
-    spared: Option<Chunk>,
-    /// Postponed writes, oldest first.
-    waiters: Vec<Waiter>,
-    evictions_to_review: u32,
-    /// Guesses for prefetching: the hashes of the next two victims, and the size of the next hit.
-    next_victims: [KeyHash; 2],
-    last_hit_bytes: usize,
-    sweep: Sweep,
-    sweeps_first: bool,
-    is_trimming: bool,
-
-    tally: Box<Tally>,
-    sizes: Box<Sizes>,
-
-    /// Scratch space for one page's items, and for the end of a value that is being extended.
-    batch: Vec<(Chunk, KeyHash)>,
-    loose_bytes: Vec<u8>,
+    items: Items,
+    reclaimer: Reclaimer,
 }
 
 impl Store {
     /// Reserves address space for the limit, and commits one page of it.
     pub fn new(mut settings: Settings, hasher: KeyHasher) -> io::Result<Self> {
         settings.limit_bytes = settings.nearest_limit(settings.limit_bytes);
-        let limit_pages = settings.limit_bytes / PAGE_COST_BYTES;
-        let mut slab = Slab::new(limit_pages)?;
-        slab.use_huge_pages(wants_huge_pages(&settings));
-        let mut store = Self {
-            next_victims: [hasher.hash(&[]); 2],
-            last_hit_bytes: 0,
-            hasher,
-            epoch: Epoch::default(),
-            last_cas: settings.shard.0.into(),
-            index: Index::new(&mut slab, settings.expected_items),
-            slab,
-            lru: Lru::new(&settings),
-            history: History::new(),
-            deadlines: Deadlines::new(limit_pages)?,
-            spared: None,
-            waiters: Vec::new(),
-            evictions_to_review: 0,
-            sweep: Sweep::default(),
-            sweeps_first: false,
-            is_trimming: false,
-            tally: Box::default(),
-            sizes: Box::default(),
-            batch: Vec::with_capacity(class::Class::holding(0).chunks_per_page()),
-            loose_bytes: Vec::with_capacity(class::PAGE_BYTES),
-            settings,
-        };
-        store.set_limit(store.settings.limit_bytes);
-        Ok(store)
+        Ok(Self { reclaimer: Reclaimer::new(&hasher), items: Items::new(settings, hasher)? })
     }
 
     /// The first pass over a batch of requests.
     #[inline]
     pub fn prefetch_bucket(&self, hash: KeyHash) {
-        self.index.prefetch_bucket(&self.slab, hash);
+        self.items.index.prefetch_bucket(&self.items.slab, hash);
     }
 
     /// The second pass, by which time the bucket has arrived.
     #[inline]
     pub fn prefetch_item(&self, hash: KeyHash) {
-        match self.index.likely_item(&self.slab, hash) {
-            Some(chunk) => {
-                self.slab.prefetch_bytes(chunk, self.last_hit_bytes.max(LEAST_PREFETCHED_BYTES))
-            }
-            None => self.history.prefetch(&self.slab, hash),
+        let Items { slab, index, history, last_hit_bytes, .. } = &self.items;
+        match index.likely_item(slab, hash) {
+            Some(chunk) => slab.prefetch_bytes(chunk, LEAST_PREFETCHED_BYTES.max(*last_hit_bytes)),
+            None => history.prefetch(slab, hash),
         }
     }
 
@@ -163,63 +100,100 @@ impl Store {
         now: Time,
     ) -> Outcome<StoredValue<'_>> {
         debug_assert!((1..=MAX_KEY_BYTES).contains(&request.key.len()));
-        debug_assert_eq!(request.hash, self.hasher.hash(request.key));
+        debug_assert_eq!(request.hash, self.items.hasher.hash(request.key));
         self.advance(now);
+        let Self { items, reclaimer } = self;
         match request.op {
-            Op::Read { leases } => self.read(&request, *leases, room_bytes),
-            Op::Get(get) => self.get(&request, get, room_bytes),
-            Op::Put(put) => self.put(&request, put),
-            Op::Delete(delete) => self.delete(&request, delete),
-            Op::Count(count) => self.count(&request, count),
-            Op::Inspect => self.inspect(&request),
-            Op::Oversize { evict } => self.refuse_oversize(&request, *evict),
+            Op::Read { leases } => get::read(items, &request, *leases, room_bytes),
+            Op::Get(get) => get::get(items, reclaimer, &request, get, room_bytes),
+            Op::Put(put) => put::put(items, reclaimer, &request, put),
+            Op::Delete(delete) => put::delete(items, reclaimer, &request, delete),
+            Op::Count(count) => count::count(items, reclaimer, &request, count),
+            Op::Inspect => get::inspect(items, &request),
+            Op::Oversize { evict } => put::refuse_oversize(items, &request, *evict),
         }
+    }
+
+    /// The work that all requests so far have caused beyond finding their items, in units of about
+    /// one byte copied. Copying a value that was found is the caller's work.
+    #[inline]
+    pub fn work_done(&self) -> u64 {
+        self.items.meter.read()
     }
 
     /// Ends every item stored before `at`, or before now. It replaces a flush that is pending.
     pub fn flush(&mut self, at: Option<Time>, now: Time) {
         self.advance(now);
-        self.epoch.plan_flush(at.unwrap_or(now));
+        self.items.epoch.plan_flush(at.unwrap_or(now));
         self.advance(now);
     }
 
+    /// Takes the address space for a limit, so that [`Self::set_limit`] cannot fail. It replaces
+    /// the reservation before it, so 0 gives that back.
+    pub fn reserve(&mut self, limit_bytes: usize) -> io::Result<()> {
+        self.items.slab.unreserve()?;
+        self.items.reserve(self.items.settings.nearest_limit(limit_bytes))
+    }
+
     /// A lower limit is reached by maintenance. If the kernel has no address space for a higher
-    /// one, the limit stays as it is.
-    pub fn set_limit(&mut self, limit_bytes: usize) {
-        let limit_bytes = self.settings.nearest_limit(limit_bytes);
-        let pages = limit_bytes / PAGE_COST_BYTES;
-        if self.deadlines.grow(pages).and_then(|()| self.slab.set_limit(pages)).is_ok() {
-            self.settings.limit_bytes = limit_bytes;
-            self.slab.use_huge_pages(wants_huge_pages(&self.settings));
-            self.index.set_limit(limit_bytes);
-            self.lru.set_limit(limit_bytes);
-            self.history.set_limit(limit_bytes);
+    /// one, the answer is false and the limit stays as it is.
+    pub fn set_limit(&mut self, limit_bytes: usize) -> bool {
+        let items = &mut self.items;
+        let limit_bytes = items.settings.nearest_limit(limit_bytes);
+        if items.set_limit(limit_bytes).is_err() {
+            return false;
         }
+        items.settings.limit_bytes = limit_bytes;
+        items.slab.use_huge_pages(items.settings.wants_huge_pages());
+        true
+    }
+
+    /// When [`Self::maintain`] next has work. `None` means not before another request.
+    #[inline]
+    pub fn maintenance_due(&self) -> Option<Time> {
+        self.reclaimer.maintenance_due(&self.items)
+    }
+
+    /// Does about 50 µs of whatever is due: sweeping, resizing the tables, and giving memory back
+    /// after a flush or under a lowered limit.
+    pub fn maintain(&mut self, now: Time) {
+        self.advance(now);
+        self.reclaimer.maintain(&mut self.items);
+    }
+
+    /// Shows `visit` the keys of a few live items, and returns where to go on unless that was all.
+    pub fn dump(
+        &self,
+        from: DumpCursor,
+        now: Time,
+        visit: impl FnMut(&[u8], ItemInfo),
+    ) -> Option<DumpCursor> {
+        dump::dump(&self.items, from, now, visit)
+    }
+
+    /// Whether any item shows this class.
+    pub fn has_class(&self, class: u8) -> bool {
+        self.items.lru.census().get(usize::from(class)).is_some_and(|items| *items != [0; 4])
+    }
+
+    pub fn report(&self, now: Time) -> Report {
+        Report::of(&self.items, now)
     }
 
     pub fn reset_counters(&mut self) {
-        *self.tally = Tally::default();
-        self.lru.moves = Moves::default();
+        *self.items.tally = Tally::default();
+        self.items.lru.moves = Moves::default();
+    }
+
+    /// Panics unless all accounting adds up. It reads the whole store, so it is for tests.
+    pub fn check(&self) {
+        check::check(&self.items, &self.reclaimer);
     }
 
     #[inline(always)]
     fn advance(&mut self, now: Time) {
-        if self.epoch.advance(now) {
-            self.begin_flush();
+        if self.items.epoch.advance(now) {
+            self.reclaimer.begin_flush(&mut self.items);
         }
     }
-
-    #[cold]
-    fn begin_flush(&mut self) {
-        self.sweep.visit_all(self.slab.pages().top());
-        self.history.aim_for(0);
-        self.lru.balance.reset(self.settings.limit_bytes);
-        self.is_trimming = true;
-        // A page for every flush: the sweep goes round long before the stamps can.
-        self.sweep_flushed(&mut Work::slice());
-    }
-}
-
-fn wants_huge_pages(settings: &Settings) -> bool {
-    settings.huge_pages || settings.limit_bytes >= HUGE_PAGES_FROM_BYTES
 }

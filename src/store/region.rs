@@ -44,6 +44,11 @@ impl<T: Pod> Region<T> {
         Ok(())
     }
 
+    /// Gives back the address space past `len`.
+    pub fn truncate(&mut self, len: usize) -> io::Result<()> {
+        if len < self.len { self.remap(len) } else { Ok(()) }
+    }
+
     /// The kernel aligns a mapping of whole huge pages, and moves an aligned one without splitting
     /// them. The padding is cut off again, or its huge page would be memory beyond the limit.
     fn padded(len: usize) -> usize {

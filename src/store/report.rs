@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::Store;
 use super::class::{Class, PAGE_BYTES, ShownClass};
 use super::item::Header;
+use super::items::Items;
 use super::lru::{Moves, Segment};
 use super::slab::PAGE_COST_BYTES;
 use super::tally::{self, ClassEvent, Event, Sizes, Tally};
@@ -36,38 +36,31 @@ pub struct Report {
     oldest_idle_secs: u32,
 }
 
-impl Store {
-    /// Whether any item shows this class.
-    pub fn has_class(&self, class: u8) -> bool {
-        self.lru.census().get(usize::from(class)).is_some_and(|items| *items != [0; 4])
-    }
-
-    pub fn report(&self, now: Time) -> Report {
+impl Report {
+    pub(super) fn of(items: &Items, now: Time) -> Self {
         let occupancy = |class| Occupancy {
-            pages: self.slab.pages_of(class) as u64,
-            free_chunks: self.slab.free_chunks(class) as u64,
+            pages: items.slab.pages_of(class) as u64,
+            free_chunks: items.slab.free_chunks(class) as u64,
         };
-        let epoch = self.epoch.at(now);
-        let oldest = Segment::ALL.into_iter().filter_map(|segment| self.lru.oldest(segment));
+        let epoch = items.epoch.at(now);
+        let oldest = Segment::ALL.into_iter().filter_map(|segment| items.lru.oldest(segment));
         let live =
-            oldest.map(|at| self.slab.get::<Header>(at)).filter(|h| epoch.death(h).is_none());
-        Report {
-            tally: self.tally.clone(),
-            sizes: self.sizes.clone(),
-            items: self.lru.census().iter().map(|items| items.map(u64::from)).collect(),
+            oldest.map(|at| items.slab.get::<Header>(at)).filter(|h| epoch.death(h).is_none());
+        Self {
+            tally: items.tally.clone(),
+            sizes: items.sizes.clone(),
+            items: items.lru.census().iter().map(|counts| counts.map(u64::from)).collect(),
             classes: Class::all().map(occupancy).collect(),
-            moves: self.lru.moves,
-            buckets: self.index.buckets() as u64,
-            index_bytes: self.index.bytes(&self.slab) as u64,
-            history_bytes: self.history.bytes() as u64,
-            committed_pages: self.slab.pages().top() as u64,
-            free_pages: self.slab.pages().holes() as u64,
+            moves: items.lru.moves,
+            buckets: items.index.buckets() as u64,
+            index_bytes: items.index.bytes(&items.slab) as u64,
+            history_bytes: items.history.bytes() as u64,
+            committed_pages: items.slab.pages().top() as u64,
+            free_pages: items.slab.pages().holes() as u64,
             oldest_idle_secs: live.map(|header| epoch.idle_secs(header)).max().unwrap_or(0),
         }
     }
-}
 
-impl Report {
     pub fn merge(&mut self, other: &Self) {
         self.tally.merge(&other.tally);
         self.sizes.merge(&other.sizes);

@@ -2,6 +2,9 @@
 
 use crate::op::ShardId;
 
+/// From this limit on, the 2 MiB that a huge page commits at once are too little to matter.
+const HUGE_PAGES_FROM_BYTES: usize = 64 << 20;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// With `shards`, keeps this store's CAS values apart from every other's.
@@ -36,6 +39,10 @@ impl Settings {
 
     pub(super) fn nearest_limit(&self, limit_bytes: usize) -> usize {
         limit_bytes.max(Self::min_limit_bytes(self.max_value_bytes)).min(Self::MAX_LIMIT_BYTES)
+    }
+
+    pub(super) fn wants_huge_pages(&self) -> bool {
+        self.huge_pages || self.limit_bytes >= HUGE_PAGES_FROM_BYTES
     }
 
     /// The least memory that a store gets as one of several.

@@ -145,9 +145,19 @@ impl Slab {
         })
     }
 
+    /// Makes sure of the address space for this many pages.
+    pub fn reserve(&mut self, pages: usize) -> io::Result<()> {
+        self.table.grow(pages)?;
+        self.arena.grow(pages * PAGE_BYTES)
+    }
+
+    /// Gives back the address space that neither the limit nor the pages in use need.
+    pub fn unreserve(&mut self) -> io::Result<()> {
+        self.arena.truncate(self.pages.limit().max(self.pages.top()) * PAGE_BYTES)
+    }
+
     pub fn set_limit(&mut self, limit_pages: usize) -> io::Result<()> {
-        self.arena.grow(limit_pages * PAGE_BYTES)?;
-        self.table.grow(limit_pages)?;
+        self.reserve(limit_pages)?;
         self.pages.set_limit(limit_pages);
         Ok(())
     }

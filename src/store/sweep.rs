@@ -4,18 +4,19 @@
 
 use std::time::Duration;
 
-use super::Store;
+use super::class::Class;
 use super::item::Header;
+use super::items::Items;
 use super::pages::PageId;
-use super::slab::PageUse;
+use super::slab::{Chunk, PageUse};
 use super::work::Work;
-use crate::op::{Deadline, Time};
+use crate::op::{Deadline, KeyHash, Time};
 
 /// Background sweeps start at most this often, so that one visit to a page finds several dead
 /// items and an idle core is seldom woken. A write that needs room does not wait for it.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Sweep {
     /// The latest round takes the deadlines up to this time.
     round: Time,
@@ -24,73 +25,76 @@ pub struct Sweep {
     cursor: usize,
     span: usize,
     pages_left: usize,
+    /// Scratch space for one page's dead items.
+    dead: Vec<(Chunk, KeyHash)>,
 }
 
 impl Sweep {
+    pub fn new() -> Self {
+        let dead = Vec::with_capacity(Class::MOST_PER_PAGE);
+        Self { round: Time::START, cursor: 0, span: 0, pages_left: 0, dead }
+    }
+
     pub fn visit_all(&mut self, pages: usize) {
         (self.cursor, self.span, self.pages_left) = (self.cursor % pages, pages, pages);
     }
-}
 
-impl Store {
     #[inline]
-    pub(super) fn sweep_due(&self) -> Option<Time> {
-        let earliest = self.deadlines.earliest();
-        if self.sweep.pages_left > 0 || earliest.has_passed(self.sweep.round) {
+    pub fn due(&self, items: &Items) -> Option<Time> {
+        let earliest = items.deadlines.earliest();
+        if self.pages_left > 0 || earliest.has_passed(self.round) {
             return Some(Time::START);
         }
-        (earliest != Deadline::NEVER)
-            .then(|| earliest.time().max(self.sweep.round + ROUND_INTERVAL))
+        (earliest != Deadline::NEVER).then(|| earliest.time().max(self.round + ROUND_INTERVAL))
     }
 
     /// Sweeps one page if the background sweep is due.
-    pub(super) fn sweep_in_rounds(&mut self, work: &mut Work) -> bool {
-        let now = self.epoch.now();
-        match self.sweep_due() {
+    pub fn step_if_due(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        let now = items.epoch.now();
+        match self.due(items) {
             Some(Time::START) => {}
-            Some(due) if due <= now => self.sweep.round = now,
+            Some(due) if due <= now => self.round = now,
             _ => return false,
         }
-        self.sweep_for_room(work)
+        self.step(items, work)
     }
 
     /// Sweeps one page if any may hold a dead item.
     #[inline(always)]
-    pub(super) fn sweep_for_room(&mut self, work: &mut Work) -> bool {
-        if self.epoch.has_passed(self.deadlines.earliest()) {
-            self.sweep_page(self.deadlines.earliest_page(), work);
+    pub fn step(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        if items.epoch.has_passed(items.deadlines.earliest()) {
+            self.sweep_page(items, items.deadlines.earliest_page(), work);
             work.spend(4 * Work::HOP);
             return true;
         }
-        self.sweep_flushed(work)
+        self.step_after_flush(items, work)
     }
 
     #[inline(always)]
-    pub(super) fn sweep_flushed(&mut self, work: &mut Work) -> bool {
-        let sweep = &mut self.sweep;
-        if sweep.pages_left == 0 {
+    pub fn step_after_flush(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        if self.pages_left == 0 {
             return false;
         }
-        sweep.pages_left -= 1;
-        sweep.cursor = (sweep.cursor + sweep.span - 1) % sweep.span;
-        let page = PageId::from_index(sweep.cursor);
-        if page.index() < self.slab.pages().top() {
-            self.sweep_page(page, work);
+        self.pages_left -= 1;
+        self.cursor = (self.cursor + self.span - 1) % self.span;
+        let page = PageId::from_index(self.cursor);
+        if page.index() < items.slab.pages().top() {
+            self.sweep_page(items, page, work);
         }
         work.spend(Work::LOOK);
         true
     }
 
     /// If the work runs out, the page is left due.
-    fn sweep_page(&mut self, page: PageId, work: &mut Work) {
+    fn sweep_page(&mut self, items: &mut Items, page: PageId, work: &mut Work) {
         let mut earliest = Deadline::NEVER;
-        let mut dead = std::mem::take(&mut self.batch);
-        if matches!(self.slab.use_of(page), PageUse::Chunks(class) if class.holds_items()) {
-            for chunk in self.slab.chunks_on(page) {
-                let header: &Header = self.slab.get(chunk);
-                match self.epoch.death(header) {
-                    Some(_) => dead.push((chunk, self.prepare_to_unlink(chunk))),
-                    None => earliest = earliest.min(header.deadline()),
+        let dead = &mut self.dead;
+        if matches!(items.slab.use_of(page), PageUse::Chunks(class) if class.holds_items()) {
+            for chunk in items.slab.chunks_on(page) {
+                let header: &Header = items.slab.get(chunk);
+                match items.epoch.death(header) {
+                    Some(_) => dead.push((chunk, items.prepare_to_unlink(chunk))),
+                    None => earliest = earliest.min(items.epoch.deadline(header)),
                 }
                 work.spend(Work::LOOK);
             }
@@ -100,16 +104,15 @@ impl Store {
                 earliest = Deadline::PAST;
                 break;
             }
-            let links = self.reclaim(chunk, hash);
+            let links = items.reclaim(chunk, hash);
             work.spend(Work::ITEM + links * Work::HOP);
         }
-        self.batch = dead;
-        self.deadlines.set(page, earliest);
+        items.deadlines.set(page, earliest);
     }
 
-    pub(super) fn sweep_will_reach(&self, page: PageId) -> bool {
-        let Sweep { cursor, span, pages_left, .. } = self.sweep;
-        self.epoch.has_passed(self.deadlines.of(page))
-            || page.index() < span && (cursor + span - 1 - page.index()) % span < pages_left
+    /// Whether the sweep after a flush has yet to come to this page.
+    pub fn will_reach(&self, page: PageId) -> bool {
+        let Self { cursor, span, pages_left, .. } = *self;
+        page.index() < span && (cursor + span - 1 - page.index()) % span < pages_left
     }
 }

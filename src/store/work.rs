@@ -41,9 +41,36 @@ impl Work {
         self.left <= 0
     }
 
+    /// What a request has spent so far.
+    #[inline]
+    pub fn spent_by_request(&self) -> usize {
+        (Self::REQUEST - self.left) as usize
+    }
+
     /// Whether less than half of what a request starts with is left.
     #[inline]
     pub fn is_short(&self) -> bool {
         self.left <= Self::REQUEST / 2
+    }
+}
+
+/// All the work that requests have caused, in units of about one byte copied.
+#[derive(Debug, Default)]
+pub struct Meter(u64);
+
+impl Meter {
+    pub fn read(&self) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    pub fn add_bytes(&mut self, bytes: usize) {
+        self.0 += bytes as u64;
+    }
+
+    /// Adds units of [`Work`].
+    #[inline]
+    pub fn add_work(&mut self, units: usize) {
+        self.add_bytes(units * Work::COPIED_BYTES_PER_UNIT);
     }
 }

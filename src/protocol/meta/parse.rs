@@ -104,6 +104,7 @@ fn lower_get(flags: &Flags) -> Lowered {
         recache: flags.recache,
         recache_after_touch: flags.recache_after_touch,
         leases: true,
+        counted: true,
     }))
 }
 

@@ -172,13 +172,13 @@ fn a_lowered_limit_is_reached_under_load_with_the_useful_items_kept_and_can_be_r
         rig.set(&key('l', id), &pattern(id, 40_000), Ttl::FOREVER);
         rig.read(&key('l', id));
     }
-    rig.store.set_limit(2 * MIB);
+    assert!(rig.store.set_limit(2 * MIB));
     for turn in 0..400 {
         rig.fill('n', turn * 50..(turn + 1) * 50, 200, Ttl::FOREVER);
         rig.store.maintain(rig.now);
     }
     assert!(rig.report().committed_bytes() as usize <= 2 * MIB);
-    rig.store.set_limit(32 * MIB);
+    assert!(rig.store.set_limit(32 * MIB));
     let evictions = rig.report().evictions();
     rig.fill('m', 0..25, MIB, Ttl::FOREVER);
     assert_eq!(rig.report().evictions(), evictions);
@@ -190,7 +190,7 @@ fn a_lowered_limit_is_reached_under_load_with_the_useful_items_kept_and_can_be_r
 fn a_store_that_may_not_evict_rests_above_a_lowered_limit_until_items_go() {
     let mut rig = without_eviction(4 * MIB);
     rig.fill('k', 0..3000, 1000, Ttl::Secs(100));
-    rig.store.set_limit(2 * MIB);
+    assert!(rig.store.set_limit(2 * MIB));
     rig.settle();
     assert!(!rig.set(b"new", &pattern(0, 50_000), Ttl::FOREVER));
     assert_eq!(rig.report().item_count(), 3000);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::super::chain::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
+use super::super::class::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
 use super::model::{Model, plain};
 use super::*;
 use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId};
@@ -114,6 +114,7 @@ impl Run {
                 recache: self.maybe(3, Self::ttl),
                 recache_after_touch: self.rng.bool(),
                 leases: c,
+                counted: true,
             }),
             6..11 => put(PutMode::Set),
             11 => put(if a { PutMode::Add } else { PutMode::Replace }),
@@ -190,7 +191,7 @@ impl Run {
 
     /// Lets the model use the CAS that the store just chose, and no earlier one.
     fn follow_cas(&mut self) {
-        let last = self.rig.store.last_cas;
+        let last = self.rig.store.items.last_cas;
         assert!(last >= self.last_cas && last % 3 == 2);
         self.model.chosen_cas = if last > self.last_cas { last } else { u64::MAX };
         self.last_cas = last;
@@ -208,7 +209,7 @@ impl Run {
             }
             21 | 22 => {
                 self.limit_bytes = self.rng.usize(LEAST_BYTES..3 * LEAST_BYTES);
-                self.rig.store.set_limit(self.limit_bytes);
+                assert!(self.rig.store.set_limit(self.limit_bytes));
             }
             23 => {
                 self.rig.settle();

@@ -1,7 +1,7 @@
 //! Expiry, flushing, CAS and counters, by example.
 
 use super::*;
-use crate::op::{Count, Delete, Direction, Get, Missing, ShardId};
+use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId};
 
 #[test]
 fn a_lock_with_a_ttl_of_one_lives_a_full_second_whenever_it_is_taken() {
@@ -12,7 +12,7 @@ fn a_lock_with_a_ttl_of_one_lives_a_full_second_whenever_it_is_taken() {
         rig.wait(999);
         rig.settle();
         assert_eq!(rig.run(b"lock", lock, b"yours"), Outcome::NotStored);
-        rig.wait(127);
+        rig.wait(1);
     }
 }
 
@@ -154,4 +154,30 @@ fn merged_reports_list_each_item_under_the_class_that_it_shows() {
     assert!(slabs.contains(&("2:total_chunks".into(), 2 * per_page(2).unwrap().1)));
     let sizes = rows(|row| report.sizes(row));
     assert_eq!((sizes.len(), &sizes[1], report.item_count()), (5, &("160".into(), 2), 10));
+}
+
+#[test]
+fn a_short_request_that_goes_through_a_long_value_shows_on_the_meter() {
+    let mut rig = Rig::with_limit(4 * MIB);
+    let (missing, if_cas, new_cas, touch) = (Missing::Miss, None, None, None);
+    let direction = Direction::Up;
+    let incr =
+        Op::Count(Count { direction, delta: 1, signed: false, missing, if_cas, new_cas, touch });
+    let concat = |end| put(PutMode::Concat { end, if_cas: None, vivify: false }, Ttl::FOREVER);
+    let cases = [
+        (b' ', Op::READ, 0..1),
+        (b' ', incr, 400 * KIB..MIB),
+        (b'0', incr, 4 * MIB..16 * MIB),
+        (b'x', incr, 0..64 * KIB),
+        (b'x', concat(End::Front), 900 * KIB..2 * MIB),
+        (b'x', concat(End::Back), 16 * KIB..64 * KIB),
+        (b'x', Op::Delete(Delete::default()), 16 * KIB..64 * KIB),
+    ];
+    for (byte, op, expected) in cases {
+        rig.set(b"k", &vec![byte; 1_000_000], Ttl::FOREVER);
+        let before = rig.store.work_done();
+        rig.run(b"k", op, b"y");
+        let work = (rig.store.work_done() - before) as usize;
+        assert!(expected.contains(&work), "{work} for {op:?}");
+    }
 }

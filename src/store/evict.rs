@@ -1,0 +1,88 @@
+//! Evicting the item that the queues name, and remembering its key.
+
+use super::balance::Standing;
+use super::class::ShownClass;
+use super::item::{Field, Header, Item};
+use super::items::Items;
+use super::lru::Segment;
+use super::tally::ClassEvent;
+use super::work::Work;
+use crate::op::{Deadline, KeyHash, KeyHasher};
+
+/// The history's size is reconsidered once in this many evictions.
+const EVICTIONS_PER_REVIEW: u32 = 64;
+
+#[derive(Debug)]
+pub struct Evictor {
+    evictions_to_review: u32,
+    /// A guess at the hashes of the next two victims, for prefetching.
+    next_victims: [KeyHash; 2],
+}
+
+impl Evictor {
+    pub fn new(hasher: &KeyHasher) -> Self {
+        Self { evictions_to_review: 0, next_victims: [hasher.hash(&[]); 2] }
+    }
+
+    /// Removes one item, if there is any but the spared one.
+    #[inline]
+    pub fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        let Some(chunk) = items.lru.victim(&mut items.slab, items.spared, work) else {
+            return false;
+        };
+        let item = Item::at(&items.slab, chunk);
+        let (header, class, hash) =
+            (*item.header, item.shown_class(), items.hasher.hash(item.key()));
+        let links = if items.epoch.death(&header).is_some() {
+            items.reclaim(chunk, hash)
+        } else {
+            self.count_eviction(items, &header, class);
+            let standing =
+                if header.is(Field::VETERAN) { Standing::Veteran } else { Standing::Newcomer };
+            if items.lru.balance.note_eviction(standing) {
+                items.history.remember(&mut items.slab, hash, standing);
+            }
+            items.remove(chunk, hash)
+        };
+        work.spend(Work::ITEM + links * Work::HOP);
+        self.prefetch_victims(items);
+        true
+    }
+
+    #[inline(always)]
+    fn count_eviction(&mut self, items: &mut Items, header: &Header, class: ShownClass) {
+        items.tally.count_in(class, ClassEvent::Evicted);
+        items.tally.evicted_idle_secs[class.index()] = items.epoch.idle_secs(header);
+        if items.epoch.deadline(header) != Deadline::NEVER {
+            items.tally.count_in(class, ClassEvent::EvictedWithTtl);
+        }
+        if !header.is(Field::FETCHED) {
+            items.tally.count_in(class, ClassEvent::EvictedUnfetched);
+        }
+        if self.evictions_to_review == 0 {
+            self.evictions_to_review = EVICTIONS_PER_REVIEW;
+            items.history.aim_for(items.lru.capacity_in_newcomers());
+        }
+        self.evictions_to_review -= 1;
+    }
+
+    /// Starts loading what later evictions need, a stage for each: the fourth victim from now, the
+    /// buckets of the third, and the overflow bucket of the next.
+    #[inline(always)]
+    fn prefetch_victims(&mut self, items: &Items) -> Option<()> {
+        let slab = &items.slab;
+        let newer = |chunk| slab.get::<Header>(chunk).newer.some();
+        let third = newer(newer(items.lru.oldest(Segment::Cold)?)?)?;
+        let fourth = newer(third)?;
+        slab.prefetch(fourth, 2);
+        slab.prefetch(third.extrapolate(fourth), 3);
+        slab.prefetch_page_of(third);
+        let hash = items.hasher.hash(Item::at(slab, third).key());
+        items.index.prefetch_bucket(slab, hash);
+        items.history.prefetch(slab, hash);
+        let [next, second] = self.next_victims;
+        self.next_victims = [second, hash];
+        items.index.prefetch_overflow(slab, next);
+        Some(())
+    }
+}

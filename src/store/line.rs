@@ -1,0 +1,57 @@
+//! The writes that were postponed for lack of memory, oldest first.
+//!
+//! The pages freed for one are kept from everyone behind it, so each retry gets further than the
+//! last.
+
+use std::time::Duration;
+
+use crate::op::{KeyHash, Time};
+
+/// A postponed write that stays away this long loses its place.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a write is known by from one try to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WriteId {
+    pub hash: KeyHash,
+    pub footprint_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Waiter {
+    write: WriteId,
+    pages: usize,
+    last_try: Time,
+}
+
+#[derive(Debug, Default)]
+pub struct Line {
+    waiters: Vec<Waiter>,
+}
+
+impl Line {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    /// The pages that the writes before this one wait for.
+    pub fn pages_ahead(&mut self, write: WriteId, now: Time) -> usize {
+        self.waiters.retain(|waiter| now.since(waiter.last_try) < PATIENCE);
+        let ahead = self.waiters.iter().take_while(|waiter| waiter.write != write);
+        ahead.map(|waiter| waiter.pages).sum()
+    }
+
+    /// Keeps the write's place, or gives it the last.
+    pub fn wait(&mut self, write: WriteId, pages: usize, now: Time) {
+        let waiter = Waiter { write, pages, last_try: now };
+        match self.waiters.iter_mut().find(|waiter| waiter.write == write) {
+            Some(place) => *place = waiter,
+            None => self.waiters.push(waiter),
+        }
+    }
+
+    pub fn leave(&mut self, write: WriteId) {
+        self.waiters.retain(|waiter| waiter.write != write);
+    }
+}

@@ -1,0 +1,239 @@
+//! Reclaiming memory, in the order that loses least: dead items, gaps, oversized tables, and only
+//! then live items.
+//!
+//! That happens for a write that finds no room, and between requests in slices of maintenance.
+//! Either does a bounded amount of work. A write that needs more is postponed and joins a line.
+
+use super::class::{Class, ShownClass};
+use super::compact::Compactor;
+use super::evict::Evictor;
+use super::item::Shape;
+use super::items::Items;
+use super::line::{Line, WriteId};
+use super::pages::PageId;
+use super::slab::Slab;
+use super::sweep::Sweep;
+use super::tables;
+use super::tally::{ClassEvent, Event};
+use super::work::Work;
+use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// Another try will get further.
+    Unfinished,
+    /// Only live items are left, and they may not be evicted.
+    Full,
+}
+
+impl<V> From<Shortage> for Outcome<V> {
+    fn from(shortage: Shortage) -> Self {
+        match shortage {
+            Shortage::Unfinished => Self::Postponed(Postponed::Evicting),
+            Shortage::Full => Self::OutOfMemory,
+        }
+    }
+}
+
+/// What a write takes beyond what the item it replaces gives back.
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    head: Option<Class>,
+    blocks: usize,
+    pages: usize,
+    pages_returned: usize,
+    is_new_key: bool,
+    footprint_bytes: usize,
+}
+
+impl Need {
+    /// A prepend `shifts` the old pages, and is one page ahead of those that it has freed.
+    #[inline(always)]
+    pub fn new(new: &Shape, old: Option<Shape>, shifts: bool) -> Self {
+        let (old_blocks, pages_returned) = old.map_or((0, 0), |old| (old.blocks, old.pages));
+        Self {
+            head: old.is_none_or(|old| old.head != new.head).then_some(new.head),
+            blocks: new.blocks.saturating_sub(old_blocks),
+            pages: new.pages + usize::from(shifts && pages_returned > 0),
+            pages_returned,
+            is_new_key: old.is_none(),
+            footprint_bytes: new.footprint_bytes,
+        }
+    }
+
+    /// The free pages that it takes, given the free chunks there are.
+    #[inline(always)]
+    fn free_pages(&self, slab: &Slab) -> usize {
+        let lacks = |class, chunks| usize::from(slab.free_chunks(class) < chunks);
+        let for_chunks = self.head.map_or(0, |class| lacks(class, 1))
+            + lacks(Class::BLOCK, self.blocks)
+            + lacks(Class::OVERFLOW, self.is_new_key.into());
+        (self.pages + for_chunks).saturating_sub(self.pages_returned)
+    }
+}
+
+#[derive(Debug)]
+pub struct Reclaimer {
+    sweep: Sweep,
+    compactor: Compactor,
+    evictor: Evictor,
+    line: Line,
+    sweeps_first: bool,
+    is_trimming: bool,
+}
+
+impl Reclaimer {
+    pub fn new(hasher: &KeyHasher) -> Self {
+        Self {
+            sweep: Sweep::new(),
+            compactor: Compactor::new(),
+            evictor: Evictor::new(hasher),
+            line: Line::default(),
+            sweeps_first: false,
+            is_trimming: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn make_room(
+        &mut self,
+        items: &mut Items,
+        need: &Need,
+        hash: KeyHash,
+    ) -> Result<(), Shortage> {
+        let write = WriteId { hash, footprint_bytes: need.footprint_bytes };
+        let is_alone = self.line.is_empty();
+        let promised = if is_alone { 0 } else { self.line.pages_ahead(write, items.epoch.now()) };
+        let work = &mut Work::request();
+        let room = self.free_enough(items, need, promised, work);
+        items.meter.add_work(work.spent_by_request());
+        if !(is_alone && room.is_ok()) {
+            self.note_try(items, need, write, room);
+        }
+        room
+    }
+
+    /// Frees what `need` takes, beside up to `promised_pages` of those that are free already.
+    #[inline(always)]
+    fn free_enough(
+        &mut self,
+        items: &mut Items,
+        need: &Need,
+        promised_pages: usize,
+        work: &mut Work,
+    ) -> Result<(), Shortage> {
+        let pages = items.slab.pages();
+        let set_aside = pages.available().min(promised_pages + pages.excess());
+        let wanted = set_aside + tables::pages_to_grow(items);
+        while items.slab.pages().available() < wanted + need.free_pages(&items.slab) {
+            if work.is_spent() {
+                return Err(Shortage::Unfinished);
+            }
+            // Rather than wait for a sweep that finds little, a small write evicts.
+            let hurries = items.settings.evict && need.pages == 0 && work.is_short();
+            if !(!hurries && self.sweep.step(items, work) || self.free_some(items, work)) {
+                let fits = items.slab.pages().available() >= need.free_pages(&items.slab);
+                return if fits { Ok(()) } else { Err(Shortage::Full) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a postponed write's place in the line, and gives up any other's.
+    #[cold]
+    fn note_try(
+        &mut self,
+        items: &mut Items,
+        need: &Need,
+        write: WriteId,
+        room: Result<(), Shortage>,
+    ) {
+        if room == Err(Shortage::Unfinished) {
+            let pages = need.free_pages(&items.slab) + tables::pages_to_grow(items);
+            self.line.wait(write, pages, items.epoch.now());
+            items.tally.count(Event::Postponed);
+        } else {
+            self.line.leave(write);
+        }
+        if room == Err(Shortage::Full) {
+            items.tally.count_in(ShownClass::of_item(need.footprint_bytes), ClassEvent::NoMemory);
+        }
+    }
+
+    /// Takes one step towards a free page by other means than a sweep, if any is left.
+    #[inline]
+    fn free_some(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        self.compactor.pack(items, work)
+            || tables::shrink(items, work)
+            || items.settings.evict && self.evictor.evict(items, work)
+    }
+
+    #[cold]
+    pub fn begin_flush(&mut self, items: &mut Items) {
+        self.sweep.visit_all(items.slab.pages().top());
+        items.history.aim_for(0);
+        items.lru.balance.reset(items.settings.limit_bytes);
+        self.is_trimming = true;
+        // A page for every flush: the sweep goes round long before the stamps can.
+        self.sweep.step_after_flush(items, &mut Work::slice());
+    }
+
+    pub fn will_sweep_flushed(&self, page: PageId) -> bool {
+        self.sweep.will_reach(page)
+    }
+
+    #[inline]
+    pub fn maintenance_due(&self, items: &Items) -> Option<Time> {
+        if self.is_trimming || self.can_approach_limit(items) || tables::can_resize(items) {
+            return Some(Time::START);
+        }
+        self.sweep.due(items).into_iter().chain(items.epoch.pending_flush()).min()
+    }
+
+    pub fn maintain(&mut self, items: &mut Items) {
+        // Neither a stream of expiries nor a long shrink may keep the other waiting.
+        self.sweeps_first = !self.sweeps_first;
+        let work = &mut Work::slice();
+        while !work.is_spent()
+            && (self.sweeps_first && self.sweep.step_if_due(items, work)
+                || tables::resize(items, work)
+                || self.approach_limit(items, work)
+                || self.sweep.step_if_due(items, work)
+                || self.trim(items, work))
+        {}
+    }
+
+    /// A store that may not evict stays above a lowered limit until enough items have gone.
+    #[inline]
+    fn can_approach_limit(&self, items: &Items) -> bool {
+        let pages = items.slab.pages();
+        pages.excess() > 0
+            && (pages.holes() > 0
+                || items.slab.page_to_pack().is_some()
+                || items.settings.evict && items.index.items() > 0)
+    }
+
+    /// Frees pages before it moves any, so that little is moved only to be evicted.
+    fn approach_limit(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        if !self.can_approach_limit(items) {
+            return false;
+        }
+        let pages = items.slab.pages();
+        let must_free = pages.used() > pages.limit() && !pages.is_hole(pages.highest());
+        if !(must_free && (self.sweep.step(items, work) || self.free_some(items, work))) {
+            self.compactor.lower_top(items, work);
+        }
+        true
+    }
+
+    /// Once a flush has been swept, closes the gaps and returns the free pages.
+    fn trim(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        if self.is_trimming && !self.compactor.pack(items, work) {
+            self.is_trimming = items.slab.pages().holes() > 0;
+            if self.is_trimming {
+                self.compactor.lower_top(items, work);
+            }
+        }
+        self.is_trimming
+    }
+}
