@@ -1,6 +1,6 @@
 //! What decides how the server scales: `cargo bench --bench shards`.
 //!
-//! The real shards take turns on one thread, without a kernel. So the CPU time is that of parsing,
+//! The real cores take turns on one thread, over a simulated kernel. So the CPU time is that of parsing,
 //! routing, storing and copying replies, and leaves out system calls, wake-ups and cache lines that
 //! cross between cores. All shards share one core's caches, which counts against large numbers.
 
@@ -18,7 +18,8 @@ use nix::time::{ClockId, clock_gettime};
 use utsuwa::shard::Settings;
 use utsuwa::store;
 
-use crate::cluster::{Calm, Cluster, Link};
+use crate::cluster::chance::Calm;
+use crate::cluster::{Cluster, Link, figure};
 use crate::keys::Popularity;
 
 /// A debug build only shows that the benchmark runs.
@@ -82,9 +83,10 @@ impl Bench {
     fn new(shards: u16) -> Self {
         let limit_bytes = (512 << 20) / usize::from(shards);
         let store = store::Settings { shards, limit_bytes, ..Default::default() };
-        let mut cluster = Cluster::new(&Settings { store, ..Default::default() }, 1);
-        let cores = (0..cluster.cores()).cycle().take(cluster.cores() * CONNECTIONS_PER_SHARD);
-        let links: Vec<_> = cores.map(|core| cluster.connect(core)).collect();
+        let connections = usize::from(shards) * CONNECTIONS_PER_SHARD;
+        let settings = Settings { store, max_connections: 2 * connections, ..Default::default() };
+        let cluster = Cluster::new(&settings, shards, 1, Calm);
+        let links: Vec<_> = (0..connections).map(|_| cluster.connect()).collect();
         for first in (0..KEYS).step_by(1000) {
             let mut sets = Vec::new();
             (first..first + 1000).for_each(|key| write_set(&name(key), &mut sets));
@@ -95,13 +97,13 @@ impl Bench {
 
     /// In each round, every connection sends its commands and all are answered.
     fn measure(&mut self, shape: Shape, popularity: &Popularity, requests: usize) -> Figures {
-        let (mut cpu, messages_before) = (Duration::ZERO, self.cluster.messages);
+        let (mut cpu, messages_before) = (Duration::ZERO, self.messages());
         self.loads.fill(0);
         while self.loads.iter().sum::<usize>() < requests {
             let reply_bytes: usize =
                 (0..self.links.len()).map(|at| self.send(self.links[at], shape, popularity)).sum();
             let start = thread_cpu();
-            self.cluster.settle(&mut Calm);
+            self.cluster.settle();
             cpu += thread_cpu() - start;
             let read = |&link| self.cluster.client(link, |socket| socket.replies.drain(..).len());
             assert_eq!(self.links.iter().map(read).sum::<usize>(), reply_bytes);
@@ -109,9 +111,15 @@ impl Bench {
         let requests = self.loads.iter().sum::<usize>() as f64;
         Figures {
             cpu_nanos: cpu.as_nanos() as f64 / requests,
-            messages: (self.cluster.messages - messages_before) as f64 / requests,
+            messages: (self.messages() - messages_before) as f64 / requests,
             busiest_share: self.loads.iter().copied().fold(0, usize::max) as f64 / requests,
         }
+    }
+
+    /// How many have passed between cores.
+    fn messages(&self) -> u64 {
+        let stats = self.cluster.report("stats shards");
+        (0..self.cluster.cores()).map(|shard| figure(&stats, &format!("{shard}:batches"))).sum()
     }
 
     /// Returns the length of the replies that are due.

@@ -11,7 +11,7 @@ use std::cell::Cell;
 use utsuwa::shard::Settings;
 use utsuwa::store;
 
-use crate::cluster::{Calm, Cluster};
+use crate::cluster::Cluster;
 
 const KEYS_PER_MULTIGET: usize = 8;
 
@@ -73,7 +73,7 @@ fn packet(opcode: u8, extras: &[u8], key: &str, value: &str) -> Vec<u8> {
 /// Sets and gets keys that shard `owner` has, through shard 0. Returns the count of evictions.
 fn exercise(dialect: Dialect, owner: usize, value_bytes: usize, keys: usize) -> u64 {
     let store = store::Settings { shards: 2, limit_bytes: 4 << 20, ..Default::default() };
-    let mut cluster = Cluster::new(&Settings { store, ..Default::default() }, 1);
+    let cluster = Cluster::calm(&Settings { store, ..Default::default() });
     let names = (0..).map(|number| format!("key:{number:06}"));
     let keys: Vec<_> =
         names.filter(|key| cluster.owner(key.as_bytes()) == owner).take(keys).collect();
@@ -84,12 +84,12 @@ fn exercise(dialect: Dialect, owner: usize, value_bytes: usize, keys: usize) -> 
         requests.extend([dialect.get(&keys[..1]), dialect.get(keys)]);
     }
 
-    let link = cluster.connect(0);
-    let mut play = |rounds| {
+    let link = cluster.connect();
+    let play = |rounds| {
         let (before, mut read_bytes) = (ALLOCATIONS.get(), 0);
         for request in std::iter::repeat_n(&requests, rounds).flatten() {
             cluster.client(link, |socket| socket.write(request));
-            cluster.settle(&mut Calm);
+            cluster.settle();
             read_bytes += cluster.socket(link).replies.len();
             cluster.client(link, |socket| socket.replies.clear());
         }
@@ -100,11 +100,8 @@ fn exercise(dialect: Dialect, owner: usize, value_bytes: usize, keys: usize) -> 
     let rounds = (200 / keys.len()).max(3);
     assert!(play(rounds) > 0, "allocations must be counted");
     assert_eq!(play(rounds), 0, "{dialect:?}, shard {owner}, {value_bytes} bytes");
-    assert_eq!(cluster.messages > 0, owner != 0);
-
-    let link = cluster.connect(0);
-    let stats = String::from_utf8(cluster.ask(link, b"stats\r\n")).unwrap();
-    stats.lines().find_map(|line| line.strip_prefix("STAT evictions ")?.parse().ok()).unwrap()
+    assert_eq!(cluster.stat("forwarded_requests") > 0, owner != 0);
+    cluster.stat("evictions")
 }
 
 fn every_way() -> impl Iterator<Item = (Dialect, usize)> {

@@ -7,10 +7,12 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::cluster::{Chance, Cluster, Link, Socket};
+use crate::cluster::chance::Chance;
+use crate::cluster::{Cluster, Link, Socket};
 use crate::history::{Action, Answer, Call, Fate, History, Micros, NEVER, SECOND};
 use crate::replies;
-use crate::scenario::{Weather, pick};
+use crate::scenario::pick;
+use crate::weather::Weather;
 use crate::wire::{Command, Dialect};
 use crate::workload::{Role, Workload};
 
@@ -27,7 +29,7 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn now(&self) -> Micros {
-        self.cluster.clock.now.micros()
+        self.cluster.clock().now.micros()
     }
 }
 
@@ -70,14 +72,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(
-        number: usize,
-        core: usize,
-        role: Role,
-        stalls: bool,
-        at: &mut Surroundings,
-    ) -> Self {
-        let (link, rng) = (at.cluster.connect(core), &mut at.rng);
+    pub fn connect(number: usize, role: Role, stalls: bool, at: &mut Surroundings) -> Self {
+        let (link, rng) = (at.cluster.connect(), &mut at.rng);
         let capacity_bytes = pick(rng, &[8 << 10, 64 << 10, 1 << 20]);
         at.cluster.client(link, |socket| socket.capacity_bytes = capacity_bytes);
         let (bursts_left, is_mixer) = match role {
@@ -120,10 +116,9 @@ impl Client {
     }
 
     pub fn can_step(&self, at: &Surroundings) -> bool {
-        let socket = at.cluster.socket(self.link);
         self.stalled_until <= at.now()
-            && (socket.is_released()
-                || !socket.replies.is_empty()
+            && (at.cluster.socket(self.link).is_released()
+                || !at.cluster.socket(self.link).replies.is_empty()
                 || self.written_bytes < self.stream.len()
                 || self.has_rested(at) && !self.is_waiting(&at.history))
     }
@@ -132,9 +127,9 @@ impl Client {
     pub fn step(&mut self, at: &mut Surroundings) -> bool {
         self.last_progress = at.now();
         self.read(at);
-        let socket = at.cluster.socket(self.link);
-        if socket.is_released() {
-            return socket.replies.is_empty() && self.conclude(at);
+        if at.cluster.socket(self.link).is_released() {
+            let has_read_all = at.cluster.socket(self.link).replies.is_empty();
+            return has_read_all && self.conclude(at);
         }
         let is_between_bursts =
             self.written_bytes == self.stream.len() && !self.is_waiting(&at.history);
@@ -157,7 +152,7 @@ impl Client {
 
     fn compose(&mut self, at: &mut Surroundings) {
         self.bursts_left -= 1;
-        at.workload.unix_secs = at.cluster.clock.unix_secs() as u32;
+        at.workload.unix_secs = at.cluster.clock().unix_secs() as u32;
         let mut burst = at.workload.burst(&mut self.role, self.dialect);
         if self.bursts_left == 0 && self.ending == Ending::Quit {
             burst.push(Command::general(Action::Quit, true));

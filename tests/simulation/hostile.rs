@@ -5,8 +5,8 @@ use utsuwa::protocol::Dialects;
 use utsuwa::shard::Settings;
 use utsuwa::store;
 
-use crate::cluster::{Cluster, Link};
-use crate::{figure, script};
+use crate::cluster::{Cluster, Link, figure};
+use crate::script;
 
 const CANARY: &str = "VALUE canary 0 5\r\nalive\r\nEND\r\n";
 
@@ -19,19 +19,19 @@ struct Server {
 impl Server {
     fn start() -> Self {
         let store = store::Settings { shards: 2, limit_bytes: 4 << 20, ..Default::default() };
-        let mut cluster = Cluster::new(&Settings { store, ..Default::default() }, 1);
-        let bystander = cluster.connect(0);
+        let cluster = Cluster::calm(&Settings { store, ..Default::default() });
+        let bystander = cluster.connect();
         assert_eq!(cluster.ask(bystander, b"set canary 0 0 5\r\nalive\r\n"), b"STORED\r\n");
         Self { cluster, bystander }
     }
 
     /// Sends `requests` on a connection of their own, which stays open.
-    fn ask(&mut self, requests: impl AsRef<[u8]>) -> String {
-        let link = self.cluster.connect(0);
+    fn ask(&self, requests: impl AsRef<[u8]>) -> String {
+        let link = self.cluster.connect();
         String::from_utf8_lossy(&self.cluster.ask(link, requests.as_ref())).into()
     }
 
-    fn finish(mut self) {
+    fn finish(self) {
         assert_eq!(self.cluster.ask(self.bystander, b"get canary\r\n"), CANARY.as_bytes());
         self.cluster.finish();
     }
@@ -44,7 +44,7 @@ fn header(opcode: u8, key_len: u16, extras_len: u8, body_len: u32) -> Vec<u8> {
 
 #[test]
 fn an_extreme_length_is_refused_at_once_and_nothing_is_reserved_for_it() {
-    let mut server = Server::start();
+    let server = Server::start();
     let too_large = ["1048577", "2147483645"].map(|len| (len, "SERVER_ERROR object too large"));
     let absurd = ["-1", "-2", "2147483646", "4294967295", "4294967297", "18446744073709551617"];
     for (len, refusal) in too_large.into_iter().chain(absurd.map(|len| (len, "CLIENT_ERROR"))) {
@@ -59,11 +59,11 @@ fn an_extreme_length_is_refused_at_once_and_nothing_is_reserved_for_it() {
 
 #[test]
 fn a_packet_whose_lengths_disagree_gets_an_error_whatever_its_opcode() {
-    let mut server = Server::start();
+    let server = Server::start();
     let lengths = [(1, 0, 0), (0, 8, 7), (250, 8, 257), (251, 0, 251), (65_535, 255, 65_790)];
     for opcode in (0..=0x25).chain([0xff]) {
         for (key, extras, body) in lengths.into_iter().chain([(1, 8, 1 << 31), (1, 8, u32::MAX)]) {
-            let link = server.cluster.connect(0);
+            let link = server.cluster.connect();
             let reply = server.cluster.ask(link, &header(opcode, key, extras, body));
             assert!(matches!(reply[..], [0x81, _, _, _, _, _, 0, 0x04 | 0x81, ..]), "{reply:x?}");
             assert!(server.cluster.socket(link).is_released());
@@ -90,7 +90,7 @@ fn a_command_with_any_of_its_tokens_dropped_is_answered() {
         "cache_memlimit 8",
         "verbosity 0",
     ];
-    let mut server = Server::start();
+    let server = Server::start();
     for command in commands {
         for kept in 0..1_u32 << command.split(' ').count() {
             let words = command.split(' ').enumerate().filter(|(at, _)| kept >> at & 1 == 1);
@@ -105,7 +105,7 @@ fn a_command_with_any_of_its_tokens_dropped_is_answered() {
 #[test]
 fn one_key_can_be_asked_for_more_than_65535_times_at_once() {
     const TIMES: usize = 66_000;
-    let mut server = Server::start();
+    let server = Server::start();
     server.ask("set k 0 0 1\r\nv\r\n");
     let reply = server.ask(format!("get{}\r\n", " k".repeat(TIMES)));
     assert!(reply == "VALUE k 0 1\r\nv\r\n".repeat(TIMES) + "END\r\n");
@@ -118,7 +118,7 @@ fn one_key_can_be_asked_for_more_than_65535_times_at_once() {
 
 #[test]
 fn the_longest_key_of_line_breaks_is_listed_whole_and_escaped() {
-    let mut server = Server::start();
+    let server = Server::start();
     server.ask("stats detail on\r\n");
     let key = [&[b'\n'; 248][..], b":k"].concat();
     server.ask([&header(0x01, 250, 8, 258)[..], &[0; 8], &key].concat());

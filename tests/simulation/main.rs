@@ -1,4 +1,4 @@
-//! Deterministic simulation: the real shards, protocols and stores on one thread, with everything
+//! Deterministic simulation: the real drivers, shards and stores on one thread, with everything
 //! else drawn from a seed. `docs/testing.md` says what is varied and checked.
 
 mod audit;
@@ -11,6 +11,7 @@ mod model;
 mod replies;
 mod scenario;
 mod script;
+mod weather;
 mod wire;
 mod workload;
 mod world;
@@ -20,6 +21,7 @@ use std::{env, panic};
 
 use fastrand::Rng;
 
+use crate::cluster::figure;
 use crate::history::History;
 use crate::scenario::Scenario;
 use crate::world::World;
@@ -38,11 +40,6 @@ const HARDSHIPS: [&str; 9] = [
     "cmd_flush",
     "forwarded_requests",
 ];
-
-fn figure(stats: &str, name: &str) -> u64 {
-    let row = stats.lines().find_map(|line| line.strip_prefix(&format!("STAT {name} ")));
-    row.and_then(|figure| figure.parse().ok()).unwrap_or_else(|| panic!("stats lack {name}"))
-}
 
 /// Runs and checks one seed, and returns its history and its last `stats`.
 fn simulate(seed: u64) -> (History, String) {

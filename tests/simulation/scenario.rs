@@ -4,8 +4,6 @@ use fastrand::Rng;
 use utsuwa::shard::Settings;
 use utsuwa::{protocol, store};
 
-use crate::cluster::Chance;
-
 pub const MAX_VALUE_BYTES: usize = 200_000;
 
 /// So many clients share a set of keys. Many more would make the search for an order too long.
@@ -18,7 +16,7 @@ pub const FIRST_FILLER: usize = 1000;
 pub struct Scenario {
     pub shards: u16,
     /// Clients connect to this many of the cores.
-    pub entry_cores: usize,
+    pub entry_cores: u16,
     pub clients: usize,
     /// How many of them stop reading and writing now and then.
     pub stallers: usize,
@@ -52,7 +50,7 @@ impl Scenario {
         let (fillers, filler_bytes) = pick(rng, &[(0, 0), (0, 0), (300, 30_000), (1500, 1500)]);
         let drawn = Self {
             shards,
-            entry_cores: pick(rng, &[1, 2, 64]).min(shards.into()),
+            entry_cores: pick(rng, &[1, 2, 64]).min(shards),
             clients,
             stallers: rng.usize(..=(clients / 2).min(3)),
             keys_per_group: pick(rng, &[2, 5, 12, 40]),
@@ -103,59 +101,5 @@ impl Scenario {
 
     pub fn shared_keys(&self) -> usize {
         self.clients.div_ceil(CLIENTS_PER_GROUP) * self.keys_per_group
-    }
-}
-
-/// A kernel and lanes that are late and short at seeded odds.
-pub struct Weather {
-    rng: Rng,
-    short: f32,
-    late_event: f32,
-    late_mail: f32,
-    /// One lane in this many is nearly always full.
-    slow_lanes: usize,
-}
-
-impl Weather {
-    pub fn draw(rng: &mut Rng) -> Self {
-        Self {
-            short: pick(rng, &[0.0, 0.2, 0.6]),
-            late_event: pick(rng, &[0.0, 0.1, 0.3]),
-            late_mail: pick(rng, &[0.0, 0.3, 0.7]),
-            slow_lanes: pick(rng, &[2, 3, 7, usize::MAX]),
-            rng: rng.fork(),
-        }
-    }
-}
-
-impl Chance for Weather {
-    fn shorten(&mut self, len: usize) -> usize {
-        if self.rng.f32() >= self.short {
-            return len;
-        }
-        let most = pick(&mut self.rng, &[3, 40, len, len]);
-        self.rng.usize(1..=len.min(most))
-    }
-
-    fn delays_event(&mut self) -> bool {
-        self.rng.f32() < self.late_event
-    }
-
-    fn delays_mail(&mut self, from: usize, to: usize) -> bool {
-        let is_slow = (5 * from + 11 * to + from * to + 1).is_multiple_of(self.slow_lanes);
-        self.rng.f32() < if is_slow { 0.9 } else { self.late_mail }
-    }
-
-    fn direct_bytes(&mut self) -> usize {
-        let most = pick(&mut self.rng, &[0, 40, 20_000, 20_000, 2 * MAX_VALUE_BYTES]);
-        self.rng.usize(..=most)
-    }
-
-    fn is_at_leisure(&mut self) -> bool {
-        self.rng.bool()
-    }
-
-    fn overshoots(&mut self) -> bool {
-        self.rng.bool()
     }
 }

@@ -18,7 +18,8 @@ use utsuwa::protocol::{self, Counters, Dialects};
 use utsuwa::shard::Settings;
 use utsuwa::store;
 
-use crate::cluster::{Chance, Cluster, Socket};
+use crate::cluster::chance::Chance;
+use crate::cluster::{Cluster, Socket};
 
 const MAX_VALUE_BYTES: usize = 70_000;
 const MOST_DIRECTIVES: usize = 12;
@@ -40,9 +41,9 @@ impl Chance for Drip {
 /// Panics unless every connection ends, nothing stays held and the stores' accounts add up.
 pub fn play(dialects: Dialects, input: &[u8]) {
     let [script @ .., switches, drip] = input else { return };
-    let mut cluster = Cluster::new(&settings(dialects, *switches), 1);
-    let mut drip = Drip(if *drip < 0x80 { usize::MAX } else { usize::from(drip - 0x7f) });
-    let mut links = [cluster.connect(0), cluster.connect(0)];
+    let drip = Drip(if *drip < 0x80 { usize::MAX } else { usize::from(drip - 0x7f) });
+    let cluster = Cluster::new(&settings(dialects, *switches), 1, 1, drip);
+    let mut links = [cluster.connect(), cluster.connect()];
     let mut rest = script;
     for _ in 0..MOST_DIRECTIVES {
         let is_directive = |pair: &[u8]| pair[0] == b'~' && b"ctrkpvfs".contains(&pair[1]);
@@ -60,23 +61,25 @@ pub fn play(dialects: Dialects, input: &[u8]) {
                 _ => {}
             }
         });
-        cluster.settle(&mut drip);
+        cluster.settle();
         match directive {
             b'c' => links.reverse(),
-            b'f' => fill(&mut cluster, dialects),
+            b'f' => fill(&cluster, dialects),
             b't' => (0..11).for_each(|_| {
                 cluster.pass(Duration::from_millis(100));
-                cluster.settle(&mut drip);
+                cluster.settle();
             }),
             _ => {}
         }
     }
     cluster.client(links[0], |socket| socket.write(rest));
     cluster.client(links[0], Socket::hang_up);
-    cluster.settle(&mut drip);
+    cluster.settle();
     if dialects == Dialects::Binary {
         let sockets = links.iter().map(|&link| cluster.socket(link));
-        sockets.filter(|socket| socket.capacity_bytes > 0).for_each(check_packets);
+        sockets
+            .filter(|socket| socket.capacity_bytes > 0)
+            .for_each(|socket| check_packets(&socket));
     }
     cluster.finish();
 }
@@ -109,8 +112,8 @@ fn settings(dialects: Dialects, switches: u8) -> Settings {
     }
 }
 
-fn fill(cluster: &mut Cluster, dialects: Dialects) {
-    let link = cluster.connect(0);
+fn fill(cluster: &Cluster, dialects: Dialects) {
+    let link = cluster.connect();
     for key in 0..12_u8 {
         let (key, value) = (b'A' + key, &LETTERS[..60_000 - 3000 * usize::from(key)]);
         let request = if dialects == Dialects::Binary {

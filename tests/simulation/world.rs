@@ -8,9 +8,10 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::client::{Client, Surroundings};
-use crate::cluster::{Calm, Cluster};
+use crate::cluster::Cluster;
 use crate::history::{History, Key, Micros, SECOND};
-use crate::scenario::{CLIENTS_PER_GROUP, FIRST_FILLER, Scenario, Weather, pick};
+use crate::scenario::{CLIENTS_PER_GROUP, FIRST_FILLER, Scenario, pick};
+use crate::weather::Weather;
 use crate::workload::{Role, Workload};
 
 const LONGEST_HEALTHY_WAIT: Micros = 5 * SECOND;
@@ -43,11 +44,13 @@ pub struct World {
 
 impl World {
     pub fn new(scenario: &Scenario, mut rng: Rng) -> Self {
-        let cluster = Cluster::new(&scenario.settings(), rng.u64(..));
+        let weather = Weather::draw(&mut rng);
+        let cluster =
+            Cluster::new(&scenario.settings(), scenario.entry_cores, rng.u64(..), weather);
         let keys = (0..FIRST_FILLER + scenario.fillers).map(Key);
         let history = History {
             calls: Vec::new(),
-            wall_offsets: vec![(0, cluster.clock.unix_micros)],
+            wall_offsets: vec![(0, cluster.clock().unix_micros - cluster.clock().now.micros())],
             owners: keys.map(|key| cluster.owner(key.name().as_bytes())).collect(),
         };
         Self {
@@ -83,9 +86,8 @@ impl World {
         self.play();
         self.come_to_rest();
 
-        let Surroundings { mut cluster, history, .. } = self.at;
-        let link = cluster.connect(0);
-        let stats = String::from_utf8(cluster.ask(link, b"stats\r\n")).expect("stats are text");
+        let Surroundings { cluster, history, .. } = self.at;
+        let stats = cluster.report("stats");
         cluster.finish();
         (history, stats)
     }
@@ -116,7 +118,7 @@ impl World {
     fn ready_actors(&self) -> Vec<Actor> {
         let is_frozen = |core| self.frozen.is_some_and(|at| at.0 == core && at.1 > self.at.now());
         let cores = (0..self.at.cluster.cores())
-            .filter(|&core| !is_frozen(core) && self.at.cluster.wants_turn(core));
+            .filter(|&core| !is_frozen(core) && self.at.cluster.is_runnable(core));
         let seats = (0..self.seats.len())
             .filter(|&at| self.seats[at].client.as_ref().is_none_or(|it| it.can_step(&self.at)));
         cores.map(Actor::Core).chain(seats.map(Actor::Seat)).collect()
@@ -126,21 +128,14 @@ impl World {
         let at = &mut self.at;
         at.cluster.pass(Duration::from_micros(at.rng.u64(1..=2)));
         match actor {
-            Actor::Core(core) if at.rng.f32() < self.speeds[core] => {
-                at.cluster.half_turn(core, &mut at.weather)
-            }
+            Actor::Core(core) if at.rng.f32() < self.speeds[core] => at.cluster.run(core),
             Actor::Core(_) => {}
             Actor::Seat(index) => {
                 let seat = &mut self.seats[index];
                 let client = seat.client.get_or_insert_with(|| {
                     seat.connections_left -= 1;
                     self.connections += 1;
-                    // On the writer's own core, the prober could never overtake a write.
-                    let core = match seat.role {
-                        Role::Prober => at.rng.usize(..at.cluster.cores()),
-                        _ => at.rng.usize(..self.scenario.entry_cores),
-                    };
-                    Client::connect(self.connections, core, seat.role.clone(), seat.stalls, at)
+                    Client::connect(self.connections, seat.role.clone(), seat.stalls, at)
                 });
                 if client.step(at) {
                     seat.client = None;
@@ -155,14 +150,15 @@ impl World {
             (self.at.now(), &mut self.at);
         *next_beat = now + rng.u64(1000..SECOND / 2);
         if self.scenario.wall_jumps && rng.u8(..3) == 0 {
-            let (jump, wall) = (pick(rng, &[SECOND / 3, 3600 * SECOND]), cluster.clock.unix_micros);
-            cluster.clock.unix_micros = if rng.bool() { wall + jump } else { wall - jump };
-            history.wall_offsets.push((now, cluster.clock.unix_micros - now));
+            let (jump, wall) =
+                (pick(rng, &[SECOND / 3, 3600 * SECOND]), cluster.clock().unix_micros);
+            cluster.set_wall_clock(if rng.bool() { wall + jump } else { wall - jump });
+            history.wall_offsets.push((now, cluster.clock().unix_micros - now));
         }
         let core = rng.usize(..cluster.cores());
         match rng.u8(..8) {
             0 | 1 => self.frozen = Some((core, now + rng.u64(..SECOND / 20))),
-            2 => cluster.check(core),
+            2 => cluster.audit(core),
             _ => {}
         }
     }
@@ -171,28 +167,27 @@ impl World {
         let (now, history) = (self.at.now(), &self.at.history);
         let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
         let thaw = self.frozen.map(|(_, until)| until);
-        let is_hindered = thaw > Some(now) || clients().any(|client| client.stalled_until > now);
+        let is_hindered = thaw > Some(now)
+            || self.at.cluster.end_of_nap().is_some()
+            || clients().any(|client| client.stalled_until > now);
         for client in clients().filter(|client| client.is_waiting(history)) {
             assert!(is_hindered, "at {now}, every core sleeps while a client waits");
             let is_overdue = now - client.last_progress > LONGEST_HEALTHY_WAIT;
             assert!(!(client.is_healthy() && is_overdue), "at {now}, a healthy client still waits");
         }
-        let deadlines =
-            (0..self.at.cluster.cores()).filter_map(|core| self.at.cluster.next_deadline(core));
         let timers = clients().flat_map(|client| [client.stalled_until, client.rests_until]);
-        let moments = deadlines.map(|time| time.micros()).chain(timers).chain(thaw);
+        let moments = self.at.cluster.alarms().map(|time| time.micros()).chain(timers).chain(thaw);
         let next = moments.filter(|&moment| moment > now).fold(self.at.next_beat, Micros::min);
         self.at.cluster.pass(Duration::from_micros(next - now));
     }
 
     /// Without clients, the cores must run out of things to do.
-    fn come_to_rest(&mut self) {
-        let cluster = &mut self.at.cluster;
+    fn come_to_rest(&self) {
+        let cluster = &self.at.cluster;
         for _ in 0..10_000 {
-            cluster.settle(&mut Calm);
-            let deadlines = (0..cluster.cores()).filter_map(|core| cluster.next_deadline(core));
-            let Some(next) = deadlines.min() else { return };
-            cluster.pass(next.since(cluster.clock.now));
+            cluster.settle();
+            let Some(next) = cluster.alarms().min() else { return };
+            cluster.pass(next.since(cluster.clock().now));
         }
         panic!("an idle core keeps waking");
     }

@@ -1,289 +1,201 @@
-//! Real shards on one thread, joined by queues in place of lanes and sockets, under a virtual clock.
+//! The server's real drivers, sockets, acceptors, lanes and shards on one thread, over a simulated
+//! kernel with a virtual clock.
 //!
-//! A core takes the steps of the server's driver in the same order, and wants a turn only for a
-//! reason that would wake that driver. Once warm, the cluster itself allocates nothing.
+//! A core runs only when the caller says so, and is runnable only for a reason that would end its
+//! sleep in the real kernel. Once warm, the cluster itself allocates nothing.
 #![allow(dead_code, reason = "the tests, fuzz targets and benchmarks each use a part")]
 
-mod machine;
+pub mod chance;
+pub mod host;
+mod io;
+mod kernel;
+mod operations;
 mod socket;
+mod thread;
 
-use std::collections::VecDeque;
+use std::cell::{RefCell, RefMut};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use utsuwa::op::{Clock, KeyHasher, ShardId, Time};
-use utsuwa::shard::{Message, Settings, Shard, SocketId};
+use utsuwa::runtime::Listener;
+use utsuwa::runtime::parts::{Census, Driver, Shared, mesh};
+use utsuwa::shard::{Settings, Shard};
 
-use self::machine::Machine;
+use self::chance::{Calm, Chance};
+use self::host::{Process, login};
+use self::io::{Descriptor, SimulatedIo};
+use self::kernel::Kernel;
+pub use self::kernel::Link;
 pub use self::socket::Socket;
+use self::thread::Thread;
 
-const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(1);
-const START: Clock = Clock { now: Time::START, unix_micros: 1_800_000_000_000_000 };
+/// What running a core costs.
+const STEP: Duration = Duration::from_micros(1);
 
-/// What the kernel and the other cores decide. The defaults are those of an idle machine.
-pub trait Chance {
-    /// How much of `len` bytes one read or write moves; at least one.
-    fn shorten(&mut self, len: usize) -> usize {
-        len
-    }
-
-    /// Whether a socket's event is left for a later turn.
-    fn delays_event(&mut self) -> bool {
-        false
-    }
-
-    /// Whether a message, and with it all behind it in its lane, is left for a later turn.
-    fn delays_mail(&mut self, _from: usize, _to: usize) -> bool {
-        false
-    }
-
-    /// The most that a socket takes of what a key's owner sends directly.
-    fn direct_bytes(&mut self) -> usize {
-        usize::MAX
-    }
-
-    /// Whether a core has time to send its peers' replies.
-    fn is_at_leisure(&mut self) -> bool {
-        false
-    }
-
-    /// Whether a receive that is being cancelled brings more bytes first.
-    fn overshoots(&mut self) -> bool {
-        false
-    }
-}
-
-pub struct Calm;
-
-impl Chance for Calm {}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link(usize);
-
-struct Core {
-    shard: Shard,
-    mail: VecDeque<(usize, Message)>,
-    /// The sockets with an event, each once.
-    eventful: VecDeque<Link>,
-    /// By connection id.
-    links: Vec<Link>,
-    /// `Some` between the two halves of a turn, with whether it has had an event.
-    busy: Option<bool>,
-    last_maintained: Time,
-}
+/// A core that sleeps no longer than this may be polling, as it does for room in a full lane.
+const NAP: Duration = Duration::from_micros(200);
 
 pub struct Cluster {
-    pub clock: Clock,
-    /// How many have passed between cores.
-    pub messages: u64,
     hasher: KeyHasher,
-    machine: Machine,
-    cores: Vec<Core>,
-    sockets: Vec<Socket>,
-    held_lanes: Vec<usize>,
+    needs_login: bool,
+    kernel: Kernel,
+    threads: Vec<RefCell<Thread>>,
 }
 
 impl Cluster {
-    pub fn new(settings: &Settings, hash_seed: u64) -> Self {
-        let hasher = KeyHasher::new(hash_seed);
-        let machine = Machine::default();
-        let core = |id| Core {
-            shard: Shard::new(
-                ShardId(id),
-                settings.clone(),
-                hasher.clone(),
-                Box::new(machine.clone()),
-            )
-            .expect("address space for a store"),
-            mail: VecDeque::new(),
-            eventful: VecDeque::new(),
-            links: Vec::new(),
-            busy: None,
-            last_maintained: Time::START,
+    /// On an idle machine, with every connection on core 0.
+    pub fn calm(settings: &Settings) -> Self {
+        Self::new(settings, 1, 1, Calm)
+    }
+
+    /// Connections are spread over the first `entry_cores` cores, whichever core accepts them.
+    pub fn new(
+        settings: &Settings,
+        entry_cores: u16,
+        hash_seed: u64,
+        chance: impl Chance + 'static,
+    ) -> Self {
+        let (hasher, cores) = (KeyHasher::new(hash_seed), settings.store.shards);
+        let kernel = Kernel::new(cores);
+        kernel.state().chance = Box::new(chance);
+        #[allow(clippy::arc_with_non_send_sync, reason = "a driver takes nothing else")]
+        let shared = Arc::new(Shared {
+            listeners: vec![Listener { socket: Descriptor::LISTENER, tls: false }],
+            services: Arc::new(Process),
+            spin: Duration::ZERO,
+            census: Census::new(settings.max_connections, entry_cores),
+        });
+        let start = |(id, lanes): (ShardId, _)| {
+            let io = SimulatedIo::new(kernel.clone(), id.index());
+            let driver = Driver::new(id, io, shared.clone(), lanes, mpsc::channel().0);
+            let shard = Shard::new(id, settings.clone(), hasher.clone(), Box::new(kernel.clone()));
+            let (shard, kernel) = (shard.expect("address space for a store"), kernel.clone());
+            RefCell::new(Thread::new(move || serve(id, driver, shard, &kernel)))
         };
-        let cores = (0..settings.store.shards).map(core).collect();
-        Self {
-            clock: START,
-            messages: 0,
-            hasher,
-            machine,
-            cores,
-            sockets: vec![],
-            held_lanes: vec![],
-        }
+        let threads = (0..).map(ShardId).zip(mesh(cores)).map(start).collect();
+        let cluster = Self { hasher, needs_login: settings.require_login, kernel, threads };
+        cluster.settle();
+        cluster
     }
 
     pub fn cores(&self) -> usize {
-        self.cores.len()
+        self.threads.len()
     }
 
     pub fn owner(&self, key: &[u8]) -> usize {
-        self.hasher.hash(key).shard(self.cores.len() as u16).index()
+        self.hasher.hash(key).shard(self.cores() as u16).index()
     }
 
-    pub fn pass(&mut self, span: Duration) {
-        self.clock.now = self.clock.now + span;
-        self.clock.unix_micros += span.as_micros() as u64;
+    pub fn clock(&self) -> Clock {
+        self.kernel.state().clock
     }
 
-    pub fn connect(&mut self, core: usize) -> Link {
-        let link = Link(self.sockets.len());
-        self.sockets.push(Socket::new(core));
-        self.notice(link);
-        link
+    pub fn pass(&self, span: Duration) {
+        self.kernel.state().pass(span);
     }
 
-    pub fn socket(&self, link: Link) -> &Socket {
-        &self.sockets[link.0]
+    pub fn set_wall_clock(&self, unix_micros: u64) {
+        self.kernel.state().clock.unix_micros = unix_micros;
+    }
+
+    pub fn connect(&self) -> Link {
+        self.kernel.state().connect()
+    }
+
+    /// Only to look at: the server would not hear of a change.
+    pub fn socket(&self, link: Link) -> RefMut<'_, Socket> {
+        RefMut::map(self.kernel.state(), |state| &mut state.connections[link.0].socket)
     }
 
     /// Acts as the client at the far end of a socket.
-    pub fn client<T>(&mut self, link: Link, act: impl FnOnce(&mut Socket) -> T) -> T {
-        let result = act(&mut self.sockets[link.0]);
-        self.notice(link);
-        result
+    pub fn client<T>(&self, link: Link, act: impl FnOnce(&mut Socket) -> T) -> T {
+        self.kernel.state().change(link, |connection| act(&mut connection.socket))
     }
 
-    /// Sends `requests`, and returns all that comes back without time passing.
-    pub fn ask(&mut self, link: Link, requests: &[u8]) -> Vec<u8> {
+    /// Sends `requests`, and returns all that comes back before the cores rest.
+    pub fn ask(&self, link: Link, requests: &[u8]) -> Vec<u8> {
         self.client(link, |socket| socket.write(requests));
-        self.settle(&mut Calm);
+        self.settle();
         self.client(link, |socket| std::mem::take(&mut socket.replies))
     }
 
-    pub fn wants_turn(&self, core: usize) -> bool {
-        let Core { shard, mail, eventful, busy, .. } = &self.cores[core];
-        busy.is_some()
-            || !eventful.is_empty()
-            || mail.iter().any(|(_, message)| !message.is_receipt() || shard.awaits_receipts())
-            || shard.has_work()
-            || shard.next_deadline().is_some_and(|deadline| deadline <= self.clock.now)
+    /// One figure of `stats`, read on a connection of its own.
+    pub fn stat(&self, name: &str) -> u64 {
+        figure(&self.report("stats"), name)
     }
 
-    pub fn next_deadline(&self, core: usize) -> Option<Time> {
-        self.cores[core].shard.next_deadline()
+    /// The reply to an admin command, which is sent on a connection of its own.
+    pub fn report(&self, command: &str) -> String {
+        let login = if self.needs_login { login() } else { String::new() };
+        let requests = format!("{login}{command}\r\nquit\r\n");
+        String::from_utf8(self.ask(self.connect(), requests.as_bytes())).expect("a report is text")
     }
 
-    /// Gives turns all round until no core wants one.
-    pub fn settle(&mut self, chance: &mut impl Chance) {
-        let mut resting = 0;
-        for core in (0..self.cores()).cycle() {
-            if self.wants_turn(core) {
-                self.half_turn(core, chance);
-                if self.cores[core].busy.is_some() {
-                    self.half_turn(core, chance);
-                }
-                resting = 0;
-            } else if resting == self.cores() {
-                return;
-            } else {
-                resting += 1;
+    pub fn is_runnable(&self, core: usize) -> bool {
+        self.kernel.state().is_runnable(core)
+    }
+
+    /// The moments at which sleeping cores will wake by themselves.
+    pub fn alarms(&self) -> impl Iterator<Item = Time> {
+        (0..self.cores()).filter_map(|core| self.kernel.state().cores[core].alarm)
+    }
+
+    /// The end of a sleep so short that its core may have work in hand.
+    pub fn end_of_nap(&self) -> Option<Time> {
+        self.alarms().min().filter(|&alarm| alarm <= self.clock().now + NAP)
+    }
+
+    /// Runs a core until it enters the kernel or is preempted.
+    pub fn run(&self, core: usize) {
+        self.pass(STEP);
+        self.threads[core].borrow_mut().resume();
+    }
+
+    /// Runs the cores in turn until all are sound asleep.
+    pub fn settle(&self) {
+        loop {
+            let runnable = (0..self.cores()).filter(|&core| self.is_runnable(core));
+            if runnable.map(|core| self.run(core)).count() == 0 {
+                let Some(alarm) = self.end_of_nap() else { return };
+                self.pass(alarm.since(self.clock().now));
             }
         }
     }
 
-    /// Other cores may act between the halves, so that mail can be newer than a turn's clock.
-    pub fn half_turn(&mut self, core: usize, chance: &mut impl Chance) {
-        match self.cores[core].busy.take() {
-            None => self.cores[core].busy = Some(self.handle_events(core, chance)),
-            Some(had_events) => {
-                self.machine.limit_sends(chance.direct_bytes());
-                self.cores[core].shard.set_at_leisure(chance.is_at_leisure());
-                let had_mail = self.read_mail(core, chance);
-                self.cores[core].shard.run_own();
-                self.machine.hand_over(|link, bytes| self.sockets[link.0].send_directly(bytes));
-                self.publish(core);
-                self.update_sockets(core);
-                self.maintain(core, had_events || had_mail);
-            }
+    /// Has a core panic after its next turn if its store's accounts are off, or if it holds
+    /// anything without having a connection.
+    pub fn audit(&self, core: usize) {
+        let core = &mut self.kernel.state().cores[core];
+        (core.audit_due, core.woken) = (true, true);
+    }
+
+    /// Closes every socket, and checks that every connection ends and leaves nothing behind.
+    pub fn finish(self) {
+        let links = (0..self.kernel.state().connections.len()).map(Link);
+        links.clone().for_each(|link| self.client(link, Socket::close));
+        self.settle();
+        for link in links {
+            assert!(self.socket(link).is_released(), "{link:?} never ended");
         }
+        (0..self.cores()).for_each(|core| self.audit(core));
+        self.settle();
     }
+}
 
-    /// Panics if a store's accounts are off, or if a shard without connections holds anything.
-    pub fn check(&self, core: usize) {
-        self.cores[core].shard.check();
-    }
+pub fn figure(stats: &str, name: &str) -> u64 {
+    let row = stats.lines().find_map(|line| line.strip_prefix(&format!("STAT {name} ")));
+    row.and_then(|figure| figure.parse().ok()).unwrap_or_else(|| panic!("stats lack {name}"))
+}
 
-    /// Hangs up everywhere, and checks that every connection ends and leaves nothing behind.
-    pub fn finish(mut self) {
-        for link in (0..self.sockets.len()).map(Link) {
-            self.client(link, Socket::close);
+/// What a core's executor does.
+fn serve(id: ShardId, mut driver: Driver<SimulatedIo>, mut shard: Shard, kernel: &Kernel) {
+    loop {
+        if driver.turn(&mut shard).expect("the simulated kernel does not fail") {
+            shard.maintain();
         }
-        self.settle(&mut Calm);
-        assert!(self.sockets.iter().all(Socket::is_released), "a connection never ended");
-        (0..self.cores()).for_each(|core| self.check(core));
-    }
-
-    fn handle_events(&mut self, core: usize, chance: &mut impl Chance) -> bool {
-        self.cores[core].shard.begin_turn(self.clock);
-        let events = self.cores[core].eventful.len();
-        for _ in 0..events {
-            let Core { shard, eventful, links, .. } = &mut self.cores[core];
-            let Some(link) = eventful.pop_front() else { break };
-            if chance.delays_event() {
-                eventful.push_back(link);
-                continue;
-            }
-            let socket = &mut self.sockets[link.0];
-            socket.noticed = false;
-            if socket.id.is_none() {
-                let id = *socket.id.insert(shard.open(SocketId(link.0 as i32)));
-                links.resize(links.len().max(id.index() + 1), link);
-                links[id.index()] = link;
-            }
-            socket.complete(shard, chance);
-            self.notice(link);
-        }
-        self.cores[core].shard.seal();
-        self.publish(core);
-        events > 0
-    }
-
-    fn read_mail(&mut self, core: usize, chance: &mut impl Chance) -> bool {
-        let Core { shard, mail, .. } = &mut self.cores[core];
-        let waiting = mail.len();
-        self.held_lanes.clear();
-        for _ in 0..waiting {
-            let Some((from, message)) = mail.pop_front() else { break };
-            if self.held_lanes.contains(&from) || chance.delays_mail(from, core) {
-                self.held_lanes.push(from);
-                mail.push_back((from, message));
-            } else {
-                shard.deliver(message);
-            }
-        }
-        mail.len() < waiting
-    }
-
-    fn publish(&mut self, core: usize) {
-        while let Some((to, message)) = self.cores[core].shard.next_message() {
-            self.cores[to.index()].mail.push_back((core, message));
-            self.messages += 1;
-        }
-    }
-
-    /// Looks only at the sockets that the shard names, so that one it forgets to name hangs.
-    fn update_sockets(&mut self, core: usize) {
-        while let Some(id) = self.cores[core].shard.next_changed() {
-            let link = self.cores[core].links[id.index()];
-            self.sockets[link.0].update(&mut self.cores[core].shard);
-            self.notice(link);
-        }
-    }
-
-    fn maintain(&mut self, core: usize, was_busy: bool) {
-        let (core, now) = (&mut self.cores[core], self.clock.now);
-        let may = !was_busy || now.since(core.last_maintained) >= MAINTENANCE_INTERVAL;
-        if may && core.shard.is_maintenance_due() {
-            core.last_maintained = now;
-            core.shard.maintain();
-        }
-    }
-
-    fn notice(&mut self, link: Link) {
-        let socket = &mut self.sockets[link.0];
-        if !socket.noticed && socket.has_event() {
-            socket.noticed = true;
-            self.cores[socket.core].eventful.push_back(link);
+        if std::mem::take(&mut kernel.state().cores[id.index()].audit_due) {
+            shard.check();
         }
     }
 }

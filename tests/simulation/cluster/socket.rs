@@ -1,26 +1,17 @@
-//! Both ends of a connection, with the receive and the send that the ring would have in flight.
+//! Both ends of a TCP connection, without the network between them.
 
-use utsuwa::shard::{Buffer, ConnId, Intake, Shard};
+use std::net::Shutdown;
 
-use super::Chance;
+use utsuwa::runtime::io::HangUp;
 
-const RECEIVE_BUFFER_BYTES: usize = 16 << 10;
-const RECEIVE_BUFFERS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Receiving {
-    No,
-    Continuously,
-    Once(usize),
-    Cancelling,
-    Ended,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Life {
-    Open,
-    ShutDown,
-    Released,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Peer {
+    Present,
+    /// Writes no more, but reads.
+    HungUp,
+    /// Looks the same to the server until that sends something.
+    Closed,
+    Reset,
 }
 
 pub struct Socket {
@@ -28,177 +19,107 @@ pub struct Socket {
     pub replies: Vec<u8>,
     /// A send waits while `replies` is this long.
     pub capacity_bytes: usize,
-    pub(super) core: usize,
-    pub(super) id: Option<ConnId>,
-    /// Whether it stands in its core's queue of events.
-    pub(super) noticed: bool,
+    /// A lower capacity that the server has asked for.
+    pub(super) queue_limit_bytes: usize,
     requests: Vec<u8>,
     received_bytes: usize,
-    hung_up: bool,
-    deaf: bool,
-    receiving: Receiving,
-    sending: Option<Buffer>,
-    life: Life,
+    peer: Peer,
+    read_shut: bool,
+    write_shut: bool,
+    pub(super) released: bool,
 }
 
 /// The client's end.
 impl Socket {
+    /// Never waits. A client that should can watch [`Self::unreceived_bytes`].
     pub fn write(&mut self, bytes: &[u8]) {
-        if self.unreceived() == 0 {
+        if self.unreceived_bytes() == 0 {
             self.requests.clear();
             self.received_bytes = 0;
         }
         self.requests.extend_from_slice(bytes);
     }
 
-    /// Writes no more, but goes on reading.
-    pub fn hang_up(&mut self) {
-        self.hung_up = true;
+    pub fn unreceived_bytes(&self) -> usize {
+        self.requests.len() - self.received_bytes
     }
 
-    /// What was written still arrives, but the server's sends fail.
+    /// Writes no more, but goes on reading.
+    pub fn hang_up(&mut self) {
+        self.peer = self.peer.max(Peer::HungUp);
+    }
+
+    /// What was written still arrives, but no reply does.
     pub fn close(&mut self) {
-        (self.hung_up, self.deaf) = (true, true);
+        let peer = if self.replies.is_empty() { Peer::Closed } else { Peer::Reset };
+        self.peer = self.peer.max(peer);
     }
 
     /// Closes, and loses what the server has not received.
     pub fn reset(&mut self) {
         self.requests.truncate(self.received_bytes);
-        self.close();
+        self.peer = Peer::Reset;
     }
 
-    /// Whether the server is done with the connection.
+    /// Whether the server has closed its descriptor.
     pub fn is_released(&self) -> bool {
-        self.life == Life::Released
+        self.released
     }
 }
 
 /// The server's end.
 impl Socket {
-    pub(super) fn new(core: usize) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             replies: Vec::new(),
             capacity_bytes: usize::MAX,
-            core,
-            id: None,
-            noticed: false,
+            queue_limit_bytes: usize::MAX,
             requests: Vec::new(),
             received_bytes: 0,
-            hung_up: false,
-            deaf: false,
-            receiving: Receiving::No,
-            sending: None,
-            life: Life::Open,
+            peer: Peer::Present,
+            read_shut: false,
+            write_shut: false,
+            released: false,
         }
     }
 
-    pub(super) fn has_event(&self) -> bool {
-        let receives = match self.receiving {
-            Receiving::No | Receiving::Ended => false,
-            Receiving::Continuously | Receiving::Once(_) => self.hung_up || self.unreceived() > 0,
-            Receiving::Cancelling => true,
-        };
-        let sends = self.sending.is_some() && (self.deaf || self.room_bytes() > 0);
-        self.id.is_none() || self.life == Life::ShutDown || receives || sends
+    pub(super) fn has_input_ended(&self) -> bool {
+        self.read_shut || self.peer != Peer::Present && self.unreceived_bytes() == 0
     }
 
-    /// Hands the shard what has completed.
-    pub(super) fn complete(&mut self, shard: &mut Shard, chance: &mut impl Chance) {
-        let Some(id) = self.id.filter(|_| self.life != Life::Released) else { return };
-        let receiving = self.receiving;
-        self.send(id, shard, chance);
-        self.receive(id, shard, chance);
-        if self.life == Life::ShutDown {
-            self.life = Life::Released;
-            shard.release(id);
-        } else if receiving != Receiving::No && self.receiving == Receiving::No {
-            // The driver looks at a socket whose receive has ended, named by the shard or not.
-            self.steer_receive(shard.intake(id));
+    pub(super) fn take_input(&mut self, len: usize) -> &[u8] {
+        self.received_bytes += len;
+        &self.requests[self.received_bytes - len..self.received_bytes]
+    }
+
+    /// How much a send may move, or `None` if it fails.
+    pub(super) fn room_bytes(&self) -> Option<usize> {
+        let capacity_bytes = self.capacity_bytes.min(self.queue_limit_bytes);
+        match self.peer {
+            _ if self.write_shut => None,
+            Peer::Reset => None,
+            Peer::Closed => Some(usize::MAX),
+            _ => Some(capacity_bytes.saturating_sub(self.replies.len())),
         }
     }
 
-    /// Starts and stops what the shard asks for.
-    pub(super) fn update(&mut self, shard: &mut Shard) {
-        let Some(id) = self.id.filter(|_| self.life == Life::Open) else { return };
-        if shard.is_closed(id) {
-            (self.life, self.deaf) = (Life::ShutDown, true);
-            return self.steer_receive(Intake::Paused);
-        }
-        self.sending = self.sending.take().or_else(|| shard.take_output(id));
-        self.steer_receive(shard.intake(id));
-    }
-
-    pub(super) fn send_directly(&mut self, bytes: &[u8]) {
-        assert!(self.life == Life::Open && self.sending.is_none(), "two sends meet on a socket");
-        if !self.deaf {
-            self.replies.extend_from_slice(bytes);
+    pub(super) fn put_output(&mut self, bytes: &[u8]) {
+        match self.peer {
+            Peer::Present | Peer::HungUp => self.replies.extend_from_slice(bytes),
+            Peer::Closed | Peer::Reset => self.peer = Peer::Reset,
         }
     }
 
-    fn steer_receive(&mut self, intake: Intake) {
-        assert_ne!(intake, Intake::Metered(0), "a read of no bytes would look like the end");
-        self.receiving = match (self.receiving, intake) {
-            (Receiving::No, Intake::Open) => Receiving::Continuously,
-            (Receiving::No, Intake::Metered(most_bytes)) => Receiving::Once(most_bytes),
-            (Receiving::Continuously, Intake::Metered(_) | Intake::Paused)
-            | (Receiving::Once(_), Intake::Paused) => Receiving::Cancelling,
-            (unchanged, _) => unchanged,
-        };
-    }
-
-    fn send(&mut self, id: ConnId, shard: &mut Shard, chance: &mut impl Chance) {
-        let room_bytes = self.room_bytes();
-        let Some(mut output) = self.sending.take_if(|_| self.deaf || room_bytes > 0) else {
-            return;
-        };
-        if self.deaf {
-            return shard.send_failed(id, output);
-        }
-        let len = chance.shorten(output.pending().len().min(room_bytes));
-        self.replies.extend_from_slice(&output.pending()[..len]);
-        output.advance(len);
-        shard.count_sent(id, len);
-        if output.pending().is_empty() {
-            shard.sent(id, output)
-        } else {
-            self.sending = Some(output)
+    pub(super) fn how_hung_up(&self) -> Option<HangUp> {
+        match self.peer {
+            Peer::Present => None,
+            Peer::HungUp | Peer::Closed => Some(HangUp::InputClosed),
+            Peer::Reset => Some(HangUp::Gone),
         }
     }
 
-    fn receive(&mut self, id: ConnId, shard: &mut Shard, chance: &mut impl Chance) {
-        for _ in 0..RECEIVE_BUFFERS {
-            let most_bytes = match self.receiving {
-                Receiving::No | Receiving::Ended => return,
-                Receiving::Cancelling if self.unreceived() == 0 || !chance.overshoots() => break,
-                Receiving::Continuously | Receiving::Cancelling => RECEIVE_BUFFER_BYTES,
-                Receiving::Once(most_bytes) => most_bytes.min(RECEIVE_BUFFER_BYTES),
-            };
-            if self.unreceived() == 0 {
-                if self.hung_up {
-                    self.receiving = Receiving::Ended;
-                    shard.end_input(id);
-                }
-                return;
-            }
-            let len = chance.shorten(self.unreceived().min(most_bytes));
-            shard.receive(id, &self.requests[self.received_bytes..][..len]);
-            self.received_bytes += len;
-            if let Receiving::Once(_) = self.receiving {
-                self.receiving = Receiving::No;
-            } else if chance.delays_event() {
-                break;
-            }
-        }
-        if self.receiving == Receiving::Cancelling {
-            self.receiving = Receiving::No;
-        }
-    }
-
-    fn unreceived(&self) -> usize {
-        self.requests.len() - self.received_bytes
-    }
-
-    fn room_bytes(&self) -> usize {
-        self.capacity_bytes.saturating_sub(self.replies.len())
+    pub(super) fn shut_down(&mut self, direction: Shutdown) {
+        self.read_shut |= direction != Shutdown::Write;
+        self.write_shut |= direction != Shutdown::Read;
     }
 }

@@ -1,0 +1,75 @@
+//! The simulated machine and process, as shards and drivers see them.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use utsuwa::runtime::Services;
+use utsuwa::shard::{Host, SocketId};
+
+use super::kernel::Kernel;
+
+pub const USER: &str = "user";
+pub const PASSWORD: &str = "secret";
+
+/// How a text client logs in.
+pub fn login() -> String {
+    format!("set login 0 0 {}\r\n{USER} {PASSWORD}\r\n", USER.len() + 1 + PASSWORD.len())
+}
+
+impl Host for Kernel {
+    fn queued_bytes(&self, socket: SocketId) -> Option<usize> {
+        Some(self.with(socket, |connection| connection.socket.replies.len()))
+    }
+
+    fn unread_bytes(&self, socket: SocketId) -> Option<usize> {
+        Some(self.with(socket, |connection| connection.socket.unreceived_bytes()))
+    }
+
+    fn send_now(&self, socket: SocketId, pieces: &[IoSlice]) -> usize {
+        self.preempt();
+        let most_bytes = self.state().chance.direct_bytes();
+        self.with(socket, |connection| {
+            assert!(!connection.operations.is_sending(), "two sends meet on a socket");
+            let room_bytes = connection.socket.room_bytes().unwrap_or(0).min(most_bytes);
+            pieces.iter().fold(0, |sent_bytes, piece| {
+                let len = piece.len().min(room_bytes - sent_bytes);
+                connection.socket.put_output(&piece[..len]);
+                sent_bytes + len
+            })
+        })
+    }
+
+    fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {
+        let bytes = bytes.map_or(usize::MAX, |bytes| bytes as usize);
+        self.with(socket, |connection| connection.socket.queue_limit_bytes = bytes);
+    }
+
+    fn verify(&self, user: &[u8], password: &[u8]) -> bool {
+        Process.verify(user, password)
+    }
+}
+
+/// Has one user, no certificates and no log.
+pub struct Process;
+
+impl Services for Process {
+    fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        None
+    }
+
+    fn verify(&self, user: &[u8], password: &[u8]) -> bool {
+        (user, password) == (USER.as_bytes(), PASSWORD.as_bytes())
+    }
+
+    fn reload(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn verbosity(&self) -> u32 {
+        0
+    }
+
+    fn set_verbosity(&self, _level: u32) {}
+
+    fn shut_down(&self) {}
+}

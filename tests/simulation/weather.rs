@@ -1,0 +1,60 @@
+//! A kernel that is late and short at seeded odds.
+
+use fastrand::Rng;
+
+use crate::cluster::chance::Chance;
+use crate::scenario::{MAX_VALUE_BYTES, pick};
+
+#[derive(Clone)]
+pub struct Weather {
+    rng: Rng,
+    short: f32,
+    late_event: f32,
+    preemption: f32,
+}
+
+impl Weather {
+    pub fn draw(rng: &mut Rng) -> Self {
+        Self {
+            short: pick(rng, &[0.0, 0.2, 0.6]),
+            late_event: pick(rng, &[0.0, 0.1, 0.3]),
+            preemption: pick(rng, &[0.05, 0.3, 0.5]),
+            rng: rng.fork(),
+        }
+    }
+}
+
+impl Chance for Weather {
+    fn shorten(&mut self, len: usize) -> usize {
+        if self.rng.f32() >= self.short {
+            return len;
+        }
+        let most = pick(&mut self.rng, &[3, 40, len, len]);
+        self.rng.usize(1..=len.min(most))
+    }
+
+    fn delays_event(&mut self) -> bool {
+        self.rng.f32() < self.late_event
+    }
+
+    fn direct_bytes(&mut self) -> usize {
+        let most = pick(&mut self.rng, &[0, 40, 20_000, 20_000, 2 * MAX_VALUE_BYTES]);
+        self.rng.usize(..=most)
+    }
+
+    fn overshoots(&mut self) -> bool {
+        self.rng.bool()
+    }
+
+    fn preempts(&mut self) -> bool {
+        self.rng.f32() < self.preemption
+    }
+
+    fn acceptor(&mut self, cores: usize) -> usize {
+        self.rng.usize(..cores)
+    }
+
+    fn receive_buffers(&mut self) -> usize {
+        pick(&mut self.rng, &[2, 16, 16])
+    }
+}
