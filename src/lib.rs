@@ -14,6 +14,9 @@ pub mod store;
 pub mod protocol;
 
 #[doc(hidden)]
+pub mod snapshot;
+
+#[doc(hidden)]
 pub mod shard;
 
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! The one hash of a key. Its top 16 bits choose the shard; the other 48 belong to the store.
 
 use std::hash::Hasher;
+use std::ops::Range;
 
 use foldhash::SharedSeed;
 use foldhash::quality::FoldHasher;
@@ -15,6 +16,13 @@ impl ShardId {
 
     pub const fn index(self) -> usize {
         self.0 as usize
+    }
+
+    /// The shards among `new` that own any of the keys that this one owned among `old`.
+    pub fn heirs(self, old: u16, new: u16) -> Range<u16> {
+        let start = |shard: u16| (u64::from(shard) << u16::BITS).div_ceil(old.into());
+        let heir = |top_bits: u64| KeyHash(top_bits << KeyHash::STORE_BITS).shard(new).0;
+        heir(start(self.0))..heir(start(self.0 + 1) - 1) + 1
     }
 }
 
@@ -60,6 +68,20 @@ impl KeyHasher {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shards_heirs_are_exactly_the_new_owners_of_its_hashes() {
+        for (old, new) in [(1, 7), (2, 2), (2, 3), (7, 3), (16, 1), (1000, 1024)] {
+            let mut owners = vec![Vec::new(); old.into()];
+            for hash in (0..1 << u16::BITS).map(|bits| KeyHash(bits << KeyHash::STORE_BITS)) {
+                owners[hash.shard(old).index()].push(hash.shard(new).0);
+            }
+            for (shard, mut owners) in (0..).map(ShardId).zip(owners) {
+                owners.dedup();
+                assert!(shard.heirs(old, new).eq(owners), "{shard:?} of {old}, then {new}");
+            }
+        }
+    }
 
     #[test]
     fn similar_keys_spread_evenly_over_any_number_of_shards() {

@@ -90,6 +90,14 @@ impl Epoch {
         self.stamp.wrapping_sub(header.stamp)
     }
 
+    /// Stamps an item that was last used before the store began. No flush may have happened yet.
+    #[inline]
+    pub fn backdate(&mut self, header: &mut Header, idle_secs: u32) {
+        let idle_secs = idle_secs.min(u32::MAX / 4);
+        header.stamp = self.stamp.wrapping_sub(idle_secs);
+        self.secs_since_flush = self.secs_since_flush.max(idle_secs);
+    }
+
     #[inline(always)]
     pub fn death(&self, header: &Header) -> Option<Death> {
         if self.idle_secs(header) > self.secs_since_flush {

@@ -182,19 +182,24 @@ impl Index {
     }
 
     #[inline]
-    fn ideal_buckets(&self) -> usize {
-        let sparse = self.items.max(self.expected_items) / SPARSE_LOAD;
-        sparse.min(self.most_sparse_buckets).max(self.items / DENSE_LOAD)
+    fn ideal_buckets(&self, items: usize) -> usize {
+        let sparse = items.max(self.expected_items) / SPARSE_LOAD;
+        sparse.min(self.most_sparse_buckets).max(items / DENSE_LOAD)
     }
 
     #[inline]
     pub fn is_too_small(&self) -> bool {
-        self.table.len() < self.ideal_buckets()
+        self.is_too_small_for(self.items)
+    }
+
+    #[inline]
+    pub fn is_too_small_for(&self, items: usize) -> bool {
+        self.table.len() < self.ideal_buckets(items)
     }
 
     #[inline]
     pub fn is_too_large(&self) -> bool {
-        self.table.len() > self.ideal_buckets() * 5 / 4 + Table::<Bucket>::PER_PAGE
+        self.table.len() > self.ideal_buckets(self.items) * 5 / 4 + Table::<Bucket>::PER_PAGE
     }
 
     /// The pages that [`Self::split`] would take: 0 or 1.

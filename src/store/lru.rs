@@ -104,6 +104,14 @@ impl Lru {
         self.queue(segment).oldest.some()
     }
 
+    pub fn newest(&self, segment: Segment) -> Option<Chunk> {
+        self.queue(segment).newest.some()
+    }
+
+    pub fn len(&self, segment: Segment) -> usize {
+        self.queue(segment).len
+    }
+
     /// How many items would fill the store if all were the size of those outside WARM.
     pub fn capacity_in_newcomers(&self) -> usize {
         let [hot, warm, cold, temp] = self.queues;
@@ -118,6 +126,16 @@ impl Lru {
         if segment != Segment::Warm {
             self.drain(slab, segment);
         }
+    }
+
+    /// Adds an item behind all others of a queue, and moves none.
+    #[inline]
+    pub fn add_oldest(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
+        let newer = self.count_in(bytes, segment).oldest;
+        let header: &mut Header = slab.get_mut(chunk);
+        (header.newer, header.older) = (newer, Chunk::NONE);
+        header.set(Field::SEGMENT, segment as u32);
+        self.item_moved(slab, chunk);
     }
 
     #[inline(always)]
@@ -235,10 +253,16 @@ impl Lru {
     }
 
     #[inline(always)]
-    fn push(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
+    fn count_in(&mut self, bytes: usize, segment: Segment) -> &mut Queue {
         self.census[ShownClass::of_item(bytes).index()][segment as usize] += 1;
         let queue = &mut self.queues[segment as usize];
         (queue.len, queue.bytes) = (queue.len + 1, queue.bytes + bytes);
+        queue
+    }
+
+    #[inline(always)]
+    fn push(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
+        let queue = self.count_in(bytes, segment);
         let older = std::mem::replace(&mut queue.newest, chunk);
         match older.some() {
             Some(older) => slab.get_mut::<Header>(older).newer = chunk,

@@ -36,6 +36,11 @@ mod get;
 mod put;
 mod write;
 
+// Outliving the process.
+mod drain;
+mod restore;
+mod saved;
+
 // Looking inside.
 mod check;
 mod dump;
@@ -49,8 +54,11 @@ mod tests;
 use std::io;
 
 pub use chain::StoredValue;
+pub use drain::Drain;
 pub use dump::DumpCursor;
 pub use report::Report;
+pub use restore::{Refusal, Restore, least_restore_bytes};
+pub use saved::{Legacy, Marks, Queue, SavedItem};
 pub use settings::Settings;
 
 use self::items::Items;
@@ -73,6 +81,10 @@ impl Store {
     pub fn new(mut settings: Settings, hasher: KeyHasher) -> io::Result<Self> {
         settings.limit_bytes = settings.nearest_limit(settings.limit_bytes);
         Ok(Self { reclaimer: Reclaimer::new(&hasher), items: Items::new(settings, hasher)? })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.items.settings
     }
 
     /// The first pass over a batch of requests.
@@ -183,6 +195,23 @@ impl Store {
     pub fn reset_counters(&mut self) {
         *self.items.tally = Tally::default();
         self.items.lru.moves = Moves::default();
+    }
+
+    pub fn legacy(&self, now: Time) -> Legacy {
+        let Items { last_cas, epoch, index, .. } = &self.items;
+        let pending_flush = epoch.at(now).pending_flush();
+        Legacy { last_cas: *last_cas, pending_flush, items: index.items() as u64 }
+    }
+
+    /// Ends the store, to save the items that are alive at `now`.
+    pub fn drain(mut self, now: Time) -> Drain {
+        self.advance(now);
+        Drain::new(self.items)
+    }
+
+    /// Begins to fill a new store with saved items. Its limit must be set again afterwards.
+    pub fn restore<G: FnMut(usize) -> bool>(&mut self, grant: G, now: Time) -> Restore<'_, G> {
+        Restore::new(&mut self.items, grant, now)
     }
 
     /// Panics unless all accounting adds up. It reads the whole store, so it is for tests.

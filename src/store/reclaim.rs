@@ -63,7 +63,7 @@ impl Need {
 
     /// The free pages that it takes, given the free chunks there are.
     #[inline(always)]
-    fn free_pages(&self, slab: &Slab) -> usize {
+    pub fn free_pages(&self, slab: &Slab) -> usize {
         let lacks = |class, chunks| usize::from(slab.free_chunks(class) < chunks);
         let for_chunks = self.head.map_or(0, |class| lacks(class, 1))
             + lacks(Class::BLOCK, self.blocks)

@@ -1,0 +1,26 @@
+//! The time between a save and its load.
+
+use std::time::Duration;
+
+use super::header::Header;
+use crate::op::Time;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gap {
+    pub down: Duration,
+    /// When it ended, on the new server's clock.
+    pub now: Time,
+}
+
+impl Gap {
+    /// Starts the new clock within its first second, in step with the old one. Deadlines then
+    /// round to the same ticks as before, so that no number of restarts lengthens a TTL.
+    pub fn after(header: &Header, down: Duration) -> Self {
+        Self { down, now: Time::from_micros((header.now + down).micros() % 1_000_000) }
+    }
+
+    /// When a span that was left at the save runs out, but no earlier than now.
+    pub(super) fn end_of(self, left: Duration) -> Time {
+        self.now + left.saturating_sub(self.down)
+    }
+}

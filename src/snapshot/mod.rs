@@ -1,0 +1,26 @@
+//! The saved-cache format: items to checksummed blocks, and back.
+//!
+//! ```text
+//! 0        4096     8192
+//! | header | header | block of shard 1 | block of shard 0 | block of shard 1 | ...
+//! ```
+//!
+//! Each shard saves its items hottest first, so whatever cuts a save or a load short costs the
+//! coldest. Every block stands alone, so damage costs only the blocks that it touches.
+//! `docs/memory-file.md` describes the bytes. Every later release must read them.
+
+mod allowance;
+mod block;
+mod checksum;
+mod gap;
+mod header;
+mod load;
+mod record;
+mod save;
+mod tally;
+
+pub use gap::Gap;
+pub use header::{Header, Moment, State, Unreadable};
+pub use load::Loader;
+pub use save::Saver;
+pub use tally::Tally;
