@@ -1,9 +1,9 @@
-# Docker's default seccomp profile blocks io_uring, so run the image with the one in deploy/:
 #   docker build -t utsuwa .
-#   docker run --security-opt seccomp=deploy/seccomp.json -p 127.0.0.1:11211:11211 utsuwa -m 1024
+#   docker run -p 127.0.0.1:11211:11211 utsuwa -m 1024
+# Docker's default seccomp profile blocks io_uring, so the server runs on epoll there.
+# To allow io_uring, add --security-opt seccomp=deploy/seccomp.json.
 
-# Not the slim image: the build script of glommio runs git.
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.95-slim-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path . --bin utsuwa --root /usr/local
@@ -14,4 +14,6 @@ USER 11211:11211
 # This is `-l '*'`. As a variable it outlasts the flags given to `docker run`, and yields to an -l there.
 ENV UTSUWA_LISTEN=*
 EXPOSE 11211
+# This follows UTSUWA_PORT and UTSUWA_UNIX_SOCKET. For other addresses, or TLS, give --health-cmd.
+HEALTHCHECK --timeout=10s CMD ["utsuwa", "ping"]
 ENTRYPOINT ["utsuwa"]
