@@ -3,25 +3,32 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::access;
 use super::extended::Extended;
 use super::flags::Flags;
-use super::layout;
-use crate::protocol::{self, Counters, Dialects};
-use crate::runtime::service::{self, ClientCertificates, Host, Listen, TlsSettings};
+use super::layout::{self, Layout};
+use super::values::anchor;
+use crate::protocol::{self, Counters};
+use crate::runtime::service::{self, Host, Listen};
 use crate::{shard, store};
 
 /// What HOT and WARM may take together. The rest is COLD, which eviction draws on.
 const MAX_HOT_AND_WARM_PERCENT: u8 = 95;
 
-pub fn settings(flags: &Flags, host: &Host) -> Result<service::Settings, String> {
+pub fn settings(
+    flags: &Flags,
+    sasl_file: Option<PathBuf>,
+    host: &Host,
+) -> Result<service::Settings, String> {
     let extended = Extended::parse(&flags.extended)?;
     refuse_conflicts(flags)?;
     let mut notices = notices(flags, &extended);
-    let cpus = layout::place_shards(flags, host, &mut notices)?;
+    let Layout { cpus, choices } = layout::place_shards(flags, host, &mut notices)?;
     Ok(service::Settings {
         shard: shard_settings(flags, &extended, cpus.len())?,
         cpus,
         io: flags.io,
+        cpu_choices: choices,
         spin: Duration::from_micros(flags.spin_us),
         listen: Listen {
             endpoints: flags.listen.concat(),
@@ -31,8 +38,8 @@ pub fn settings(flags: &Flags, host: &Host) -> Result<service::Settings, String>
             backlog: flags.listen_backlog,
         },
         metrics: flags.metrics_listen.clone(),
-        tls: flags.enable_ssl.then(|| tls_settings(&extended)).transpose()?,
-        password_file: anchor(&flags.auth_file)?,
+        tls: access::tls(flags, &extended, &mut notices)?,
+        password_file: access::password_file(flags, sasl_file, &mut notices)?,
         user: flags.user.clone(),
         daemon: flags.daemon,
         pid_file: anchor(&flags.pidfile)?,
@@ -48,12 +55,6 @@ fn refuse_conflicts(flags: &Flags) -> Result<(), &'static str> {
         Err("utsuwa lacks UDP: use -U 0, and point clients at the TCP port")
     } else if flags.memory_file.is_some() {
         Err("utsuwa lacks a restartable cache (-e, --memory-file): remove the flag")
-    } else if flags.enable_sasl && flags.auth_file.is_none() {
-        Err("-S needs passwords: add -Y FILE, with a USER:PASSWORD on each line")
-    } else if flags.enable_sasl && flags.protocol == Dialects::Text {
-        Err("-S needs the binary protocol, which -B ascii turns off: remove one of them")
-    } else if !flags.enable_ssl && flags.listen.iter().flatten().any(|endpoint| endpoint.plain) {
-        Err("-l notls: exempts a listener from TLS, which is off: add -Z or remove the prefix")
     } else {
         Ok(())
     }
@@ -72,19 +73,9 @@ fn notices(flags: &Flags, extended: &Extended) -> Vec<String> {
     let tuning = format!("ignoring what only tunes memcached's insides: {}", inert.join(", "));
 
     let unix = flags.unix_socket.is_some();
-    let verifies = extended.client_certificates != ClientCertificates::Ignored;
     [
         (!inert.is_empty(), tuning.as_str()),
         (unix && !flags.listen.is_empty(), "ignoring -l, since -s turns TCP off"),
-        (unix && flags.enable_ssl, "the Unix socket speaks no TLS: -Z applies to TCP only"),
-        (
-            !flags.enable_ssl && (extended.chain_file.is_some() || verifies),
-            "ignoring the ssl_ options: add -Z to turn TLS on",
-        ),
-        (
-            flags.enable_ssl && extended.authorities_file.is_some() && !verifies,
-            "ignoring ssl_ca_cert: add -o ssl_verify_mode=2 to require client certificates",
-        ),
         (
             flags.counter_ttl.is_some() && flags.counters == Counters::Memcached,
             "ignoring --counter-ttl: only --counters create and signed create counters",
@@ -131,7 +122,7 @@ fn shard_settings(
         commands_per_turn: flags.max_reqs_per_event,
         buffer_budget_bytes: flags.buffer_budget,
         idle_timeout: Some(idle_timeout).filter(|timeout| !timeout.is_zero()),
-        require_login: flags.auth_file.is_some(),
+        require_login: flags.auth_file.is_some() || flags.enable_sasl,
         allow_flush: !flags.disable_flush_all,
         allow_dumps: !flags.disable_dumping,
         allow_shutdown: flags.enable_shutdown,
@@ -156,29 +147,4 @@ fn lru_shares(extended: &Extended, defaults: &store::Settings) -> Result<(u8, u8
         ));
     }
     Ok((hot, warm))
-}
-
-fn tls_settings(extended: &Extended) -> Result<TlsSettings, String> {
-    let chain_file = anchor(&extended.chain_file)?
-        .ok_or("-Z needs a certificate: add -o ssl_chain_cert=FILE,ssl_key=FILE")?;
-    let authorities_file = match extended.client_certificates {
-        ClientCertificates::Ignored => None,
-        _ => Some(anchor(&extended.authorities_file)?.ok_or(
-            "ssl_verify_mode needs the authority that signs clients: add -o ssl_ca_cert=FILE",
-        )?),
-    };
-    Ok(TlsSettings {
-        key_file: anchor(&extended.key_file)?.unwrap_or_else(|| chain_file.clone()),
-        chain_file,
-        authorities_file,
-        client_certificates: extended.client_certificates,
-        min_version: extended.min_version,
-        resumption: extended.resumption,
-    })
-}
-
-/// Files are read again and removed later, when `-d` has left the working directory.
-fn anchor(path: &Option<PathBuf>) -> Result<Option<PathBuf>, String> {
-    let absolute = path.as_ref().map(std::path::absolute).transpose();
-    absolute.map_err(|error| format!("no working directory ({error}): give absolute paths"))
 }

@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use crate::runtime::service::{ClientCertificates, TlsVersion};
+use crate::runtime::ClientCertificates;
+use crate::runtime::service::TlsVersion;
 
 /// Options that only tune memcached's insides. Each is also known with `no_` before it.
 const INERT: &[&str] = &[
@@ -58,7 +59,7 @@ pub struct Extended {
     pub authorities_file: Option<PathBuf>,
     pub client_certificates: ClientCertificates,
     pub min_version: TlsVersion,
-    pub resumption: bool,
+    pub session_cache: bool,
     /// The options that were accepted without effect.
     pub inert: Vec<String>,
 }
@@ -94,9 +95,10 @@ impl Extended {
                 }
             }
             "ssl_min_version" => self.set_min_version(value)?,
-            "ssl_session_cache" => self.resumption = true,
-            "ssl_keyformat" if value == "1" || value.eq_ignore_ascii_case("pem") => {}
-            "ssl_keyformat" => return Err("keys must be PEM: convert with openssl pkey".into()),
+            "ssl_session_cache" => self.session_cache = true,
+            // The key's file shows which of the two it is.
+            "ssl_keyformat" if ["1", "pem", "2", "der"].contains(&&*value.to_lowercase()) => {}
+            "ssl_keyformat" => return Err("use 1 for PEM or 2 for DER".into()),
             "no_drop_privileges" => self.ignore(name),
             _ if INERT.contains(&name.strip_prefix("no_").unwrap_or(name)) => self.ignore(name),
             _ => {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, value_parser};
 
-use super::values;
+use super::{listeners, values};
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::IoChoice;
@@ -25,11 +25,11 @@ Further options, as NAME=VALUE,...
   warm_lru_pct=N         share of memory for items read again
   temporary_ttl=SECONDS  longest TTL that enters the TEMP segment
   ssl_chain_cert=FILE    certificate chain (PEM)
-  ssl_key=FILE           private key, unless it is in the chain's file
+  ssl_key=FILE           private key (PEM or DER), unless it is in the chain's file
   ssl_ca_cert=FILE       authorities that sign client certificates
   ssl_verify_mode=0..3   client certificates: 0 no, 1 optional, 2 or 3 required
   ssl_min_version=2|3    TLS 1.2 (default) or 1.3
-  ssl_session_cache      let clients resume TLS sessions
+  ssl_session_cache      let TLS 1.2 clients resume by session id too
 
 Options that only tune memcached's insides are accepted with a notice.";
 
@@ -40,7 +40,10 @@ pub struct Flags {
     pub port: u16,
 
     /// Hosts or HOST:PORTs to listen on; * is every interface [default: loopback only]
-    #[arg(short, long, value_name = "ADDRS", value_parser = values::endpoints)]
+    ///
+    /// Prefixes give one listener a rule of its own: notls: (no TLS), btls: (TLS without client
+    /// certificates), mtls: (client certificates required), proto[ascii]: and proto[binary]:.
+    #[arg(short, long, value_name = "ADDRS", value_parser = listeners::endpoints)]
     pub listen: Vec<std::vec::Vec<Endpoint>>,
 
     /// Memory for items and their index, in MiB or with k, m, g
@@ -75,10 +78,10 @@ pub struct Flags {
     pub counter_ttl: Option<u32>,
 
     /// Serve Prometheus /metrics and /healthz on HOST:PORT
-    #[arg(long, value_name = "ADDR", value_parser = values::metrics_endpoint)]
+    #[arg(long, value_name = "ADDR", value_parser = listeners::metrics_endpoint)]
     pub metrics_listen: Option<Endpoint>,
 
-    /// Log connections; -vv also logs commands
+    /// Also log errors of clients; -vv logs every connection and command
     #[arg(short, long, action = ArgAction::Count)]
     pub verbose: u8,
 
@@ -103,7 +106,7 @@ pub struct Flags {
     #[arg(short = 'Y', long, value_name = "FILE", help_heading = ACCESS)]
     pub auth_file: Option<PathBuf>,
 
-    /// Require SASL PLAIN of binary clients, as -Y alone does; needs -Y
+    /// Require SASL PLAIN of binary clients, from -Y or the file in MEMCACHED_SASL_PWDB
     #[arg(short = 'S', long, help_heading = ACCESS)]
     pub enable_sasl: bool,
 

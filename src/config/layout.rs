@@ -7,12 +7,18 @@ use super::values::{MIB, format_size};
 use crate::runtime::service::{CpuList, Host};
 use crate::store;
 
-/// One entry a shard: the CPU to pin it to, if any.
+pub struct Layout {
+    /// One entry a shard: the CPU to pin it to, if any.
+    pub cpus: Vec<Option<usize>>,
+    /// If those are only some of the CPUs that would do, all of these.
+    pub choices: Vec<usize>,
+}
+
 pub fn place_shards(
     flags: &Flags,
     host: &Host,
     notices: &mut Vec<String>,
-) -> Result<Vec<Option<usize>>, String> {
+) -> Result<Layout, String> {
     if let Some(cpu) = flags.cpus.iter().flatten().find(|cpu| !host.cpus.contains(cpu)) {
         return Err(format!(
             "--cpus names CPU {cpu}, but this process may use only {}: choose among those, or \
@@ -32,7 +38,11 @@ pub fn place_shards(
         None => &host.cpus,
     };
     let mut in_turn = cpus.iter().copied().cycle();
-    Ok((0..shards).map(|_| in_turn.next()).collect())
+    let has_choice = flags.cpus.is_none() && shards < cpus.len();
+    Ok(Layout {
+        cpus: (0..shards).map(|_| in_turn.next()).collect(),
+        choices: if has_choice { cpus.to_vec() } else { Vec::new() },
+    })
 }
 
 fn count_shards(flags: &Flags, wanted: usize, notices: &mut Vec<String>) -> Result<usize, String> {

@@ -3,10 +3,13 @@
 //! Whatever is wrong with a flag is found here, before anything is opened or started, and ends in
 //! one line that names the cause and the cure.
 
+mod access;
 mod check;
 mod extended;
 mod flags;
 mod layout;
+mod listeners;
+mod manual;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -21,7 +24,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Flags;
 use self::sources::Variables;
-use crate::monitor::top;
+use crate::monitor::{ping, top};
 use crate::runtime::service::{self, Host};
 
 // Exit statuses. The last two are from sysexits.h, as memcached uses them.
@@ -47,9 +50,10 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Tool {
     Top(Box<top::Args>),
+    Ping(Box<ping::Args>),
     /// Print the manual page of the server or of a subcommand, in roff
     Manual {
-        #[arg(value_parser = ["top", "manual", "completions"])]
+        #[arg(value_parser = ["top", "ping", "manual", "completions"])]
         tool: Option<String>,
     },
     /// Print completions for a shell
@@ -69,16 +73,23 @@ enum Task {
 pub fn run() -> ExitCode {
     service::start_logging();
     let variables = Variables::new(std::env::vars_os());
-    match choose_task(std::env::args_os().skip(1), variables, &Host::detect()) {
+    let status = match choose_task(std::env::args_os().skip(1), variables, &Host::detect()) {
         Ok(Task::Serve(settings)) => service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR)),
         Ok(Task::Tool(Tool::Top(arguments))) => {
             top::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
         }
-        Ok(Task::Tool(Tool::Manual { tool })) => print(&manual(tool.as_deref())),
+        Ok(Task::Tool(Tool::Ping(arguments))) => {
+            ping::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
+        }
+        Ok(Task::Tool(Tool::Manual { tool })) => {
+            print(&manual::page(CommandLine::command(), tool.as_deref()))
+        }
         Ok(Task::Tool(Tool::Completions { shell })) => print(&completions(shell)),
         Ok(Task::Print(text)) => print(text.as_bytes()),
         Err(problem) => fail(BAD_USAGE)(problem),
-    }
+    };
+    service::flush_log();
+    status
 }
 
 fn choose_task(
@@ -91,7 +102,7 @@ fn choose_task(
         let program = OsString::from(command.get_name());
         command.clone().try_get_matches_from([&program].into_iter().chain(arguments))
     };
-    let arguments = sources::split_joined(arguments);
+    let arguments = sources::split_joined(sources::without_memcached(arguments));
     let mut matches = match parse(&arguments) {
         Ok(matches) => matches,
         Err(help) if !help.use_stderr() => return Ok(Task::Print(help.to_string())),
@@ -109,20 +120,11 @@ fn choose_task(
             include_str!("../../LICENSE-MIT")
         ))),
         CommandLine { flags, .. } => {
-            let mut settings = check::settings(&flags, host)?;
+            let mut settings = check::settings(&flags, variables.take_sasl_passwords(), host)?;
             settings.notices.extend(variables.leftovers());
             Ok(Task::Serve(Box::new(settings)))
         }
     }
-}
-
-fn manual(tool: Option<&str>) -> Vec<u8> {
-    let mut command = CommandLine::command();
-    command.build();
-    let subject = tool.and_then(|name| command.find_subcommand(name)).unwrap_or(&command);
-    let mut page = Vec::new();
-    clap_mangen::Man::new(subject.clone()).render(&mut page).expect("a Vec takes every write");
-    page
 }
 
 fn completions(shell: clap_complete::Shell) -> Vec<u8> {

@@ -4,11 +4,25 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+use crate::runtime::service::PasswordFile;
+
 const PREFIX: &str = "UTSUWA_";
+
+/// Drops the name of the program that a Compose file's `command: memcached -m 64` begins with.
+pub fn without_memcached(
+    arguments: impl IntoIterator<Item = OsString>,
+) -> impl Iterator<Item = OsString> {
+    let mut arguments = arguments.into_iter().peekable();
+    arguments.next_if(|first| {
+        Path::new(first).ends_with("memcached") && !first.as_encoded_bytes().starts_with(b"-")
+    });
+    arguments
+}
 
 /// Splits `"-m 8192"`, as Helm charts pass it, into the flag and its value.
 pub fn split_joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
@@ -36,13 +50,15 @@ fn variable_name(flag: &Arg) -> Option<String> {
     Some(format!("{PREFIX}{}", long.to_ascii_uppercase().replace('-', "_")))
 }
 
-/// The `UTSUWA_*` variables that are set to something.
+/// The `UTSUWA_*` variables that are set to something, and memcached's one for passwords.
 pub struct Variables(BTreeMap<String, OsString>);
 
 impl Variables {
     pub fn new(environment: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let ours = environment.into_iter().filter_map(|(name, value)| {
-            let name = name.into_string().ok().filter(|name| name.starts_with(PREFIX))?;
+            let is_ours =
+                |name: &String| name.starts_with(PREFIX) || name == PasswordFile::SASL_VARIABLE;
+            let name = name.into_string().ok().filter(is_ours)?;
             let value = value.to_str().map(|text| text.trim().into()).unwrap_or(value);
             (!value.is_empty() && !is_service_link(&name, &value)).then_some((name, value))
         });
@@ -72,6 +88,10 @@ impl Variables {
             arguments.extend(spelled);
         }
         Ok(arguments)
+    }
+
+    pub fn take_sasl_passwords(&mut self) -> Option<PathBuf> {
+        self.0.remove(PasswordFile::SASL_VARIABLE).map(PathBuf::from)
     }
 
     /// A notice about the variables that no flag took, which are likely misspelt.

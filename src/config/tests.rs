@@ -3,7 +3,8 @@ use std::time::Duration;
 use super::values::MIB;
 use super::*;
 use crate::protocol::{Counters, Dialects};
-use crate::runtime::service::{ClientCertificates, Settings, TlsVersion};
+use crate::runtime::ClientCertificates;
+use crate::runtime::service::{PasswordFile, Security, Settings, TlsVersion};
 
 fn host(cpus: usize) -> Host {
     Host { cpus: (0..cpus).collect(), usable_cores: cpus }
@@ -101,6 +102,13 @@ fn different_spellings_mean_the_same() {
         ("--no-pin", "--cpus 1 --no-pin"),
         ("--metrics-listen 9150", "--metrics-listen 127.0.0.1:9150"),
         ("--metrics-listen :9150", "--metrics-listen *:9150"),
+        ("-m 9", "memcached -m 9"),
+        ("-m 9", "/usr/bin/memcached -m 9"),
+        ("", "memcached"),
+        ("-u memcached", "-umemcached"),
+        ("-P /run/memcached", "-P/run/memcached"),
+        ("-l a:1,b", "-l tag[x]:a:1,tag_y_:b"),
+        ("-l proto[ascii]:a", "-l tag[x]:PROTO[Ascii]:a"),
         ("", "-U 0 -o idle_timeout=0"),
     ] {
         assert_eq!(flags(one), flags(other), "{other}");
@@ -119,7 +127,11 @@ fn a_flag_and_its_value_may_share_an_argument() {
 fn listen_addresses_take_every_form() {
     let settings =
         flags("-Z -o ssl_chain_cert=c -l a.b,1.2.3.4:5,::1,[::1],[::2]:6,fe80::1%lo,notls:*:7");
-    let endpoints = settings.listen.endpoints.iter().map(|e| (e.host.as_str(), e.port, e.plain));
+    let endpoints = settings
+        .listen
+        .endpoints
+        .iter()
+        .map(|e| (e.host.as_str(), e.port, e.security == Some(Security::Plain)));
     assert_eq!(
         endpoints.collect::<Vec<_>>(),
         [
@@ -165,6 +177,26 @@ fn shards_take_the_cpus_in_turn() {
 }
 
 #[test]
+fn the_cpus_are_left_open_only_where_there_are_more_than_shards_and_no_flag_names_them() {
+    assert_eq!(flags("-t 3").cpu_choices, [0, 1, 2, 3]);
+    for line in ["", "-t 5", "-t 1 --cpus 2,3", "-t 1 --no-pin"] {
+        assert_eq!(flags(line).cpu_choices, [], "{line}");
+    }
+}
+
+#[test]
+fn memcacheds_password_variable_counts_only_with_sasl_and_without_a_password_flag() {
+    for (line, file, notices) in
+        [("-S", Some(("/db", true)), 0), ("-S -Y /y", Some(("/y", false)), 1), ("", None, 1)]
+    {
+        let settings = with_variables(line, &[("MEMCACHED_SASL_PWDB", "/db")]);
+        let file = file.map(|(path, sasl)| PasswordFile { path: path.into(), sasl });
+        assert_eq!(settings.shard.require_login, file.is_some());
+        assert_eq!((settings.password_file, settings.notices.len()), (file, notices), "{line}");
+    }
+}
+
+#[test]
 fn a_cpu_quota_sets_the_count_and_leaves_placement_to_the_kernel() {
     let container = Host { usable_cores: 2, ..host(64) };
     assert_eq!(configure(&[], &[], &container).unwrap().cpus, [None, None]);
@@ -196,6 +228,7 @@ fn whatever_has_no_effect_gets_one_notice() {
         ("-s /s -l 127.0.0.1", "ignoring -l"),
         ("-o ssl_chain_cert=c", "add -Z"),
         ("-Z -o ssl_chain_cert=c,ssl_ca_cert=a", "ssl_verify_mode=2"),
+        ("-Z -o ssl_chain_cert=c,ssl_verify_mode=1", "no client certificates"),
         ("--counter-ttl 5", "ignoring --counter-ttl"),
     ] {
         let notices = flags(line).notices;
@@ -231,8 +264,14 @@ fn a_bad_flag_ends_in_one_line_with_the_cure() {
         ("-l a:http", "HOST:PORT"),
         ("-l 11211", "HOST:PORT"),
         ("-l notls:a", "add -Z"),
-        ("-l mtls:a", "ssl_verify_mode"),
-        ("-l proto[ascii]:a", "-B"),
+        ("-l btls:a", "add -Z"),
+        ("-Z -o ssl_chain_cert=c -l mtls:a", "ssl_ca_cert"),
+        ("-Z -l notls:mtls:a", "only one of"),
+        ("-l proto[http]:a", "proto[ascii]"),
+        ("-l proto[proxy]:a", "lacks the built-in proxy"),
+        ("-l tag[x]:", "HOST:PORT"),
+        ("-Z -o ssl_keyformat=engine", "2 for DER"),
+        ("-m 64 memcached", "--help"),
         ("--metrics-listen localhost", "add a port"),
         ("-U 11211", "UDP"),
         ("-e /file", "--memory-file"),
@@ -296,7 +335,8 @@ fn what_kubernetes_sets_for_a_service_named_utsuwa_is_passed_over() {
 
 #[test]
 fn every_flag_is_in_the_manual_the_completions_and_the_docs() {
-    let manual = String::from_utf8(manual(None)).unwrap().replace("\\-", "-");
+    let manual =
+        String::from_utf8(manual::page(CommandLine::command(), None)).unwrap().replace("\\-", "-");
     let completions = String::from_utf8(completions(clap_complete::Shell::Bash)).unwrap();
     for flag in CommandLine::command().get_arguments() {
         let long = format!("--{}", flag.get_long().unwrap());

@@ -1,13 +1,13 @@
 //! The values of single flags, read as people type them. Each error says what would be accepted.
 
-use std::net::Ipv6Addr;
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::IoChoice;
-use crate::runtime::service::{Endpoint, Host};
+use crate::runtime::service::Host;
 use crate::store;
 
 const KIB: usize = 1 << 10;
@@ -126,62 +126,8 @@ pub fn cpus(text: &str) -> Result<Vec<usize>, String> {
     Ok(cpus)
 }
 
-pub fn endpoints(text: &str) -> Result<Vec<Endpoint>, String> {
-    let entries = text.split([',', ';', ' ']).filter(|entry| !entry.is_empty());
-    let endpoints = entries.map(endpoint).collect::<Result<Vec<_>, _>>()?;
-    if endpoints.is_empty() {
-        return Err("name a host, or leave -l out to listen on loopback".into());
-    }
-    Ok(endpoints)
-}
-
-fn endpoint(entry: &str) -> Result<Endpoint, String> {
-    let (plain, address) = entry.strip_prefix("notls:").map_or((false, entry), |a| (true, a));
-    for (prefix, cure) in [
-        ("btls:", "-o ssl_verify_mode sets this for all"),
-        ("mtls:", "-o ssl_verify_mode sets this for all"),
-        ("proto[", "-B sets the protocol for all"),
-        ("tag[", "leave the tag out"),
-        ("tag_", "leave the tag out"),
-    ] {
-        if address.starts_with(prefix) {
-            return Err(format!("utsuwa has no '{prefix}' setting for one listener: {cure}"));
-        }
-    }
-    let (host, port) = host_and_port(address)?;
-    Ok(Endpoint { host: host.to_owned(), port, plain })
-}
-
-/// `HOST:PORT`; or `PORT` for loopback; or `:PORT` for every interface, as exporters have it.
-pub fn metrics_endpoint(text: &str) -> Result<Endpoint, String> {
-    let (host, port) = match (text.parse(), text.strip_prefix(':').map(str::parse)) {
-        (Ok(port), _) => ("127.0.0.1", Some(port)),
-        (_, Some(Ok(port))) => ("*", Some(port)),
-        _ => host_and_port(text)?,
-    };
-    if port.is_none() {
-        return Err("add a port, as in 127.0.0.1:9150".into());
-    }
-    Ok(Endpoint { host: host.to_owned(), port, plain: true })
-}
-
-fn host_and_port(address: &str) -> Result<(&str, Option<u16>), &'static str> {
-    const FORMS: &str = "use HOST, HOST:PORT or [IPV6]:PORT, with a port up to 65535";
-    let is_ipv6 =
-        |host: &str| host.split('%').next().is_some_and(|a| a.parse::<Ipv6Addr>().is_ok());
-    let (host, port) = if let Some(bracketed) = address.strip_prefix('[') {
-        match bracketed.split_once(']').ok_or(FORMS)? {
-            (host, "") => (host, None),
-            (host, rest) => (host, Some(rest.strip_prefix(':').ok_or(FORMS)?)),
-        }
-    } else if is_ipv6(address) {
-        (address, None)
-    } else {
-        address.split_once(':').map_or((address, None), |(host, port)| (host, Some(port)))
-    };
-    // The resolver would read a port given by mistake, such as 11211, as the address 0.0.43.203.
-    if host.is_empty() || host != "0" && host.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Err(FORMS);
-    }
-    Ok((host, port.map(str::parse).transpose().map_err(|_| FORMS)?))
+/// Files are read again and removed later, when `-d` has left the working directory.
+pub fn anchor(path: &Option<PathBuf>) -> Result<Option<PathBuf>, String> {
+    let absolute = path.as_ref().map(std::path::absolute).transpose();
+    absolute.map_err(|error| format!("no working directory ({error}): give absolute paths"))
 }

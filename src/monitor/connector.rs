@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use rustls::crypto::ring;
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -88,15 +88,10 @@ impl Connector {
     /// Connects, and logs in if the server asks for that.
     pub fn connect(&self) -> Result<Connection, Error> {
         let address = &self.address;
-        let stream = self.open().map_err(|error| {
-            Error(format!("cannot connect to {address}: {error}; is a server listening there?"))
-        })?;
-        let mut connection = Client::new(stream);
+        let mut connection = Client::new(self.reach()?);
         // A server without passwords would store a login as an item, so wait to be asked for one.
-        match connection.stats("") {
-            Ok(_) => return Ok(connection),
-            Err(error) if error.to_string().starts_with("CLIENT_ERROR unauthenticated") => {}
-            Err(error) => return Err(self.explain(&error)),
+        if !wants_login(&mut connection).map_err(|error| self.explain(&error))? {
+            return Ok(connection);
         }
         let Some(Login { user, password }) = &self.login else {
             let cure = format!("pass --user, with --password-file or {PASSWORD_VARIABLE}");
@@ -109,6 +104,26 @@ impl Connector {
             }
             Err(error) => Err(self.explain(&error)),
         }
+    }
+
+    /// Checks that every shard answers. Where that takes a login that was not given, or text that
+    /// the server does not speak, an answer from one core will do.
+    pub fn ping(&self) -> Result<(), Error> {
+        if self.login.is_some() {
+            return self.connect()?.stats("").map(drop).map_err(|error| self.explain(&error));
+        }
+        match wants_login(&mut Client::new(self.reach()?)) {
+            Ok(_) => Ok(()),
+            Err(error) if is_hang_up(&error) && answers_binary(self.reach()?) => Ok(()),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    fn reach(&self) -> Result<Box<dyn Stream>, Error> {
+        self.open().map_err(|error| {
+            let address = &self.address;
+            Error(format!("cannot connect to {address}: {error}; is a server listening there?"))
+        })
     }
 
     fn open(&self) -> io::Result<Box<dyn Stream>> {
@@ -141,6 +156,25 @@ impl Connector {
     }
 }
 
+fn wants_login(connection: &mut Connection) -> io::Result<bool> {
+    match connection.stats("") {
+        Err(error) if error.to_string().starts_with("CLIENT_ERROR unauthenticated") => Ok(true),
+        reply => reply.map(|_| false),
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
+}
+
+/// Asks for the version in the binary protocol, which needs no login.
+fn answers_binary(mut stream: Box<dyn Stream>) -> bool {
+    let mut header = [0; 24];
+    header[..2].copy_from_slice(&[0x80, 0x0b]);
+    let exchanged = stream.write_all(&header).and_then(|()| stream.read_exact(&mut header));
+    exchanged.is_ok() && header.starts_with(&[0x81, 0x0b])
+}
+
 fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in (host, port).to_socket_addrs()? {
@@ -155,8 +189,7 @@ impl Tls {
         for certificate in read_certificates(ca)? {
             roots.add(certificate).map_err(|error| unusable(ca, error))?;
         }
-        #[allow(deprecated, reason = "ring is the provider that the server is built with")]
-        let builder = ClientConfig::builder_with_provider(ring::default_provider().into())
+        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(|error| Error(format!("cannot set up TLS: {error}")))?
             .with_root_certificates(roots);

@@ -7,6 +7,7 @@ mod address;
 mod client;
 mod connector;
 pub mod metrics;
+pub mod ping;
 mod stats;
 pub mod top;
 

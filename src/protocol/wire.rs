@@ -20,7 +20,7 @@ pub fn failure(op: &Op, outcome: &Outcome<impl Value>) -> &'static str {
         (Outcome::NotNumeric, _) => NOT_NUMERIC,
         (Outcome::Overflow, _) => "CLIENT_ERROR increment or decrement would overflow",
         (Outcome::TooLarge, _) => TOO_LARGE,
-        (_, Op::Put(_)) => NO_MEMORY_TO_STORE,
+        (_, Op::Put(_) | Op::Oversize { .. }) => NO_MEMORY_TO_STORE,
         _ => NO_MEMORY,
     }
 }

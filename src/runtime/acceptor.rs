@@ -82,18 +82,21 @@ impl Acceptor {
                 return Accepted::Nothing;
             }
         };
-        let secure = shared.listeners[listener].tls;
-        let tls = secure.then(|| shared.services.tls().and_then(Session::new)).flatten();
-        if secure && tls.is_none() {
-            return Accepted::Nothing;
-        }
+        let rules = shared.listeners[listener].rules;
         let Some(core) = shared.census.admit() else {
-            if !secure {
+            if rules.tls.is_none() {
                 // A new socket has room for one line, and a client that is gone needs none.
                 socket.send_last_words(TOO_MANY_CONNECTIONS);
             }
             return Accepted::Rejected;
         };
+        let tls = rules
+            .tls
+            .and_then(|rule| Session::new(shared.services.tls(rule, core)?, socket.peer()));
+        if rules.tls.is_some() && tls.is_none() {
+            shared.census.leave(core);
+            return Accepted::Nothing;
+        }
         Accepted::For(core, Arrival { socket, tls, internal: false })
     }
 }

@@ -91,7 +91,7 @@ impl Host for Machine {
     }
 
     fn reload(&self) -> Result<(), String> {
-        self.0.services.reload()
+        self.0.services.reload().recv().unwrap_or(Ok(()))
     }
 
     fn verbosity(&self) -> u32 {

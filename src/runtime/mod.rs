@@ -21,7 +21,7 @@ mod tls;
 use std::sync::atomic;
 
 pub use cores::Cores;
-pub use plan::{IoChoice, Listener, Plan, Services};
+pub use plan::{ClientCertificates, IoChoice, Listener, Plan, Rules, Services};
 pub use start_error::StartError;
 
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.

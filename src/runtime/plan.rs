@@ -2,8 +2,11 @@
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use crate::op::ShardId;
+use crate::protocol::Dialects;
 use crate::shard;
 
 pub struct Plan {
@@ -31,19 +34,42 @@ pub enum IoChoice {
 /// A bound and listening stream socket, TCP or Unix.
 pub struct Listener<S = socket2::Socket> {
     pub socket: S,
-    pub tls: bool,
+    pub rules: Rules,
 }
 
-/// What the cores ask of the process around them. None of it is on the path of a cache request.
+/// What a listener asks of its clients.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    /// Present if it speaks TLS.
+    pub tls: Option<ClientCertificates>,
+    /// Takes the place of the server's own setting.
+    pub dialects: Option<Dialects>,
+}
+
+/// Numbered as `ssl_verify_mode` is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ClientCertificates {
+    #[default]
+    Ignored = 0,
+    Optional = 1,
+    Required = 2,
+}
+
+/// What the cores ask of the process around them. None of it is on the path of a cache request,
+/// and none of it waits.
 pub trait Services: Send + Sync {
-    /// The certificates for a new connection on a TLS listener.
-    fn tls(&self) -> Option<Arc<rustls::ServerConfig>>;
+    /// The certificates for a new connection that `core` is to serve.
+    fn tls(&self, rule: ClientCertificates, core: ShardId) -> Option<Arc<rustls::ServerConfig>>;
 
     /// Checks a login, in constant time.
     fn verify(&self, user: &[u8], password: &[u8]) -> bool;
 
-    /// Reads certificates and passwords again. On an error the old ones stay in force.
-    fn reload(&self) -> Result<(), String>;
+    /// Has another thread read certificates and passwords again, and send the outcome. On an error
+    /// the old ones stay in force.
+    fn reload(&self) -> Receiver<Result<(), String>>;
+
+    /// The process's own rows of `stats`.
+    fn stats_rows(&self) -> Vec<(&'static str, u64)>;
 
     fn verbosity(&self) -> u32;
 

@@ -37,7 +37,6 @@ impl Seed {
         drop(self.report);
         self.all_ready.wait();
         // The keys of a stopped shard would leave every other core's clients hanging.
-        tracing::error!("a shard's {} failed: {}", E::IO_DRIVER, executor.run(driver, shard));
-        std::process::abort();
+        panic!("a shard's {} failed: {}", E::IO_DRIVER, executor.run(driver, shard));
     }
 }

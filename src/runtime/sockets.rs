@@ -89,7 +89,7 @@ impl<I: Io> Sockets<I> {
         shard: &mut Shard,
     ) {
         let name = socket.id();
-        tracing::debug!("connection {} opened", name.0);
+        tracing::trace!("connection {} opened", name.0);
         let id = if internal { shard.open_internal(name) } else { shard.open(name) };
         if tls.is_some() {
             shard.set_encrypted(id);
@@ -356,7 +356,7 @@ impl<I: Io> Entry<I> {
         leave: &mut impl FnMut(),
     ) -> bool {
         if !std::mem::replace(&mut self.shut_down, true) {
-            tracing::debug!("connection {} closed", self.socket.id().0);
+            tracing::trace!("connection {} closed", self.socket.id().0);
             if !self.internal {
                 leave();
             }

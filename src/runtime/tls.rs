@@ -1,26 +1,39 @@
 //! TLS on one connection: records in and plain bytes out, and the other way round.
 
 use std::io::{BufRead, Write};
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustls::{ServerConfig, ServerConnection};
+use rustls::{CertificateError, Error, InvalidMessage, ServerConfig, ServerConnection};
 
 use crate::shard::Buffer;
 
 /// Output is encrypted this much at a time, which bounds the records that a connection holds.
 const SLICE_BYTES: usize = 32 << 10;
 
+static HANDSHAKE_ERRORS: AtomicU64 = AtomicU64::new(0);
+static PROTOCOL_ERRORS: AtomicU64 = AtomicU64::new(0);
+
+/// How many connections have failed in their handshake, and how many after it, as rows of `stats`.
+pub fn failure_rows() -> [(&'static str, u64); 2] {
+    [("ssl_handshake_errors", &HANDSHAKE_ERRORS), ("ssl_proto_errors", &PROTOCOL_ERRORS)]
+        .map(|(name, count)| (name, count.load(Ordering::Relaxed)))
+}
+
 pub struct Session {
     connection: ServerConnection,
+    peer: Option<SocketAddr>,
+    /// rustls repeats an error for all further input, but it is reported once.
+    failed: bool,
     /// The shard's output, until the last record of it has been sent.
     pub output: Option<Buffer>,
 }
 
 impl Session {
-    pub fn new(config: Arc<ServerConfig>) -> Option<Box<Self>> {
-        ServerConnection::new(config)
-            .ok()
-            .map(|connection| Box::new(Self { connection, output: None }))
+    pub fn new(config: Arc<ServerConfig>, peer: Option<SocketAddr>) -> Option<Box<Self>> {
+        let connection = ServerConnection::new(config).ok()?;
+        Some(Box::new(Self { connection, peer, failed: false, output: None }))
     }
 
     /// Shows `each` what `records` hold, and returns whether more may follow.
@@ -36,7 +49,7 @@ impl Session {
                 let len = plain.len();
                 reader.consume(len);
             }
-            let state = state.inspect_err(|error| tracing::debug!("TLS failed: {error}"));
+            let state = state.inspect_err(|error| self.report(error));
             if !state.is_ok_and(|state| !state.peer_has_closed()) {
                 return false;
             }
@@ -64,4 +77,50 @@ impl Session {
         self.encrypt(&mut records);
         records
     }
+
+    fn report(&mut self, error: &Error) {
+        if std::mem::replace(&mut self.failed, true) {
+            return;
+        }
+        let peer = self.peer.map(tracing::field::display);
+        if self.connection.is_handshaking() {
+            HANDSHAKE_ERRORS.fetch_add(1, Ordering::Relaxed);
+            match diagnose(error) {
+                Some(diagnosis) => tracing::warn!(peer, "TLS handshake failed: {diagnosis}"),
+                None => tracing::warn!(peer, "TLS handshake failed: {error}"),
+            }
+        } else {
+            PROTOCOL_ERRORS.fetch_add(1, Ordering::Relaxed);
+            tracing::warn!(peer, "TLS connection failed: {error}");
+        }
+    }
+}
+
+/// The cause and the cure of the failures that operators meet, where rustls's words hide them.
+fn diagnose(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::InvalidMessage(InvalidMessage::InvalidContentType) => {
+            "the client does not speak TLS: turn it on there, or add a listener with -l notls:ADDR"
+        }
+        Error::NoCertificatesPresented => {
+            "the client showed no certificate: give it one that ssl_ca_cert has signed"
+        }
+        Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+            "the client's certificate is from an unknown authority: add that to ssl_ca_cert"
+        }
+        Error::InvalidCertificate(CertificateError::Other(other)) => {
+            match other.0.downcast_ref()? {
+                webpki::Error::UnsupportedCertVersion => {
+                    "the client's certificate is X.509 v1: issue it again with an extension, such \
+                     as extendedKeyUsage=clientAuth, which makes it v3"
+                }
+                webpki::Error::CaUsedAsEndEntity => {
+                    "the client's certificate is an authority's: issue it one of its own, with \
+                     basicConstraints=CA:FALSE"
+                }
+                _ => return None,
+            }
+        }
+        _ => return None,
+    })
 }

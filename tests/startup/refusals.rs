@@ -28,7 +28,7 @@ fn a_port_that_another_server_has() {
 fn a_limit_on_threads() {
     // The limit does not bind root.
     let command = through_shell("exec prlimit --nproc=1", &utsuwa(&["-p0", "-u", "nobody"]));
-    assert_refused(command, 71, &["cannot start a shard", "ulimit -u"]);
+    assert_refused(command, 71, &["cannot start", "ulimit -u"]);
 }
 
 #[test]

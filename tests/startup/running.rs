@@ -27,6 +27,20 @@ fn a_helm_charts_start_up_line_works() {
 }
 
 #[test]
+fn a_compose_files_command_may_begin_with_memcached() {
+    let server = started(utsuwa(&["memcached", "-m", "32"]));
+    assert_eq!(server.connect().stats().number("limit_maxbytes"), 32 << 20);
+}
+
+#[test]
+fn the_manual_page_goes_beyond_the_flags() {
+    let page = String::from_utf8(utsuwa(&["manual"]).output().unwrap().stdout).unwrap();
+    for section in ["OPTIONS", "ENVIRONMENT", "FILES", "SIGNALS", "EXAMPLES"] {
+        assert!(page.contains(&format!("\n.SH {section}\n")), "{section}");
+    }
+}
+
+#[test]
 fn too_little_memory_starts_fewer_shards_and_says_so() {
     let mut command = utsuwa(&["-t", "4"]);
     command.env("UTSUWA_MEMORY_LIMIT", "2");
@@ -90,19 +104,6 @@ fn certificates_work_as_editors_save_them() {
     let server =
         started(utsuwa(&["-Z", "-o", &format!("ssl_chain_cert={}", file.path().display())]));
     assert!(server.stderr().contains(&format!("{} (TLS)", server.addr())));
-}
-
-#[test]
-fn the_verbosity_command_changes_what_is_logged() {
-    let server = started(utsuwa(&[]));
-    let mut client = server.connect();
-    client.get("before");
-    assert_eq!(client.ask("verbosity 2"), "OK");
-    client.get("during");
-    assert_eq!(client.ask("verbosity 0"), "OK");
-    client.get("after");
-    let log = server.stderr();
-    assert_eq!(["before", "during", "after"].map(|key| log.contains(key)), [false, true, false]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! What the drivers for a real kernel have in common: sockets, clocks and the signal to stop.
 
 use std::io::PipeReader;
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
@@ -69,6 +69,10 @@ pub fn hang_up(mask: i32) -> Option<HangUp> {
 impl Socket for socket2::Socket {
     fn id(&self) -> SocketId {
         SocketId(self.as_raw_fd())
+    }
+
+    fn peer(&self) -> Option<SocketAddr> {
+        self.peer_addr().ok()?.as_socket()
     }
 
     fn shut_down(&self, direction: Shutdown) {

@@ -14,7 +14,7 @@ mod tests;
 mod uring;
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
 pub(super) use epoll::Epoll;
@@ -112,6 +112,11 @@ pub trait Buffers {
 /// operations under way then report.
 pub trait Socket {
     fn id(&self) -> SocketId;
+
+    /// The address of a TCP client, for the log.
+    fn peer(&self) -> Option<SocketAddr> {
+        None
+    }
 
     /// Also ends the operations in that direction, and unlike a cancellation it cannot miss one.
     fn shut_down(&self, direction: Shutdown);

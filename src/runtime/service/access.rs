@@ -2,42 +2,63 @@
 //!
 //! Certificates and passwords are replaced together or not at all, and read without a lock.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use arc_swap::ArcSwap;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{AccessFlags, Pid};
 use rustls::ServerConfig;
 
+use super::error::Error;
+use super::log;
 use super::passwords::Passwords;
-use super::{Error, Settings, TlsSettings, log, tls};
-use crate::runtime::Services;
+use super::settings::{PasswordFile, Settings, TlsSettings};
+use super::tls::Certificates;
+use crate::op::ShardId;
+use crate::runtime::plan::{ClientCertificates, Services};
+use crate::runtime::tls;
 
-const FILE_LIMIT_BYTES: u64 = 1 << 20;
+type Reloaded = Result<(), String>;
 
+/// The cores' side.
 pub struct Access {
-    sources: Sources,
     secrets: ArcSwap<Secrets>,
+    waiters: Sender<Sender<Reloaded>>,
+}
+
+/// The side that reads files, which stays with the thread that takes signals.
+pub struct Reloader {
+    access: Arc<Access>,
+    sources: Sources,
+    waiters: Receiver<Sender<Reloaded>>,
 }
 
 struct Sources {
     tls: Option<TlsSettings>,
-    password_file: Option<PathBuf>,
+    password_file: Option<PasswordFile>,
+    cores: usize,
 }
 
 struct Secrets {
-    tls: Option<Arc<ServerConfig>>,
+    certificates: Option<Certificates>,
     passwords: Option<Passwords>,
 }
 
-impl Access {
+impl Reloader {
     pub fn load(settings: &Settings) -> Result<Self, Error> {
-        let sources =
-            Sources { tls: settings.tls.clone(), password_file: settings.password_file.clone() };
-        Ok(Self { secrets: ArcSwap::from_pointee(sources.read()?), sources })
+        let sources = Sources {
+            tls: settings.tls.clone(),
+            password_file: settings.password_file.clone(),
+            cores: settings.cpus.len(),
+        };
+        let (sender, waiters) = mpsc::channel();
+        let access = Access { secrets: ArcSwap::from_pointee(sources.read()?), waiters: sender };
+        Ok(Self { access: Arc::new(access), sources, waiters })
+    }
+
+    pub fn access(&self) -> Arc<Access> {
+        self.access.clone()
     }
 
     /// A warning if root could read a file that the process now cannot.
@@ -45,48 +66,81 @@ impl Access {
         let tls_files = self.sources.tls.iter().flat_map(|tls| {
             [&tls.chain_file, &tls.key_file].into_iter().chain(&tls.authorities_file)
         });
-        let mut files = tls_files.chain(&self.sources.password_file);
+        let mut files = tls_files.chain(self.sources.password_file.iter().map(|file| &file.path));
         let lost = files.find(|path| nix::unistd::access(*path, AccessFlags::R_OK).is_err())?;
         Some(format!("a reload will fail: let the server's user read {}", lost.display()))
+    }
+
+    /// Logs what is doubtful about the files that are in force.
+    pub fn log_doubts(&self) {
+        let secrets = self.access.secrets.load();
+        if let Some(notice) = secrets.passwords.as_ref().and_then(Passwords::notice) {
+            tracing::info!("notice: {notice}");
+        }
+        if let Some(warning) = secrets.certificates.as_ref().and_then(Certificates::expiry_warning)
+        {
+            tracing::warn!("{warning}");
+        }
+    }
+
+    /// Reads the files again, logs the outcome, and tells those who had asked before it began.
+    pub fn reload(&self) {
+        let waiters: Vec<_> = self.waiters.try_iter().collect();
+        let outcome = self.replace_secrets().map_err(|error| {
+            tracing::error!("keeping the old certificates and passwords: {error}");
+            error.to_string()
+        });
+        waiters.iter().for_each(|waiter| _ = waiter.send(outcome.clone()));
+    }
+
+    fn replace_secrets(&self) -> Result<(), Error> {
+        let secrets = self.sources.read()?;
+        let reloaded = match (&secrets.certificates, &secrets.passwords) {
+            (Some(_), Some(_)) => "certificates and passwords",
+            (Some(_), None) => "certificates",
+            (None, Some(_)) => "passwords",
+            (None, None) => return Ok(()),
+        };
+        self.access.secrets.store(Arc::new(secrets));
+        self.log_doubts();
+        tracing::info!("reloaded {reloaded}");
+        Ok(())
     }
 }
 
 impl Sources {
     fn read(&self) -> Result<Secrets, Error> {
-        let passwords = |path: &Path| {
-            Passwords::parse(&read_secret("-Y", path)?)
-                .map_err(|problem| Error::new(format!("-Y {}", path.display()), problem))
-        };
+        let certificates = self.tls.as_ref().map(|tls| Certificates::load(tls, self.cores));
         Ok(Secrets {
-            tls: self.tls.as_ref().map(tls::load).transpose()?.map(Arc::new),
-            passwords: self.password_file.as_deref().map(passwords).transpose()?,
+            certificates: certificates.transpose()?,
+            passwords: self.password_file.as_ref().map(Passwords::load).transpose()?,
         })
     }
 }
 
 impl Services for Access {
-    fn tls(&self) -> Option<Arc<ServerConfig>> {
-        self.secrets.load().tls.clone()
+    fn tls(&self, rule: ClientCertificates, core: ShardId) -> Option<Arc<ServerConfig>> {
+        self.secrets.load().certificates.as_ref()?.config(rule, core)
     }
 
     fn verify(&self, user: &[u8], password: &[u8]) -> bool {
         self.secrets.load().passwords.as_ref().is_some_and(|known| known.verify(user, password))
     }
 
-    fn reload(&self) -> Result<(), String> {
-        let secrets = self.sources.read().map_err(|error| {
-            tracing::error!("keeping the old certificates and passwords: {error}");
-            error.to_string()
-        })?;
-        let reloaded = match (&secrets.tls, &secrets.passwords) {
-            (Some(_), Some(_)) => "certificates and passwords",
-            (Some(_), None) => "certificates",
-            (None, Some(_)) => "passwords",
-            (None, None) => return Ok(()),
-        };
-        self.secrets.store(Arc::new(secrets));
-        tracing::info!("reloaded {reloaded}");
-        Ok(())
+    fn reload(&self) -> Receiver<Reloaded> {
+        let (waiter, outcome) = mpsc::channel();
+        let _ = self.waiters.send(waiter);
+        signal_self(Signal::SIGHUP);
+        outcome
+    }
+
+    fn stats_rows(&self) -> Vec<(&'static str, u64)> {
+        let mut rows = vec![("log_lines_dropped", log::dropped_lines())];
+        if let Some(certificates) = &self.secrets.load().certificates {
+            rows.extend(tls::failure_rows());
+            rows.extend(certificates.stats_rows());
+        }
+        rows
     }
 
     fn verbosity(&self) -> u32 {
@@ -98,25 +152,10 @@ impl Services for Access {
     }
 
     fn shut_down(&self) {
-        kill(Pid::this(), Signal::SIGTERM).expect("a process may signal itself");
+        signal_self(Signal::SIGTERM);
     }
 }
 
-/// The contents of the file that `flag` names, without the byte order mark of Windows editors.
-pub fn read_secret(flag: &str, path: &Path) -> Result<Vec<u8>, Error> {
-    let named = format!("{flag} {}", path.display());
-    let mut contents = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_LIMIT_BYTES + 1).read_to_end(&mut contents))
-        .map_err(|error| {
-            let cure = "check the path, and that the server's user may read it";
-            Error::new(format!("cannot read {named} ({error})"), cure)
-        })?;
-    if contents.len() as u64 > FILE_LIMIT_BYTES {
-        return Err(Error::new(
-            format!("{named} is over 1 MiB"),
-            "check that it is the right file",
-        ));
-    }
-    Ok(contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&contents).to_vec())
+fn signal_self(signal: Signal) {
+    kill(Pid::this(), signal).expect("a process may signal itself");
 }

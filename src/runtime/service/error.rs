@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::runtime::start_error::StartError;
+
 /// One line that names a cause and its cure. Nobody handles these; an operator reads them.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -13,8 +15,8 @@ impl Error {
     }
 }
 
-impl From<crate::runtime::StartError> for Error {
-    fn from(error: crate::runtime::StartError) -> Self {
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
         Self(error.to_string())
     }
 }

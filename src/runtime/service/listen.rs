@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 use listenfd::ListenFd;
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::error::Error;
 use super::process::OwnedFile;
-use super::{Endpoint, Error, Listen};
-use crate::runtime::Listener;
+use super::settings::{Endpoint, Listen, Security};
+use crate::runtime::plan::{ClientCertificates, Listener, Rules};
 
 /// The kernel tears a ring down in the background, so a killed server holds its port a little longer.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -26,7 +27,7 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 const ANY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
 /// The sockets of socket activation, if there are any. Those for TCP speak TLS if `tls` is set.
-pub fn inherit(tls: bool) -> Result<Vec<Listener>, Error> {
+pub fn inherit(tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
     let mut passed = ListenFd::from_env();
     let listeners = (0..passed.len()).filter_map(|index| take(&mut passed, index, tls).transpose());
     listeners.collect::<io::Result<_>>().map_err(|error| {
@@ -35,13 +36,17 @@ pub fn inherit(tls: bool) -> Result<Vec<Listener>, Error> {
     })
 }
 
-fn take(passed: &mut ListenFd, index: usize, tls: bool) -> io::Result<Option<Listener>> {
+fn take(
+    passed: &mut ListenFd,
+    index: usize,
+    tls: Option<ClientCertificates>,
+) -> io::Result<Option<Listener>> {
     let listener = if let Ok(Some(tcp)) = passed.take_tcp_listener(index) {
         let socket = tcp.into();
         tune(&socket)?;
-        Listener { socket, tls }
+        Listener { socket, rules: Rules { tls, dialects: None } }
     } else if let Some(unix) = passed.take_unix_listener(index)? {
-        Listener { socket: unix.into(), tls: false }
+        Listener { socket: unix.into(), rules: Rules::default() }
     } else {
         return Ok(None);
     };
@@ -51,13 +56,19 @@ fn take(passed: &mut ListenFd, index: usize, tls: bool) -> io::Result<Option<Lis
     Ok(Some(listener))
 }
 
-pub fn open_tcp(listen: &Listen, tls: bool) -> Result<Vec<Listener>, Error> {
-    let loopback = [Endpoint { host: "localhost".into(), port: None, plain: false }];
+pub fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
+    let loopback =
+        [Endpoint { host: "localhost".into(), port: None, security: None, dialects: None }];
     let endpoints = if listen.endpoints.is_empty() { &loopback } else { &listen.endpoints[..] };
     let mut shared_port = listen.port;
     let mut listeners: Vec<Listener> = Vec::new();
     for endpoint in endpoints {
-        let tls = tls && !endpoint.plain;
+        let tls = match endpoint.security {
+            None => tls,
+            Some(Security::Plain) => None,
+            Some(Security::Tls(rule)) => Some(rule),
+        };
+        let rules = Rules { tls, dialects: endpoint.dialects };
         let mut own_port = endpoint.port;
         let port = own_port.as_mut().unwrap_or(&mut shared_port);
         let mut absent = 0;
@@ -65,12 +76,15 @@ pub fn open_tcp(listen: &Listen, tls: bool) -> Result<Vec<Listener>, Error> {
         for mut address in addresses.iter().copied() {
             address.set_port(*port);
             // Two names for one address, as in `-l localhost,127.0.0.1`, are one listener.
-            if listeners.iter().any(|open| tcp_address(open) == Some(address) && open.tls == tls) {
+            if listeners
+                .iter()
+                .any(|open| tcp_address(open) == Some(address) && open.rules == rules)
+            {
                 continue;
             }
             match patiently(|| bind_tcp(address, listen.backlog)) {
                 Ok(socket) => {
-                    let listener = Listener { socket, tls };
+                    let listener = Listener { socket, rules };
                     // Where the kernel chose the port, the addresses that follow use the same.
                     *port = tcp_address(&listener).map_or(*port, |bound| bound.port());
                     listeners.push(listener);
@@ -100,7 +114,7 @@ pub fn open_unix(path: &Path, listen: &Listen) -> Result<(Listener, OwnedFile), 
         // Nobody can connect before `listen`, so the looser mode of a moment ago let nobody in.
         fs::set_permissions(path, Permissions::from_mode(listen.unix_mode))?;
         socket.listen(listen.backlog)?;
-        Ok((Listener { socket, tls: false }, file))
+        Ok((Listener { socket, rules: Rules::default() }, file))
     };
     patiently(bind).map_err(|error| {
         let cure = match error.kind() {

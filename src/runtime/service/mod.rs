@@ -1,7 +1,7 @@
 //! The process around the cores: limits, sockets, privileges, secrets, logs and signals.
 //!
 //! Start-up either succeeds or writes one line. Notices and warnings are held back until it has
-//! succeeded, and no thread starts that the flags did not ask for.
+//! succeeded. The thread that starts the others then stays to take signals and to reload files.
 
 mod access;
 mod error;
@@ -9,9 +9,11 @@ mod host;
 mod listen;
 mod log;
 mod passwords;
+mod placement;
 mod preflight;
 mod process;
 mod report;
+mod secret;
 mod settings;
 mod supervisor;
 mod tls;
@@ -20,20 +22,23 @@ use std::io;
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use self::access::Access;
+use self::access::Reloader;
 pub use self::error::Error;
 pub use self::host::{CpuList, Host};
-pub use self::log::start_logging;
+pub use self::log::{flush_log, start_logging};
+use self::placement::Claims;
 use self::process::OwnedFile;
-pub use self::settings::{ClientCertificates, Endpoint, Listen, Settings, TlsSettings, TlsVersion};
+pub use self::settings::{
+    Endpoint, Listen, PasswordFile, Security, Settings, TlsSettings, TlsVersion,
+};
 use self::supervisor::Signals;
-use super::{Cores, Listener, Plan};
+use super::cores::Cores;
+use super::plan::{Listener, Plan};
 use crate::{monitor, shard};
 
 /// Serves until a signal or the `shutdown` command says to stop.
-pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
+pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
     if settings.daemon && !process::is_detached_copy() {
         return process::start_detached_copy();
     }
@@ -41,8 +46,14 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
     log::abort_on_panic();
 
     let mut warnings = Vec::new();
-    let Prepared { access, signals, listeners, inherited, metrics, socket_file: _socket_file } =
+    let Prepared { reloader, signals, listeners, inherited, metrics, socket_file: _socket_file } =
         prepare(&settings, &mut warnings)?;
+    log::start_writer().map_err(system("start the log's thread"))?;
+    let mut claims = Claims::default();
+    if !settings.cpu_choices.is_empty() {
+        let chosen = claims.choose(&settings.cpu_choices, settings.cpus.len());
+        settings.cpus = chosen.into_iter().map(Some).collect();
+    }
     let metrics_address = metrics.as_ref().and_then(|listener| listener.local_addr().ok());
     let line = report::start_up_line(&settings, &listeners, inherited, metrics_address);
 
@@ -60,7 +71,7 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
             .map_err(system("start the metrics or watchdog thread"))?,
         io: settings.io,
         spin: settings.spin,
-        services: access.clone(),
+        services: reloader.access(),
     })?;
     if settings.lock_memory {
         warnings.extend(process::lock_memory().err().map(|error| error.to_string()));
@@ -72,19 +83,21 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
         .chain(cores.notice())
         .for_each(|notice| tracing::info!("notice: {notice}"));
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    reloader.log_doubts();
     tracing::info!("{line}");
+    flush_log();
     if settings.daemon {
         process::detach(&settings).map_err(system("go into the background"))?;
     }
     supervisor::announce_ready(&line);
 
-    signals.wait_for_stop(&*access);
+    signals.wait_for_stop(reloader);
     cores.stop();
     Ok(ExitCode::SUCCESS)
 }
 
 struct Prepared {
-    access: Arc<Access>,
+    reloader: Reloader,
     signals: Signals,
     listeners: Vec<Listener>,
     /// Whether the listeners came from systemd.
@@ -95,11 +108,11 @@ struct Prepared {
 
 /// Does what may need root, and gives root up.
 fn prepare(settings: &Settings, warnings: &mut Vec<String>) -> Result<Prepared, Error> {
-    let tls = settings.tls.is_some();
+    let tls = settings.tls.as_ref().map(|tls| tls.client_certificates);
     let mut listeners = listen::inherit(tls)?;
     let inherited = !listeners.is_empty();
     preflight::raise_limits(settings, warnings)?;
-    let access = Arc::new(Access::load(settings)?);
+    let reloader = Reloader::load(settings)?;
     // Whoever can connect may already ask for a clean stop.
     let signals = Signals::block().map_err(system("block signals"))?;
     if !inherited && settings.listen.unix_socket.is_none() {
@@ -119,10 +132,10 @@ fn prepare(settings: &Settings, warnings: &mut Vec<String>) -> Result<Prepared, 
         socket_file = Some(file);
     }
 
-    warnings.extend(access.check_reloadable());
+    warnings.extend(reloader.check_reloadable());
     warnings.extend(report::exposure_warning(&listeners, settings.password_file.is_some()));
     warnings.extend(report::memory_warning(settings));
-    Ok(Prepared { access, signals, listeners, inherited, metrics, socket_file })
+    Ok(Prepared { reloader, signals, listeners, inherited, metrics, socket_file })
 }
 
 /// Starts the threads that watch the cores, and returns the cores' ends of their connections.
@@ -145,7 +158,7 @@ fn start_observers(metrics: Option<TcpListener>) -> io::Result<Vec<UnixStream>> 
 /// For the calls that fail only where the process is starved or confined.
 fn system(task: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| {
-        let cure = "check the limits on processes and open files, and any sandbox";
+        let cure = "raise `ulimit -u` and `ulimit -n`, and check any sandbox";
         Error::new(format!("cannot {task} ({error})"), cure)
     }
 }

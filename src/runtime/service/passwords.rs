@@ -1,16 +1,24 @@
-//! The logins of `-Y FILE`: a `USER:PASSWORD` on each line.
+//! The logins of a password file: a `USER:PASSWORD` on each line.
 //!
 //! A check takes the same time whichever entry matches and however much of one does. No message
 //! quotes the file.
 
 use subtle::{Choice, ConstantTimeEq};
 
+use super::error::Error;
+use super::secret::read_secret;
+use super::settings::PasswordFile;
+
 /// The most bytes in a line.
 const LINE_LIMIT_BYTES: usize = 256;
 /// The most logins in a file. Every one is compared at each try, on a core that has requests to run.
 const ENTRY_LIMIT: usize = 256;
 
-pub struct Passwords(Vec<Login>);
+pub struct Passwords {
+    logins: Vec<Login>,
+    /// The numbers of the lines that seem to have quotes or a comment, which count as they stand.
+    doubtful_lines: Vec<usize>,
+}
 
 /// A user and a password at a fixed size, so that comparing tells nothing of their lengths. Words
 /// are compared, since each constant-time step costs the same whatever its width.
@@ -33,26 +41,55 @@ impl Login {
 }
 
 impl Passwords {
-    pub fn parse(file: &[u8]) -> Result<Self, String> {
+    pub fn load(file: &PasswordFile) -> Result<Self, Error> {
+        let source = if file.sasl { PasswordFile::SASL_VARIABLE } else { "-Y" };
+        // Cyrus SASL gives a user who names no realm the host's name as one.
+        let realm = file.sasl.then(|| nix::sys::utsname::uname().ok()).flatten();
+        let realm = realm.as_ref().and_then(|system| system.nodename().to_str());
+        Self::parse(&read_secret(source, &file.path)?, realm)
+            .map_err(|problem| Error::new(format!("{source} {}", file.path.display()), problem))
+    }
+
+    /// A user of the `default_realm` may also log in without it.
+    fn parse(file: &[u8], default_realm: Option<&str>) -> Result<Self, String> {
         let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or("is not UTF-8 text: save it as that")?;
-        let mut logins = Vec::new();
+        let (mut logins, mut doubtful_lines) = (Vec::new(), Vec::new());
         for (line, number) in text.lines().zip(1..) {
-            if !line.trim().is_empty() && !line.trim_start().starts_with('#') {
-                logins
-                    .push(parse_line(line).map_err(|problem| format!("line {number} {problem}"))?);
+            if line.trim().is_empty() || line.trim_start().starts_with('#') {
+                continue;
+            }
+            let (user, password) =
+                parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
+            let bare = default_realm.and_then(|realm| user.strip_suffix(realm)?.strip_suffix('@'));
+            let users = bare.into_iter().chain([user]);
+            logins
+                .extend(users.filter_map(|user| Login::new(user.as_bytes(), password.as_bytes())));
+            if password.contains(" #") || [line, user, password].into_iter().any(is_quoted) {
+                doubtful_lines.push(number);
             }
         }
         match logins.len() {
             0 => Err("has no logins: write a USER:PASSWORD on each line".into()),
-            1..=ENTRY_LIMIT => Ok(Self(logins)),
+            1..=ENTRY_LIMIT => Ok(Self { logins, doubtful_lines }),
             _ => Err(format!("has too many logins: keep it to {ENTRY_LIMIT}")),
         }
     }
 
+    pub fn notice(&self) -> Option<String> {
+        let numbers: Vec<_> = self.doubtful_lines.iter().map(usize::to_string).collect();
+        (!numbers.is_empty()).then(|| {
+            format!(
+                "quotes and a trailing # comment count as part of a login: check line {} of the \
+                 password file",
+                numbers.join(", ")
+            )
+        })
+    }
+
     pub fn verify(&self, user: &[u8], password: &[u8]) -> bool {
         Login::new(user, password).is_some_and(|tried| {
-            self.0
+            self.logins
                 .iter()
                 .fold(Choice::from(0), |found, login| found | login.0.ct_eq(&tried.0))
                 .into()
@@ -60,7 +97,7 @@ impl Passwords {
     }
 }
 
-fn parse_line(line: &str) -> Result<Login, String> {
+fn parse_line(line: &str) -> Result<(&str, &str), String> {
     let (user, password) = line
         .split_once(':')
         .filter(|(user, password)| !user.is_empty() && !password.is_empty())
@@ -70,10 +107,18 @@ fn parse_line(line: &str) -> Result<Login, String> {
         return Err("has a space in the user or at an end of the password: remove it".into());
     }
     if password.contains(char::is_control) {
-        return Err("has a control character: end each line with LF or CRLF".into());
+        return Err(
+            "has a control character: remove any tab, and end each line with LF or CRLF".into()
+        );
     }
-    Login::new(user.as_bytes(), password.as_bytes())
-        .ok_or_else(|| format!("is too long: keep it to {LINE_LIMIT_BYTES} bytes"))
+    if line.len() > LINE_LIMIT_BYTES {
+        return Err(format!("is too long: keep it to {LINE_LIMIT_BYTES} bytes"));
+    }
+    Ok((user, password))
+}
+
+fn is_quoted(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'"', .., b'"'] | [b'\'', .., b'\''])
 }
 
 #[cfg(test)]
@@ -88,7 +133,7 @@ mod tests {
             "ann:s3:cr et\r\nbob:pässword\r\n",
             "\n# staff\nann:s3:cr et\n  \n\nbob:pässword\n\n",
         ] {
-            let passwords = Passwords::parse(file.as_bytes()).unwrap();
+            let passwords = Passwords::parse(file.as_bytes(), None).unwrap();
             assert!(passwords.verify(b"ann", b"s3:cr et"), "{file:?}");
             assert!(passwords.verify(b"bob", "pässword".as_bytes()), "{file:?}");
         }
@@ -96,7 +141,7 @@ mod tests {
 
     #[test]
     fn only_a_whole_login_matches() {
-        let passwords = Passwords::parse(b"ann:secret\nbob:other\nann:next\n").unwrap();
+        let passwords = Passwords::parse(b"ann:secret\nbob:other\nann:next\n", None).unwrap();
         assert!(passwords.verify(b"ann", b"next"));
         for (user, password) in [
             ("ann", "other"),
@@ -112,9 +157,35 @@ mod tests {
     }
 
     #[test]
+    fn only_the_default_realm_may_be_left_out() {
+        let file = b"ann@host:one\nbob@elsewhere:two\ncat@myhost:three\n";
+        let passwords = Passwords::parse(file, Some("host")).unwrap();
+        for (user, password, accepted) in [
+            ("ann", "one", true),
+            ("ann@host", "one", true),
+            ("ann@elsewhere", "one", false),
+            ("bob@elsewhere", "two", true),
+            ("bob", "two", false),
+            ("cat", "three", false),
+        ] {
+            assert_eq!(passwords.verify(user.as_bytes(), password.as_bytes()), accepted, "{user}");
+        }
+        assert!(!Passwords::parse(file, None).unwrap().verify(b"ann", b"one"));
+    }
+
+    #[test]
+    fn quotes_and_trailing_comments_count_and_get_a_notice() {
+        let file = b"a:pw # old\nb:p#w\nc:\"pw\"\n'd:pw'\ne:it's\n\"f\":pw\n";
+        let passwords = Passwords::parse(file, None).unwrap();
+        assert!(passwords.verify(b"a", b"pw # old") && passwords.verify(b"c", b"\"pw\""));
+        assert!(passwords.notice().unwrap().contains("line 1, 3, 4, 6 of"));
+        assert_eq!(Passwords::parse(b"# staff\nb:p#w\n", None).unwrap().notice(), None);
+    }
+
+    #[test]
     fn the_longest_line_counts_to_its_last_byte() {
         let password = "p".repeat(LINE_LIMIT_BYTES - 2);
-        let passwords = Passwords::parse(format!("u:{password}").as_bytes()).unwrap();
+        let passwords = Passwords::parse(format!("u:{password}").as_bytes(), None).unwrap();
         assert!(passwords.verify(b"u", password.as_bytes()));
         assert!(!passwords.verify(b"u", format!("{}q", &password[1..]).as_bytes()));
     }
@@ -132,7 +203,7 @@ mod tests {
             (&format!("ann:{}", "hunter2".repeat(40)), "line 1 is too long"),
             (&"ann:hunter2\n".repeat(ENTRY_LIMIT + 1), "too many"),
         ] {
-            let error = Passwords::parse(file.as_bytes()).err().unwrap();
+            let error = Passwords::parse(file.as_bytes(), None).err().unwrap();
             assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");
         }
     }

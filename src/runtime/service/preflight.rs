@@ -2,7 +2,8 @@
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
-use super::{Error, Settings};
+use super::error::Error;
+use super::settings::Settings;
 
 /// glommio's rings and wake-ups, and the core's own ring.
 const DESCRIPTORS_PER_CORE: u64 = 8;

@@ -10,7 +10,8 @@ use std::process::{Command, ExitCode, Stdio};
 use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::unistd::{self, User};
 
-use super::{Error, Settings};
+use super::error::Error;
+use super::settings::Settings;
 
 /// Tells the copy that `-d` starts that it is the copy.
 const DETACHED: &str = "_UTSUWA_DETACHED";

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::Settings;
 use super::host::{self, CpuList};
 use super::listen::tcp_address;
+use super::settings::Settings;
 use crate::protocol::Dialects;
-use crate::runtime::Listener;
+use crate::runtime::plan::{ClientCertificates, Listener};
 
 const MIB: usize = 1 << 20;
 const NOT_IN_A_WORD: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -52,11 +52,19 @@ pub fn start_up_line(
 }
 
 fn describe(listener: &Listener) -> String {
-    match (tcp_address(listener), unix_path(listener)) {
-        (Some(address), _) if listener.tls => format!("{address} (TLS)"),
-        (Some(address), _) => address.to_string(),
-        (None, path) => path.unwrap_or_else(|| "an unnamed socket".into()),
-    }
+    let address = tcp_address(listener).map(|address| address.to_string());
+    let address = address.or_else(|| unix_path(listener)).unwrap_or("an unnamed socket".into());
+    let tls = listener.rules.tls.map(|rule| match rule {
+        ClientCertificates::Required => "mutual TLS",
+        _ => "TLS",
+    });
+    let dialects = listener.rules.dialects.map(|dialects| match dialects {
+        Dialects::Any => "any protocol",
+        Dialects::Text => "ascii only",
+        Dialects::Binary => "binary only",
+    });
+    let rules = tls.into_iter().chain(dialects).collect::<Vec<_>>().join(", ");
+    if rules.is_empty() { address } else { format!("{address} ({rules})") }
 }
 
 fn unix_path(listener: &Listener) -> Option<String> {
@@ -64,7 +72,8 @@ fn unix_path(listener: &Listener) -> Option<String> {
 }
 
 pub fn exposure_warning(listeners: &[Listener], passwords: bool) -> Option<String> {
-    let plain = listeners.iter().filter(|listener| !listener.tls).filter_map(tcp_address);
+    let plain =
+        listeners.iter().filter(|listener| listener.rules.tls.is_none()).filter_map(tcp_address);
     let exposed = plain.filter(|address| !address.ip().to_canonical().is_loopback());
     let exposed = exposed.map(|address| address.to_string()).collect::<Vec<_>>().join(" or ");
     (!exposed.is_empty() && !passwords).then(|| {
@@ -118,7 +127,7 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
             ("ssl_chain_cert", file(Some(&tls.chain_file))),
             ("ssl_ca_cert", file(tls.authorities_file.as_deref())),
             ("ssl_verify_mode", (tls.client_certificates as u8).to_string()),
-            ("ssl_session_cache", yes_no(tls.resumption)),
+            ("ssl_session_cache", yes_no(tls.session_cache)),
             ("ssl_min_version", tls.min_version.to_string()),
         ]);
     }
@@ -130,12 +139,13 @@ mod tests {
     use socket2::{Domain, Socket, Type};
 
     use super::*;
+    use crate::runtime::plan::Rules;
 
     /// Bound but never listening, so that the test exposes nothing.
     fn bound(address: &str, tls: bool) -> Listener {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&address.parse::<SocketAddr>().unwrap().into()).unwrap();
-        Listener { socket, tls }
+        Listener { socket, rules: Rules { tls: tls.then(Default::default), dialects: None } }
     }
 
     #[test]

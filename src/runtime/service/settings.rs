@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::runtime::IoChoice;
+use crate::protocol::Dialects;
+use crate::runtime::plan::{ClientCertificates, IoChoice};
 use crate::shard;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,12 +13,14 @@ pub struct Settings {
     pub shard: shard::Settings,
     /// One entry a shard: the CPU to pin it to, if any.
     pub cpus: Vec<Option<usize>>,
+    /// If `cpus` are only some of those that would do, all of these.
+    pub cpu_choices: Vec<usize>,
     pub io: IoChoice,
     pub spin: Duration,
     pub listen: Listen,
     pub metrics: Option<Endpoint>,
     pub tls: Option<TlsSettings>,
-    pub password_file: Option<PathBuf>,
+    pub password_file: Option<PasswordFile>,
     pub user: Option<String>,
     pub daemon: bool,
     pub pid_file: Option<PathBuf>,
@@ -45,28 +48,37 @@ pub struct Endpoint {
     /// A name, an address, or `*` for every interface.
     pub host: String,
     pub port: Option<u16>,
-    /// Speaks no TLS even where the other endpoints do.
-    pub plain: bool,
+    /// These two take the place of the server's own settings.
+    pub security: Option<Security>,
+    pub dialects: Option<Dialects>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Security {
+    Plain,
+    Tls(ClientCertificates),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PasswordFile {
+    pub path: PathBuf,
+    /// It comes from [`Self::SASL_VARIABLE`], and its users may end in a realm.
+    pub sasl: bool,
+}
+
+impl PasswordFile {
+    pub const SASL_VARIABLE: &str = "MEMCACHED_SASL_PWDB";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsSettings {
     pub chain_file: PathBuf,
     pub key_file: PathBuf,
-    /// Present unless client certificates are ignored.
+    /// Present unless every listener ignores client certificates.
     pub authorities_file: Option<PathBuf>,
     pub client_certificates: ClientCertificates,
     pub min_version: TlsVersion,
-    pub resumption: bool,
-}
-
-/// Numbered as `ssl_verify_mode` is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ClientCertificates {
-    #[default]
-    Ignored = 0,
-    Optional = 1,
-    Required = 2,
+    pub session_cache: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use sd_notify::NotifyState;
 
+use super::access::Reloader;
 use crate::monitor;
-use crate::runtime::Services;
 
 pub struct Signals(SigSet);
 
@@ -24,12 +24,11 @@ impl Signals {
     }
 
     /// Reloads at each SIGHUP, and returns when the process is to stop.
-    pub fn wait_for_stop(&self, services: &dyn Services) {
+    pub fn wait_for_stop(&self, reloader: Reloader) {
         while self.0.wait() == Ok(Signal::SIGHUP) {
             let now = NotifyState::monotonic_usec_now().ok();
             notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
-            // The outcome has been logged, and the server is ready either way.
-            let _ = services.reload();
+            reloader.reload();
             notify(&[NotifyState::Ready]);
         }
         notify(&[NotifyState::Stopping]);

@@ -2,8 +2,10 @@
 
 use std::io::IoSlice;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
-use utsuwa::runtime::Services;
+use utsuwa::op::ShardId;
+use utsuwa::runtime::{ClientCertificates, Services};
 use utsuwa::shard::{Host, SocketId};
 
 use super::kernel::Kernel;
@@ -53,7 +55,7 @@ impl Host for Kernel {
 pub struct Process;
 
 impl Services for Process {
-    fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+    fn tls(&self, _: ClientCertificates, _: ShardId) -> Option<Arc<rustls::ServerConfig>> {
         None
     }
 
@@ -61,8 +63,14 @@ impl Services for Process {
         (user, password) == (USER.as_bytes(), PASSWORD.as_bytes())
     }
 
-    fn reload(&self) -> Result<(), String> {
-        Ok(())
+    fn reload(&self) -> Receiver<Result<(), String>> {
+        let (reloader, outcome) = mpsc::channel();
+        reloader.send(Ok(())).unwrap();
+        outcome
+    }
+
+    fn stats_rows(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
     }
 
     fn verbosity(&self) -> u32 {

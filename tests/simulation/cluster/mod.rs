@@ -18,8 +18,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use utsuwa::op::{Clock, KeyHasher, ShardId, Time};
-use utsuwa::runtime::Listener;
 use utsuwa::runtime::parts::{Census, Driver, Shared, mesh};
+use utsuwa::runtime::{Listener, Rules};
 use utsuwa::shard::{Settings, Shard};
 
 use self::chance::{Calm, Chance};
@@ -61,7 +61,7 @@ impl Cluster {
         kernel.state().chance = Box::new(chance);
         #[allow(clippy::arc_with_non_send_sync, reason = "a driver takes nothing else")]
         let shared = Arc::new(Shared {
-            listeners: vec![Listener { socket: Descriptor::LISTENER, tls: false }],
+            listeners: vec![Listener { socket: Descriptor::LISTENER, rules: Rules::default() }],
             services: Arc::new(Process),
             spin: Duration::ZERO,
             census: Census::new(settings.max_connections, entry_cores),

@@ -1,12 +1,15 @@
 //! TLS: traffic, client certificates, protocol versions, and reloading certificates.
 
+mod certificates;
+mod resumption;
+
 use std::fs;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::crypto::ring;
+use rustls::crypto::aws_lc_rs;
 use rustls::version::{TLS12, TLS13};
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
@@ -14,7 +17,7 @@ use rustls::{
 use tempfile::TempDir;
 
 use crate::common::binary::{GET, Packet};
-use crate::common::{Client, Port, Server, eventually};
+use crate::common::{Client, PATIENCE, Port, Server, eventually};
 use crate::table::{SHARD_COUNTS, converse};
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -41,8 +44,7 @@ impl Authority {
     ) -> ClientConfig {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
-        #[allow(deprecated, reason = "ring is the provider that the server is built with")]
-        let builder = ClientConfig::builder_with_provider(ring::default_provider().into())
+        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_protocol_versions(&[version])
             .unwrap()
             .with_root_certificates(roots);
@@ -85,9 +87,7 @@ impl Secured {
     }
 
     fn connect_with(&self, config: ClientConfig) -> Client {
-        let tls = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
-        let socket = TcpStream::connect(self.server.addr()).unwrap();
-        Client::layered(socket, |socket| StreamOwned::new(tls, socket))
+        connect(self.server.addr(), config)
     }
 
     fn connect(&self) -> Client {
@@ -95,13 +95,32 @@ impl Secured {
     }
 
     fn serves(&self, config: ClientConfig) -> bool {
-        let mut client = self.connect_with(config);
-        client.try_send("mn\r\n").is_ok() && client.try_expect(b"MN\r\n").is_ok()
+        serves(self.server.addr(), config)
     }
 
     fn is_certified_by(&self, authority: &Authority) -> bool {
         self.serves(authority.client(&TLS13, None))
     }
+}
+
+fn stream(
+    address: SocketAddr,
+    config: Arc<ClientConfig>,
+) -> StreamOwned<ClientConnection, TcpStream> {
+    let tls = ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap();
+    let socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    StreamOwned::new(tls, socket)
+}
+
+fn connect(address: SocketAddr, config: ClientConfig) -> Client {
+    let (tls, socket) = stream(address, config.into()).into_parts();
+    Client::layered(socket, |socket| StreamOwned::new(tls, socket))
+}
+
+fn serves(address: SocketAddr, config: ClientConfig) -> bool {
+    let mut client = connect(address, config);
+    client.try_send("mn\r\n").is_ok() && client.try_expect(b"MN\r\n").is_ok()
 }
 
 #[test]
@@ -180,6 +199,30 @@ fn the_verify_mode_decides_which_clients_are_served() {
             );
         }
     }
+}
+
+#[test]
+fn a_listeners_prefix_overrides_the_verify_mode() {
+    for mode in [0, 2] {
+        let [mutual, basic] = [(); 2].map(|()| Port::reserve());
+        let listeners = format!("mtls:{},btls:{}", mutual.addr(), basic.addr());
+        let options = format!("ssl_ca_cert=DIR/ca.pem,ssl_verify_mode={mode}");
+        let Secured { server, authority, dir: _dir } =
+            Secured::start(2, &["-l", &listeners, "-o", &options]);
+        let served = |sponsor| {
+            [mutual.addr(), basic.addr(), server.addr()]
+                .map(|address| serves(address, authority.client(&TLS13, sponsor)))
+        };
+        assert_eq!(served(Some(&authority)), [true; 3]);
+        assert_eq!(served(None), [false, true, mode == 0]);
+    }
+}
+
+#[test]
+fn openstacks_optional_client_certificates_need_no_authority() {
+    let secured = Secured::start(2, &["-o", "ssl_verify_mode=1"]);
+    assert!(secured.is_certified_by(&secured.authority));
+    secured.server.wait_for_log("asking for no client certificates");
 }
 
 #[test]

@@ -2,16 +2,33 @@
 //!
 //! A disabled event costs one load of `tracing`'s static maximum level. There are no spans, so there
 //! is no registry to keep, and no timestamps, which the journal and container runtimes add.
+//!
+//! Logging takes no lock and never waits. An event with a `peer` field is one that clients can
+//! cause at will, so unless it needs `-v` to be seen, its rate is limited.
 
+mod queue;
+mod rate;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt::{self, Write as _};
-use std::io::{self, Write as _};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
 
+use tracing::callsite::Identifier;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
+pub use self::queue::{dropped_lines, flush as flush_log, start_writer};
+use self::rate::RateLimit;
+
 static VERBOSITY: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    /// One for each kind of line, so that a flood of one kind hides no other.
+    static RATE_LIMITS: RefCell<HashMap<Identifier, RateLimit>> = RefCell::default();
+}
 
 pub fn start_logging() {
     // A program that embeds the server may have a subscriber already, and keeps it.
@@ -35,8 +52,9 @@ pub fn abort_on_panic() {
         tracing::error!("aborting, as thread {} {panic}", thread.name().unwrap_or("?"));
         let backtrace = std::backtrace::Backtrace::capture();
         if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
-            let _ = write!(io::stderr(), "{backtrace}");
+            queue::push(backtrace.to_string().as_bytes());
         }
+        flush_log();
         std::process::abort();
     }));
 }
@@ -47,6 +65,15 @@ fn max_level() -> LevelFilter {
         1 => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
     }
+}
+
+/// If an event is to be logged, how many of its kind were suppressed before it.
+fn admit(event: &Metadata<'_>) -> Option<u64> {
+    if *event.level() > Level::INFO || event.fields().field("peer").is_none() {
+        return Some(0);
+    }
+    RATE_LIMITS
+        .with_borrow_mut(|limits| limits.entry(event.callsite()).or_default().admit(Instant::now()))
 }
 
 struct Lines;
@@ -63,6 +90,7 @@ impl Subscriber for Lines {
     }
 
     fn event(&self, event: &Event<'_>) {
+        let Some(suppressed) = admit(event.metadata()) else { return };
         let mut line = Line(String::from(match *event.metadata().level() {
             Level::ERROR => "utsuwa: error:",
             Level::WARN => "utsuwa: warning:",
@@ -74,9 +102,11 @@ impl Subscriber for Lines {
                 name => write!(line, " {name}={value:?}"),
             };
         });
+        if suppressed > 0 {
+            let _ = write!(line, " ({suppressed} more like this were not logged)");
+        }
         line.0.push('\n');
-        // A log that cannot be written is no reason to stop serving.
-        let _ = io::stderr().write_all(line.0.as_bytes());
+        queue::push(line.0.as_bytes());
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

@@ -1,0 +1,82 @@
+//! What is logged at each level, and that no reader of the log can hold the server up.
+
+use std::io::{BufRead, BufReader};
+use std::net::TcpStream;
+use std::process::{Child, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::common::{Client, Port, Server, eventually};
+use crate::{started, utsuwa};
+
+/// Stops the server, which writes out what it had queued.
+fn whole_log(mut server: Server) -> String {
+    server.signal(Signal::SIGTERM);
+    server.wait();
+    server.stderr()
+}
+
+/// A server whose standard error is a pipe that it has filled.
+struct Clogged {
+    child: Child,
+    port: Port,
+}
+
+impl Clogged {
+    fn start(shards: &str) -> Self {
+        let port = Port::reserve();
+        let mut command = utsuwa(&["-vv", "-t", shards, "-l", &port.addr().to_string()]);
+        let server = Self { child: command.stderr(Stdio::piped()).spawn().unwrap(), port };
+        eventually("the server listens", || TcpStream::connect(server.port.addr()).is_ok());
+        let (mut client, key) = (Client::connect(server.port.addr()), "k".repeat(250));
+        client.check(format!("get {key}\r\n").repeat(16 * 1024), "END\r\n".repeat(16 * 1024));
+        server
+    }
+}
+
+impl Drop for Clogged {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_neither_clients_nor_a_stop() {
+    for shards in ["2", "16"] {
+        let mut server = Clogged::start(shards);
+        (0..32).for_each(|_| Client::connect(server.port.addr()).set("k", "v"));
+        kill(Pid::from_raw(server.child.id().cast_signed()), Signal::SIGTERM).unwrap();
+        eventually("the server ends", || server.child.try_wait().unwrap().is_some());
+    }
+}
+
+#[test]
+fn a_reader_that_comes_back_gets_whole_lines_and_the_count_of_those_dropped() {
+    let mut server = Clogged::start("2");
+    let lines = BufReader::new(server.child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let mut lines = lines.inspect(|line| assert_eq!(line.rfind("utsuwa: "), Some(0), "{line}"));
+    assert!(lines.any(|line| line.contains("lines of this log, which was read too slowly")));
+}
+
+#[test]
+fn one_v_logs_no_connections() {
+    let server = started(utsuwa(&["-v"]));
+    let at_start = server.stderr();
+    (0..8).for_each(|_| server.connect().set("k", "v"));
+    assert_eq!(whole_log(server), at_start);
+}
+
+#[test]
+fn the_verbosity_command_changes_what_is_logged() {
+    let server = started(utsuwa(&[]));
+    let mut client = server.connect();
+    client.get("before");
+    assert_eq!(client.ask("verbosity 2"), "OK");
+    client.get("during");
+    assert_eq!(client.ask("verbosity 0"), "OK");
+    client.get("after");
+    let log = whole_log(server);
+    assert_eq!(["before", "during", "after"].map(|key| log.contains(key)), [false, true, false]);
+}

@@ -1,0 +1,59 @@
+//! `utsuwa ping`.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use crate::common::{Port, Server};
+use crate::{assert_refused, started, utsuwa};
+
+#[track_caller]
+fn assert_healthy(arguments: &[&str], variables: &[(&str, &str)]) {
+    let output = utsuwa(&["ping"]).args(arguments).envs(variables.iter().copied()).output();
+    let output = output.unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn a_server_passes_whatever_protocol_or_login_it_demands() {
+    let logins = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&logins, "ann:secret\n").unwrap();
+    let logins = logins.path().to_str().unwrap();
+    for flags in [&["-t16"][..], &["-Bascii"], &["-Bbinary"], &["-Y", logins]] {
+        let server = Server::start(flags);
+        assert_healthy(&[&server.addr().to_string()], &[]);
+    }
+}
+
+#[test]
+fn tls_takes_the_flags_of_the_other_tools() {
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, identity.cert.pem() + &identity.signing_key.serialize_pem()).unwrap();
+    let file = file.path().to_str().unwrap();
+    let server = started(utsuwa(&["-Z", "-o", &format!("ssl_chain_cert={file}")]));
+    let port = server.port().to_string();
+    assert_healthy(&[&port, "--tls-ca", file], &[]);
+    assert_refused(utsuwa(&["ping", &port]), 1, &["--tls-ca"]);
+}
+
+#[test]
+fn the_default_address_follows_the_servers_variables() {
+    let server = started(utsuwa(&[]));
+    assert_healthy(&[], &[("UTSUWA_PORT", &server.port().to_string())]);
+
+    let dir = tempfile::tempdir().unwrap();
+    let socket = dir.path().join("socket").display().to_string();
+    let _server = started(utsuwa(&["-s", &socket]));
+    assert_healthy(&[], &[("UTSUWA_UNIX_SOCKET", &socket)]);
+}
+
+#[test]
+fn a_server_that_is_absent_or_hangs_fails() {
+    let vacant = Port::reserve();
+    assert_refused(utsuwa(&["ping", &vacant.addr().to_string()]), 1, &["cannot connect"]);
+
+    let server = Server::start(&[]);
+    server.signal(Signal::SIGSTOP);
+    assert_refused(utsuwa(&["ping", &server.addr().to_string()]), 1, &["no reply within"]);
+}
