@@ -120,7 +120,10 @@ fn shard_settings(
         memory_bytes: flags.memory_limit,
         max_connections: flags.conn_limit,
         commands_per_turn: flags.max_reqs_per_event,
-        buffer_budget_bytes: flags.buffer_budget,
+        buffer_budget_bytes: flags
+            .buffer_budget
+            .unwrap_or(shard::Settings::default_buffer_budget(flags.max_item_size)),
+        lend: flags.lend,
         idle_timeout: Some(idle_timeout).filter(|timeout| !timeout.is_zero()),
         require_login: flags.auth_file.is_some() || flags.enable_sasl,
         allow_flush: !flags.disable_flush_all,

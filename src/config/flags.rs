@@ -165,10 +165,13 @@ pub struct Flags {
     #[arg(value_parser = value_parser!(u64).range(..=1_000_000))]
     pub spin_us: u64,
 
-    /// Memory for one core's connection buffers, in bytes or with k, m, g
+    /// Let a core run a small batch on a sleeping core's shard instead of waking it
+    #[arg(long, help_heading = TUNING)]
+    pub lend: bool,
+
+    /// Memory for one core's connection buffers, with k, m or g [default: 32m, or 4 times -I]
     #[arg(long, value_name = "SIZE", value_parser = values::buffer_budget, help_heading = TUNING)]
-    #[arg(default_value = values::format_size(crate::shard::Settings::default().buffer_budget_bytes))]
-    pub buffer_budget: usize,
+    pub buffer_budget: Option<usize>,
 
     /// Commands that one connection runs before the others get a turn
     #[arg(short = 'R', long, value_name = "N", value_parser = values::positive)]

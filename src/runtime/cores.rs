@@ -6,6 +6,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use super::driver::Mail;
+use super::lending::Slots;
 use super::plan::Plan;
 use super::seed::Seed;
 use super::shared::{Census, Shared};
@@ -46,7 +47,8 @@ impl Cores {
         let Threads { io_driver, notice, inboxes } = Threads::start(&cpus, io, &stop_reader)?;
         settings.reported.push(("io_driver", io_driver.into()));
         let census = Census::new(settings.max_connections, cores);
-        let shared = Arc::new(Shared { listeners, services, spin, census });
+        let slots = settings.lend.then(|| Slots::new(cores));
+        let shared = Arc::new(Shared { listeners, services, spin, census, slots });
 
         let mut mesh = lanes::mesh(cores);
         for socket in internal {
@@ -65,6 +67,7 @@ impl Cores {
             let (report, outcome) = mpsc::channel();
             let seed = Seed {
                 id,
+                is_pinned: cpus[id.index()].is_some(),
                 settings: settings.clone(),
                 hasher: hasher.clone(),
                 shared: shared.clone(),

@@ -6,13 +6,13 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::acceptor::{Accepted, Acceptor};
-use super::courtesy::Courtesy;
 use super::io::{Buffers, Event, Io};
 use super::lanes::Lanes;
 use super::shared::Shared;
 use super::sockets::{Arrival, Sockets};
+use super::yield_backoff::YieldBackoff;
 use crate::op::{ShardId, Time};
-use crate::shard::{Message, Shard};
+use crate::shard::{Action, Message, Shard};
 
 /// Under load, maintenance gets one slice in this time. An idle core gives it every turn.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(1);
@@ -48,9 +48,11 @@ pub struct Driver<I: Io> {
     lanes: Lanes<Mail<I::Socket>>,
     acceptor: Acceptor,
     sockets: Sockets<I>,
-    courtesy: Courtesy,
+    backoff: YieldBackoff,
     /// Completions and mail since the core last ran out of work.
     events_in_spell: usize,
+    /// Whether it was idle before the latest turn.
+    slept: bool,
     life: Life,
     /// Dropped when the core has no connection left. It goes on serving its keys to the others.
     draining_token: Option<Sender<()>>,
@@ -75,8 +77,9 @@ impl<I: Io> Driver<I> {
             io,
             lanes,
             sockets: Sockets::new(),
-            courtesy: Courtesy::default(),
+            backoff: YieldBackoff::default(),
             events_in_spell: 0,
+            slept: false,
             life: Life::Serving,
             draining_token: Some(draining_token),
             now: Time::START,
@@ -94,36 +97,26 @@ impl<I: Io> Driver<I> {
     #[inline]
     pub fn turn(&mut self, shard: &mut Shard) -> io::Result<bool> {
         let wait = self.plan_wait(shard);
-        self.finish_turn(wait, shard)
-    }
-
-    /// The second half of a turn: enters the kernel with the result of [`Self::plan_wait`], and
-    /// handles what comes.
-    pub fn finish_turn(&mut self, wait: Option<Duration>, shard: &mut Shard) -> io::Result<bool> {
         let completions = self.io.enter(wait)?;
-        let slept = wait != Some(Duration::ZERO);
-        if slept {
+        self.slept = wait != Some(Duration::ZERO);
+        if self.slept {
             self.lanes.doorbell().unpark();
         }
         let clock = self.io.clock();
         self.now = clock.now;
-        shard.begin_turn(clock);
-        shard.set_at_leisure(slept);
-        // First, since a receipt frees its connection for the request that may have woken us.
+        shard.handle_time(clock, self.slept);
+        // First, since an ack frees its connection for the request that may have woken us.
         let mut mail = self.read_mail(shard);
         for _ in 0..completions {
             if let Some(event) = self.io.next_event() {
                 self.handle(event, shard);
             }
         }
-
-        // Peers get their calls first, and their replies next, so that they work while we do.
-        shard.seal();
-        self.publish(shard);
-        mail += self.read_mail(shard);
-        self.publish(shard);
-        shard.run_own();
-        self.publish(shard);
+        shard.schedule();
+        mail += self.exchange(shard);
+        while let Some(action) = shard.poll_action() {
+            self.act(action, shard);
+        }
 
         self.events_in_spell += completions + mail;
         self.tend(completions + mail > 0);
@@ -141,20 +134,58 @@ impl<I: Io> Driver<I> {
         Ok(maintain)
     }
 
-    /// The first half of a turn: decides how long the core may sleep, where `None` is until it is
+    /// Runs the steps of this turn's windows, in rounds, as far as they get without waiting for a
+    /// peer. No window starts meanwhile, so the rounds end. Returns the count of mail read.
+    #[inline]
+    fn exchange(&mut self, shard: &mut Shard) -> usize {
+        let mut mail = 0;
+        loop {
+            // Peers get their calls first, and their replies next, so that they work while we do.
+            self.publish(shard);
+            mail += self.read_mail(shard);
+            self.publish(shard);
+            if shard.has_own_work() {
+                self.io.flush_wake_ups();
+            }
+            shard.run_own();
+            if let Some(slots) = self.shared.slots.as_ref().filter(|_| shard.misses_backend()) {
+                slots.reclaim(self.id, shard);
+            }
+            if !shard.has_unsent() {
+                return mail;
+            }
+        }
+    }
+
+    #[cold]
+    fn act(&mut self, action: Action, shard: &mut Shard) {
+        let services = &self.shared.services;
+        match action {
+            Action::Reload(conn) => {
+                shard.handle_reloaded(conn, services.reload().recv().unwrap_or(Ok(())))
+            }
+            Action::SetVerbosity(level) => services.set_verbosity(level),
+            Action::ShutDown => services.shut_down(),
+        }
+    }
+
+    /// Decides how long the core may sleep, where `None` is until it is
     /// woken. Unless that is zero, the core is parked, and peers with mail for it will wake it.
-    pub fn plan_wait(&mut self, shard: &Shard) -> Option<Duration> {
+    fn plan_wait(&mut self, shard: &mut Shard) -> Option<Duration> {
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
-        if spinning
-            || self.io.expects_events()
-            || shard.has_work()
-            || self.sockets.has_starved()
-            || self.give_way(shard)
-        {
+        if spinning || shard.has_work() || self.sockets.has_starved() {
+            return Some(Duration::ZERO);
+        }
+        // A core that was idle before this turn will be again, and may lose its CPU in a send.
+        let expects_events = self.io.expects_events();
+        if let Some(slots) = self.shared.slots.as_ref().filter(|_| self.slept || !expects_events) {
+            slots.lay_out(self.id, shard);
+        }
+        if expects_events || self.give_way(shard) {
             return Some(Duration::ZERO);
         }
         let deadlines = [
-            shard.next_deadline(),
+            shard.poll_timeout(),
             self.acceptor.next_deadline(),
             self.sockets.next_deadline(),
             self.lanes.is_holding().then(|| self.now + FULL_LANE_DELAY),
@@ -162,7 +193,7 @@ impl<I: Io> Driver<I> {
             if let Life::LastCall { until } = self.life { Some(until) } else { None },
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
-        self.lanes.doorbell().sleep_lightly(shard.awaits_receipts());
+        self.lanes.doorbell().sleep_lightly(shard.awaits_acks());
         if wait != Some(Duration::ZERO) && self.lanes.doorbell().park() {
             return wait;
         }
@@ -174,7 +205,7 @@ impl<I: Io> Driver<I> {
     /// After a lone request that would only delay the next.
     fn give_way(&mut self, shard: &Shard) -> bool {
         let was_busy = std::mem::take(&mut self.events_in_spell) >= BUSY_SPELL_EVENTS;
-        (was_busy || shard.is_maintenance_due()) && self.courtesy.give_way(self.now, &mut self.io)
+        (was_busy || shard.is_maintenance_due()) && self.backoff.give_way(self.now, &mut self.io)
     }
 
     #[inline]
@@ -197,7 +228,7 @@ impl<I: Io> Driver<I> {
                     Accepted::For(core, arrival) => {
                         self.lanes.send(core, Mail::Connection(Box::new(arrival)))
                     }
-                    Accepted::Rejected => shard.count_rejection(),
+                    Accepted::Rejected => shard.handle_rejection(),
                     Accepted::Nothing => {}
                 }
             }
@@ -205,21 +236,28 @@ impl<I: Io> Driver<I> {
                 self.acceptor.stop(&self.shared, &mut self.io);
                 self.life = Life::LastCall { until: self.now + LAST_CALL };
             }
-            Event::HungUp { .. } | Event::Nothing => {}
+            Event::HungUp { conn, .. } => shard.handle_hang_up(conn),
+            Event::Nothing => {}
         }
     }
 
     fn read_mail(&mut self, shard: &mut Shard) -> usize {
         self.lanes.receive(|mail| match mail {
-            Mail::Shard(message) => shard.deliver(message),
+            Mail::Shard(message) => shard.handle_message(message),
             Mail::Connection(arrival) => self.sockets.adopt(*arrival, shard),
         })
     }
 
     #[inline]
     fn publish(&mut self, shard: &mut Shard) {
-        while let Some((to, message)) = shard.next_message() {
-            let send = if message.is_receipt() { Lanes::send_softly } else { Lanes::send };
+        while let Some((to, message)) = shard.poll_message() {
+            // Mail that is in the lane already keeps its place.
+            let message = match self.shared.slots.as_ref().filter(|_| self.lanes.is_clear(to)) {
+                Some(slots) => slots.try_borrow(self.id, to, message, shard),
+                None => Some(message),
+            };
+            let Some(message) = message else { continue };
+            let send = if message.is_ack() { Lanes::send_softly } else { Lanes::send };
             send(&mut self.lanes, to, Mail::Shard(message));
         }
         self.lanes.announce(|peer| self.io.wake(peer));

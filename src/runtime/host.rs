@@ -11,11 +11,12 @@ use nix::sys::time::{TimeVal, TimeValLike};
 use socket2::{SockAddr, SockRef};
 
 use super::shared::Shared;
-use crate::shard::{Host, Process, SocketId};
+use crate::shard::{Network, Peer, Process, SocketId, Usage};
 
-/// Allocations from this size up are mappings of their own, which `free` returns at once.
+/// Allocations from this size up are mappings of their own, which `free` returns at once. That
+/// spares `malloc_trim`, which would lock every core's arena. A TLS record stays below it.
 #[cfg(target_env = "gnu")]
-const MAPPED_ALLOCATION_BYTES: i32 = 128 << 10;
+const MAPPED_ALLOCATION_BYTES: i32 = 32 << 10;
 
 pub struct Machine(pub Arc<Shared>);
 
@@ -28,29 +29,56 @@ pub fn tune_allocator() {
     }
 }
 
-impl Host for Machine {
-    fn process(&self) -> Process {
-        let (user_time, system_time) = cpu_times(UsageWho::RUSAGE_SELF);
-        Process { pid: std::process::id(), user_time, system_time }
-    }
+/// The node of the CPU that this thread runs on, or 0 if the kernel will not say.
+pub fn numa_node() -> u32 {
+    let (mut node, none) = (0u32, std::ptr::null_mut::<u32>());
+    // SAFETY: this call writes one `unsigned` through each pointer that is not null.
+    unsafe { libc::syscall(libc::SYS_getcpu, none, &raw mut node, none) };
+    node
+}
 
-    fn thread_time(&self) -> Duration {
-        let (user_time, system_time) = cpu_times(UsageWho::RUSAGE_THREAD);
-        user_time + system_time
+impl Process for Machine {
+    fn usage(&self) -> Usage {
+        let duration =
+            |time: TimeVal| Duration::from_micros(time.num_microseconds().cast_unsigned());
+        let (Ok(process), Ok(thread)) =
+            (getrusage(UsageWho::RUSAGE_SELF), getrusage(UsageWho::RUSAGE_THREAD))
+        else {
+            return Usage { pid: std::process::id(), ..Usage::default() };
+        };
+        Usage {
+            pid: std::process::id(),
+            user_time: duration(process.user_time()),
+            system_time: duration(process.system_time()),
+            thread_time: duration(thread.user_time() + thread.system_time()),
+            thread_wake_ups: thread.voluntary_context_switches() as u64,
+        }
     }
 
     fn listeners(&self) -> Vec<SocketId> {
         self.0.listeners.iter().map(|listener| SocketId(listener.socket.as_raw_fd())).collect()
     }
 
-    fn local_address(&self, socket: SocketId) -> Option<String> {
-        with_socket(socket, |socket| socket.local_addr().ok()).as_ref().and_then(describe)
+    fn rows(&self) -> Vec<(&'static str, u64)> {
+        self.0.services.stats_rows()
     }
 
-    fn peer_address(&self, socket: SocketId) -> Option<String> {
-        // The client of a Unix socket has no name, so it goes by the server's.
-        let address = with_socket(socket, |socket| socket.peer_addr().ok())?;
-        describe(&address).or_else(|| self.local_address(socket))
+    fn verify(&self, user: &[u8], password: &[u8]) -> bool {
+        self.0.services.verify(user, password)
+    }
+
+    fn verbosity(&self) -> u32 {
+        self.0.services.verbosity()
+    }
+}
+
+impl Network for Machine {
+    fn peer(&self, socket: SocketId) -> Peer {
+        Peer(with_socket(socket, |socket| socket.peer_addr().ok()?.as_socket()))
+    }
+
+    fn local_address(&self, socket: SocketId) -> Option<String> {
+        with_socket(socket, |socket| socket.local_addr().ok()).as_ref().and_then(describe)
     }
 
     fn queued_bytes(&self, socket: SocketId) -> Option<usize> {
@@ -77,41 +105,6 @@ impl Host for Machine {
         // A Unix socket has no such option, and takes little anyway.
         let _ = with_socket(socket, |socket| socket.set_tcp_notsent_lowat(bytes.unwrap_or(0)));
     }
-
-    fn release_memory(&self) {
-        // SAFETY: this only returns free pages, under the allocator's own locks.
-        #[cfg(target_env = "gnu")]
-        unsafe {
-            libc::malloc_trim(0);
-        }
-    }
-
-    fn verify(&self, user: &[u8], password: &[u8]) -> bool {
-        self.0.services.verify(user, password)
-    }
-
-    fn reload(&self) -> Result<(), String> {
-        self.0.services.reload().recv().unwrap_or(Ok(()))
-    }
-
-    fn verbosity(&self) -> u32 {
-        self.0.services.verbosity()
-    }
-
-    fn set_verbosity(&self, level: u32) {
-        self.0.services.set_verbosity(level);
-    }
-
-    fn shut_down(&self) {
-        self.0.services.shut_down();
-    }
-}
-
-fn cpu_times(who: UsageWho) -> (Duration, Duration) {
-    let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds().cast_unsigned());
-    getrusage(who)
-        .map(|usage| (duration(usage.user_time()), duration(usage.system_time())))
-        .unwrap_or_default()
 }
 
 fn with_socket<T>(socket: SocketId, look: impl FnOnce(SockRef) -> T) -> T {

@@ -102,6 +102,13 @@ impl<T> Lanes<T> {
         });
     }
 
+    /// Whether a peer has taken all that was sent to it.
+    #[inline]
+    pub fn is_clear(&self, to: ShardId) -> bool {
+        let outbound = &self.outbound[to.index()];
+        outbound.held.is_empty() && outbound.lane.slots() == LANE_SLOTS
+    }
+
     /// Whether mail waits for room in a lane. Nothing announces that room, so look again soon.
     pub fn is_holding(&self) -> bool {
         !self.active.is_empty()

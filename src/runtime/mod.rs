@@ -2,21 +2,23 @@
 
 mod acceptor;
 mod cores;
-mod courtesy;
 mod doorbell;
 mod driver;
 mod executor;
 mod host;
 pub mod io;
 mod lanes;
+mod lending;
 mod plan;
 mod seed;
 pub mod service;
 mod shared;
+mod slot;
 mod sockets;
 mod start_error;
 mod threads;
 mod tls;
+mod yield_backoff;
 
 use std::sync::atomic;
 
@@ -28,6 +30,7 @@ pub use start_error::StartError;
 pub mod parts {
     pub use super::driver::{Driver, Mail};
     pub use super::lanes::{Lanes, mesh};
+    pub use super::lending::Slots;
     pub use super::shared::{Census, Shared};
     pub use super::sockets::Arrival;
 }

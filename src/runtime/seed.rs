@@ -1,5 +1,6 @@
 //! What one core's thread does once it has its place and its I/O.
 
+use std::rc::Rc;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Barrier};
 
@@ -7,7 +8,7 @@ use socket2::Socket;
 
 use super::driver::{Driver, Mail};
 use super::executor::Executor;
-use super::host::Machine;
+use super::host::{self, Machine};
 use super::lanes::Lanes;
 use super::shared::Shared;
 use super::start_error::StartError;
@@ -16,6 +17,7 @@ use crate::shard::{self, Shard};
 
 pub struct Seed {
     pub id: ShardId,
+    pub is_pinned: bool,
     pub settings: shard::Settings,
     pub hasher: KeyHasher,
     pub shared: Arc<Shared>,
@@ -28,7 +30,10 @@ pub struct Seed {
 
 impl Seed {
     pub fn run<E: Executor>(self, executor: E, io: E::Io) {
-        let machine = Box::new(Machine(self.shared.clone()));
+        if let Some(slots) = self.shared.slots.as_ref().filter(|_| self.is_pinned) {
+            slots.set_node(self.id, host::numa_node());
+        }
+        let machine = Rc::new(Machine(self.shared.clone()));
         let shard = match Shard::new(self.id, self.settings, self.hasher, machine) {
             Ok(shard) => shard,
             Err(error) => return drop(self.report.send(StartError::Memory(error))),

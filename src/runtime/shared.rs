@@ -1,10 +1,11 @@
-//! The little that cores have in common. Only the count of connections ever changes, and only
-//! when one opens or closes.
+//! The little that cores have in common. By default only the count of connections ever changes,
+//! and only when one opens or closes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use super::lending::Slots;
 use super::plan::{Listener, Services};
 use crate::op::ShardId;
 
@@ -13,6 +14,8 @@ pub struct Shared<S = socket2::Socket> {
     pub services: Arc<dyn Services>,
     pub spin: Duration,
     pub census: Census,
+    /// Under `--lend`.
+    pub slots: Option<Slots>,
 }
 
 /// Counts client connections, to hold them to their limit and spread them evenly.

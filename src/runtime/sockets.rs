@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::io::{Buffers, Io, Payload, Received, Socket};
 use super::tls::Session;
 use crate::op::Time;
-use crate::shard::{ConnId, Intake, Shard};
+use crate::shard::{ConnId, Intake, Origin, Shard};
 
 /// How many buffers for TLS records are kept for reuse.
 const SPARE_RECORDS: usize = 32;
@@ -90,10 +90,12 @@ impl<I: Io> Sockets<I> {
     ) {
         let name = socket.id();
         tracing::trace!("connection {} opened", name.0);
-        let id = if internal { shard.open_internal(name) } else { shard.open(name) };
-        if tls.is_some() {
-            shard.set_encrypted(id);
-        }
+        let id = shard.handle_open(Origin {
+            socket: name,
+            dialects: None,
+            encrypted: tls.is_some(),
+            internal,
+        });
         self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
         self.entries[id.index()] = Some(Entry {
             socket,
@@ -162,17 +164,17 @@ impl<I: Io> Sockets<I> {
                     self.to_recheck.push(id);
                 }
                 io.buffers().consume(filled, |bytes| match &mut entry.tls {
-                    None => shard.receive(id, bytes),
+                    None => shard.handle_input(id, bytes),
                     Some(session) => {
-                        if !session.decrypt(bytes, |plain| shard.receive(id, plain)) {
-                            shard.end_input(id);
+                        if !session.decrypt(bytes, |plain| shard.handle_input(id, plain)) {
+                            shard.handle_input_end(id);
                         }
                         self.changed.push(id);
                     }
                 })
             }
             Received::End => {
-                shard.end_input(id);
+                shard.handle_input_end(id);
                 next = Receiving::Ended;
             }
             Received::NoBuffer => {
@@ -207,7 +209,7 @@ impl<I: Io> Sockets<I> {
             Ok(len) => len,
         };
         payload.advance(len);
-        shard.count_sent(id, len);
+        shard.handle_progress(id, len);
         if len > 0 && !payload.pending().is_empty() {
             return io.send(id, &entry.socket, payload);
         }
@@ -225,8 +227,8 @@ impl<I: Io> Sockets<I> {
             }
         };
         match output {
-            Some(output) if len > 0 => shard.sent(id, output),
-            Some(output) => shard.send_failed(id, output),
+            Some(output) if len > 0 => shard.handle_sent(id, output),
+            Some(output) => shard.handle_send_failure(id, output),
             None => {}
         }
         if entry.tls.is_some() || entry.shut_down {
@@ -238,7 +240,7 @@ impl<I: Io> Sockets<I> {
     /// before the client can know.
     pub fn update(&mut self, shard: &mut Shard, io: &mut I, mut leave: impl FnMut()) {
         self.feed_starved(shard, io);
-        while let Some(id) = shard.next_changed().or_else(|| self.changed.pop()) {
+        while let Some(id) = shard.poll_changed().or_else(|| self.changed.pop()) {
             let Some(entry) = &mut self.entries[id.index()] else { continue };
             if !shard.is_closed(id) {
                 entry.send(id, &mut self.spare_records, shard, io);
@@ -284,13 +286,13 @@ impl<I: Io> Entry<I> {
             return;
         }
         let payload = match &mut self.tls {
-            None => shard.take_output(id).map(Payload::Plain),
+            None => shard.poll_output(id).map(Payload::Plain),
             Some(session) => {
-                session.output = session.output.take().or_else(|| shard.take_output(id));
+                session.output = session.output.take().or_else(|| shard.poll_output(id));
                 let mut records = spare_records.pop().unwrap_or_default();
                 let failed = session.encrypt(&mut records).is_none();
                 if let Some(output) = session.output.take_if(|_| failed || records.is_empty()) {
-                    shard.send_failed(id, output);
+                    shard.handle_send_failure(id, output);
                 }
                 if records.is_empty() {
                     return spare_records.push(records);
@@ -326,7 +328,7 @@ impl<I: Io> Entry<I> {
                 Receiving::Once
             }
             (Receiving::No, _) if draining => {
-                shard.end_input(id);
+                shard.handle_input_end(id);
                 Receiving::Ended
             }
             (Receiving::Continuously, Intake::Metered(_) | Intake::Paused)
@@ -369,7 +371,7 @@ impl<I: Io> Entry<I> {
                 self.socket.send_last_words(&session.farewell());
             }
             if let Some(output) = unsent {
-                shard.send_failed(id, output);
+                shard.handle_send_failure(id, output);
             }
             self.socket.shut_down(Shutdown::Both);
         }

@@ -1,42 +1,35 @@
-//! What a shard asks of the machine it runs on. Only [`Host::send_now`] is on the
-//! path of a cache request.
+//! What a shard needs of the machine it runs on.
+//!
+//! Whatever can wait for the end of a turn is an [`Action`], which the driver polls for. The two
+//! traits have what must be answered on the spot. Their defaults describe a machine with nothing
+//! to tell, as in a test.
 
+use std::fmt;
 use std::io::IoSlice;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-/// The caller's name for a connection's socket, which `stats conns` shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SocketId(pub i32);
+use super::ids::{ConnId, SocketId};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Process {
-    pub pid: u32,
-    pub user_time: Duration,
-    pub system_time: Duration,
+/// What a shard wants done for the whole process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Read certificates and passwords again, and then call `handle_reloaded` for this connection.
+    Reload(ConnId),
+    SetVerbosity(u32),
+    ShutDown,
 }
 
-/// The defaults describe a host with nothing to tell, as in a simulation.
-pub trait Host {
-    fn process(&self) -> Process {
-        Process::default()
-    }
+pub trait Host: Network + Process {}
 
-    /// The CPU time of the shard's own thread.
-    fn thread_time(&self) -> Duration {
-        Duration::ZERO
-    }
+impl<T: Network + Process> Host for T {}
 
-    fn listeners(&self) -> Vec<SocketId> {
-        Vec::new()
-    }
-
-    /// The near end of a socket, as in `tcp:127.0.0.1:11211`.
-    fn local_address(&self, _socket: SocketId) -> Option<String> {
-        None
-    }
-
-    fn peer_address(&self, _socket: SocketId) -> Option<String> {
-        None
+/// The clients' sockets. Only [`Network::send_now`] is on the path of a cache request.
+pub trait Network {
+    /// Sends what the socket takes without waiting, and returns how much that was. The socket may
+    /// be another shard's, which keeps it open and has nothing else to send on it meanwhile.
+    fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice]) -> usize {
+        0
     }
 
     /// Output that was reported as sent but has not reached the client yet.
@@ -49,32 +42,62 @@ pub trait Host {
         None
     }
 
-    /// Sends what the socket takes without waiting, and returns how much that was. The socket may
-    /// be another shard's, which keeps it open and has nothing else to send on it meanwhile.
-    fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice]) -> usize {
-        0
-    }
-
     /// Limits the output that a socket takes before it can pass it on, or lifts that limit.
     fn limit_queue(&self, _socket: SocketId, _bytes: Option<u32>) {}
 
-    /// Told after buffers were freed, so that their memory can go back to the system.
-    fn release_memory(&self) {}
+    fn peer(&self, _socket: SocketId) -> Peer {
+        Peer(None)
+    }
+
+    /// The near end of a socket, as in `tcp:127.0.0.1:11211`.
+    fn local_address(&self, _socket: SocketId) -> Option<String> {
+        None
+    }
+}
+
+/// The process around the shards. Nothing here is on the path of a cache request.
+pub trait Process {
+    fn usage(&self) -> Usage {
+        Usage::default()
+    }
+
+    fn listeners(&self) -> Vec<SocketId> {
+        Vec::new()
+    }
+
+    /// Rows for `stats` that only the layers below know.
+    fn rows(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
 
     fn verify(&self, _user: &[u8], _password: &[u8]) -> bool {
         false
     }
 
-    /// Reads certificates and passwords again.
-    fn reload(&self) -> Result<(), String> {
-        Ok(())
-    }
-
     fn verbosity(&self) -> u32 {
         0
     }
+}
 
-    fn set_verbosity(&self, _level: u32) {}
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub pid: u32,
+    pub user_time: Duration,
+    pub system_time: Duration,
+    /// The CPU time of the calling thread alone, and how often it has slept and been woken.
+    pub thread_time: Duration,
+    pub thread_wake_ups: u64,
+}
 
-    fn shut_down(&self) {}
+/// A client's address. The client of a Unix socket has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer(pub Option<SocketAddr>);
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(address) => address.fmt(f),
+            None => f.write_str("local"),
+        }
+    }
 }

@@ -1,93 +1,58 @@
 //! One core's logic, as a state machine with no sockets and no clock.
 //!
-//! A connection goes round one loop. It reads a *window* of commands, whose calls travel in
-//! batches to the shards that own their keys. When all have come back, it sends their replies in
-//! request order, and only then reads the next window. Reply order, barriers, fairness and
-//! back-pressure all follow from there being one window at a time.
-//!
-//! The caller drives a turn: [`Shard::begin_turn`], any number of events (`open`, `receive`,
-//! `sent`, `deliver` and so on), [`Shard::seal`], [`Shard::run_own`], and then it carries out what
-//! [`Shard::next_message`] and [`Shard::next_changed`] ask for.
+//! [`Shard`] only dispatches: `handle_*` takes an event to the part that it concerns, and `poll_*`
+//! gives what the driver should do. A turn is [`Shard::handle_time`], any number of events,
+//! [`Shard::schedule`], and then [`Shard::poll_message`] and [`Shard::run_own`] in rounds for as
+//! long as it [`Shard::has_unsent`]. Last, the driver sees to each [`Shard::poll_changed`].
+
+// Each group of modules uses only the groups before it.
+mod buffer;
+mod host;
+mod ids;
+mod pool;
+mod settings;
+
+mod exchange;
+
+mod backend;
+mod frontend;
 
 mod admin;
-mod batch;
-mod buffers;
-mod calls;
-mod conn;
-mod direct;
-mod host;
-mod hotkeys;
-mod input;
-mod output;
-mod owner;
-mod prefixes;
-mod pressure;
-mod reader;
-mod router;
-mod settings;
-mod stats;
-mod stock;
-mod window;
 
-use std::collections::VecDeque;
+mod message;
+
+mod custody;
+
 use std::io;
+use std::rc::Rc;
 
-pub use buffers::Buffer;
-pub use conn::{ConnId, Intake};
-pub use host::{Host, Process, SocketId};
-pub use settings::Settings;
+pub use self::backend::Backend;
+pub use self::buffer::Buffer;
+pub use self::custody::Loan;
+pub use self::frontend::{Intake, Origin};
+pub use self::host::{Action, Host, Network, Peer, Process, Usage};
+pub use self::ids::{ConnId, SocketId};
+pub use self::message::Message;
+pub use self::settings::Settings;
 
+use self::admin::{Activity, Coordinator, Parts};
+use self::custody::Custody;
+use self::frontend::{Frontend, Phase};
+use self::message::{Kind, Outbox};
 use crate::op::{Clock, KeyHasher, ShardId, Time};
-use crate::protocol::{Context, Parser};
 use crate::store::Store;
-use admin::Tour;
-use batch::Batch;
-use buffers::Buffers;
-use conn::{Conn, Conns, Phase};
-use owner::Owner;
-use pressure::Pressure;
-use router::Router;
-use stats::Counters;
-use stock::Stock;
-use window::Window;
-
-/// What one shard sends to another. Messages between two shards must keep their order.
-pub struct Message(Parcel);
-
-impl Message {
-    /// Whether it only says that all its replies have reached their clients. The receiver need
-    /// not be woken for that, unless it [`Shard::awaits_receipts`].
-    pub fn is_receipt(&self) -> bool {
-        matches!(&self.0, Parcel::Replies(batch) if batch.is_receipt)
-    }
-}
-
-enum Parcel {
-    /// Calls for the receiver to run.
-    Calls(Box<Batch>),
-    /// The receiver's own batch, back with its replies.
-    Replies(Box<Batch>),
-    Tour(Box<Tour>),
-}
 
 pub struct Shard {
     id: ShardId,
-    settings: Settings,
-    host: Box<dyn Host>,
-    /// Also holds the time of this turn.
-    context: Context,
-    owner: Owner,
-    router: Router,
-    conns: Conns,
-    /// Connections that can go on without any event, in the order in which they will.
-    ready: VecDeque<ConnId>,
-    windows: Stock<Box<Window>>,
-    buffers: Buffers,
-    pressure: Pressure,
-    counters: Counters,
-    /// What `slabs automove` last chose. Pages move as needed at any level.
-    automove: u8,
-    at_leisure: bool,
+    host: Rc<dyn Host>,
+    frontend: Frontend,
+    custody: Custody,
+    coordinator: Coordinator,
+    outbox: Outbox,
+    activity: Activity,
+    /// Whether the core slept before this turn. If so it sends what replies it can for its peers,
+    /// which saves waking them.
+    was_idle: bool,
 }
 
 impl Shard {
@@ -96,207 +61,296 @@ impl Shard {
         id: ShardId,
         mut settings: Settings,
         hasher: KeyHasher,
-        host: Box<dyn Host>,
+        host: Rc<dyn Host>,
     ) -> io::Result<Self> {
         settings.store.shard = id;
-        Ok(Self {
+        let store = Store::new(settings.store.clone(), hasher.clone())?;
+        Ok(Self::with_store(id, settings, hasher, host, store))
+    }
+
+    /// The same around a store that was made with these settings and this hasher.
+    pub fn with_store(
+        id: ShardId,
+        settings: Settings,
+        hasher: KeyHasher,
+        host: Rc<dyn Host>,
+        store: Store,
+    ) -> Self {
+        Self {
             id,
+            frontend: Frontend::new(id, &settings, hasher, host.clone()),
             host,
-            context: Context::new(settings.protocol, settings.require_login),
-            owner: Owner::new(Store::new(settings.store.clone(), hasher.clone())?, &settings),
-            router: Router::new(id, settings.store.shards, hasher),
-            conns: Conns::default(),
-            ready: VecDeque::new(),
-            windows: Stock::default(),
-            buffers: Buffers::new(settings.buffer_budget_bytes),
-            pressure: Pressure::default(),
-            counters: Counters::default(),
-            automove: 1,
-            at_leisure: false,
-            settings,
-        })
+            custody: Custody::new(Backend::new(store, &settings)),
+            coordinator: Coordinator::new(id, settings),
+            outbox: Outbox::new(id),
+            activity: Activity::default(),
+            was_idle: false,
+        }
+    }
+
+    /// Ends the shard. Its backend must be at home.
+    pub fn into_store(self) -> Option<Store> {
+        self.custody.into_backend().map(Backend::into_store)
     }
 
     /// Starts a turn. Read the clock after the events that the turn will handle have happened.
-    pub fn begin_turn(&mut self, clock: Clock) {
-        self.catch_up(clock);
-        self.do_chores();
-        for _ in 0..self.ready.len() {
-            if let Some(id) = self.ready.pop_front_if(|_| self.router.has_room()) {
-                self.advance(id);
-            }
-        }
+    #[inline]
+    pub fn handle_time(&mut self, clock: Clock, was_idle: bool) {
+        self.frontend.handle_time(clock);
+        self.was_idle = was_idle;
     }
 
-    /// Says whether the core has time to spare. If so, it sends what replies it can for its peers,
-    /// which saves waking them.
-    pub fn set_at_leisure(&mut self, at_leisure: bool) {
-        self.at_leisure = at_leisure;
-    }
-
-    /// Whether anything here would stall if a receipt lay unread.
-    pub fn awaits_receipts(&self) -> bool {
-        // A tight core does not read ahead, so it cannot tell that a client has more to say.
-        let is_pressed = self.pressure.is_tight() || self.pressure.waiters() > 0;
-        is_pressed || self.conns.any_impatient() || !self.router.has_room()
-    }
-
-    /// Takes on a client's connection.
-    pub fn open(&mut self, socket: SocketId) -> ConnId {
-        self.counters.total_connections += 1;
-        self.conns.insert(Conn::new(socket, Parser::new(&self.context), self.now(), false))
-    }
-
-    /// Takes on a connection from the process itself, which is not counted as a client.
-    pub fn open_internal(&mut self, socket: SocketId) -> ConnId {
-        self.conns.insert(Conn::new(socket, Parser::trusted(), self.now(), true))
-    }
-
-    /// Notes that output must not reach this connection's socket except through the caller.
-    pub fn set_encrypted(&mut self, id: ConnId) {
-        self.conns[id].encrypted = true;
+    pub fn handle_open(&mut self, origin: Origin) -> ConnId {
+        self.frontend.handle_open(origin)
     }
 
     /// Counts a client that was turned away at the connection limit.
-    pub fn count_rejection(&mut self) {
-        self.counters.rejected_connections += 1;
+    pub fn handle_rejection(&mut self) {
+        self.frontend.handle_rejection();
     }
 
-    /// Handles a message from another shard.
-    pub fn deliver(&mut self, Message(parcel): Message) {
-        match parcel {
-            Parcel::Calls(mut batch) => {
-                // The calls may have arrived after this turn read its clock.
-                self.catch_up(batch.clock);
-                self.owner.run(&mut batch, self.context.clock, &*self.host);
-                if batch.origin != self.id {
-                    direct::try_receipt(&*self.host, &mut batch, self.at_leisure);
-                }
-                self.router.send(batch.origin, Parcel::Replies(batch));
+    /// Takes bytes from a client, whatever [`Self::intake`] says: a read cannot be stopped at once.
+    #[inline]
+    pub fn handle_input(&mut self, id: ConnId, bytes: &[u8]) {
+        self.frontend.handle_input(id, bytes);
+    }
+
+    /// Notes that no more input will come. The commands that are complete still run.
+    pub fn handle_input_end(&mut self, id: ConnId) {
+        self.frontend.handle_input_end(id);
+    }
+
+    /// Notes that a client has closed its side, although its input has not all been read.
+    pub fn handle_hang_up(&mut self, id: ConnId) {
+        self.frontend.handle_hang_up(id);
+    }
+
+    /// Notes that the socket took `len` bytes of the output.
+    #[inline]
+    pub fn handle_progress(&mut self, id: ConnId, len: usize) {
+        self.frontend.handle_progress(id, len);
+    }
+
+    /// Takes back output that has all gone out.
+    #[inline]
+    pub fn handle_sent(&mut self, id: ConnId, output: Buffer) {
+        self.frontend.handle_output_done(id, output, true);
+    }
+
+    /// Takes back output that the client will never read. Its remaining commands still run.
+    pub fn handle_send_failure(&mut self, id: ConnId, output: Buffer) {
+        self.frontend.handle_output_done(id, output, false);
+    }
+
+    /// Takes the result of an [`Action::Reload`].
+    pub fn handle_reloaded(&mut self, id: ConnId, result: Result<(), String>) {
+        self.coordinator.handle_reloaded(id, result, &mut self.frontend);
+    }
+
+    pub fn handle_message(&mut self, Message(kind): Message) {
+        match kind {
+            Kind::Replies(batch) => self.frontend.handle_replies(batch),
+            Kind::Resume(id) => self.frontend.handle_resume(id),
+            Kind::Broadcast(broadcast) if broadcast.is_homeward() => {
+                self.coordinator.handle_return(broadcast, &mut self.frontend, &*self.host)
             }
-            Parcel::Replies(batch) => self.collect(batch),
-            Parcel::Tour(tour) => {
-                self.catch_up(tour.clock);
-                self.host_tour(tour);
-            }
+            kind => self.use_backend(kind),
         }
     }
 
-    /// Closes this turn's batches, so that peers can start on theirs before [`Self::run_own`].
-    pub fn seal(&mut self) {
-        self.admit_waiters();
-        self.router.seal_all(self.context.clock);
+    /// Does what is due by the clock, and lets the queued connections go on. Once a turn.
+    #[inline]
+    pub fn schedule(&mut self) {
+        self.frontend.schedule();
+    }
+
+    /// The next message for another shard. Poll these before [`Self::run_own`], so that the peers
+    /// work while this core does.
+    #[inline]
+    pub fn poll_message(&mut self) -> Option<(ShardId, Message)> {
+        self.collect_unsent();
+        let message = self.outbox.next_foreign();
+        self.activity.messages += u64::from(message.is_some());
+        message
+    }
+
+    /// Whether [`Self::run_own`] has anything to do.
+    #[inline]
+    pub fn has_own_work(&self) -> bool {
+        self.outbox.has_own()
     }
 
     /// Handles what this shard has sent to itself.
+    #[inline]
     pub fn run_own(&mut self) {
-        while let Some(parcel) = self.router.next_own() {
-            self.deliver(Message(parcel));
+        while let Some(message) = self.outbox.next_own() {
+            self.handle_message(message);
         }
+        self.frontend.review_pressure();
     }
 
-    pub fn next_message(&mut self) -> Option<(ShardId, Message)> {
-        self.router.next_foreign().map(|(to, parcel)| (to, Message(parcel)))
+    /// Whether the turn needs another round.
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        self.frontend.has_unsent() || !self.outbox.is_empty()
     }
 
-    /// A connection for which [`Self::take_output`], [`Self::intake`] or [`Self::is_closed`] may
+    #[inline]
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.coordinator.poll_action()
+    }
+
+    /// A connection for which [`Self::poll_output`], [`Self::intake`] or [`Self::is_closed`] may
     /// have a new answer.
-    pub fn next_changed(&mut self) -> Option<ConnId> {
-        self.conns.next_changed()
+    #[inline]
+    pub fn poll_changed(&mut self) -> Option<ConnId> {
+        self.frontend.poll_changed()
+    }
+
+    /// The bytes to send next. Hand them back to [`Self::handle_sent`] or
+    /// [`Self::handle_send_failure`]; no more output comes before that.
+    #[inline]
+    pub fn poll_output(&mut self, id: ConnId) -> Option<Buffer> {
+        self.frontend.poll_output(id)
+    }
+
+    /// When a turn must run at the latest. A backend that is missed says when it is back.
+    pub fn poll_timeout(&self) -> Option<Time> {
+        let backend = self.custody.attention_due().filter(|_| !self.misses_backend());
+        self.frontend.poll_timeout().into_iter().chain(backend).min()
+    }
+
+    #[inline]
+    pub fn intake(&self, id: ConnId) -> Intake {
+        self.frontend.intake(id)
     }
 
     /// Whether the shard is done with this connection, and waits for [`Self::release`].
+    #[inline]
     pub fn is_closed(&self, id: ConnId) -> bool {
-        self.conns[id].phase == Phase::Closed
+        self.frontend.connections()[id].phase() == Phase::Closed
     }
 
     /// Frees the id of a closed connection, of which no more events will come.
     pub fn release(&mut self, id: ConnId) {
-        debug_assert!(self.is_closed(id));
-        self.conns.remove(id);
+        self.frontend.release(id);
     }
 
     /// Whether another turn would get something done even if no event came.
+    #[inline]
     pub fn has_work(&self) -> bool {
-        self.router.has_unsent()
-            || self.admissible_waiter().is_some()
-            || (self.router.has_room() && !self.ready.is_empty())
+        self.has_unsent() || self.frontend.has_runnable()
     }
 
-    /// When a turn must run at the latest, for chores or for maintenance.
-    pub fn next_deadline(&self) -> Option<Time> {
-        self.next_chore().into_iter().chain(self.owner.store.maintenance_due()).min()
+    /// Whether anything here would stall if an ack lay unread.
+    #[inline]
+    pub fn awaits_acks(&self) -> bool {
+        self.frontend.awaits_acks()
     }
 
+    #[inline]
     pub fn is_maintenance_due(&self) -> bool {
-        self.owner.store.maintenance_due().is_some_and(|due| due <= self.now())
+        self.custody.is_home() && self.custody.attention_due().is_some_and(|due| due <= self.now())
     }
 
     /// Does one short slice of the store's background work.
     pub fn maintain(&mut self) {
-        self.owner.store.maintain(self.now());
+        if let Some(backend) = self.custody.backend() {
+            backend.handle_time(self.frontend.clock());
+            backend.maintain();
+            self.use_backend(Kind::Attend);
+        }
+    }
+
+    /// Gives up the backend, for other cores to borrow, unless it has work to do here.
+    pub fn lend_backend(&mut self) -> Option<Box<Loan>> {
+        self.custody.lend(self.now())
+    }
+
+    /// Whether the backend has been lent, and is needed back.
+    #[inline]
+    pub fn misses_backend(&self) -> bool {
+        self.custody.is_missed(self.now())
+    }
+
+    pub fn handle_backend(&mut self, loan: Box<Loan>) {
+        self.custody.take_back(loan);
+        self.use_backend(Kind::Attend);
+        while let Some(message) = self.custody.next_deferred() {
+            self.handle_message(message);
+        }
+    }
+
+    /// Runs a message that is worth borrowing for on the backend of the shard that it was meant
+    /// for. Returns whether that shard must be told to attend to its backend.
+    pub fn run_borrowed(&mut self, Message(kind): Message, loan: &mut Loan) -> bool {
+        let Kind::Calls(mut batch) = kind else {
+            unreachable!("only calls are worth borrowing for")
+        };
+        loan.backend().run(&mut batch, &*self.host);
+        self.outbox.send(self.id, Kind::Replies(batch));
+        self.activity.messages -= 1;
+        self.activity.borrowed_batches += 1;
+        loan.take_alarm()
+    }
+
+    /// Tells a shard that its backend is back in its slot, and needs it.
+    pub fn call_owner(&mut self, owner: ShardId) {
+        self.outbox.send(owner, Kind::Attend);
     }
 
     /// Panics if the store's accounts are off, or if anything is still held with no connection left.
-    pub fn check(&self) {
-        self.owner.store.check();
-        if self.conns.iter().next().is_none() {
-            assert_eq!(self.buffers.held_bytes(), 0, "a buffer is still held");
-            assert_eq!(self.router.batches_out(), 0, "a batch is still out");
-            assert_eq!(self.pressure.waiters(), 0, "a waiter is left");
-        }
+    pub fn check(&mut self) {
+        self.custody.backend().into_iter().for_each(|backend| backend.store().check());
+        self.frontend.check();
     }
 
+    #[inline]
     fn now(&self) -> Time {
-        self.context.clock.now
+        self.frontend.clock().now
     }
 
-    fn catch_up(&mut self, clock: Clock) {
-        if clock.now >= self.now() {
-            self.context.clock = clock;
+    /// Handles a message that needs the backend, now or once that is back.
+    fn use_backend(&mut self, kind: Kind) {
+        let Some(backend) = self.custody.backend() else {
+            return self.custody.defer(Message(kind));
+        };
+        backend.handle_time(self.frontend.clock());
+        match kind {
+            Kind::Calls(mut batch) => {
+                backend.run(&mut batch, &*self.host);
+                if batch.origin() != self.id {
+                    batch.try_to_ack(&*self.host, self.was_idle);
+                }
+                self.outbox.send(batch.origin(), Kind::Replies(batch));
+            }
+            Kind::Broadcast(mut broadcast) => {
+                backend.handle_time(broadcast.clock());
+                let (frontend, activity, host) =
+                    (&mut self.frontend, &mut self.activity, &*self.host);
+                let parts = &mut Parts { frontend, backend, activity, host };
+                self.coordinator.handle_visit(&mut broadcast, parts);
+                self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
+            }
+            Kind::Attend | Kind::Replies(_) | Kind::Resume(_) => {}
+        }
+        while let Some(event) = backend.poll_event() {
+            match event {
+                backend::Event::Resume(shard, id) => self.outbox.send(shard, Kind::Resume(id)),
+            }
         }
     }
 
-    /// Does the next thing for a connection that has nothing under way. The router must have room.
-    fn advance(&mut self, id: ConnId) {
-        let conn = &mut self.conns[id];
-        if conn.window.is_some() {
-            self.retry(id);
-        } else if let Some(tour) = conn.tour.take() {
-            self.send_on_tour(tour);
-        } else if conn.quitting {
-            self.close(id);
-        } else {
-            self.read_inbox(id);
+    /// Moves what the frontend has to say into the outbox.
+    #[inline]
+    fn collect_unsent(&mut self) {
+        while let Some(event) = self.frontend.poll_event() {
+            if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend) {
+                self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
+            }
         }
-    }
-
-    /// Advances a connection now, or as soon as there are batches for it.
-    fn proceed(&mut self, id: ConnId) {
-        if self.router.has_room() { self.advance(id) } else { self.proceed_next_turn(id) }
-    }
-
-    fn proceed_next_turn(&mut self, id: ConnId) {
-        self.conns.enter(id, Phase::Ready);
-        self.ready.push_back(id);
-    }
-
-    /// Ends a connection that has no calls on other shards.
-    fn close(&mut self, id: ConnId) {
-        let conn = &mut self.conns[id];
-        debug_assert!(conn.phase != Phase::Running);
-        conn.tour = None;
-        for buffer in [conn.inbox.take(), conn.outbox.take()].into_iter().flatten() {
-            self.buffers.put(buffer);
+        while let Some((to, batch)) = self.frontend.poll_batch() {
+            self.outbox.send(to, Kind::Calls(batch));
         }
-        if let Some(window) = conn.window.take() {
-            self.recycle(window);
-        }
-        self.conns.enter(id, Phase::Closed);
-    }
-
-    fn recycle(&mut self, mut window: Box<Window>) {
-        window.clear(&mut self.buffers);
-        self.windows.put(window);
     }
 }

@@ -16,6 +16,8 @@ pub struct Settings {
     pub commands_per_turn: usize,
     /// What one core's connections may hold in buffers, beyond the floor that each has.
     pub buffer_budget_bytes: usize,
+    /// Whether a sleeping core's backend may be borrowed.
+    pub lend: bool,
     pub idle_timeout: Option<Duration>,
     pub require_login: bool,
     pub allow_flush: bool,
@@ -29,6 +31,13 @@ pub struct Settings {
     pub reported: Vec<(&'static str, String)>,
 }
 
+impl Settings {
+    /// Leaves room for other clients beside the largest value.
+    pub fn default_buffer_budget(max_value_bytes: usize) -> usize {
+        (4 * max_value_bytes).max(32 << 20)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let store = store::Settings::default();
@@ -38,7 +47,8 @@ impl Default for Settings {
             protocol: protocol::Settings::default(),
             max_connections: 1024,
             commands_per_turn: 256,
-            buffer_budget_bytes: 32 << 20,
+            buffer_budget_bytes: Self::default_buffer_budget(0),
+            lend: false,
             idle_timeout: None,
             require_login: false,
             allow_flush: true,

@@ -20,9 +20,12 @@ pub fn value(key: &[u8], outcome: &Outcome<impl Value>, cas: bool, last: bool, o
         }
         out.bytes(b"\r\n").value(value).bytes(b"\r\n");
     }
-    if last {
-        out.bytes(b"END\r\n");
-    }
+    match outcome {
+        // An error in the middle would leave the rest as a stray reply, so there it is a miss.
+        _ if !last => out,
+        Outcome::OutOfMemory => out.line("SERVER_ERROR out of memory writing get response"),
+        _ => out.bytes(b"END\r\n"),
+    };
 }
 
 /// The one line that answers any other command on a key.

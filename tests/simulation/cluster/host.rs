@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use utsuwa::op::ShardId;
 use utsuwa::runtime::{ClientCertificates, Services};
-use utsuwa::shard::{Host, SocketId};
+use utsuwa::shard::{self, Network, SocketId};
 
 use super::kernel::Kernel;
 
@@ -18,7 +18,7 @@ pub fn login() -> String {
     format!("set login 0 0 {}\r\n{USER} {PASSWORD}\r\n", USER.len() + 1 + PASSWORD.len())
 }
 
-impl Host for Kernel {
+impl Network for Kernel {
     fn queued_bytes(&self, socket: SocketId) -> Option<usize> {
         Some(self.with(socket, |connection| connection.socket.replies.len()))
     }
@@ -45,7 +45,9 @@ impl Host for Kernel {
         let bytes = bytes.map_or(usize::MAX, |bytes| bytes as usize);
         self.with(socket, |connection| connection.socket.queue_limit_bytes = bytes);
     }
+}
 
+impl shard::Process for Kernel {
     fn verify(&self, user: &[u8], password: &[u8]) -> bool {
         Process.verify(user, password)
     }

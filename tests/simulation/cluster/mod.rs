@@ -14,11 +14,12 @@ mod socket;
 mod thread;
 
 use std::cell::{RefCell, RefMut};
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use utsuwa::op::{Clock, KeyHasher, ShardId, Time};
-use utsuwa::runtime::parts::{Census, Driver, Shared, mesh};
+use utsuwa::runtime::parts::{Census, Driver, Shared, Slots, mesh};
 use utsuwa::runtime::{Listener, Rules};
 use utsuwa::shard::{Settings, Shard};
 
@@ -65,11 +66,12 @@ impl Cluster {
             services: Arc::new(Process),
             spin: Duration::ZERO,
             census: Census::new(settings.max_connections, entry_cores),
+            slots: settings.lend.then(|| Slots::new(cores)),
         });
         let start = |(id, lanes): (ShardId, _)| {
             let io = SimulatedIo::new(kernel.clone(), id.index());
             let driver = Driver::new(id, io, shared.clone(), lanes, mpsc::channel().0);
-            let shard = Shard::new(id, settings.clone(), hasher.clone(), Box::new(kernel.clone()));
+            let shard = Shard::new(id, settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
             let (shard, kernel) = (shard.expect("address space for a store"), kernel.clone());
             RefCell::new(Thread::new(move || serve(id, driver, shard, &kernel)))
         };

@@ -1,11 +1,33 @@
 //! A list of calls that owns their bytes, packed so that few cache lines cross between cores.
 
-use super::Buffer;
-use super::buffers::Buffers;
 use crate::op::{KeyHash, Op};
 use crate::protocol::{Call, Style};
+use crate::shard::buffer::Buffer;
 
 const NONE: u16 = u16::MAX;
+
+/// Where a call's value lies. A large one travels in a buffer of its own, to spare a copy.
+#[derive(Debug, Default)]
+pub enum Payload {
+    /// A put's value is among the calls, and a get's among the replies.
+    #[default]
+    Inline,
+    /// The value of a put.
+    Value(Buffer),
+    /// Room for the reply to a get.
+    Room(Buffer),
+    /// The system had no memory for the buffer, so the call must fail.
+    Unavailable,
+}
+
+impl Payload {
+    pub fn into_buffer(self) -> Option<Buffer> {
+        match self {
+            Self::Value(buffer) | Self::Room(buffer) => Some(buffer),
+            Self::Inline | Self::Unavailable => None,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
@@ -18,8 +40,8 @@ struct Entry {
     /// An index into `ops`, or `NONE` for a plain read with these `leases`.
     op: u16,
     leases: bool,
-    /// An index into `bulks`, or `NONE`.
-    bulk: u16,
+    /// An index into `payloads`, or `NONE` for [`Payload::Inline`].
+    payload: u16,
     key_len: u8,
 }
 
@@ -30,9 +52,7 @@ pub struct Calls {
     entries: Vec<Entry>,
     ops: Vec<Op>,
     bytes: Vec<u8>,
-    /// Large values travel in buffers of their own, to spare a copy: a put's value, or the room
-    /// for the reply to a get.
-    bulks: Vec<Option<Buffer>>,
+    payloads: Vec<Payload>,
 }
 
 impl Calls {
@@ -41,18 +61,18 @@ impl Calls {
         self.entries.len()
     }
 
-    /// Whether any get has written to its bulk.
-    pub fn holds_a_reply(&self) -> bool {
+    /// Whether any get has written to the room that it brought.
+    pub(super) fn holds_a_reply(&self) -> bool {
         let is_reply =
-            |(_, call): (_, Call)| !matches!(call.op, Op::Put(_)) && !call.value.is_empty();
-        !self.bulks.is_empty() && (0..self.len()).map(|index| self.get(index)).any(is_reply)
+            |payload: &_| matches!(payload, Payload::Room(room) if !room.pending().is_empty());
+        self.payloads.iter().any(is_reply)
     }
 
-    pub fn inline_bytes(&self) -> usize {
+    pub(super) fn inline_bytes(&self) -> usize {
         self.bytes.len()
     }
 
-    /// The memory that the list takes, without its bulks.
+    /// The memory that the list takes, without its payloads.
     pub fn footprint_bytes(&self) -> usize {
         self.entries.capacity() * size_of::<Entry>()
             + self.ops.capacity() * size_of::<Op>()
@@ -74,7 +94,7 @@ impl Calls {
             flags_len: call.flags.len() as u16,
             op,
             leases: matches!(call.op, Op::Read { leases: true }),
-            bulk: NONE,
+            payload: NONE,
             key_len: call.key.len() as u8,
         });
         self.bytes.extend_from_slice(call.key);
@@ -85,12 +105,15 @@ impl Calls {
         }
     }
 
-    /// Gives the call that was pushed last a buffer of its own.
-    pub fn attach(&mut self, bulk: Buffer) {
-        if let Some(entry) = self.entries.last_mut() {
-            entry.bulk = self.bulks.len() as u16;
+    /// Gives the call that was pushed last its payload.
+    #[inline(always)]
+    pub fn attach(&mut self, payload: Payload) {
+        if !matches!(payload, Payload::Inline)
+            && let Some(entry) = self.entries.last_mut()
+        {
+            entry.payload = self.payloads.len() as u16;
+            self.payloads.push(payload);
         }
-        self.bulks.push(Some(bulk));
     }
 
     /// The hashes of the first `count` calls from `start` on.
@@ -99,25 +122,25 @@ impl Calls {
         self.entries.iter().skip(start).take(count).map(|entry| entry.hash)
     }
 
-    /// A call with its hash, if it is a plain read without a bulk.
+    /// A call with its hash, if it is a plain read whose reply goes inline.
     #[inline(always)]
     pub fn get_read(&self, index: usize) -> Option<(KeyHash, Call<'_>)> {
         let entry = &self.entries[index];
-        (entry.op == NONE && entry.bulk == NONE).then(|| {
+        (entry.op == NONE && entry.payload == NONE).then(|| {
             let (key, rest) = self.bytes[entry.at as usize..].split_at(entry.key_len.into());
             let (op, flags) = (Op::Read { leases: entry.leases }, &rest[..entry.flags_len.into()]);
             (entry.hash, Call { key, op, value: &[], style: entry.style, flags })
         })
     }
 
-    /// A call with its hash. A put whose bulk has been taken has no value.
+    /// A call with its hash. A put whose payload has been taken has no value.
     #[inline(always)]
     pub fn get(&self, index: usize) -> (KeyHash, Call<'_>) {
         let entry = &self.entries[index];
         let (key, rest) = self.bytes[entry.at as usize..].split_at(entry.key_len.into());
         let (flags, rest) = rest.split_at(entry.flags_len.into());
-        let value = match self.bulks.get(usize::from(entry.bulk)) {
-            Some(Some(bulk)) => bulk.pending(),
+        let value = match self.payloads.get(usize::from(entry.payload)) {
+            Some(Payload::Value(value)) => value.pending(),
             _ => &rest[..entry.value_len as usize],
         };
         let op = self.ops.get(usize::from(entry.op)).copied();
@@ -125,21 +148,23 @@ impl Calls {
         (entry.hash, Call { key, op, value, style: entry.style, flags })
     }
 
-    /// The place of a call's bulk, if it ever had one.
+    /// The place of a call's payload, unless it has always been inline.
     #[inline]
-    pub fn bulk(&mut self, index: usize) -> Option<&mut Option<Buffer>> {
-        self.bulks.get_mut(usize::from(self.entries[index].bulk))
+    pub fn payload(&mut self, index: usize) -> Option<&mut Payload> {
+        self.payloads.get_mut(usize::from(self.entries[index].payload))
     }
 
     #[inline]
-    pub fn take_bulk(&mut self, index: usize) -> Option<Buffer> {
-        self.bulk(index)?.take()
+    pub fn take_payload(&mut self, index: usize) -> Payload {
+        self.payload(index).map(std::mem::take).unwrap_or_default()
     }
 
-    pub fn clear(&mut self, buffers: &mut Buffers) {
+    /// Empties the list, and hands `each` the buffers that were still in it.
+    #[inline]
+    pub fn clear(&mut self, each: impl FnMut(Buffer)) {
         self.entries.clear();
         self.ops.clear();
         self.bytes.clear();
-        self.bulks.drain(..).flatten().for_each(|bulk| buffers.put(bulk));
+        self.payloads.drain(..).filter_map(Payload::into_buffer).for_each(each);
     }
 }

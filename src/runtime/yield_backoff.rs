@@ -3,7 +3,7 @@
 //! Where clients share the CPU, they then queue several requests for a core that is still awake,
 //! in place of waking it for each. On a CPU of its own the core loses one system call. But a
 //! neighbour that never waits would keep the CPU for a whole time slice, which a sleeping core
-//! could have cut short, so every long absence doubles a pause in these courtesies.
+//! could have cut short, so every long absence doubles a pause in this yielding.
 
 use std::time::Duration;
 
@@ -20,12 +20,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const FORGIVENESS: u32 = 32;
 
 #[derive(Debug, Default)]
-pub struct Courtesy {
+pub struct YieldBackoff {
     resume_at: Time,
     pause: Duration,
 }
 
-impl Courtesy {
+impl YieldBackoff {
     /// Yields the CPU unless that has lately gone badly, and says whether it did.
     pub fn give_way(&mut self, now: Time, io: &mut impl Io) -> bool {
         if now < self.resume_at {
@@ -55,15 +55,16 @@ mod tests {
 
     /// The share of a minute that is lost to time slices of 3 ms, which one yield in `odds` meets.
     fn lost_share(odds: u32) -> f64 {
-        let (mut courtesy, mut now, mut lost) = (Courtesy::default(), Time::START, Duration::ZERO);
+        let (mut backoff, mut now, mut lost) =
+            (YieldBackoff::default(), Time::START, Duration::ZERO);
         for turn in 0.. {
             if now.secs() >= 60 {
                 break;
             }
             let absence = Duration::from_micros(if turn % odds == 0 { 3000 } else { 100 });
             lost += if turn % odds == 0 { absence } else { Duration::ZERO };
-            courtesy.note_absence(now, now + absence);
-            now = courtesy.resume_at.max(now + absence);
+            backoff.note_absence(now, now + absence);
+            now = backoff.resume_at.max(now + absence);
         }
         lost.as_secs_f64() / 60.0
     }
@@ -76,11 +77,11 @@ mod tests {
 
     #[test]
     fn a_rare_long_absence_is_forgiven() {
-        let mut courtesy = Courtesy::default();
+        let mut backoff = YieldBackoff::default();
         for _ in 0..100 {
-            courtesy.note_absence(Time::START, Time::from_micros(3000));
-            (0..50).for_each(|_| courtesy.note_absence(Time::START, Time::from_micros(100)));
+            backoff.note_absence(Time::START, Time::from_micros(3000));
+            (0..50).for_each(|_| backoff.note_absence(Time::START, Time::from_micros(100)));
         }
-        assert!(courtesy.pause <= SHORTEST_PAUSE);
+        assert!(backoff.pause <= SHORTEST_PAUSE);
     }
 }

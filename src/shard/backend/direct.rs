@@ -1,5 +1,4 @@
-//! The two cases in which a key's owner writes to the client's socket itself: a large value, to
-//! spare copying it, and a sleeping peer's replies, to spare waking it.
+//! A large value goes from the slab straight to the client's socket, to spare copying it.
 //!
 //! Such a send does not wait, so an item needs no pin. Whatever the socket does not take at once
 //! goes the usual way.
@@ -8,9 +7,9 @@ use std::io::IoSlice;
 
 use bytes::BytesMut;
 
-use super::batch::{Batch, State};
-use super::{Host, SocketId};
 use crate::op::Value;
+use crate::shard::host::Network;
+use crate::shard::ids::SocketId;
 
 /// A shorter value is cheaper to copy than to give a system call of its own.
 pub const SHORTEST_VALUE_BYTES: u32 = 32 << 10;
@@ -18,39 +17,9 @@ pub const SHORTEST_VALUE_BYTES: u32 = 32 << 10;
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
 
-/// Makes a receipt of a batch that has run, if its origin can be left with nothing to do. Only a
-/// core that is `at_leisure` sends replies to that end.
-pub fn try_receipt(host: &dyn Host, batch: &mut Batch, at_leisure: bool) {
-    let Batch { runs, answers, replies, calls, is_receipt, .. } = batch;
-    let may_finish = (at_leisure || replies.is_empty())
-        && runs.iter().all(|run| run.is_whole && run.socket.is_some())
-        && answers.iter().all(|answer| answer.state == State::Done)
-        && !calls.holds_a_reply();
-    if !may_finish {
-        return;
-    }
-    let (mut first, mut start, mut kept) = (0, 0, 0);
-    for run in runs {
-        let answers =
-            &mut answers[std::mem::replace(&mut first, run.end as usize)..run.end as usize];
-        let end = answers.last().map_or(start, |last| last.end as usize);
-        let socket = run.socket.filter(|_| start < end);
-        let sent =
-            socket.map_or(0, |socket| host.send_now(socket, &[IoSlice::new(&replies[start..end])]));
-        run.sent_bytes += sent as u32;
-        replies.copy_within(start + sent..end, kept);
-        for answer in answers {
-            answer.end = (kept + (answer.end as usize).saturating_sub(start + sent)) as u32;
-        }
-        (kept, start) = (kept + end - start - sent, end);
-    }
-    replies.truncate(kept);
-    *is_receipt = kept == 0;
-}
-
 /// Sends what it can of a reply with a large value, appends the rest to `out`, and returns how much it sent.
 pub fn send(
-    host: &dyn Host,
+    network: &dyn Network,
     socket: SocketId,
     (before, behind): (&[u8], &[u8]),
     value: &impl Value,
@@ -65,7 +34,7 @@ pub fn send(
             count += 1;
         }
     });
-    let sent = host.send_now(socket, &pieces[..count]);
+    let sent = network.send_now(socket, &pieces[..count]);
     if sent == len {
         return sent;
     }
@@ -95,7 +64,7 @@ mod tests {
 
     struct Takes(usize);
 
-    impl Host for Takes {
+    impl Network for Takes {
         fn send_now(&self, _: SocketId, pieces: &[IoSlice]) -> usize {
             self.0.min(pieces.iter().map(|piece| piece.len()).sum())
         }

@@ -1,14 +1,14 @@
 //! A free list that gives up what nobody has needed for a while.
 
 #[derive(Debug)]
-pub struct Stock<T> {
+pub struct Pool<T> {
     /// The most recently used last, so that the warm ones go out first.
     spares: Vec<T>,
     /// The fewest spares at any time since the last trim.
     unneeded: usize,
 }
 
-impl<T> Stock<T> {
+impl<T> Pool<T> {
     #[inline]
     pub fn take(&mut self) -> Option<T> {
         let spare = self.spares.pop();
@@ -25,15 +25,14 @@ impl<T> Stock<T> {
         self.spares.is_empty()
     }
 
-    /// Drops the spares that have lain here since the last trim, and counts them.
-    pub fn trim(&mut self) -> usize {
-        let dropped = self.spares.drain(..self.unneeded).count();
+    /// Hands `each` the spares that have lain here since the last trim.
+    pub fn trim(&mut self, each: impl FnMut(T)) {
+        self.spares.drain(..self.unneeded).for_each(each);
         self.unneeded = self.spares.len();
-        dropped
     }
 }
 
-impl<T> Default for Stock<T> {
+impl<T> Default for Pool<T> {
     fn default() -> Self {
         Self { spares: Vec::new(), unneeded: 0 }
     }
@@ -45,13 +44,18 @@ mod tests {
 
     #[test]
     fn a_trim_drops_only_what_went_unused_since_the_last() {
-        let mut stock = Stock::default();
-        (0..5).for_each(|spare| stock.put(spare));
-        assert_eq!(stock.trim(), 0);
-        let used = [stock.take(), stock.take()];
-        used.into_iter().flatten().for_each(|spare| stock.put(spare));
-        assert_eq!(stock.trim(), 3);
-        assert_eq!(stock.trim(), 2);
-        assert!(stock.is_empty());
+        let mut pool = Pool::default();
+        (0..5).for_each(|spare| pool.put(spare));
+        let trim = |pool: &mut Pool<_>| {
+            let mut dropped = Vec::new();
+            pool.trim(|spare| dropped.push(spare));
+            dropped
+        };
+        assert_eq!(trim(&mut pool), []);
+        let used = [pool.take(), pool.take()];
+        used.into_iter().flatten().for_each(|spare| pool.put(spare));
+        assert_eq!(trim(&mut pool), [0, 1, 2]);
+        assert_eq!(trim(&mut pool), [4, 3]);
+        assert!(pool.is_empty());
     }
 }

@@ -1,0 +1,69 @@
+//! `--lend`: a core that goes to sleep lays out its backend, and a peer with a small batch for it
+//! runs that itself instead of waking it.
+//!
+//! The owner takes the backend back only when it has work for it, so a busy core keeps its own.
+
+use std::sync::OnceLock;
+
+use super::slot::Slot;
+use crate::op::ShardId;
+use crate::shard::{Loan, Message, Shard};
+
+/// Aligned so that no two cores' slots share a cache line or a prefetched pair of them.
+#[repr(align(128))]
+struct Place {
+    slot: Slot<Loan>,
+    /// The NUMA node of a core that is pinned.
+    node: OnceLock<u32>,
+}
+
+/// Every core's slot.
+pub struct Slots(Box<[Place]>);
+
+impl Slots {
+    pub fn new(cores: u16) -> Self {
+        Self((0..cores).map(|_| Place { slot: Slot::new(), node: OnceLock::new() }).collect())
+    }
+
+    /// Notes where a core's memory lies, before any core serves.
+    pub fn set_node(&self, core: ShardId, node: u32) {
+        self.0[core.index()].node.get_or_init(|| node);
+    }
+
+    #[inline]
+    pub(super) fn lay_out(&self, core: ShardId, shard: &mut Shard) {
+        if let Some(loan) = shard.lend_backend() {
+            self.0[core.index()].slot.lay_out(loan);
+        }
+    }
+
+    /// Brings a core's backend home. If it is borrowed, a message will come when it is free.
+    pub(super) fn reclaim(&self, core: ShardId, shard: &mut Shard) {
+        if let Some(loan) = self.0[core.index()].slot.reclaim() {
+            shard.handle_backend(loan);
+        }
+    }
+
+    /// Runs a message for `owner` on `core` if it can, and otherwise returns it to be sent.
+    #[inline]
+    pub(super) fn try_borrow(
+        &self,
+        core: ShardId,
+        owner: ShardId,
+        message: Message,
+        shard: &mut Shard,
+    ) -> Option<Message> {
+        let (here, there) = (&self.0[core.index()], &self.0[owner.index()]);
+        // A page comes from the node of the core that touches it first, and only a write does.
+        let may_borrow = message.is_worth_borrowing_for()
+            && (here.node.get() == there.node.get() || message.only_reads());
+        let Some(mut loan) = may_borrow.then(|| there.slot.borrow()).flatten() else {
+            return Some(message);
+        };
+        let needs_owner = shard.run_borrowed(message, &mut loan);
+        if there.slot.give_back(loan) | needs_owner {
+            shard.call_owner(owner);
+        }
+        None
+    }
+}

@@ -1,0 +1,237 @@
+//! Admin commands. Each is a *broadcast*: one message that visits the shards in order, and comes
+//! home with what it has gathered.
+//!
+//! One message under way bounds what a command can cost, and since all broadcasts take the same
+//! way, every shard sees two settings in the same order. A long listing comes home whenever it has
+//! a slice of output, and goes on from where it was once that has been sent.
+
+mod broadcast;
+mod listings;
+mod memory_limit;
+mod parts;
+mod stats;
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+pub use self::broadcast::Broadcast;
+pub use self::parts::{Activity, Parts};
+
+use self::broadcast::{Pass, Visit};
+use self::parts::Controls;
+use crate::op::{ShardId, Time, Ttl};
+use crate::protocol::{Admin, Detail, Group, Refusal};
+use crate::shard::frontend::{AdminEvent, Frontend};
+use crate::shard::host::{Action, Host};
+use crate::shard::ids::ConnId;
+use crate::shard::settings::Settings;
+
+/// How a command goes on after its own shard has looked at it.
+enum Start {
+    Broadcast,
+    /// The driver does it, and reports back.
+    Await,
+    Done,
+}
+
+/// One shard's part in admin commands: it starts and ends those of its own connections, and lets
+/// all of them visit.
+pub struct Coordinator {
+    controls: Controls,
+    /// The commands of this shard's connections that are not on their way at present.
+    at_home: HashMap<ConnId, Box<Broadcast>>,
+    actions: VecDeque<Action>,
+}
+
+impl Coordinator {
+    pub fn new(id: ShardId, settings: Settings) -> Self {
+        let controls = Controls { id, settings, automove: 1, cmd_flush: 0 };
+        Self { controls, at_home: HashMap::new(), actions: VecDeque::new() }
+    }
+
+    /// Returns a broadcast that is to leave.
+    pub fn handle_event(
+        &mut self,
+        event: AdminEvent,
+        frontend: &mut Frontend,
+    ) -> Option<Box<Broadcast>> {
+        match event {
+            AdminEvent::Read(conn, admin, voice) => {
+                self.at_home.insert(conn, Broadcast::new(self.controls.id, conn, admin, voice));
+            }
+            AdminEvent::Abandoned(conn) => drop(self.at_home.remove(&conn)),
+            AdminEvent::Due(conn) => {
+                let mut broadcast = self.at_home.remove(&conn)?;
+                let start = match broadcast.has_started() {
+                    true => Ok(Start::Broadcast),
+                    false => self.start(&mut broadcast, frontend),
+                };
+                match start {
+                    Ok(Start::Broadcast) => {
+                        broadcast.leave_home(frontend.clock());
+                        return Some(broadcast);
+                    }
+                    Ok(Start::Await) => drop(self.at_home.insert(conn, broadcast)),
+                    Ok(Start::Done) => answer(&mut broadcast, frontend),
+                    Err(refusal) => refuse(&mut broadcast, &refusal, frontend),
+                }
+            }
+        }
+        None
+    }
+
+    /// Does this shard's part of a command.
+    pub fn handle_visit(&mut self, broadcast: &mut Broadcast, parts: &mut Parts) {
+        let visit = self.visit(broadcast, parts);
+        broadcast.move_on(visit, self.controls.settings.store.shards);
+    }
+
+    /// Takes back a broadcast, with its result or with a slice of it.
+    pub fn handle_return(
+        &mut self,
+        mut broadcast: Box<Broadcast>,
+        frontend: &mut Frontend,
+        host: &dyn Host,
+    ) {
+        if !broadcast.has_ended() {
+            if frontend.handle_admin_reply(broadcast.conn, &broadcast.output, true) {
+                broadcast.output.clear();
+                self.at_home.insert(broadcast.conn, broadcast);
+            }
+            return;
+        }
+        let Broadcast { admin, voice, pass, ref gathered, ref mut output, .. } = *broadcast;
+        match admin {
+            Admin::Stats(group) => {
+                stats::conclude(group, &mut broadcast, &self.controls, host, frontend.clock())
+            }
+            Admin::Detail(Detail::Dump) => {
+                for (prefix, counts) in &gathered.prefixes.0 {
+                    voice.prefix_row(prefix, *counts, output);
+                }
+                voice.end_rows(output);
+            }
+            Admin::Dump { listing, .. } => output.extend_from_slice(listing.ending()),
+            Admin::MemoryLimit { .. } if pass == Pass::Undo => {
+                voice.refuse(&memory_limit::NO_ADDRESS_SPACE, output)
+            }
+            admin => voice.done(admin, output),
+        }
+        answer(&mut broadcast, frontend);
+    }
+
+    pub fn handle_reloaded(
+        &mut self,
+        conn: ConnId,
+        result: Result<(), String>,
+        frontend: &mut Frontend,
+    ) {
+        let Some(mut broadcast) = self.at_home.remove(&conn) else { return };
+        match result {
+            Ok(()) => {
+                broadcast.voice.done(broadcast.admin, &mut broadcast.output);
+                answer(&mut broadcast, frontend);
+            }
+            Err(cause) => refuse(&mut broadcast, &Refusal::Reload(cause), frontend),
+        }
+    }
+
+    #[inline]
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// Does the part of a command that its own shard can.
+    fn start(
+        &mut self,
+        broadcast: &mut Broadcast,
+        frontend: &mut Frontend,
+    ) -> Result<Start, Refusal> {
+        let (settings, admin, conn) = (&self.controls.settings, broadcast.admin, broadcast.conn);
+        self.controls.cmd_flush += u64::from(matches!(admin, Admin::Flush(_)));
+        let allowed = match admin {
+            Admin::Flush(_) => settings.allow_flush,
+            Admin::Shutdown { .. } => settings.allow_shutdown,
+            Admin::Dump { .. } | Admin::Detail(_) | Admin::Stats(Group::HotKeys) => {
+                settings.allow_dumps
+            }
+            _ => true,
+        };
+        match admin {
+            _ if !allowed => return Err(admin.forbidden()),
+            Admin::RefreshCerts => {
+                self.actions.push_back(Action::Reload(conn));
+                return Ok(Start::Await);
+            }
+            Admin::Shutdown { valid_mode: false } => return Err(Refusal::BadShutdownMode),
+            Admin::Shutdown { valid_mode: true } => {
+                frontend.quit(conn);
+                self.actions.push_back(Action::ShutDown);
+                return Ok(Start::Done);
+            }
+            Admin::Flush(_) => {
+                tracing::info!(peer = %frontend.connections()[conn].peer(), "flush_all")
+            }
+            Admin::MemoryLimit { mebibytes } => memory_limit::check(mebibytes, &settings.store)?,
+            Admin::Dump { listing, .. } => broadcast.output.extend_from_slice(listing.opening()),
+            _ => {}
+        }
+        Ok(Start::Broadcast)
+    }
+
+    fn visit(&mut self, broadcast: &mut Broadcast, parts: &mut Parts) -> Visit {
+        let (controls, now) = (&mut self.controls, parts.backend.clock().now);
+        match broadcast.admin {
+            Admin::Flush(delay) => {
+                let at = delay.map(|delay| flush_time(delay, broadcast.clock().now));
+                parts.backend.store().flush(at.filter(|&at| at > now), now);
+            }
+            Admin::Stats(group) => return stats::gather(group, broadcast, controls, parts),
+            Admin::ResetStats => {
+                parts.backend.store().reset_counters();
+                parts.backend.observers().reset();
+                parts.frontend.reset_counters();
+                (controls.cmd_flush, *parts.activity) = (0, Activity::default());
+            }
+            Admin::Detail(Detail::Dump) => {
+                broadcast.gathered.prefixes.merge(&parts.backend.observers().prefixes.counts)
+            }
+            Admin::Detail(switch) => {
+                parts.backend.observers().prefixes.enabled = switch == Detail::On
+            }
+            Admin::Dump { .. } => return listings::items(broadcast, parts),
+            Admin::MemoryLimit { mebibytes } => {
+                return memory_limit::visit(
+                    mebibytes,
+                    &mut broadcast.pass,
+                    controls,
+                    parts.backend.store(),
+                );
+            }
+            Admin::Automove(level) => controls.automove = level,
+            // The log is the whole process's, and with one writer its level needs no lock.
+            Admin::Verbosity(level) if controls.id == ShardId(0) => {
+                self.actions.push_back(Action::SetVerbosity(level))
+            }
+            Admin::Verbosity(_) | Admin::RefreshCerts | Admin::Shutdown { .. } => {}
+        }
+        Visit::Complete
+    }
+}
+
+fn answer(broadcast: &mut Broadcast, frontend: &mut Frontend) {
+    frontend.handle_admin_reply(broadcast.conn, &broadcast.output, false);
+}
+
+fn refuse(broadcast: &mut Broadcast, refusal: &Refusal, frontend: &mut Frontend) {
+    broadcast.voice.refuse(refusal, &mut broadcast.output);
+    answer(broadcast, frontend);
+}
+
+/// A delay in seconds is kept exactly, and not rounded as an item's deadline may be.
+fn flush_time(delay: Ttl, now: Time) -> Time {
+    match delay {
+        Ttl::Secs(secs) => now + Duration::from_secs(secs.into()),
+        Ttl::Until(deadline) => deadline.time(),
+    }
+}

@@ -1,0 +1,253 @@
+//! The side of a shard that owns keys: it runs batches against the store and words their replies.
+//!
+//! A backend holds nothing of the thread that it runs on, so it can be lent to another core. It
+//! never waits: a call that it cannot finish now is postponed, and its connection sends it again.
+
+mod direct;
+mod hotkeys;
+mod observers;
+mod prefixes;
+mod suspended;
+
+use bytes::BytesMut;
+
+pub use self::hotkeys::HotKey;
+pub use self::prefixes::PrefixCounts;
+
+use self::observers::Observers;
+use self::suspended::Suspended;
+use crate::op::{
+    Clock, Get, KeyHash, Lease, Op, Outcome, Postponed, Request, ShardId, Ticket, Time,
+};
+use crate::protocol::Call;
+use crate::shard::exchange::{Batch, Calls, Payload, Reason, Run};
+use crate::shard::host::Network;
+use crate::shard::ids::ConnId;
+use crate::shard::settings::Settings;
+use crate::store::Store;
+
+/// Buckets and then items are fetched into the CPU's cache for this many calls at a time. A
+/// prefetch that misses the TLB holds up what follows it, so they overlap only in a tight loop.
+const PREFETCH_GROUP: usize = 32;
+
+/// What a batch may cost, in the store's unit of about one byte copied. Past it, each further run
+/// still gets the lesser amount, so that a costly client cannot starve those behind it.
+const BATCH_WORK: u64 = 1 << 20;
+const LEAST_RUN_WORK: u64 = 32 << 10;
+
+/// What a backend has to tell. Its own core passes that on, whoever ran it.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// A connection whose call was pending may try again.
+    Resume(ShardId, ConnId),
+}
+
+pub struct Backend {
+    store: Store,
+    observers: Observers,
+    suspended: Suspended,
+    /// The latest time that any core has told it, so that time never runs backwards in the store.
+    clock: Clock,
+    /// Scratch space for what stands around a value that is sent directly.
+    frame: BytesMut,
+}
+
+/// Where one reply goes.
+struct Target<'a> {
+    out: &'a mut BytesMut,
+    /// The longest value that it can take.
+    room_bytes: usize,
+    run: &'a mut Run,
+    is_first: bool,
+    origin: ShardId,
+    network: &'a dyn Network,
+}
+
+impl Backend {
+    pub fn new(store: Store, settings: &Settings) -> Self {
+        Self {
+            store,
+            observers: Observers::new(settings),
+            suspended: Suspended::default(),
+            clock: Clock::default(),
+            frame: BytesMut::new(),
+        }
+    }
+
+    #[inline]
+    pub fn handle_time(&mut self, clock: Clock) {
+        if clock.now >= self.clock.now {
+            self.clock = clock;
+        }
+    }
+
+    /// Answers or postpones every call of a batch.
+    pub(super) fn run(&mut self, batch: &mut Batch, network: &dyn Network) {
+        // The calls may have arrived after this core last read its clock.
+        self.handle_time(batch.clock());
+        self.observers.begin_batch(self.clock.now);
+        let (origin, reply_limit_bytes) = (batch.origin(), batch.reply_limit_bytes());
+        let (calls, runs, replies) = batch.parts();
+        let (mut first, batch_work) = (0, self.store.work_done() + BATCH_WORK);
+        for run in runs {
+            let start = replies.tail().len();
+            let allowed_end = (start + run.allowed_bytes as usize).min(reply_limit_bytes);
+            let end = allowed_end.max(start + run.assured_bytes as usize);
+            let work_limit = batch_work.max(self.store.work_done() + LEAST_RUN_WORK);
+            let mut postponed = None;
+            for index in first..run.end as usize {
+                if index % PREFETCH_GROUP == 0 {
+                    self.prefetch(calls, index);
+                }
+                let out = replies.tail();
+                let (room_bytes, is_first) = (end.saturating_sub(out.len()), index == first);
+                let target = Target { out, room_bytes, run, is_first, origin, network };
+                postponed = if postponed.is_some() {
+                    // Running on would let a set overtake a get.
+                    Some(Reason::Turn)
+                } else if let Some((hash, call)) = calls.get_read(index) {
+                    self.call(hash, &call, target)
+                } else if self.store.work_done() < work_limit {
+                    self.call_any(calls, index, target)
+                } else {
+                    Some(Reason::Turn)
+                };
+                replies.finish(postponed);
+            }
+            first = run.end as usize;
+        }
+    }
+
+    /// Lets the connections whose ticket `is_done` try again. A needless try does no harm.
+    pub fn resume(&mut self, is_done: impl FnMut(Ticket) -> bool) {
+        self.suspended.resume(is_done);
+    }
+
+    #[inline]
+    pub(super) fn poll_event(&mut self) -> Option<Event> {
+        self.suspended.poll_resumed().map(|(shard, conn)| Event::Resume(shard, conn))
+    }
+
+    /// When its own core must next attend to it, for maintenance or to pass on events.
+    #[inline]
+    pub(super) fn attention_due(&self) -> Option<Time> {
+        if self.suspended.has_resumed() { Some(Time::START) } else { self.store.maintenance_due() }
+    }
+
+    /// Does one short slice of the store's background work.
+    pub(super) fn maintain(&mut self) {
+        self.store.maintain(self.clock.now);
+    }
+
+    pub(super) fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    pub(super) fn store(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
+    pub(super) fn observers(&mut self) -> &mut Observers {
+        &mut self.observers
+    }
+
+    pub(super) fn into_store(self) -> Store {
+        self.store
+    }
+
+    /// Fetches the items of the group that starts at `index`, and the buckets of the next.
+    #[inline(never)]
+    fn prefetch(&self, calls: &Calls, index: usize) {
+        let buckets = |index| {
+            calls.hashes(index, PREFETCH_GROUP).for_each(|hash| self.store.prefetch_bucket(hash))
+        };
+        if index == 0 {
+            buckets(0);
+        }
+        calls.hashes(index, PREFETCH_GROUP).for_each(|hash| self.store.prefetch_item(hash));
+        buckets(index + PREFETCH_GROUP);
+    }
+
+    /// Runs any call, whatever its payload.
+    #[inline(never)]
+    fn call_any(&mut self, calls: &mut Calls, index: usize, target: Target) -> Option<Reason> {
+        let mut room = match calls.payload(index) {
+            Some(Payload::Unavailable) => return self.refuse(calls.get(index), target.out),
+            Some(place @ Payload::Room(_)) => std::mem::take(place).into_buffer(),
+            _ => None,
+        };
+        let target = match &mut room {
+            Some(room) => Target {
+                room_bytes: room.free_bytes() - Call::REPLY_OVERHEAD_BYTES,
+                out: room.tail(),
+                ..target
+            },
+            None => target,
+        };
+        let (hash, call) = calls.get(index);
+        let postponed = self.call(hash, &call, target);
+        if let (Some(room), Some(place)) = (room, calls.payload(index)) {
+            *place = Payload::Room(room);
+        }
+        postponed
+    }
+
+    /// Fails a call for which there was no buffer. A set still takes the old value with it.
+    #[cold]
+    fn refuse(&mut self, (hash, call): (KeyHash, Call), out: &mut BytesMut) -> Option<Reason> {
+        if matches!(call.op, Op::Oversize { .. }) {
+            let request = Request { key: call.key, hash, op: &call.op, value: &[] };
+            self.store.execute(request, 0, self.clock.now);
+        }
+        call.answer(&Outcome::<&[u8]>::OutOfMemory, self.clock, out);
+        None
+    }
+
+    #[inline(always)]
+    fn call(&mut self, hash: KeyHash, call: &Call, target: Target) -> Option<Reason> {
+        let Target { out, room_bytes, run, is_first, origin, network } = target;
+        let harmless = run.caller.is_parallel.then(|| without_leases(&call.op)).flatten();
+        let op = harmless.as_ref().unwrap_or(&call.op);
+        let request = Request { key: call.key, hash, op, value: call.value };
+        let outcome = self.store.execute(request, room_bytes, self.clock.now);
+        let (before, mut sent_bytes, mut postponed) = (out.len(), 0, None);
+        match outcome {
+            Outcome::Postponed(Postponed::NeedsRoom(len)) => return Some(Reason::Room(len)),
+            Outcome::Postponed(Postponed::Evicting) => return Some(Reason::Turn),
+            Outcome::Postponed(Postponed::Pending(ticket)) => {
+                self.suspended.add(ticket, origin, run.caller.conn);
+                return Some(Reason::Pending);
+            }
+            Outcome::Found(item, _)
+                if harmless.is_some() && item.stale && item.lease == Lease::Free =>
+            {
+                postponed = Some(Reason::Lease)
+            }
+            Outcome::Found(item, Some(value))
+                if item.len >= direct::SHORTEST_VALUE_BYTES && is_first && run.caller.may_send =>
+            {
+                self.frame.clear();
+                let gap = call.frame(item, self.clock, &mut self.frame);
+                let around = self.frame.split_at(gap);
+                sent_bytes = direct::send(network, run.caller.socket, around, &value, out);
+                run.sent_bytes = sent_bytes as u32;
+            }
+            _ => call.answer(&outcome, self.clock, out),
+        }
+        if !matches!(call.op, Op::Get(Get { counted: false, .. })) {
+            let hit = matches!(outcome, Outcome::Found(..));
+            self.observers.observe(hash, call, hit, out.len() - before + sent_bytes);
+        }
+        postponed
+    }
+}
+
+/// A read that could win a lease, as one that cannot.
+#[inline(always)]
+fn without_leases(op: &Op) -> Option<Op> {
+    match *op {
+        Op::Read { leases: true } => Some(Op::READ),
+        Op::Get(get) if get.leases => Some(Op::Get(Get { leases: false, ..get })),
+        _ => None,
+    }
+}

@@ -1,0 +1,262 @@
+//! The state of one connection. An idle one holds no memory but this.
+
+use super::budget::LEAST_SHARE_BYTES;
+use super::inbox::Inbox;
+use super::pace::Pace;
+use super::window::Window;
+use crate::op::Time;
+use crate::protocol::{Context, Dialects, Parser};
+use crate::shard::buffer::Account;
+use crate::shard::exchange::Caller;
+use crate::shard::host::Peer;
+use crate::shard::ids::{ConnId, SocketId};
+
+/// A busy connection stops reading when this much of its input is waiting.
+const READ_AHEAD_BYTES: usize = 64 << 10;
+
+/// Unless its client takes no replies, as one that writes everything before it reads does not.
+const BACKLOG_LIMIT_BYTES: usize = 16 << 20;
+
+/// How a connection came to the server.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    pub socket: SocketId,
+    /// What its listener allows, if that differs from the server's rule.
+    pub dialects: Option<Dialects>,
+    /// Output must not reach the socket except through the driver.
+    pub encrypted: bool,
+    /// It is from the process itself: it needs no login, and is not counted as a client.
+    pub internal: bool,
+}
+
+/// How much a connection may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intake {
+    Open,
+    /// One read, of at most this many bytes.
+    Metered(usize),
+    Paused,
+}
+
+/// What a connection waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Nothing: it is being served at this moment. If it was a waiter, this account has its room.
+    Active { admitted: Option<Account> },
+    /// The client, until the inbox holds `need` bytes.
+    Reading { need: usize },
+    /// Its turn in the scheduler.
+    Queued,
+    /// A reservation, in the scheduler too.
+    Waiting,
+    /// The shards that have its step or its admin command.
+    Running,
+    /// Word from a backend that left its calls pending.
+    Suspended,
+    /// The client, to take output that is held in a buffer of this account and size.
+    Sending { account: Account, size: u32 },
+    /// The driver, to let go of its socket.
+    Closed,
+}
+
+impl Phase {
+    pub const ACTIVE: Self = Self::Active { admitted: None };
+
+    /// The transition table. Only a wait for the client can be cut short by closing.
+    #[inline]
+    fn may_become(self, next: Self) -> bool {
+        match (self, next) {
+            (Self::Closed, _) | (Self::Active { .. }, Self::Active { .. }) => false,
+            (Self::Active { .. }, _) => true,
+            (phase, Self::Active { admitted }) => admitted.is_some() == (phase == Self::Waiting),
+            (Self::Reading { .. } | Self::Sending { .. }, Self::Closed) => true,
+            _ => false,
+        }
+    }
+}
+
+/// What has become of the client's side of the stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Input {
+    Open,
+    /// The client has closed it, but not all has been read.
+    HungUp,
+    /// All has been read. The commands in the inbox still run.
+    Ended,
+    /// No further command runs.
+    Quit,
+}
+
+pub struct Connection {
+    pub parser: Parser,
+    pub inbox: Inbox,
+    pub window: Window,
+    pub pace: Pace,
+    origin: Origin,
+    peer: Peer,
+    phase: Phase,
+    input: Input,
+    last_active: Time,
+    /// The client takes no more output, so none is made.
+    write_closed: bool,
+    /// An admin command starts or goes on once all before it is done and sent.
+    has_admin: bool,
+    /// The value that comes next is refused, since there was no memory for it.
+    refuses_value: bool,
+    /// It reads on past the read-ahead, because its client is not taking replies.
+    takes_backlog: bool,
+    /// Its socket holds little unsent output, because it has had to wait for a reservation.
+    queue_limited: bool,
+}
+
+impl Connection {
+    pub fn new(origin: Origin, peer: Peer, context: &Context) -> Self {
+        let parser = match origin.dialects {
+            _ if origin.internal => Parser::trusted(),
+            Some(dialects) => Parser::speaking(dialects, context),
+            None => Parser::new(context),
+        };
+        Self {
+            parser,
+            inbox: Inbox::default(),
+            window: Window::default(),
+            pace: Pace::default(),
+            origin,
+            peer,
+            phase: Phase::Reading { need: 1 },
+            input: Input::Open,
+            last_active: context.clock.now,
+            write_closed: false,
+            has_admin: false,
+            refuses_value: false,
+            takes_backlog: false,
+            queue_limited: false,
+        }
+    }
+
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// The only place where a phase changes.
+    #[inline]
+    pub(super) fn enter(&mut self, next: Phase) {
+        assert!(self.phase.may_become(next), "{:?} cannot become {next:?}", self.phase);
+        assert!(
+            next == Phase::Running || !self.window.has_calls_out(),
+            "a connection with calls out is never closed, and sends nothing"
+        );
+        if matches!(next, Phase::Active { .. }) {
+            self.pace.restart();
+            self.takes_backlog = false;
+        }
+        self.phase = next;
+    }
+
+    #[inline]
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    pub fn last_active(&self) -> Time {
+        self.last_active
+    }
+
+    /// Notes that bytes came from the client or went to it.
+    #[inline]
+    pub fn note_traffic(&mut self, bytes: usize, now: Time) {
+        self.pace.add(bytes);
+        self.last_active = now;
+    }
+
+    #[inline]
+    pub fn input(&self) -> Input {
+        self.input
+    }
+
+    /// Input only ever moves towards its end.
+    pub fn end_input(&mut self, how_far: Input) {
+        self.input = self.input.max(how_far);
+    }
+
+    #[inline]
+    pub fn is_write_closed(&self) -> bool {
+        self.write_closed
+    }
+
+    pub fn close_write(&mut self) {
+        self.write_closed = true;
+    }
+
+    #[inline]
+    pub fn has_admin(&self) -> bool {
+        self.has_admin
+    }
+
+    pub fn set_has_admin(&mut self, has_admin: bool) {
+        self.has_admin = has_admin;
+    }
+
+    pub fn refuse_next_value(&mut self) {
+        self.refuses_value = true;
+    }
+
+    #[inline]
+    pub fn take_refusal(&mut self) -> bool {
+        std::mem::take(&mut self.refuses_value)
+    }
+
+    /// Returns whether that is a change.
+    #[inline]
+    pub fn set_queue_limited(&mut self, limited: bool) -> bool {
+        std::mem::replace(&mut self.queue_limited, limited) != limited
+    }
+
+    /// Holds until the client has taken the output that is being sent.
+    pub fn set_takes_backlog(&mut self, takes_backlog: bool) {
+        self.takes_backlog = takes_backlog;
+    }
+
+    #[inline]
+    pub fn is_past_read_ahead(&self) -> bool {
+        self.inbox.len() >= READ_AHEAD_BYTES
+    }
+
+    pub fn is_backlog_full(&self) -> bool {
+        self.inbox.len() >= BACKLOG_LIMIT_BYTES
+    }
+
+    /// Whether it has nothing to do, beyond its step, until the client sends more.
+    #[inline]
+    pub fn is_caught_up(&self) -> bool {
+        self.inbox.is_empty() && !self.has_admin && self.input < Input::Ended
+    }
+
+    #[inline]
+    pub fn caller(&self, conn: ConnId) -> Caller {
+        let Origin { socket, encrypted, .. } = self.origin;
+        let may_send = !encrypted && !self.write_closed;
+        Caller { conn, socket, may_send, is_whole: self.is_caught_up(), is_parallel: false }
+    }
+
+    #[inline]
+    pub fn intake(&self, under_pressure: bool) -> Intake {
+        match self.phase {
+            _ if self.input >= Input::Ended => Intake::Paused,
+            Phase::Reading { need } if under_pressure => {
+                let missing = need.max(LEAST_SHARE_BYTES).saturating_sub(self.inbox.len());
+                Intake::Metered(missing.max(LEAST_SHARE_BYTES / 8))
+            }
+            Phase::Reading { .. } => Intake::Open,
+            Phase::Waiting | Phase::Closed => Intake::Paused,
+            _ if self.takes_backlog && !self.is_backlog_full() => Intake::Open,
+            _ if under_pressure || self.is_past_read_ahead() => Intake::Paused,
+            _ => Intake::Open,
+        }
+    }
+}

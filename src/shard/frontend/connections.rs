@@ -1,0 +1,129 @@
+//! A core's connections by id, and which of them the driver should look at.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use super::connection::{Connection, Phase};
+use crate::shard::ids::ConnId;
+
+#[derive(Default)]
+struct Entry {
+    connection: Option<Connection>,
+    /// Whether it is in `Connections::changed`.
+    changed: bool,
+    /// Input or its end has come while it was [`Phase::Running`].
+    input_pending: bool,
+}
+
+#[derive(Default)]
+pub struct Connections {
+    entries: Vec<Entry>,
+    free: Vec<ConnId>,
+    changed: VecDeque<ConnId>,
+    clients: usize,
+    with_input_pending: usize,
+}
+
+impl Connections {
+    pub fn insert(&mut self, connection: Connection) -> ConnId {
+        self.clients += usize::from(!connection.origin().internal);
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.entries.push(Entry::default());
+            ConnId(self.entries.len() as u32 - 1)
+        });
+        self.entries[id.index()].connection = Some(connection);
+        self.mark_changed(id);
+        id
+    }
+
+    pub fn remove(&mut self, id: ConnId) {
+        assert!(self[id].phase() == Phase::Closed, "only a closed connection gives up its id");
+        self.clients -= usize::from(!self[id].origin().internal);
+        self.entries[id.index()].connection = None;
+        self.free.push(id);
+    }
+
+    /// How many are open, without the process's own.
+    pub fn clients(&self) -> usize {
+        self.clients
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.free.len() == self.entries.len()
+    }
+
+    /// Every id that is or was in use.
+    pub fn ids(&self) -> impl Iterator<Item = ConnId> + use<> {
+        (0..self.entries.len() as u32).map(ConnId)
+    }
+
+    #[inline]
+    pub fn get(&self, id: ConnId) -> Option<&Connection> {
+        self.entries.get(id.index())?.connection.as_ref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: ConnId) -> Option<&mut Connection> {
+        self.entries.get_mut(id.index())?.connection.as_mut()
+    }
+
+    #[inline]
+    pub fn enter(&mut self, id: ConnId, phase: Phase) {
+        self[id].enter(phase);
+        if matches!(phase, Phase::Active { .. }) {
+            let was_pending = std::mem::take(&mut self.entries[id.index()].input_pending);
+            self.with_input_pending -= usize::from(was_pending);
+        } else {
+            self.mark_changed(id);
+        }
+    }
+
+    /// Notes that a connection has something new to do once it is free.
+    pub fn note_input(&mut self, id: ConnId) {
+        if self[id].phase() == Phase::Running {
+            let was_pending = std::mem::replace(&mut self.entries[id.index()].input_pending, true);
+            self.with_input_pending += usize::from(!was_pending);
+        }
+        self.mark_changed(id);
+    }
+
+    #[inline]
+    pub fn any_input_pending(&self) -> bool {
+        self.with_input_pending > 0
+    }
+
+    #[inline]
+    pub fn mark_changed(&mut self, id: ConnId) {
+        if !std::mem::replace(&mut self.entries[id.index()].changed, true) {
+            self.changed.push_back(id);
+        }
+    }
+
+    #[inline]
+    pub fn poll_changed(&mut self) -> Option<ConnId> {
+        while let Some(id) = self.changed.pop_front() {
+            let entry = &mut self.entries[id.index()];
+            entry.changed = false;
+            if entry.connection.is_some() {
+                return Some(id);
+            }
+        }
+        None
+    }
+}
+
+impl Index<ConnId> for Connections {
+    type Output = Connection;
+
+    #[inline]
+    fn index(&self, id: ConnId) -> &Connection {
+        self.get(id).expect("no event comes for a released connection")
+    }
+}
+
+impl IndexMut<ConnId> for Connections {
+    #[inline]
+    fn index_mut(&mut self, id: ConnId) -> &mut Connection {
+        self.get_mut(id).expect("no event comes for a released connection")
+    }
+}

@@ -1,0 +1,186 @@
+//! The slow-client check: who is dropped so that others can be served.
+//!
+//! A stalled client is left alone unless its memory is needed, and only as many go as that need
+//! calls for. The check also finds the clients that write everything before they read, and lets
+//! their connections read on.
+
+use super::budget::{Budget, LEAST_SHARE_BYTES};
+use super::connection::{Connection, Input, Phase};
+use super::connections::Connections;
+use super::scheduler::Scheduler;
+use crate::shard::buffer::Account;
+use crate::shard::host::Network;
+use crate::shard::ids::ConnId;
+
+/// With this much of its input unread, a client is waiting for the server.
+const UNREAD_BYTES: usize = 16 << 10;
+
+/// What a connection holds at the least share. Dropping it would relieve nothing.
+const FLOOR_BYTES: usize = 4 * LEAST_SHARE_BYTES;
+
+/// What others lack.
+struct Shortfall {
+    reserved_bytes: usize,
+    /// The waiters that the headroom could take.
+    moderate_waiters: usize,
+    unreserved_bytes: usize,
+    dropped_from_headroom: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct SlowClients {
+    /// Whether a connection may have stopped reading while its client is still writing.
+    has_suspects: bool,
+    /// Under pressure only one backlog grows at a time, so that at least one can finish.
+    growing: Option<ConnId>,
+    to_drop: Vec<(ConnId, &'static str)>,
+}
+
+impl SlowClients {
+    /// Asks for a check, if this connection is sending and has read as far ahead as it may.
+    #[inline]
+    pub fn suspect(&mut self, conn: &Connection) {
+        self.has_suspects |=
+            conn.is_past_read_ahead() && matches!(conn.phase(), Phase::Sending { .. });
+    }
+
+    #[inline]
+    pub fn is_needed(&self, scheduler: &Scheduler, budget: &Budget) -> bool {
+        self.has_suspects || scheduler.waiters() > 0 || budget.is_under_pressure()
+    }
+
+    pub fn check(
+        &mut self,
+        connections: &mut Connections,
+        scheduler: &mut Scheduler,
+        budget: &Budget,
+        network: &dyn Network,
+    ) {
+        let (reserved_bytes, moderate_waiters) = scheduler.shortfall(budget);
+        let unreserved_bytes = budget.excess_bytes();
+        let mut shortfall = Shortfall {
+            reserved_bytes,
+            moderate_waiters,
+            unreserved_bytes,
+            dropped_from_headroom: 0,
+        };
+        self.has_suspects = false;
+        self.growing
+            .take_if(|&mut id| !connections.get(id).is_some_and(Connection::is_past_read_ahead));
+        for id in connections.ids() {
+            let Some(conn) = connections.get_mut(id) else { continue };
+            self.suspect(conn);
+            let is_held_back = self.review_backlog(id, conn, budget, network);
+            if measure(conn, network) {
+                let cause = match conn.is_backlog_full() {
+                    true if conn.pace.is_silent() => Some("it sent 16 MiB and takes no reply"),
+                    _ if conn.pace.is_stalled() => shortfall.claim(conn, is_held_back),
+                    _ => None,
+                };
+                self.to_drop.extend(cause.map(|cause| (id, cause)));
+            }
+            if matches!(conn.phase(), Phase::Sending { .. }) {
+                connections.mark_changed(id);
+            }
+        }
+        scheduler.note_check(shortfall.dropped_from_headroom, budget);
+    }
+
+    /// The next connection that the check has chosen to drop, with the cause.
+    pub fn poll_drop(&mut self) -> Option<(ConnId, &'static str)> {
+        self.to_drop.pop()
+    }
+
+    /// Lets a connection whose output is stuck read on. Returns whether its client may have been
+    /// stuck in turn, because it had to wait for another's backlog.
+    fn review_backlog(
+        &mut self,
+        id: ConnId,
+        conn: &mut Connection,
+        budget: &Budget,
+        network: &dyn Network,
+    ) -> bool {
+        if !matches!(conn.phase(), Phase::Sending { .. }) || conn.input() >= Input::Ended {
+            return false;
+        }
+        let has_more =
+            || network.unread_bytes(conn.origin().socket).is_some_and(|unread| unread > 0);
+        let is_rationed = budget.is_under_pressure() && self.growing != Some(id);
+        let wants = is_rationed && !conn.is_backlog_full() && has_more();
+        let takes = !is_rationed || wants && *self.growing.get_or_insert(id) == id;
+        conn.set_takes_backlog(takes);
+        if wants && reservation(conn).is_none() {
+            conn.pace.restart();
+        }
+        wants
+    }
+
+    /// Stops every backlog but one, as the core comes under pressure.
+    pub fn ration(&self, id: ConnId, conn: &mut Connection) {
+        if self.growing != Some(id) {
+            conn.set_takes_backlog(false);
+        }
+    }
+}
+
+/// Notes the pace of a connection that holds memory while it waits for its client.
+fn measure(conn: &mut Connection, network: &dyn Network) -> bool {
+    let socket = conn.origin().socket;
+    let queued_bytes = match conn.phase() {
+        _ if reservation(conn).is_none() && unreserved_bytes(conn) <= FLOOR_BYTES => None,
+        Phase::Reading { .. } => {
+            network.unread_bytes(socket).is_none_or(|unread| unread < UNREAD_BYTES).then_some(0)
+        }
+        // A full socket asks for more only in large steps, so look at how it drains. With nothing
+        // in it, the server is the slow side.
+        Phase::Sending { .. } => {
+            network.queued_bytes(socket).map_or(Some(0), |it| (it > 0).then_some(it))
+        }
+        _ => None,
+    };
+    match queued_bytes {
+        Some(bytes) => conn.pace.check(bytes),
+        None => conn.pace.restart(),
+    }
+    queued_bytes.is_some()
+}
+
+fn reservation(conn: &Connection) -> Option<(Account, usize)> {
+    match conn.phase() {
+        Phase::Sending { account, size } if account != Account::Unreserved => {
+            Some((account, size as usize))
+        }
+        _ => conn.inbox.reservation(),
+    }
+}
+
+fn unreserved_bytes(conn: &Connection) -> usize {
+    let output_bytes = match conn.phase() {
+        Phase::Sending { account: Account::Unreserved, size } => size as usize,
+        _ => 0,
+    };
+    output_bytes + conn.inbox.unreserved_bytes() + conn.window.parked_bytes()
+}
+
+impl Shortfall {
+    /// Counts a stalled connection's memory towards what is lacking, if it helps, and says why.
+    fn claim(&mut self, conn: &Connection, is_held_back: bool) -> Option<&'static str> {
+        let unreserved = unreserved_bytes(conn);
+        let wanted = reservation(conn).filter(|&(account, _)| {
+            self.reserved_bytes > 0
+                && (account != Account::Headroom
+                    || self.dropped_from_headroom < self.moderate_waiters)
+        });
+        let cause = if let Some((account, size)) = wanted {
+            self.reserved_bytes = self.reserved_bytes.saturating_sub(size);
+            self.dropped_from_headroom += usize::from(account == Account::Headroom);
+            "it has stalled while others wait for buffers"
+        } else if self.unreserved_bytes > 0 && unreserved > FLOOR_BYTES && !is_held_back {
+            "it has stalled while buffers are short"
+        } else {
+            return None;
+        };
+        self.unreserved_bytes = self.unreserved_bytes.saturating_sub(unreserved);
+        Some(cause)
+    }
+}
