@@ -94,7 +94,7 @@ fn the_groups_that_memcached_lets_one_abbreviate_may_be_abbreviated() {
         &mut client,
         &[
             ("stats res|", "RESET|"),
-            ("stats d on|", "OK|"),
+            ("stats d of|stats det du|", "OK|END|"),
             ("stats c 1 0|", "END|"),
             ("stats sl|stats item|stats settingsx|", "ERROR|ERROR|ERROR|"),
         ],

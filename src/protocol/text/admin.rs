@@ -52,7 +52,10 @@ pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a
 }
 
 fn stats(mut words: Words) -> Parsed {
-    match (words.next().map(unabbreviated), words.next(), words.next()) {
+    // memcached takes any beginning of these groups' names, and of no others.
+    let abbreviable = &["reset", "detail", "settings", "cachedump", "conns"];
+    match (words.next().map(|group| unabbreviated(group, abbreviable)), words.next(), words.next())
+    {
         (Some(b"cachedump"), Some(class), Some(limit)) => {
             let (class, limit) = unsigned(class).zip(unsigned::<u32>(limit)).ok_or(BAD_FORMAT)?;
             let classes = Classes::only(class).ok_or("CLIENT_ERROR Illegal slab id")?;
@@ -61,16 +64,16 @@ fn stats(mut words: Words) -> Parsed {
         }
         (Some(b"cachedump"), ..) => Err("CLIENT_ERROR bad command line"),
         (group @ Some(b"detail"), switch, _) => {
+            let switch = switch.map(|switch| unabbreviated(switch, &["on", "off", "dump"]));
             Admin::stats(group, switch).ok_or("CLIENT_ERROR usage: stats detail on|off|dump")
         }
         (group, ..) => Admin::stats(group, None).ok_or(UNKNOWN),
     }
 }
 
-/// memcached takes any beginning of these groups' names, and of no others.
-fn unabbreviated(group: &[u8]) -> &[u8] {
-    let names = ["reset", "detail", "settings", "cachedump", "conns"].map(str::as_bytes);
-    names.into_iter().find(|name| name.starts_with(group)).unwrap_or(group)
+/// The first of `names` that begins with `word`, or else `word`.
+fn unabbreviated<'a>(word: &'a [u8], names: &[&'static str]) -> &'a [u8] {
+    names.iter().map(|name| name.as_bytes()).find(|name| name.starts_with(word)).unwrap_or(word)
 }
 
 fn crawler(mut words: Words) -> Parsed {
