@@ -24,7 +24,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Flags;
 use self::sources::Variables;
-use crate::monitor::{ping, top};
+use crate::monitor::{copy, ping, top};
 use crate::runtime::service::{self, Host};
 
 // Exit statuses. The last two are from sysexits.h, as memcached uses them.
@@ -51,9 +51,10 @@ struct CommandLine {
 enum Tool {
     Top(Box<top::Args>),
     Ping(Box<ping::Args>),
+    Copy(Box<copy::Args>),
     /// Print the manual page of the server or of a subcommand, in roff
     Manual {
-        #[arg(value_parser = ["top", "ping", "manual", "completions"])]
+        #[arg(value_parser = ["top", "ping", "copy", "manual", "completions"])]
         tool: Option<String>,
     },
     /// Print completions for a shell
@@ -80,6 +81,9 @@ pub fn run() -> ExitCode {
         }
         Ok(Task::Tool(Tool::Ping(arguments))) => {
             ping::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
+        }
+        Ok(Task::Tool(Tool::Copy(arguments))) => {
+            copy::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
         }
         Ok(Task::Tool(Tool::Manual { tool })) => {
             print(&manual::page(CommandLine::command(), tool.as_deref()))

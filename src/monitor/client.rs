@@ -36,6 +36,11 @@ impl<S: Read + Write> Client<S> {
         }
     }
 
+    /// The stream, for other commands. No reply may be outstanding.
+    pub(super) fn into_stream(self) -> S {
+        self.stream.into_inner()
+    }
+
     /// Runs `stats GROUP`, where the empty group is the general one.
     ///
     /// An error line from the server is [`ErrorKind::Unsupported`], with that line as its message.

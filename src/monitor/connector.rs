@@ -19,34 +19,38 @@ use super::{Address, Client, Error};
 /// The longest wait for a connection, a read or a write.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_FILE_BYTES: u64 = 4 << 20;
-const PASSWORD_VARIABLE: &str = "UTSUWA_TOP_PASSWORD";
+pub const PASSWORD_VARIABLE: &str = "UTSUWA_TOP_PASSWORD";
 
 // The flags that every tool has for a server with passwords or TLS.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Access {
     /// Log in as this user, with the password from --password-file or UTSUWA_TOP_PASSWORD
     #[arg(short, long, value_name = "NAME", env = "UTSUWA_TOP_USER")]
-    user: Option<String>,
+    pub(super) user: Option<String>,
 
     /// A file that holds the password alone, or USER:PASSWORD lines as for the server's -Y
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_PASSWORD_FILE", requires = "user")]
-    password_file: Option<PathBuf>,
+    pub(super) password_file: Option<PathBuf>,
+
+    /// In place of [`PASSWORD_VARIABLE`].
+    #[arg(skip)]
+    pub(super) password_variable: Option<&'static str>,
 
     /// Connect by TLS, trusting the certificates in this PEM file
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CA")]
-    tls_ca: Option<PathBuf>,
+    pub(super) tls_ca: Option<PathBuf>,
 
     /// The name in the server's certificate [default: the host of ADDR]
     #[arg(long, value_name = "NAME", env = "UTSUWA_TOP_TLS_NAME", requires = "tls_ca")]
-    tls_name: Option<String>,
+    pub(super) tls_name: Option<String>,
 
     /// Present the client certificate chain in this PEM file
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CERT", requires = "tls_ca")]
-    tls_cert: Option<PathBuf>,
+    pub(super) tls_cert: Option<PathBuf>,
 
     /// The client certificate's private key [default: the --tls-cert file]
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_KEY", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    pub(super) tls_key: Option<PathBuf>,
 }
 
 pub trait Stream: Read + Write + Send {}
@@ -220,10 +224,12 @@ impl Login {
             Some(path) => find_password(&read_text(path)?, user).ok_or_else(|| {
                 unusable(path, format!("write the password alone, or a line {user}:PASSWORD"))
             })?,
-            None => env::var(PASSWORD_VARIABLE).map_err(|_| {
-                let cure = format!("pass --password-file or set {PASSWORD_VARIABLE}");
-                Error(format!("--user needs a password: {cure}"))
-            })?,
+            None => {
+                env::var(args.password_variable.unwrap_or(PASSWORD_VARIABLE)).map_err(|_| {
+                    let cure = format!("pass --password-file or set {PASSWORD_VARIABLE}");
+                    Error(format!("--user needs a password: {cure}"))
+                })?
+            }
         };
         Ok(Self { user: user.to_owned(), password })
     }

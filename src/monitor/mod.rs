@@ -6,6 +6,7 @@
 mod address;
 mod client;
 mod connector;
+pub mod copy;
 pub mod metrics;
 pub mod ping;
 mod stats;
