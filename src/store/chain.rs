@@ -37,6 +37,11 @@ impl<'a> StoredValue<'a> {
     pub(super) fn of(slab: &'a Slab, item: Item<'a>) -> Self {
         Self { slab, first: item.first_link(), len: item.len() as u32, inline: item.inline() }
     }
+
+    /// A value that lies outside the slab.
+    pub(super) fn elsewhere(slab: &'a Slab, bytes: &'a [u8]) -> Self {
+        Self { slab, first: None, len: bytes.len() as u32, inline: bytes }
+    }
 }
 
 impl Value for StoredValue<'_> {

@@ -7,6 +7,7 @@ use super::items::Items;
 use super::pages::PageId;
 use super::reclaim::Reclaimer;
 use super::slab::PageUse;
+use super::stubs::rescue;
 use super::tally::Sizes;
 use crate::op::Deadline;
 
@@ -34,6 +35,7 @@ pub fn check(items: &Items, reclaimer: &Reclaimer) {
     }
     assert!(sizes == *items.sizes, "the sizes that were counted are not those stored");
     items.deadlines.check();
+    rescue::check(items);
 
     owned.extend(indexed);
     owned.sort_unstable();

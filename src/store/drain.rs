@@ -14,14 +14,17 @@ use super::work::Work;
 use crate::op::{Deadline, KeyHash};
 
 /// The order of a save: a queue, and whether only its items that were used since they entered.
-/// Those have shown their worth as WARM's have, and the rest of HOT and TEMP has not.
-const STAGES: [(Segment, bool); 6] = [
+/// Those have shown their worth as WARM's have, and the rest of HOT and TEMP has not. Stubs go
+/// before COLD, since one cold value takes the memory of many.
+const STAGES: [(Segment, bool); 8] = [
     (Segment::Hot, true),
     (Segment::Temp, true),
     (Segment::Warm, false),
     (Segment::Hot, false),
     (Segment::Temp, false),
+    (Segment::Flash, false),
     (Segment::Cold, false),
+    (Segment::Retained, false),
 ];
 
 /// A rank is the stage, and in this many bits below it the part of the stage that is done.
@@ -138,7 +141,7 @@ fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue<'_>> {
     let header = item.header;
     SavedItem {
         key: item.key(),
-        value: items.value(chunk),
+        value: StoredValue::of(&items.slab, item),
         value_bytes: item.len(),
         flags: item.flags(),
         cas: header.cas,
@@ -149,7 +152,8 @@ fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue<'_>> {
         queue: match Segment::of(header) {
             Segment::Hot => Queue::Hot,
             Segment::Warm => Queue::Warm,
-            Segment::Cold => Queue::Cold,
+            Segment::Cold | Segment::Retained => Queue::Cold,
+            Segment::Flash => Queue::Flash,
             Segment::Temp => Queue::Temp,
         },
         marks: Marks::of(header),

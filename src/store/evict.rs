@@ -5,6 +5,8 @@ use super::class::ShownClass;
 use super::item::{Field, Header, Item};
 use super::items::Items;
 use super::lru::Segment;
+use super::slab::Chunk;
+use super::stubs::demote::{self, Step};
 use super::tally::ClassEvent;
 use super::work::Work;
 use crate::op::{Deadline, KeyHash, KeyHasher};
@@ -24,12 +26,24 @@ impl Evictor {
         Self { evictions_to_review: 0, next_victims: [hasher.hash(&[]); 2] }
     }
 
-    /// Removes one item, if there is any but the spared one.
+    /// Removes one item or moves it to flash, if there is any but the spared one.
     #[inline]
     pub fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        let Some(chunk) = items.lru.victim(&mut items.slab, items.spared, work) else {
-            return false;
+        let step = match &items.settings.flash {
+            None => items.lru.victim(&mut items.slab, items.spared, work).map(Step::Evict),
+            Some(flash) => demote::step(items, flash.item_bytes, work),
         };
+        match step {
+            Some(Step::Evict(chunk)) => self.remove(items, chunk, work),
+            Some(Step::Done) => {}
+            None => return false,
+        }
+        self.prefetch_victims(items);
+        true
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, items: &mut Items, chunk: Chunk, work: &mut Work) {
         let item = Item::at(&items.slab, chunk);
         let (header, class, hash) =
             (*item.header, item.shown_class(), items.hasher.hash(item.key()));
@@ -45,8 +59,6 @@ impl Evictor {
             items.remove(chunk, hash)
         };
         work.spend(Work::ITEM + links * Work::HOP);
-        self.prefetch_victims(items);
-        true
     }
 
     #[inline(always)]

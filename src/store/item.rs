@@ -11,8 +11,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::class::{BLOCK_DATA_BYTES, Class, LARGEST_HEAD_BYTES, PAGE_DATA_BYTES, ShownClass};
+use super::flash::Span;
 use super::slab::{Chunk, Slab};
 use crate::op::MAX_KEY_BYTES;
+
+/// The value of [`Field::SEGMENT`] that marks a stub, whose value is the span of a record on flash.
+pub const STUB_SEGMENT: u32 = 4;
 
 const HEADER_BYTES: usize = size_of::<Header>();
 const FLAGS_BYTES: usize = size_of::<u32>();
@@ -49,7 +53,7 @@ impl Field {
     const INLINE_LEN: Self = Self::KEY_LEN.then(12);
     const HAS_FLAGS: Self = Self::INLINE_LEN.then(1);
     const CHAINED: Self = Self::HAS_FLAGS.then(1);
-    pub const SEGMENT: Self = Self::CHAINED.then(2);
+    pub const SEGMENT: Self = Self::CHAINED.then(3);
     /// Uses that the LRU has yet to reward.
     pub const HITS: Self = Self::SEGMENT.then(2);
     /// The item has been in WARM.
@@ -85,6 +89,20 @@ impl Header {
         let value = value.into();
         debug_assert!(value <= field.most());
         self.bits = self.bits & !(field.most() << field.shift) | value << field.shift;
+    }
+
+    #[inline(always)]
+    pub fn is_stub(&self) -> bool {
+        self.get(Field::SEGMENT) == STUB_SEGMENT
+    }
+
+    /// Takes over all of `old` that does not describe its layout or its place in a queue.
+    pub fn inherit(&mut self, old: &Self) {
+        (self.cas, self.expiry, self.stamp) = (old.cas, old.expiry, old.stamp);
+        for mark in [Field::VETERAN, Field::FETCHED, Field::STALE, Field::LEASED, Field::BINARY_KEY]
+        {
+            self.set(mark, old.get(mark));
+        }
     }
 
     #[inline(always)]
@@ -223,6 +241,18 @@ impl<'a> Item<'a> {
     #[inline(always)]
     pub fn len(self) -> usize {
         self.chain().map_or(self.header.get(Field::INLINE_LEN), |chain| chain.len) as usize
+    }
+
+    /// Where the value is, if this is a stub.
+    #[inline(always)]
+    pub fn span(self) -> Option<Span> {
+        if self.header.is_stub() { Span::decode(self.inline()) } else { None }
+    }
+
+    /// The length of the value as clients know it. For a stub, [`Self::len`] is that of its span.
+    #[inline(always)]
+    pub fn value_len(self) -> usize {
+        self.span().map_or_else(|| self.len(), |span| span.value_len(self.key().len()))
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use super::chain::{self, StoredValue, Writer};
 use super::class::{PAGE_BYTES, PAGE_DATA_BYTES};
 use super::deadlines::Deadlines;
 use super::epoch::{Death, Epoch};
+use super::flash::{Span, Tier};
 use super::history::History;
 use super::index::Index;
 use super::item::{self, Field, Header, Item, Shape};
@@ -43,6 +44,7 @@ pub struct Items {
     pub lru: Lru,
     pub history: History,
     pub deadlines: Deadlines,
+    pub flash: Option<Box<Tier>>,
 
     /// The item that a write is about to replace: not to be evicted, and followed if it moves.
     pub spared: Option<Chunk>,
@@ -71,6 +73,8 @@ impl Items {
             lru: Lru::new(&settings),
             history: History::new(),
             deadlines: Deadlines::new(limit_pages)?,
+            flash: (settings.flash.as_ref())
+                .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
             spared: None,
             last_hit_bytes: 0,
             tally: Box::default(),
@@ -116,9 +120,22 @@ impl Items {
         ItemInfo { created: true, deadline: Deadline::NEVER, ..info }
     }
 
+    /// A stub's value must have been fetched.
     #[inline(always)]
     pub fn value(&self, chunk: Chunk) -> StoredValue<'_> {
-        StoredValue::of(&self.slab, Item::at(&self.slab, chunk))
+        let item = Item::at(&self.slab, chunk);
+        match (item.span(), &self.flash) {
+            (Some(span), Some(tier)) => {
+                StoredValue::elsewhere(&self.slab, tier.value(span, item.key().len()))
+            }
+            _ => StoredValue::of(&self.slab, item),
+        }
+    }
+
+    /// The oldest stub and its record.
+    pub fn tail(&self) -> Option<(Chunk, Span)> {
+        let chunk = self.lru.oldest(Segment::Flash)?;
+        Some((chunk, Item::at(&self.slab, chunk).span()?))
     }
 
     #[inline(always)]
@@ -259,6 +276,11 @@ impl Items {
 
     #[inline(always)]
     fn free_head(&mut self, chunk: Chunk) {
+        if let Some(tier) = &mut self.flash
+            && let Some(span) = Item::at(&self.slab, chunk).span()
+        {
+            tier.forget(span);
+        }
         self.sizes.remove(self.lru.remove(&mut self.slab, chunk));
         self.slab.free(chunk);
     }
@@ -279,7 +301,7 @@ impl Items {
 pub fn describe(item: Item<'_>, epoch: &Epoch) -> ItemInfo {
     let header = item.header;
     ItemInfo {
-        len: item.len() as u32,
+        len: item.value_len() as u32,
         flags: item.flags(),
         cas: header.cas,
         deadline: epoch.deadline(header),

@@ -21,6 +21,7 @@ pub struct WriteId {
 struct Waiter {
     write: WriteId,
     pages: usize,
+    first_try: Time,
     last_try: Time,
 }
 
@@ -44,11 +45,15 @@ impl Line {
 
     /// Keeps the write's place, or gives it the last.
     pub fn wait(&mut self, write: WriteId, pages: usize, now: Time) {
-        let waiter = Waiter { write, pages, last_try: now };
         match self.waiters.iter_mut().find(|waiter| waiter.write == write) {
-            Some(place) => *place = waiter,
-            None => self.waiters.push(waiter),
+            Some(waiter) => (waiter.pages, waiter.last_try) = (pages, now),
+            None => self.waiters.push(Waiter { write, pages, first_try: now, last_try: now }),
         }
+    }
+
+    pub fn waited(&self, write: WriteId, now: Time) -> Duration {
+        let waiter = self.waiters.iter().find(|waiter| waiter.write == write);
+        waiter.map_or(Duration::ZERO, |waiter| now.since(waiter.first_try))
     }
 
     pub fn leave(&mut self, write: WriteId) {

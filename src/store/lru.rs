@@ -9,10 +9,12 @@
 //!
 //! Every item is in the one queue that its header names. Only a use in COLD relinks an item;
 //! anywhere else it adds to the item's hits, which count when it reaches the queue's old end.
+//!
+//! With a flash tier, victims go on to two more queues, FLASH and RETAINED: see `stubs/demote.rs`.
 
 use super::balance::Balance;
 use super::class::ShownClass;
-use super::item::{Field, Header, Item};
+use super::item::{Field, Header, Item, STUB_SEGMENT};
 use super::settings::Settings;
 use super::slab::{Chunk, Slab};
 use super::work::Work;
@@ -39,14 +41,18 @@ pub enum Segment {
     Warm,
     Cold,
     Temp,
+    Flash = STUB_SEGMENT as isize,
+    Retained,
 }
 
 impl Segment {
-    pub const ALL: [Self; 4] = [Self::Hot, Self::Warm, Self::Cold, Self::Temp];
+    pub const COUNT: usize = 6;
+    pub const ALL: [Self; Self::COUNT] =
+        [Self::Hot, Self::Warm, Self::Cold, Self::Temp, Self::Flash, Self::Retained];
 
     #[inline(always)]
     pub fn of(header: &Header) -> Self {
-        Self::ALL[header.get(Field::SEGMENT) as usize]
+        Self::ALL[(header.get(Field::SEGMENT) as usize).min(Self::COUNT - 1)]
     }
 }
 
@@ -67,9 +73,9 @@ pub struct Moves {
 
 #[derive(Debug)]
 pub struct Lru {
-    queues: [Queue; 4],
+    queues: [Queue; Segment::COUNT],
     /// The items of each class in each queue.
-    census: [[u32; 4]; ShownClass::END],
+    census: [[u32; Segment::COUNT]; ShownClass::END],
     hot_percent: usize,
 
     limit_bytes: usize,
@@ -81,7 +87,7 @@ impl Lru {
     pub fn new(settings: &Settings) -> Self {
         Self {
             queues: Default::default(),
-            census: [[0; 4]; ShownClass::END],
+            census: [[0; Segment::COUNT]; ShownClass::END],
             hot_percent: settings.hot_percent.min(100).into(),
 
             limit_bytes: 0,
@@ -95,7 +101,7 @@ impl Lru {
         self.balance.reset(limit_bytes);
     }
 
-    pub fn census(&self) -> &[[u32; 4]; ShownClass::END] {
+    pub fn census(&self) -> &[[u32; Segment::COUNT]; ShownClass::END] {
         &self.census
     }
 
@@ -112,9 +118,22 @@ impl Lru {
         self.queue(segment).len
     }
 
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    pub fn bytes_in(&self, segment: Segment) -> usize {
+        self.queue(segment).bytes
+    }
+
+    /// The bytes of the items that have not yet been victims.
+    pub fn resident_bytes(&self) -> usize {
+        self.queues[..Segment::Flash as usize].iter().map(|queue| queue.bytes).sum()
+    }
+
     /// How many items would fill the store if all were the size of those outside WARM.
     pub fn capacity_in_newcomers(&self) -> usize {
-        let [hot, warm, cold, temp] = self.queues;
+        let [hot, warm, cold, temp, ..] = self.queues;
         let (len, bytes) = (hot.len + cold.len + temp.len, hot.bytes + cold.bytes + temp.bytes);
         (bytes + warm.bytes) / (bytes / len.max(1)).max(1)
     }
@@ -142,7 +161,7 @@ impl Lru {
     pub fn note_use(&mut self, slab: &mut Slab, chunk: Chunk) {
         let header: &mut Header = slab.get_mut(chunk);
         let hits = header.get(Field::HITS);
-        if Segment::of(header) == Segment::Cold {
+        if matches!(Segment::of(header), Segment::Cold | Segment::Retained) {
             self.promote(slab, chunk);
         } else if hits < Field::HITS.most() {
             header.set(Field::HITS, hits + 1);
@@ -162,16 +181,20 @@ impl Lru {
             + self.drain(slab, Segment::Temp)
             + self.cool(slab, most_spared);
         work.spend(moved * Work::HOP);
-        [Segment::Cold, Segment::Warm, Segment::Temp, Segment::Hot].into_iter().find_map(
-            |segment| {
-                let oldest = self.oldest(segment)?;
-                if Some(oldest) == spared {
-                    slab.get::<Header>(oldest).newer.some()
-                } else {
-                    Some(oldest)
-                }
-            },
-        )
+        [Segment::Cold, Segment::Warm, Segment::Temp, Segment::Hot]
+            .into_iter()
+            .find_map(|segment| self.oldest_but(slab, segment, spared))
+    }
+
+    #[inline(always)]
+    pub fn oldest_but(
+        &self,
+        slab: &Slab,
+        segment: Segment,
+        spared: Option<Chunk>,
+    ) -> Option<Chunk> {
+        let oldest = self.oldest(segment)?;
+        if Some(oldest) == spared { slab.get::<Header>(oldest).newer.some() } else { Some(oldest) }
     }
 
     /// Moves on what HOT or TEMP has too much of, and says how many items that was.
@@ -261,7 +284,7 @@ impl Lru {
     }
 
     #[inline(always)]
-    fn push(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
+    pub fn push(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
         let queue = self.count_in(bytes, segment);
         let older = std::mem::replace(&mut queue.newest, chunk);
         match older.some() {
@@ -315,7 +338,7 @@ impl Lru {
 
     /// Checks every link and count, and returns the items.
     pub fn check(&self, slab: &Slab) -> Vec<Chunk> {
-        let (mut items, mut census) = (Vec::new(), [[0; 4]; ShownClass::END]);
+        let (mut items, mut census) = (Vec::new(), [[0; Segment::COUNT]; ShownClass::END]);
         for (segment, queue) in Segment::ALL.into_iter().zip(&self.queues) {
             let (mut len, mut bytes, mut older, mut next) = (0, 0, Chunk::NONE, queue.oldest);
             while let Some(chunk) = next.some() {

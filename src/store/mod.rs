@@ -21,6 +21,10 @@ mod items;
 mod lru;
 mod table;
 
+// Values on flash.
+pub mod flash;
+mod stubs;
+
 // Finding and giving back memory.
 mod compact;
 mod evict;
@@ -61,11 +65,13 @@ pub use restore::{Refusal, Restore, least_restore_bytes};
 pub use saved::{Legacy, Marks, Queue, SavedItem};
 pub use settings::Settings;
 
+use self::flash::DiskRequest;
 use self::items::Items;
 use self::lru::Moves;
 use self::reclaim::Reclaimer;
+use self::stubs::{fetch, rescue};
 use self::tally::Tally;
-use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Time};
+use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Ticket, Time};
 
 /// Enough of an item for its header and most keys.
 const LEAST_PREFETCHED_BYTES: usize = 80;
@@ -115,6 +121,11 @@ impl Store {
         debug_assert_eq!(request.hash, self.items.hasher.hash(request.key));
         self.advance(now);
         let Self { items, reclaimer } = self;
+        if items.flash.is_some()
+            && let Some(reply) = fetch::fetch(items, reclaimer, &request, room_bytes)
+        {
+            return reply;
+        }
         match request.op {
             Op::Read { leases } => get::read(items, &request, *leases, room_bytes),
             Op::Get(get) => get::get(items, reclaimer, &request, get, room_bytes),
@@ -124,6 +135,42 @@ impl Store {
             Op::Inspect => get::inspect(items, &request),
             Op::Oversize { evict } => put::refuse_oversize(items, &request, *evict),
         }
+    }
+
+    /// Starts the disk read that a request will need, and changes nothing else. Returns false if
+    /// there is no use in doing so for more requests.
+    pub fn read_ahead(&mut self, request: Request<'_>) -> bool {
+        self.items.flash.is_some() && fetch::read_ahead(&mut self.items, &request)
+    }
+
+    /// Whether the disk has a request or is to get one, or anything waits for the disk.
+    #[inline]
+    pub fn is_disk_busy(&self) -> bool {
+        self.items.flash.as_ref().is_some_and(|tier| tier.is_busy())
+    }
+
+    /// A read or write to carry out, and to give back to [`Self::handle_disk`].
+    #[inline]
+    pub fn poll_disk(&mut self) -> Option<DiskRequest> {
+        self.items.flash.as_mut()?.poll_request()
+    }
+
+    /// `result` is the count of bytes that were transferred.
+    pub fn handle_disk(&mut self, request: DiskRequest, result: io::Result<usize>) {
+        rescue::handle_disk(&mut self.items, request, result);
+    }
+
+    /// A wait for the disk that has ended. Every ticket that a request is postponed with comes out
+    /// here later, even if the disk never answers.
+    #[inline]
+    pub fn poll_ticket(&mut self) -> Option<Ticket> {
+        self.items.flash.as_mut()?.poll_ticket()
+    }
+
+    /// For a store that has stopped: the writes that put all values on the disk, and the state with
+    /// which [`Restore::resume_flash`] accepts the stubs.
+    pub fn close_flash(&mut self) -> Option<(Vec<DiskRequest>, Vec<u8>)> {
+        self.items.flash.as_mut()?.close()
     }
 
     /// The work that all requests so far have caused beyond finding their items, in units of about
@@ -170,6 +217,9 @@ impl Store {
     /// after a flush or under a lowered limit.
     pub fn maintain(&mut self, now: Time) {
         self.advance(now);
+        if let Some(tier) = &mut self.items.flash {
+            tier.tick_if_due(self.items.epoch.now());
+        }
         self.reclaimer.maintain(&mut self.items);
     }
 
@@ -185,7 +235,7 @@ impl Store {
 
     /// Whether any item shows this class.
     pub fn has_class(&self, class: u8) -> bool {
-        self.items.lru.census().get(usize::from(class)).is_some_and(|items| *items != [0; 4])
+        self.items.lru.census().get(usize::from(class)).is_some_and(|n| n.iter().any(|&n| n > 0))
     }
 
     pub fn report(&self, now: Time) -> Report {
@@ -195,6 +245,9 @@ impl Store {
     pub fn reset_counters(&mut self) {
         *self.items.tally = Tally::default();
         self.items.lru.moves = Moves::default();
+        if let Some(tier) = &mut self.items.flash {
+            tier.counters = Default::default();
+        }
     }
 
     pub fn legacy(&self, now: Time) -> Legacy {

@@ -85,7 +85,7 @@ fn judge<'a>(
         PutMode::Swap { .. } => Err(Outcome::Exists),
         PutMode::Concat { if_cas: Some(cas), .. } if cas.get() != old_cas => Err(Outcome::Exists),
         PutMode::Concat { .. }
-            if old.len() + request.value.len() > items.settings.max_value_bytes =>
+            if old.value_len() + request.value.len() > items.settings.max_value_bytes =>
         {
             Err(Outcome::NotStored)
         }

@@ -4,24 +4,33 @@
 //! That happens for a write that finds no room, and between requests in slices of maintenance.
 //! Either does a bounded amount of work. A write that needs more is postponed and joins a line.
 
+use std::time::Duration;
+
 use super::class::{Class, ShownClass};
 use super::compact::Compactor;
 use super::evict::Evictor;
+use super::flash::Tier;
 use super::item::Shape;
 use super::items::Items;
 use super::line::{Line, WriteId};
 use super::pages::PageId;
 use super::slab::Slab;
+use super::stubs::{demote, rescue};
 use super::sweep::Sweep;
 use super::tables;
 use super::tally::{ClassEvent, Event};
 use super::work::Work;
 use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Time};
 
+/// A write waits this long for flash to take its victims, and then evicts them.
+const LONGEST_HOLD: Duration = Duration::from_millis(200);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
     /// Another try will get further.
     Unfinished,
+    /// The flash tier's write buffers are full.
+    Congested,
     /// Only live items are left, and they may not be evicted.
     Full,
 }
@@ -30,6 +39,7 @@ impl<V> From<Shortage> for Outcome<V> {
     fn from(shortage: Shortage) -> Self {
         match shortage {
             Shortage::Unfinished => Self::Postponed(Postponed::Evicting),
+            Shortage::Congested => Self::Postponed(Postponed::Pending(Tier::WRITE_BUFFER)),
             Shortage::Full => Self::OutOfMemory,
         }
     }
@@ -104,12 +114,24 @@ impl Reclaimer {
         let write = WriteId { hash, footprint_bytes: need.footprint_bytes };
         let is_alone = self.line.is_empty();
         let promised = if is_alone { 0 } else { self.line.pages_ahead(write, items.epoch.now()) };
+        let may_wait = is_alone || self.line.waited(write, items.epoch.now()) < LONGEST_HOLD;
         let work = &mut Work::request();
-        let room = self.free_enough(items, need, promised, work);
+        let room = self.free_enough(items, need, (promised, may_wait), work);
         items.meter.add_work(work.spent_by_request());
         if !(is_alone && room.is_ok()) {
             self.note_try(items, need, write, room);
         }
+        room
+    }
+
+    /// Makes room for something that can do without, and so never joins the line or jumps it.
+    pub fn try_make_room(&mut self, items: &mut Items, need: &Need) -> Result<(), Shortage> {
+        if !self.line.is_empty() {
+            return Err(Shortage::Unfinished);
+        }
+        let work = &mut Work::request();
+        let room = self.free_enough(items, need, (0, true), work);
+        items.meter.add_work(work.spent_by_request());
         room
     }
 
@@ -119,15 +141,18 @@ impl Reclaimer {
         &mut self,
         items: &mut Items,
         need: &Need,
-        promised_pages: usize,
+        (promised_pages, may_wait): (usize, bool),
         work: &mut Work,
     ) -> Result<(), Shortage> {
         let pages = items.slab.pages();
         let set_aside = pages.available().min(promised_pages + pages.excess());
-        let wanted = set_aside + tables::pages_to_grow(items);
+        let wanted = set_aside + tables::pages_to_grow(items) + demote::spare_pages(items);
         while items.slab.pages().available() < wanted + need.free_pages(&items.slab) {
             if work.is_spent() {
                 return Err(Shortage::Unfinished);
+            }
+            if may_wait && demote::is_congested(items) {
+                return Err(Shortage::Congested);
             }
             // Rather than wait for a sweep that finds little, a small write evicts.
             let hurries = items.settings.evict && need.pages == 0 && work.is_short();
@@ -148,7 +173,10 @@ impl Reclaimer {
         write: WriteId,
         room: Result<(), Shortage>,
     ) {
-        if room == Err(Shortage::Unfinished) {
+        if let (Err(Shortage::Congested), Some(tier)) = (room, &mut items.flash) {
+            tier.hold();
+        }
+        if let Err(Shortage::Unfinished | Shortage::Congested) = room {
             let pages = need.free_pages(&items.slab) + tables::pages_to_grow(items);
             self.line.wait(write, pages, items.epoch.now());
             items.tally.count(Event::Postponed);
@@ -187,7 +215,8 @@ impl Reclaimer {
         if self.is_trimming || self.can_approach_limit(items) || tables::can_resize(items) {
             return Some(Time::START);
         }
-        self.sweep.due(items).into_iter().chain(items.epoch.pending_flush()).min()
+        let others = [items.epoch.pending_flush(), rescue::due(items)];
+        others.into_iter().flatten().chain(self.sweep.due(items)).min()
     }
 
     pub fn maintain(&mut self, items: &mut Items) {
@@ -196,6 +225,7 @@ impl Reclaimer {
         let work = &mut Work::slice();
         while !work.is_spent()
             && (self.sweeps_first && self.sweep.step_if_due(items, work)
+                || rescue::step(items, work)
                 || tables::resize(items, work)
                 || self.approach_limit(items, work)
                 || self.sweep.step_if_due(items, work)
@@ -208,6 +238,7 @@ impl Reclaimer {
     fn can_approach_limit(&self, items: &Items) -> bool {
         let pages = items.slab.pages();
         pages.excess() > 0
+            && !demote::is_congested(items)
             && (pages.holes() > 0
                 || items.slab.page_to_pack().is_some()
                 || items.settings.evict && items.index.items() > 0)

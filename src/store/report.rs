@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::class::{Class, PAGE_BYTES, ShownClass};
+use super::flash;
 use super::item::Header;
 use super::items::Items;
 use super::lru::{Moves, Segment};
@@ -23,7 +24,7 @@ pub struct Report {
     tally: Box<Tally>,
     sizes: Box<Sizes>,
     /// By the id that clients see, then by [`Segment`].
-    items: Vec<[u64; 4]>,
+    items: Vec<[u64; Segment::COUNT]>,
     /// By [`Class`].
     classes: Vec<Occupancy>,
     moves: Moves,
@@ -34,6 +35,7 @@ pub struct Report {
     free_pages: u64,
     /// Of the item that has been idle longest at the old end of any queue.
     oldest_idle_secs: u32,
+    flash: Option<flash::Report>,
 }
 
 impl Report {
@@ -58,13 +60,16 @@ impl Report {
             committed_pages: items.slab.pages().top() as u64,
             free_pages: items.slab.pages().holes() as u64,
             oldest_idle_secs: live.map(|header| epoch.idle_secs(header)).max().unwrap_or(0),
+            flash: items.flash.as_ref().map(|tier| {
+                tier.report(items.lru.len(Segment::Flash), items.tail().map(|(_, span)| span))
+            }),
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.tally.merge(&other.tally);
         self.sizes.merge(&other.sizes);
-        self.items.resize(ShownClass::END, [0; 4]);
+        self.items.resize(ShownClass::END, [0; Segment::COUNT]);
         tally::add(self.items.as_flattened_mut(), other.items.as_flattened());
         self.classes.resize(Class::COUNT, Occupancy::default());
         for (mine, theirs) in self.classes.iter_mut().zip(&other.classes) {
@@ -81,6 +86,9 @@ impl Report {
         self.committed_pages += other.committed_pages;
         self.free_pages += other.free_pages;
         self.oldest_idle_secs = self.oldest_idle_secs.max(other.oldest_idle_secs);
+        if let Some(theirs) = &other.flash {
+            self.flash.get_or_insert_default().merge(theirs);
+        }
     }
 
     pub fn item_count(&self) -> u64 {
@@ -144,6 +152,12 @@ impl Report {
             ("moves_within_lru", self.moves.within_warm),
         ];
         rows.into_iter().for_each(|(name, value)| row(format_args!("{name}"), value));
+        self.flash.iter().for_each(|flash| flash.general(row));
+    }
+
+    /// `stats extstore`.
+    pub fn extstore(&self, row: Row<'_>) {
+        self.flash.iter().for_each(|flash| flash.logs(row));
     }
 
     /// `stats slabs`. Two classes that share an id show the chunk size of the one with more pages.
@@ -161,7 +175,7 @@ impl Report {
             let free_chunks = members().map(|(_, held)| held.free_chunks).sum();
             let chunks =
                 members().map(|(class, held)| held.pages * class.chunks_per_page() as u64).sum();
-            if pages == 0 && *items == [0; 4] {
+            if pages == 0 && *items == [0; Segment::COUNT] {
                 continue;
             }
             let of = |event| self.tally.of_class(id, event);
@@ -190,13 +204,21 @@ impl Report {
 
     /// `stats items`. All classes share the queues, and so have the same `age`.
     pub fn items(&self, row: Row<'_>) {
-        for (id, items) in self.items.iter().enumerate().filter(|(_, items)| **items != [0; 4]) {
+        for (id, items) in
+            self.items.iter().enumerate().filter(|(_, items)| **items != [0; Segment::COUNT])
+        {
             let of = |event| self.tally.of_class(id, event);
             let rows = [
                 ("number", items.iter().sum()),
                 ("number_hot", items[Segment::Hot as usize]),
                 ("number_warm", items[Segment::Warm as usize]),
-                ("number_cold", items[Segment::Cold as usize]),
+                (
+                    "number_cold",
+                    [Segment::Cold, Segment::Flash, Segment::Retained]
+                        .map(|queue| items[queue as usize])
+                        .iter()
+                        .sum(),
+                ),
                 ("number_temp", items[Segment::Temp as usize]),
                 ("age", self.oldest_idle_secs.into()),
                 ("mem_requested", self.sizes.bytes_by_class[id]),

@@ -5,6 +5,7 @@
 
 use std::num::NonZeroU64;
 
+use super::flash::Span;
 use super::item::{Header, Shape};
 use super::items::{Content, Items};
 use super::lru::Segment;
@@ -30,6 +31,8 @@ pub enum Refusal {
 pub struct Restore<'s, G> {
     items: &'s mut Items,
     grant: G,
+    /// Whether the flash tier goes on with the log that saved stubs point into.
+    has_log: bool,
 }
 
 /// The memory that a store has before it asks for any.
@@ -43,7 +46,7 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         items.epoch.advance(now);
         let pages = least_restore_bytes(&items.settings) / PAGE_COST_BYTES;
         items.slab.set_limit(pages).expect("a lower limit needs no address space");
-        Self { items, grant }
+        Self { items, grant, has_log: false }
     }
 
     /// Has the store's own CAS values go on above `last_cas`, and takes over a flush.
@@ -79,9 +82,11 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
             Queue::Warm => Segment::Warm,
             Queue::Cold => Segment::Cold,
             Queue::Temp => Segment::Temp,
-            Queue::Flash => return Err(Refusal::NoFlash),
+            Queue::Flash => Segment::Flash,
         };
-        if item.value.len() > self.items.settings.max_value_bytes {
+        let span = (segment == Segment::Flash).then(|| self.span_of(item)).transpose()?;
+        let len = span.map_or(item.value.len(), |span| span.value_len(item.key.len()));
+        if len > self.items.settings.max_value_bytes {
             return Err(Refusal::TooLarge);
         }
         if self.items.index.find(&self.items.slab, hash, item.key).is_some() {
@@ -105,8 +110,26 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         items.index.insert(&mut items.slab, hash, chunk);
         items.lru.add_oldest(&mut items.slab, chunk, shape.footprint_bytes, segment);
         items.sizes.add(shape.footprint_bytes);
+        if let (Some(span), Some(tier)) = (span, &mut items.flash) {
+            tier.adopt(span);
+        }
         tables::grow(items);
         Ok(())
+    }
+
+    /// Takes over the log that `state` describes, if it is still on the disk. Until then, stubs
+    /// are refused.
+    pub fn resume_flash(&mut self, state: &[u8]) {
+        let previous_run = self.items.settings.flash.as_ref().and_then(|flash| flash.previous_run);
+        self.has_log =
+            self.items.flash.as_mut().is_some_and(|tier| tier.resume(state, previous_run));
+    }
+
+    fn span_of(&self, stub: &SavedItem<'_, &[u8]>) -> Result<Span, Refusal> {
+        let tier = self.items.flash.as_ref().filter(|_| self.has_log).ok_or(Refusal::NoFlash)?;
+        let tail = self.items.tail().map(|(_, span)| span);
+        let span = Span::decode(stub.value);
+        span.filter(|&span| tier.can_adopt(span, stub.key.len(), tail)).ok_or(Refusal::NoFlash)
     }
 
     /// Sees to it that this many pages are free.

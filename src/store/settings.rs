@@ -1,5 +1,6 @@
 //! What one store is told at start-up.
 
+use super::flash;
 use crate::op::ShardId;
 
 /// From this limit on, the 2 MiB that a huge page commits at once are too little to matter.
@@ -26,6 +27,7 @@ pub struct Settings {
     pub expected_items: usize,
     /// Asks for huge pages even where the store is too small to do so unasked.
     pub huge_pages: bool,
+    pub flash: Option<flash::Settings>,
 }
 
 impl Settings {
@@ -65,6 +67,7 @@ impl Default for Settings {
             temporary_ttl_secs: 60,
             expected_items: 0,
             huge_pages: false,
+            flash: None,
         }
     }
 }

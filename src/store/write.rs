@@ -79,6 +79,7 @@ pub fn write(
 fn fits_in_place(items: &Items, old: Chunk, draft: &Draft, value: &[u8]) -> bool {
     let old = Item::at(&items.slab, old);
     (old.len(), old.inline().len(), old.flags()) == (value.len(), value.len(), draft.flags)
+        && !old.header.is_stub()
 }
 
 fn build(

@@ -1,5 +1,7 @@
 //! The store as its caller sees it, on a virtual clock.
 
+mod disk;
+mod flash;
 mod memory;
 mod model;
 mod policy;

@@ -1,0 +1,44 @@
+//! Which records are read again so soon that they belong in memory.
+//!
+//! Bringing an item back costs a write for the item that makes way. A second read at any distance
+//! would therefore turn evenly spread reads into as many writes, and gain no hits. This is only a
+//! hint: a slot remembers the last record that fell into it.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use super::layout::Span;
+
+const SLOTS: usize = 2048;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Slot {
+    fingerprint: u32,
+    /// The clock just after that read.
+    read_at: u32,
+}
+
+#[derive(Debug)]
+pub struct Rereads {
+    slots: Box<[Slot]>,
+    /// The KiB that have been read, wrapping around.
+    clock: u32,
+}
+
+impl Rereads {
+    pub fn new() -> Self {
+        Self { slots: vec![Slot::default(); SLOTS].into(), clock: 0 }
+    }
+
+    /// Notes a read, and says whether less than `window_bytes` were read since the record's last.
+    pub fn note(&mut self, span: Span, window_bytes: usize) -> bool {
+        let hash = FixedState::default().hash_one(span.position);
+        let (slot, fingerprint) = (&mut self.slots[hash as usize % SLOTS], (hash >> 32) as u32);
+        let since_kib = self.clock.wrapping_sub(slot.read_at) as usize;
+        let is_soon = slot.fingerprint == fingerprint && since_kib < window_bytes >> 10;
+        self.clock = self.clock.wrapping_add(span.len.div_ceil(1 << 10));
+        *slot = Slot { fingerprint, read_at: self.clock };
+        is_soon
+    }
+}
