@@ -180,7 +180,7 @@ fn shards_take_the_cpus_in_turn() {
 fn the_cpus_are_left_open_only_where_there_are_more_than_shards_and_no_flag_names_them() {
     assert_eq!(flags("-t 3").cpu_choices, [0, 1, 2, 3]);
     for line in ["", "-t 5", "-t 1 --cpus 2,3", "-t 1 --no-pin"] {
-        assert_eq!(flags(line).cpu_choices, [], "{line}");
+        assert!(flags(line).cpu_choices.is_empty(), "{line}");
     }
 }
 

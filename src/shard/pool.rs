@@ -51,7 +51,7 @@ mod tests {
             pool.trim(|spare| dropped.push(spare));
             dropped
         };
-        assert_eq!(trim(&mut pool), []);
+        assert!(trim(&mut pool).is_empty());
         let used = [pool.take(), pool.take()];
         used.into_iter().flatten().for_each(|spare| pool.put(spare));
         assert_eq!(trim(&mut pool), [0, 1, 2]);

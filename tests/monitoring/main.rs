@@ -101,6 +101,29 @@ fn it_works_over_a_unix_socket_and_says_when_keys_are_hidden() {
 }
 
 #[test]
+fn a_snapshot_of_a_pool_comes_as_text_or_json_and_fails_if_a_server_is_down() {
+    let servers = [2, 16].map(|shards| Server::with_shards(shards, &[]));
+    servers.iter().for_each(|server| server.connect().set("user:1", "value"));
+    let nobody = Port::reserve();
+    let addresses = [servers[0].addr(), servers[1].addr(), nobody.addr()].map(|at| at.to_string());
+    let top = |flag, addresses: &[String]| {
+        common::command().args(["top", "-i", "0.1", flag]).args(addresses).output().unwrap()
+    };
+
+    let output = top("--once", &addresses[..2]);
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success() && text.contains(" 2/2 "), "{text}");
+    assert!(text.contains(&format!("Shards of {}", addresses[1])), "{text}");
+
+    let output = top("--json", &addresses);
+    let pool: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(!output.status.success());
+    assert_eq!(pool["total"]["items"], 2);
+    assert_eq!(pool["servers"][1]["shards"][15]["shard"], 15);
+    assert_eq!(pool["servers"][2]["state"], "down");
+}
+
+#[test]
 fn it_does_not_start_without_a_server_or_a_terminal() {
     let nobody = Port::reserve();
     assert!(refusal(&[&nobody.addr().to_string()]).contains("is a server listening"));

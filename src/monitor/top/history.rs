@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::Error;
-use crate::monitor::Stats;
+use crate::monitor::stats::Histogram;
+use crate::monitor::{Address, Error, Stats};
 
 /// More than the widest chart shows.
 const MAX_POINTS: usize = 1024;
@@ -24,13 +24,20 @@ const REQUEST_FIELDS: &[&str] = &[
     "decr_misses",
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Sample {
-    pub taken: Instant,
+    /// `None` stands for a server that has never answered.
+    pub taken: Option<Instant>,
     pub general: Stats,
+    pub settings: Stats,
     pub shards: BTreeMap<u32, Stats>,
-    /// Busiest first, or `None` if the server does not tell.
+    /// By descriptor, or `None` if they were not asked for.
+    pub connections: Option<BTreeMap<u32, Stats>>,
+    /// In the server's order, or `None` if it does not tell.
     pub hot_keys: Option<Vec<Stats>>,
+    pub prefixes: Option<Vec<Stats>>,
+    pub latency: Stats,
+    pub sizing: Stats,
 }
 
 /// What the charts show of one interval.
@@ -40,11 +47,16 @@ pub struct Point {
     pub hit_ratio: Option<f64>,
     pub evictions_per_sec: Option<f64>,
     pub used_bytes: Option<f64>,
+    pub read_p99_micros: Option<f64>,
+    pub write_p99_micros: Option<f64>,
 }
 
 pub struct History {
+    pub address: Address,
     pub interval: Duration,
     pub latest: Sample,
+    /// The oldest sample whose counters can be compared with the latest.
+    pub baseline: Sample,
     /// Why the last attempt gave no sample.
     pub trouble: Option<Error>,
     /// Newest first, one for each attempt.
@@ -54,10 +66,17 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(interval: Duration, first: Sample) -> Self {
-        let points = VecDeque::new();
-        let mut history = Self { interval, latest: first, trouble: None, points, previous: None };
-        history.add_point();
+    pub fn new(address: Address, interval: Duration, first: Result<Sample, Error>) -> Self {
+        let mut history = Self {
+            address,
+            interval,
+            latest: Sample::default(),
+            baseline: Sample::default(),
+            trouble: None,
+            points: VecDeque::new(),
+            previous: None,
+        };
+        history.record(first);
         history
     }
 
@@ -67,6 +86,9 @@ impl History {
                 let before = std::mem::replace(&mut self.latest, sample);
                 let unbroken = self.trouble.take().is_none() && self.latest.continues(&before);
                 self.previous = unbroken.then_some(before);
+                if !unbroken {
+                    self.baseline = self.latest.clone();
+                }
             }
             Err(error) => (self.trouble, self.previous) = (Some(error), None),
         }
@@ -82,10 +104,24 @@ impl History {
         self.rate_of(|sample| sample.shards.get(&shard)?.number(field))
     }
 
+    pub fn connection_rate(&self, id: u32, field: &str) -> Option<f64> {
+        let peer = self.latest.connections.as_ref()?.get(&id)?.get("addr");
+        self.rate_of(|sample| match sample.connections.as_ref()?.get(&id) {
+            Some(connection) if connection.get("addr") == peer => connection.number(field),
+            // It has opened since, perhaps on the descriptor of another.
+            _ => Some(0.0),
+        })
+    }
+
+    fn p99_micros(&self, kind: &str) -> Option<f64> {
+        let before = Histogram::read(&self.previous.as_ref()?.latency, kind)?;
+        Histogram::read(&self.latest.latency, kind)?.since(&before).quantile(0.99)
+    }
+
     fn rate_of(&self, counter: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
         let previous = self.previous.as_ref()?;
         let rise = counter(&self.latest)? - counter(previous)?;
-        share(Some(rise), Some((self.latest.taken - previous.taken).as_secs_f64()))
+        share(Some(rise), Some((self.latest.taken? - previous.taken?).as_secs_f64()))
     }
 
     fn add_point(&mut self) {
@@ -97,6 +133,8 @@ impl History {
             hit_ratio: share(hits, reads),
             evictions_per_sec: self.rate("evictions"),
             used_bytes: self.latest.general.number("bytes").filter(|_| self.trouble.is_none()),
+            read_p99_micros: self.p99_micros("reads"),
+            write_p99_micros: self.p99_micros("writes"),
         });
     }
 }
@@ -113,7 +151,8 @@ impl Sample {
     /// Whether this comes from the same run of the server as `before`, with no reset between.
     fn continues(&self, before: &Self) -> bool {
         let rose = |field: &&str| self.general.number(field) >= before.general.number(field);
-        self.general.get("pid") == before.general.get("pid")
+        before.taken.is_some()
+            && self.general.get("pid") == before.general.get("pid")
             && ["uptime", "bytes_read"].iter().chain(REQUEST_FIELDS).all(rose)
     }
 }
@@ -133,13 +172,12 @@ mod tests {
         let mut samples = samples.iter().zip(0..).map(|(fields, index)| match *fields {
             "-" => Err(Error("down".to_owned())),
             _ => Ok(Sample {
-                taken: start + interval * index,
+                taken: Some(start + interval * index),
                 general: Stats::of(fields),
-                shards: BTreeMap::new(),
-                hot_keys: None,
+                ..Sample::default()
             }),
         });
-        let mut history = History::new(interval, samples.next().unwrap().unwrap());
+        let mut history = History::new("cache".parse().unwrap(), interval, samples.next().unwrap());
         samples.for_each(|sample| history.record(sample));
         history.points[0]
     }
@@ -155,6 +193,7 @@ mod tests {
             hit_ratio: Some(0.75),
             evictions_per_sec: Some(3.0),
             used_bytes: Some(9.0),
+            ..Point::default()
         };
         assert_eq!(point, expected);
     }

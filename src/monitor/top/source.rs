@@ -7,6 +7,9 @@ use super::Sample;
 use crate::monitor::connector::Connection;
 use crate::monitor::{Connector, Error, Stats};
 
+/// Listing more connections than this is work for the server, so it is done only on demand.
+const FEW_CONNECTIONS: f64 = 256.0;
+
 pub struct Source {
     connector: Connector,
     connection: Option<Connection>,
@@ -17,33 +20,40 @@ impl Source {
         Self { connector, connection: None }
     }
 
-    pub fn sample(&mut self) -> Result<Sample, Error> {
+    pub fn sample(&mut self, needs_clients: bool) -> Result<Sample, Error> {
+        let take = |connection: &mut Connection| take_sample(connection, needs_clients);
         // A connection that the server closed as idle is no reason to miss a sample.
-        if let Some(Ok(sample)) = self.connection.as_mut().map(take_sample) {
+        if let Some(Ok(sample)) = self.connection.as_mut().map(take) {
             return Ok(sample);
         }
         self.connection = None;
         let mut connection = self.connector.connect()?;
-        let sample =
-            take_sample(&mut connection).map_err(|error| self.connector.explain(&error))?;
+        let sample = take(&mut connection).map_err(|error| self.connector.explain(&error))?;
         self.connection = Some(connection);
         Ok(sample)
     }
 }
 
-fn take_sample(connection: &mut Connection) -> io::Result<Sample> {
+fn take_sample(connection: &mut Connection, needs_clients: bool) -> io::Result<Sample> {
     let general = connection.stats("")?;
     let taken = Instant::now();
-    let shards = unless_refused(connection.stats("shards"))?.unwrap_or_default().rows();
-    let hot_keys = unless_refused(connection.stats("hotkeys"))?;
-    let hot_keys = hot_keys.map(|ranks| ranks.rows().into_values().collect());
-    Ok(Sample { taken, general, shards, hot_keys })
-}
-
-/// memcached has neither of utsuwa's groups, and `-X` hides the hot keys.
-fn unless_refused(reply: io::Result<Stats>) -> io::Result<Option<Stats>> {
-    match reply {
+    let lists_clients =
+        needs_clients || general.number("curr_connections") <= Some(FEW_CONNECTIONS);
+    // memcached has none of utsuwa's groups, and `-X` hides those that show keys.
+    let mut group = |name| match connection.stats(name) {
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
         reply => reply.map(Some),
-    }
+    };
+    let ranked = |stats: Stats| stats.rows().into_values().collect();
+    Ok(Sample {
+        taken: Some(taken),
+        general,
+        settings: group("settings")?.unwrap_or_default(),
+        shards: group("shards")?.unwrap_or_default().rows(),
+        connections: if lists_clients { group("conns")?.map(|stats| stats.rows()) } else { None },
+        hot_keys: group("hotkeys")?.map(ranked),
+        latency: group("latency")?.unwrap_or_default(),
+        sizing: group("sizing")?.unwrap_or_default(),
+        prefixes: group("prefixes")?.map(ranked),
+    })
 }

@@ -1,4 +1,4 @@
-//! The four figures that are shown over time: one column for each interval, the newest on the right.
+//! The figures that are shown over time: one column for each interval, the newest on the right.
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -8,8 +8,9 @@ use ratatui::symbols::Marker;
 use ratatui::text::Line;
 use ratatui::widgets::{self, Axis, Dataset, GraphType, RenderDirection, Sparkline};
 
-use super::{panel, units};
+use super::panel;
 use crate::monitor::top::history::{History, Point};
+use crate::monitor::top::units;
 
 /// The columns of a scale's labels, the same for all charts so that their times line up.
 const SCALE_WIDTH: u16 = 9;
@@ -25,7 +26,7 @@ pub struct Chart<'a> {
 }
 
 impl<'a> Chart<'a> {
-    pub fn all(history: &'a History) -> [Self; 4] {
+    pub fn overview(history: &'a History) -> [Self; 4] {
         let chart =
             |name, color, value, format, limit| Self { history, name, color, value, format, limit };
         let rate = |rate| units::count(rate) + "/s";
@@ -36,6 +37,15 @@ impl<'a> Chart<'a> {
             chart("Hit ratio", Color::Green, |point| point.hit_ratio, ratio, Some(1.0)),
             chart("Evictions", Color::Yellow, |point| point.evictions_per_sec, rate, None),
             chart("Memory", Color::Magenta, |point| point.used_bytes, units::bytes, limit_bytes),
+        ]
+    }
+
+    pub fn latency(history: &'a History) -> [Self; 2] {
+        let (format, limit) = (units::micros, None);
+        let chart = |name, color, value| Self { history, name, color, value, format, limit };
+        [
+            chart("Read p99", Color::Cyan, |point| point.read_p99_micros),
+            chart("Write p99", Color::Magenta, |point| point.write_p99_micros),
         ]
     }
 

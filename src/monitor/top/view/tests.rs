@@ -4,6 +4,8 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::buffer::Cell;
 
+use ratatui::crossterm::event::KeyCode;
+
 use super::*;
 use crate::monitor::Stats;
 use crate::monitor::top::{Error, Sample};
@@ -15,20 +17,46 @@ fn history(shards: u32) -> History {
         let requests = |id| secs * if id + 1 == shards { 9000 } else { 1000 };
         let shard = |id| (id, Stats::of(&format!("requests={}", requests(id))));
         Sample {
-            taken: start + interval * secs,
+            taken: Some(start + interval * secs),
             general: Stats::of(&format!("get_hits={} get_misses={secs} bytes=2048", 3 * secs)),
+            settings: Stats::of("io_driver=epoll"),
             shards: (0..shards).map(shard).collect(),
             hot_keys: Some(vec![Stats::of("key=user%3A42 requests_per_sec=8000 shard=3")]),
+            prefixes: Some(vec![Stats::of(
+                "prefix=batch bytes=1024 gets_per_sec=8 misses_per_sec=6",
+            )]),
+            connections: Some(
+                Stats::of(&format!(
+                    "7:addr=tcp:10.0.0.7:1 7:requests={} 8:addr=tcp:10.0.0.7:2 8:requests={secs} \
+                     9:addr=tcp:10.0.0.9:{secs} 9:requests=77",
+                    500 * secs
+                ))
+                .rows(),
+            ),
+            latency: Stats::of(&format!(
+                "reads:p99_us=1500 reads:le_100=0 reads:le_200={secs} reads:count={secs} 1:key=slow"
+            )),
+            sizing: Stats::of(&format!(
+                "200:gets={} 200:misses={} eviction_age:le_60=5 eviction_age:count=8",
+                100 + 10 * secs,
+                100 + secs
+            )),
         }
     };
-    let mut history = History::new(interval, sample(0));
+    let mut history = History::new("cache".parse().unwrap(), interval, Ok(sample(0)));
     (1..=3).for_each(|secs| history.record(Ok(sample(secs))));
     history
 }
 
 fn screen(history: &History, width: u16, height: u16) -> String {
+    screen_after(&[], std::slice::from_ref(history), width, height)
+}
+
+fn screen_after(keys: &[KeyCode], servers: &[History], width: u16, height: u16) -> String {
+    let mut choice = Choice::new(servers.len());
+    keys.iter().for_each(|key| choice.press(*key));
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    terminal.draw(|frame| draw(frame, &"cache".parse().unwrap(), history)).unwrap();
+    terminal.draw(|frame| draw(frame, servers, choice)).unwrap();
     let cells = terminal.backend().buffer().content().chunks(width.max(1).into());
     cells.flat_map(|row| row.iter().map(Cell::symbol).chain(["\n"])).collect()
 }
@@ -38,7 +66,7 @@ fn the_main_figures_and_the_busiest_shard_show_in_small_and_large_terminals() {
     for shards in [2, 4, 24, 128] {
         let requests = units::count(Some(f64::from(shards + 8) * 1000.0)) + "/s";
         let busiest = format!("#{} at", shards - 1);
-        for (width, height) in [(40, 16), (80, 12), (80, 24), (200, 60)] {
+        for (width, height) in [(40, 17), (80, 12), (80, 24), (200, 60)] {
             let screen = screen(&history(shards), width, height);
             for figure in [&requests, "75.0%", "2.00 KiB", &busiest, "user:42", "8.00k"] {
                 assert!(screen.contains(figure), "no {figure} in\n{screen}");
@@ -48,11 +76,44 @@ fn the_main_figures_and_the_busiest_shard_show_in_small_and_large_terminals() {
 }
 
 #[test]
+fn each_digit_opens_a_view_with_its_figures() {
+    for (digit, figures) in [
+        ('2', &["Heavy keys", "user:42"][..]),
+        ('3', &["batch", "1.00 KiB", "50.0%", "25.0%"]),
+        // A host's connections add up, and a reused descriptor starts from nothing.
+        ('4', &["10.0.0.7:1", " 500 ", " 501 ", " 77 "]),
+        ('5', &["Read p99 199 µs", "1.50 ms", "slow"]),
+        ('6', &["10.0%", "79.2%", "up to 1m 0s", "62.5%", "over 1m 0s"]),
+        ('7', &["Hit ratio", "epoll"]),
+    ] {
+        let screen = screen_after(&[KeyCode::Char(digit)], &[history(2)], 80, 24);
+        figures
+            .iter()
+            .for_each(|figure| assert!(screen.contains(figure), "no {figure} in\n{screen}"));
+    }
+}
+
+#[test]
+fn a_pool_adds_up_the_servers_that_answer_and_opens_the_chosen_one() {
+    let down = History::new("gone".parse().unwrap(), Duration::ZERO, Err(Error("no".to_owned())));
+    let servers = [history(2), history(4), down];
+    let screen = screen_after(&[], &servers, 80, 24);
+    for figure in ["gone:11211", "down", "2/3", "22.0k", "4.00 KiB"] {
+        assert!(screen.contains(figure), "no {figure} in\n{screen}");
+    }
+    assert!(screen_after(&[KeyCode::Down, KeyCode::Enter], &servers, 80, 24).contains("Shards 4"));
+}
+
+#[test]
 fn no_terminal_is_too_small_to_draw_in() {
-    for history in [0, 1, 128].map(history) {
+    let servers = [0, 1, 128].map(history);
+    let views = ('1'..='7').map(|digit| vec![KeyCode::Char(digit), KeyCode::Down]);
+    let overviews = [vec![KeyCode::Enter], vec![KeyCode::Enter, KeyCode::Up]];
+    for keys in views.chain(overviews) {
         for width in [0, 1, 4, 5, 9, 30, WIDE] {
-            for height in [0, 1, 3, 8, 9, 10, 14, 20] {
-                assert_eq!(screen(&history, width, height).is_empty(), width == 0 || height == 0);
+            for height in [0, 1, 3, 8, 9, 10, 14, 21] {
+                let screen = screen_after(&keys, &servers, width, height);
+                assert_eq!(screen.is_empty(), width == 0 || height == 0);
             }
         }
     }

@@ -10,6 +10,10 @@ pub fn bytes(number: Option<f64>) -> String {
     scaled(number, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB"])
 }
 
+pub fn micros(number: Option<f64>) -> String {
+    scaled(number.map(f64::round), 1000.0, &[" µs", " ms", " s"])
+}
+
 pub fn percent(ratio: Option<f64>, decimals: usize) -> String {
     ratio.map_or(UNKNOWN.to_owned(), |ratio| format!("{:.decimals$}%", ratio * 100.0))
 }

@@ -1,6 +1,10 @@
 //! One reply to a `stats` command, as fields to look up by name.
 
+mod histogram;
+
 use std::collections::BTreeMap;
+
+pub use histogram::Histogram;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
@@ -15,6 +19,13 @@ impl Stats {
     /// The field's value, if it is there and is a finite number.
     pub fn number(&self, name: &str) -> Option<f64> {
         self.get(name)?.parse().ok().filter(|number: &f64| number.is_finite())
+    }
+
+    /// The fields whose names start with `start`, by the rest of their names.
+    pub fn starting_with(&self, start: &str) -> impl Iterator<Item = (&str, &str)> {
+        self.fields
+            .iter()
+            .filter_map(move |(name, value)| Some((name.strip_prefix(start)?, &**value)))
     }
 
     /// Splits the fields named `N:field` or `items:N:field` into one row for each N: a shard, a

@@ -1,0 +1,90 @@
+//! `--once`: every table, as plain text or as JSON.
+
+use std::io::{self, Write};
+
+use serde_json::{Map, json};
+
+use super::History;
+use super::tables::{self, Cell, Table, Value};
+
+/// Text is for people, who need no more of a table than this.
+const MOST_TEXT_ROWS: usize = 20;
+
+type Source = fn(&History) -> Table;
+
+/// The tables of each server, by their names in JSON.
+const TABLES: [(&str, Source); 10] = [
+    ("shards", tables::shards),
+    ("hot_keys", tables::busiest_keys),
+    ("heavy_keys", tables::heaviest_keys),
+    ("prefixes", tables::prefixes),
+    ("hosts", tables::hosts),
+    ("clients", tables::connections),
+    ("latency", tables::latency),
+    ("slowest", tables::slowest),
+    ("sizing", tables::sizing),
+    ("eviction_ages", tables::eviction_ages),
+];
+
+pub fn write_text(servers: &[History], out: &mut impl Write) -> io::Result<()> {
+    write_rows(&tables::pool(servers), out)?;
+    for server in servers {
+        if let Some(trouble) = &server.trouble {
+            writeln!(out, "\n{trouble}")?;
+            continue;
+        }
+        for (name, source) in TABLES {
+            let mut table = source(server);
+            let note = if table.note.is_empty() { "" } else { &format!(" ({})", table.note) };
+            writeln!(out, "\n{} of {}{note}", table.title, server.address)?;
+            if name != "shards" {
+                table.rows.truncate(MOST_TEXT_ROWS);
+            }
+            write_rows(&table, out)?;
+        }
+    }
+    Ok(())
+}
+
+fn write_rows(table: &Table, out: &mut impl Write) -> io::Result<()> {
+    let Some(first) = table.rows.first() else { return writeln!(out, "{}", table.when_empty) };
+    let widths = table.widths();
+    let mut write_row = |row: &[Cell], text: fn(&Cell) -> String| {
+        let cells = row.iter().zip(&widths).filter_map(|(cell, &width)| match cell.2 {
+            Value::Bar(..) => None,
+            Value::Text(_) => Some(format!("{:<width$}", text(cell))),
+            _ => Some(format!("{:>width$}", text(cell))),
+        });
+        writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())
+    };
+    write_row(first, |(_, heading, _)| (*heading).to_owned())?;
+    table.rows.iter().try_for_each(|row| write_row(row, |(.., value)| value.show()))
+}
+
+pub fn write_json(servers: &[History], out: &mut impl Write) -> io::Result<()> {
+    let mut summaries = objects(&tables::pool(servers));
+    let total = summaries.last().cloned();
+    summaries.truncate(servers.len());
+    for (summary, server) in summaries.iter_mut().zip(servers) {
+        match &server.trouble {
+            Some(trouble) => _ = summary.insert("error".to_owned(), json!(trouble.to_string())),
+            None => summary.extend(
+                TABLES.map(|(name, source)| (name.to_owned(), json!(objects(&source(server))))),
+            ),
+        }
+    }
+    writeln!(out, "{:#}", json!({ "servers": summaries, "total": total }))
+}
+
+fn objects(table: &Table) -> Vec<Map<String, serde_json::Value>> {
+    let field = |(name, _, value): &Cell| {
+        let value = match (value, value.number()) {
+            (Value::Bar(..), _) => return None,
+            (Value::Text(text), _) => json!(text),
+            (_, Some(whole)) if whole.fract() == 0.0 => json!(whole as i64),
+            (_, number) => json!(number),
+        };
+        Some(((*name).to_owned(), value))
+    };
+    table.rows.iter().map(|row| row.iter().filter_map(field).collect()).collect()
+}
