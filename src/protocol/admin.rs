@@ -95,6 +95,21 @@ impl Admin {
         })
     }
 
+    /// The first word of its text command.
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Flush(_) => "flush_all",
+            Self::Stats(_) | Self::ResetStats | Self::Detail(_) => "stats",
+            Self::Dump { listing: Listing::Cache, .. } => "stats",
+            Self::Dump { .. } => "lru_crawler",
+            Self::MemoryLimit { .. } => "cache_memlimit",
+            Self::Automove(_) => "slabs",
+            Self::Verbosity(_) => "verbosity",
+            Self::RefreshCerts => "refresh_certs",
+            Self::Shutdown { .. } => "shutdown",
+        }
+    }
+
     /// The refusal of a command that a flag has turned off.
     pub fn forbidden(self) -> Refusal {
         Refusal::Fixed(match self {

@@ -27,6 +27,15 @@ impl Reply {
         Self::Packet(Head { status, ..head }, status.text())
     }
 
+    /// What it says, if it is an error.
+    pub fn error(self) -> Option<&'static str> {
+        match self {
+            Self::Line(text) if text.contains("ERROR") => Some(text),
+            Self::Packet(head, text) if head.status != Status::Success => Some(text),
+            _ => None,
+        }
+    }
+
     pub fn write(self, out: &mut BytesMut) {
         match self {
             Self::Silence => {}

@@ -30,7 +30,7 @@ impl Clogged {
         let server = Self { child: command.stderr(Stdio::piped()).spawn().unwrap(), port };
         eventually("the server listens", || TcpStream::connect(server.port.addr()).is_ok());
         let (mut client, key) = (Client::connect(server.port.addr()), "k".repeat(250));
-        client.check(format!("get {key}\r\n").repeat(16 * 1024), "END\r\n".repeat(16 * 1024));
+        client.check(format!("get {key}\r\n").repeat(2000), "END\r\n".repeat(2000));
         server
     }
 }
@@ -47,6 +47,7 @@ fn a_log_that_nobody_reads_holds_up_neither_clients_nor_a_stop() {
     for shards in ["2", "16"] {
         let mut server = Clogged::start(shards);
         (0..32).for_each(|_| Client::connect(server.port.addr()).set("k", "v"));
+        assert!(Client::connect(server.port.addr()).stats().number("log_lines_dropped") > 0);
         kill(Pid::from_raw(server.child.id().cast_signed()), Signal::SIGTERM).unwrap();
         eventually("the server ends", || server.child.try_wait().unwrap().is_some());
     }
@@ -61,11 +62,20 @@ fn a_reader_that_comes_back_gets_whole_lines_and_the_count_of_those_dropped() {
 }
 
 #[test]
-fn one_v_logs_no_connections() {
-    let server = started(utsuwa(&["-v"]));
-    let at_start = server.stderr();
-    (0..8).for_each(|_| server.connect().set("k", "v"));
-    assert_eq!(whole_log(server), at_start);
+fn failed_logins_and_flushes_are_logged_by_default_and_a_flood_of_one_hides_no_other() {
+    let logins = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&logins, "ann:secret\n").unwrap();
+    let server = started(utsuwa(&["-Y", logins.path().to_str().unwrap()]));
+    let mut client = server.connect();
+    let peer = client.socket().local_addr().unwrap().as_socket().unwrap();
+    let failure = "CLIENT_ERROR authentication failure\r\n";
+    client.check("set k 0 0 11\r\nann hunter2\r\n".repeat(100), failure.repeat(100));
+    client.set("k", "ann secret");
+    assert_eq!(client.ask("flush_all"), "OK");
+    let log = whole_log(server);
+    let count = |text| log.matches(&format!("{text} peer={peer}\n")).count();
+    assert_eq!((count("warning: a login failed"), count("flush_all")), (10, 1), "{log}");
+    assert!(!log.contains("hunter2"));
 }
 
 #[test]

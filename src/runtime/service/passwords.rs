@@ -102,14 +102,14 @@ fn parse_line(line: &str) -> Result<(&str, &str), String> {
         .split_once(':')
         .filter(|(user, password)| !user.is_empty() && !password.is_empty())
         .ok_or("lacks a user or a password: write USER:PASSWORD")?;
-    // Nobody can see whether such a space was meant, and either guess would lock somebody out.
-    if user.contains(char::is_whitespace) || password.trim() != password {
-        return Err("has a space in the user or at an end of the password: remove it".into());
-    }
     if password.contains(char::is_control) {
         return Err(
             "has a control character: remove any tab, and end each line with LF or CRLF".into()
         );
+    }
+    // Nobody can see whether such a space was meant, and either guess would lock somebody out.
+    if user.contains(char::is_whitespace) || password.trim() != password {
+        return Err("has a space in the user or at an end of the password: remove it".into());
     }
     if line.len() > LINE_LIMIT_BYTES {
         return Err(format!("is too long: keep it to {LINE_LIMIT_BYTES} bytes"));
@@ -197,7 +197,7 @@ mod tests {
             ("ann:x\nhunter2\n", "line 2 lacks"),
             ("hunter2:\n", "line 1 lacks"),
             ("ann: hunter2\n", "line 1 has a space"),
-            ("ann:hunter2\rbob:x\r", "line 1 has a space"),
+            ("ann:hunter2\rbob:x\r", "line 1 has a control character"),
             ("ann:hunter2\rbob:x", "line 1 has a control character"),
             ("a\0:\0hunter2\0", "not UTF-8"),
             (&format!("ann:{}", "hunter2".repeat(40)), "line 1 is too long"),

@@ -3,6 +3,7 @@
 //! A backend holds nothing of the thread that it runs on, so it can be lent to another core. It
 //! never waits: a call that it cannot finish now is postponed, and its connection sends it again.
 
+mod call_log;
 mod direct;
 mod hotkeys;
 mod observers;
@@ -235,6 +236,7 @@ impl Backend {
             _ => call.answer(&outcome, self.clock, out),
         }
         if !matches!(call.op, Op::Get(Get { counted: false, .. })) {
+            call_log::note(call, &outcome, network, run.caller.socket);
             let hit = matches!(outcome, Outcome::Found(..));
             self.observers.observe(hash, call, hit, out.len() - before + sent_bytes);
         }

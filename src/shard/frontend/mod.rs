@@ -137,6 +137,7 @@ impl Frontend {
     pub fn handle_open(&mut self, origin: Origin) -> ConnId {
         self.counters.total_connections += u64::from(!origin.internal);
         let peer = self.host.peer(origin.socket);
+        tracing::trace!(%peer, "connected");
         self.connections.insert(Connection::new(origin, peer, &self.context))
     }
 
@@ -499,7 +500,7 @@ impl Frontend {
                 self.counters.auth_errors += u64::from(!accepted);
             }
             Stop::Admin(admin, voice) => {
-                tracing::trace!("<{} {admin:?}", conn.origin().socket.0);
+                tracing::trace!(peer = %conn.peer(), "{}", admin.verb());
                 conn.set_has_admin(true);
                 self.events.push_back(AdminEvent::Read(id, admin, voice));
             }
@@ -631,6 +632,7 @@ impl Frontend {
     fn close(&mut self, id: ConnId) {
         self.connections.enter(id, Phase::Closed);
         let conn = &mut self.connections[id];
+        tracing::trace!(peer = %conn.peer(), "disconnected");
         conn.inbox.clear(&mut self.resources.budget);
         conn.window.clear(&mut self.resources);
         if conn.has_admin() {

@@ -6,7 +6,7 @@ use super::connection::{Connection, Input};
 use super::step::{LEAST_WEIGHT, Step, returns_value, weight_of, without_value};
 use super::window::{Extent, Resources};
 use crate::op::{Op, ShardId};
-use crate::protocol::{self, Admin, Call, Command, Context, Escaped, Voice};
+use crate::protocol::{self, Admin, Call, Command, Context, Voice};
 use crate::shard::buffer::Account;
 use crate::shard::exchange::Payload;
 use crate::shard::host::Process;
@@ -60,9 +60,7 @@ impl Reader<'_> {
         let most_weight = share_bytes.saturating_sub(weight as usize);
         let hint_bytes = self.conn.window.reply_hint_bytes();
         let read_weight = hint_bytes.clamp(LEAST_WEIGHT, share_bytes);
-        let takes_shortcut = hint_bytes <= share_bytes
-            && !self.conn.is_write_closed()
-            && !tracing::event_enabled!(tracing::Level::TRACE);
+        let takes_shortcut = hint_bytes <= share_bytes && !self.conn.is_write_closed();
         let mut taken = 0;
         while self.step.weight() < most_weight && taken < most_input {
             let (parser, rest) = (self.conn.parser, &input[taken..]);
@@ -115,8 +113,6 @@ impl Reader<'_> {
                 if !step.admits(owner, call.op.is_read()) {
                     return ControlFlow::Break(None);
                 }
-                let socket = conn.origin().socket.0;
-                tracing::trace!("<{socket} {} {:?}", Escaped::lightly(call.key), call.op);
                 if conn.is_write_closed() {
                     call.op = without_value(call.op);
                 }
@@ -145,12 +141,19 @@ impl Reader<'_> {
             }
             Command::Nothing => None,
             Command::Reply(reply) => {
+                if let Some(error) = reply.error() {
+                    tracing::debug!(peer = %conn.peer(), "refused a command: {error}");
+                }
                 step.reply(|out| reply.write(out));
                 None
             }
             Command::Login(login) => {
                 let accepted = self.process.verify(login.user, login.password);
                 conn.parser.set_logged_in(accepted);
+                if !accepted {
+                    // The name is left out, since people type passwords into it.
+                    tracing::warn!(peer = %conn.peer(), "a login failed");
+                }
                 step.reply(|out| login.verdict(accepted).write(out));
                 Some(Stop::Login { accepted })
             }

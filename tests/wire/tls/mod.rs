@@ -276,3 +276,34 @@ fn a_bad_file_leaves_the_old_certificate_in_force() {
     }
     assert!(!secured.server.stderr().contains(other_key.lines().nth(1).unwrap()));
 }
+
+#[test]
+fn failures_are_counted_and_logged_with_the_clients_address() {
+    let secured = Secured::start(2, &[]);
+    let mut plain = secured.server.connect();
+    let peer = plain.socket().local_addr().unwrap().as_socket().unwrap();
+    plain.send("version\r\n");
+    plain.rest();
+    secured.server.wait_for_log(&format!("with -l notls:ADDR peer={peer}"));
+
+    let mut broken = secured.connect();
+    broken.set("k", "a");
+    broken.socket().send(b"not a record").unwrap();
+    secured.server.wait_for_log("TLS connection failed");
+
+    let stats = secured.connect().stats();
+    assert_eq!((stats.number("ssl_handshake_errors"), stats.number("ssl_proto_errors")), (1, 1));
+    // rcgen's certificates last until the year 4096.
+    assert_eq!(stats.number("ssl_cert_expiry_time"), 67_090_118_400);
+}
+
+#[test]
+fn the_certificates_age_starts_again_at_a_reload() {
+    let secured = Secured::start(2, &[]);
+    let mut client = secured.connect();
+    let age = |client: &mut Client| client.stats().number("time_since_server_cert_refresh");
+    eventually("the certificate ages", || age(&mut client) >= 1);
+    let asked = std::time::Instant::now();
+    assert_eq!(client.ask("refresh_certs"), "OK");
+    assert!(age(&mut client) <= asked.elapsed().as_secs());
+}
