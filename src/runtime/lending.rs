@@ -38,7 +38,7 @@ impl Slots {
     }
 
     /// Brings a core's backend home. If it is borrowed, a message will come when it is free.
-    pub(super) fn reclaim(&self, core: ShardId, shard: &mut Shard) {
+    pub fn reclaim(&self, core: ShardId, shard: &mut Shard) {
         if let Some(loan) = self.0[core.index()].slot.reclaim() {
             shard.handle_backend(loan);
         }

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use crate::history::{Action, Answer, Call, Fate, History, Key, Mode};
-use crate::linearize;
 use crate::model::Model;
+use crate::scenario::FIRST_FILLER;
+use crate::{linearize, order};
 
 pub fn check(history: &History) {
     let calls: Vec<_> = history.calls.iter().filter(|call| call.fate != Fate::NeverRan).collect();
     check_keys(history, &calls);
+    check_order(&calls);
     check_counts(history, &calls);
     check_cas_names_one_value(&calls);
     check_cas_rises(history, &calls);
@@ -31,6 +33,13 @@ fn check_keys(history: &History, calls: &[&Call]) {
     for (key, calls) in by_key.iter().enumerate().filter(|(_, calls)| !calls.is_empty()) {
         linearize::check(&Model { key: Key(key), history, readings: &readings }, calls);
     }
+}
+
+/// Only the keys that clients share can show the order.
+fn check_order(calls: &[&Call]) {
+    let mut calls = calls.to_vec();
+    calls.retain(|call| call.key.is_some_and(|key| key.0 < FIRST_FILLER));
+    order::check(&calls);
 }
 
 /// `stats` counts all that came before it and nothing that came after. So the last one shows that

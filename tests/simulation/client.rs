@@ -1,6 +1,6 @@
 //! One connection as its client sees it: writes bursts, reads replies and records both.
 //!
-//! A healthy client moves bytes whenever it can, and rests only between bursts.
+//! A healthy client moves bytes whenever it can. It rests between bursts, and pauses once at most.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,12 +9,14 @@ use fastrand::Rng;
 
 use crate::cluster::chance::Chance;
 use crate::cluster::{Cluster, Link, Socket};
-use crate::history::{Action, Answer, Call, Fate, History, Micros, NEVER, SECOND};
+use crate::history::{Action, Answer, Fate, History, Micros, SECOND};
 use crate::replies;
 use crate::scenario::pick;
 use crate::weather::Weather;
 use crate::wire::{Command, Dialect};
 use crate::workload::{Role, Workload};
+
+const LONGEST_HEALTHY_PAUSE: Micros = 2 * SECOND;
 
 /// What a client's step works with.
 pub struct Surroundings {
@@ -80,14 +82,14 @@ impl Client {
             Role::Mixer(_) => (rng.usize(1..8), true),
             Role::Loader(_) | Role::Watcher => (4, false),
             Role::Prober => (30, false),
-            Role::Sweeper => (1, false),
+            Role::Sweeper | Role::Greedy(_) => (1, false),
         };
         let endings = [Ending::Quit, Ending::HangUp, Ending::Close, Ending::Reset];
         let ending = pick(rng, &endings[..if is_mixer { 4 } else { 2 }]);
         Self {
             number,
             link,
-            dialect: pick(rng, &[Dialect::Text, Dialect::Meta, Dialect::Binary]),
+            dialect: pick(rng, &Dialect::ALL),
             role,
             bursts_left,
             ending,
@@ -139,8 +141,9 @@ impl Client {
         self.write(at);
         let is_amid_much = self.stream.len() - self.written_bytes > 8000 || self.input.len() > 4000;
         if self.will_stall && at.rng.u8(..if is_amid_much { 3 } else { 60 }) == 0 {
-            (self.will_stall, self.has_stalled) = (false, true);
-            self.stalled_until = at.now() + pick(&mut at.rng, &[SECOND / 5, 8 * SECOND]);
+            let pause = pick(&mut at.rng, &[SECOND / 5, LONGEST_HEALTHY_PAUSE, 20 * SECOND]);
+            (self.will_stall, self.has_stalled) = (false, pause > LONGEST_HEALTHY_PAUSE);
+            self.stalled_until = at.now() + pause;
         }
         false
     }
@@ -153,23 +156,16 @@ impl Client {
     fn compose(&mut self, at: &mut Surroundings) {
         self.bursts_left -= 1;
         at.workload.unix_secs = at.cluster.clock().unix_secs() as u32;
-        let mut burst = at.workload.burst(&mut self.role, self.dialect);
+        let mut burst = Vec::from_iter(at.workload.greeting().filter(|_| self.stream.is_empty()));
+        burst.extend(at.workload.burst(&mut self.role, self.dialect));
         if self.bursts_left == 0 && self.ending == Ending::Quit {
             burst.push(Command::general(Action::Quit, true));
         }
         for command in burst {
             for sent in command.write(self.dialect, at.history.calls.len(), &mut self.stream) {
-                self.open.push_back(Open { index: at.history.calls.len(), bytes: sent.bytes });
-                at.history.calls.push(Call {
-                    connection: self.number,
-                    key: sent.key,
-                    action: sent.action,
-                    quiet: sent.quiet,
-                    answer: Answer::Unheard,
-                    fate: Fate::NeverRan,
-                    start: NEVER,
-                    end: NEVER,
-                });
+                let (index, bytes) = (at.history.calls.len(), sent.bytes.clone());
+                self.open.push_back(Open { index, bytes });
+                at.history.calls.push(sent.into_call(self.number));
             }
         }
         if self.bursts_left == 0 && self.cuts {

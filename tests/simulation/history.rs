@@ -61,6 +61,14 @@ impl Value {
         if let Self::Parts { flags, .. } = self { *flags } else { 0 }
     }
 
+    /// The ids of the writes that it is made of.
+    pub fn writes(&self) -> Vec<u32> {
+        match self {
+            Self::Parts { parts, .. } => parts.iter().map(|part| part.id).collect(),
+            Self::Number(number) => vec![(number >> 32) as u32],
+        }
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let of = |part: &Part| {
             [&part.id.to_le_bytes()[..], &part.len.to_le_bytes(), part.filling()].concat()
@@ -128,6 +136,7 @@ pub enum Action {
     Resize {
         mebibytes: usize,
     },
+    Login,
     /// Asks only for a reply.
     Ping,
     /// The end of a text retrieval, whose keys count as quiet gets before it.
@@ -139,6 +148,7 @@ pub enum Action {
 pub struct ShardFigures {
     pub requests: u64,
     pub evictions: u64,
+    pub under_pressure: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -155,6 +165,7 @@ pub enum Answer {
         cas: Option<u64>,
     },
     Refused,
+    OutOfMemory,
     Counted(u64),
     /// Sorted.
     Listed(Vec<usize>),
@@ -201,4 +212,14 @@ pub struct History {
     pub wall_offsets: Vec<(Micros, Micros)>,
     /// The shard of each key.
     pub owners: Vec<usize>,
+    /// Whether a full cache refuses writes, as under `-M`.
+    pub may_refuse: bool,
+}
+
+impl History {
+    pub fn saw_pressure(&self) -> bool {
+        self.calls.iter().any(|call| {
+            matches!(&call.answer, Answer::Figures(shards) if shards.iter().any(|it| it.under_pressure))
+        })
+    }
 }

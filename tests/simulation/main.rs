@@ -4,12 +4,15 @@
 mod audit;
 mod client;
 mod cluster;
+mod graph;
 mod history;
 mod hostile;
 mod linearize;
 mod model;
+mod order;
 mod replies;
 mod scenario;
+mod scenes;
 mod script;
 mod weather;
 mod wire;
@@ -29,9 +32,12 @@ use crate::world::World;
 const QUICK_SEEDS: Range<u64> = 0..16;
 
 /// The `stats` that show what the seeds have put the server through.
-const HARDSHIPS: [&str; 9] = [
+const HARDSHIPS: [&str; 13] = [
     "buffer_waits",
     "slow_kicks",
+    "idle_kicks",
+    "auth_cmds",
+    "store_no_memory",
     "evictions",
     "store_postponed",
     "slabs_moved",
@@ -39,6 +45,7 @@ const HARDSHIPS: [&str; 9] = [
     "reclaimed",
     "cmd_flush",
     "forwarded_requests",
+    "borrowed_batches",
 ];
 
 /// Runs and checks one seed, and returns its history and its last `stats`.
@@ -47,7 +54,8 @@ fn simulate(seed: u64) -> (History, String) {
     let scenario = Scenario::draw(&mut rng);
     let run = panic::catch_unwind(|| {
         let (history, stats) = World::new(&scenario, rng.clone()).run();
-        assert!(!scenario.ample_memory || figure(&stats, "evictions") == 0, "a needless eviction");
+        let may_evict = scenario.evicts && !scenario.ample_memory;
+        assert!(may_evict || figure(&stats, "evictions") == 0, "a needless eviction");
         audit::check(&history);
         (history, stats)
     });
@@ -72,14 +80,15 @@ fn chosen_seeds() -> Option<Range<u64>> {
 fn every_promise_holds_under_seeded_faults() {
     let seeds = chosen_seeds().unwrap_or(QUICK_SEEDS);
     assert!(!seeds.is_empty(), "UTSUWA_SEEDS names no seed: the end of a range is left out");
-    let (mut calls, mut hardships) = (0, HARDSHIPS.map(|name| (name, 0)));
+    let (mut calls, mut saw_pressure, mut hardships) = (0, false, HARDSHIPS.map(|name| (name, 0)));
     for seed in seeds.clone() {
         let (history, stats) = simulate(seed);
         calls += history.calls.len();
+        saw_pressure |= history.saw_pressure();
         hardships.iter_mut().for_each(|(name, sum)| *sum += figure(&stats, name));
     }
     println!("seeds {seeds:?}: {calls} calls, {hardships:?}");
-    let is_thorough = hardships.iter().all(|&(_, sum)| sum > 0);
+    let is_thorough = saw_pressure && hardships.iter().all(|&(_, sum)| sum > 0);
     assert!(is_thorough || seeds != QUICK_SEEDS, "the quick seeds no longer reach every hardship");
 }
 

@@ -5,7 +5,10 @@
 use crate::history::{Action, Answer, Call, History, Key, Micros, Mode, NEVER, SECOND, Value};
 use crate::scenario::MAX_VALUE_BYTES;
 
-const ROUNDING: Micros = SECOND / 8;
+/// How late an item may expire: if its TTL is an hour at most, and otherwise.
+const FINE_ROUNDING: Micros = 100;
+const COARSE_ROUNDING: Micros = SECOND / 8;
+const HOUR: Micros = 3600 * SECOND;
 const LONGEST_RELATIVE_SECS: u32 = 30 * 24 * 60 * 60;
 
 /// Something that happens no sooner than `earliest`, and has happened by `latest`.
@@ -60,7 +63,19 @@ impl Model<'_> {
         if state.flush.is_some_and(|flush| flush.earliest <= call.end) {
             before.push(State::default());
         }
-        before.into_iter().filter_map(|state| self.apply(state, call)).collect()
+        let outcomes = |state: State| [self.apply(state.clone(), call), self.refuse(state, call)];
+        before.into_iter().flat_map(outcomes).flatten().collect()
+    }
+
+    /// A write that finds no memory changes nothing, but a set leaves no stale value behind.
+    fn refuse(&self, state: State, call: &Call) -> Option<State> {
+        let may_be_refused = matches!(call.answer, Answer::OutOfMemory | Answer::Unheard);
+        match call.action {
+            _ if !(self.history.may_refuse && may_be_refused) => None,
+            Action::Put { mode: Mode::Set, .. } => Some(State { item: None, ..state }),
+            Action::Put { .. } | Action::Incr(_) => Some(state),
+            _ => None,
+        }
     }
 
     /// Whether the shard's count of evictions may have risen between the item's write and `call`.
@@ -178,7 +193,8 @@ impl Model<'_> {
                 moments.fold((NEVER, 0), |(least, most), at| (least.min(at), most.max(at)))
             }
         };
-        Due { earliest, latest: latest + ROUNDING }
+        let rounding = if latest <= call.start + HOUR { FINE_ROUNDING } else { COARSE_ROUNDING };
+        Due { earliest, latest: latest + rounding }
     }
 }
 

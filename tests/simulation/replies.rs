@@ -81,7 +81,7 @@ fn text(call: &Call, input: &[u8]) -> Option<Reply> {
             assert!(keys.is_sorted_by(|a, b| a < b), "a dump lists a key twice");
             return Some(Some((Answer::Listed(keys), len)));
         }
-        (Action::Put { .. }, ["STORED"], _)
+        (Action::Put { .. } | Action::Login, ["STORED"], _)
         | (Action::Touch(_), ["TOUCHED"], _)
         | (Action::Delete, ["DELETED"], _)
         | (Action::Flush { .. } | Action::Resize { .. }, ["OK"], _)
@@ -89,6 +89,7 @@ fn text(call: &Call, input: &[u8]) -> Option<Reply> {
         | (Action::EndOfKeys, ["END"], _) => DONE,
         (Action::Oversize(_), ["SERVER_ERROR", "object", "too", ..], _)
         | (Action::Put { .. }, ["NOT_STORED" | "EXISTS"], _) => Answer::Refused,
+        (_, ["SERVER_ERROR", "out", "of", "memory", ..], Some(_)) => Answer::OutOfMemory,
         (_, ["NOT_FOUND"], Some(_)) => Answer::Miss,
         (Action::Incr(_), [digits], _) => Answer::Counted(number(digits)),
         _ => return Some(None),
@@ -97,10 +98,11 @@ fn text(call: &Call, input: &[u8]) -> Option<Reply> {
 }
 
 fn meta(call: &Call, tag: usize, input: &[u8]) -> Option<Reply> {
-    if let Action::Oversize(_) = call.action {
+    let (line, len) = first_line(input)?;
+    // An error has no opaque token.
+    if line.starts_with("SERVER_ERROR") {
         return text(call, input);
     }
-    let (line, len) = first_line(input)?;
     let words: Vec<_> = line.split(' ').collect();
     let flag = |letter| words[1..].iter().find_map(|word| word.strip_prefix(letter));
     if flag('O') != Some(&tag.to_string()) {
@@ -164,6 +166,7 @@ fn binary(call: &Call, tag: usize, input: &[u8]) -> Option<Reply> {
         | (Action::Put { .. }, 2 | 5)
         | (Action::Oversize(_), 3) => Answer::Refused,
         (_, 1) => Answer::Miss,
+        (_, 0x82) => Answer::OutOfMemory,
         (_, status) => panic!("{call:?} got the status {status:#x}"),
     };
     Some(Some((answer, first.len)))
@@ -190,6 +193,7 @@ fn figures<'a>(rows: impl Iterator<Item = (&'a str, &'a str)>) -> Answer {
         match name {
             "requests" => shards[shard].requests = number(figure),
             "evictions" => shards[shard].evictions = number(figure),
+            "under_pressure" => shards[shard].under_pressure = figure == "1",
             _ => {}
         }
     }

@@ -1,5 +1,8 @@
 //! The circumstances of one run, all drawn from its seed.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use fastrand::Rng;
 use utsuwa::shard::Settings;
 use utsuwa::{protocol, store};
@@ -9,8 +12,11 @@ pub const MAX_VALUE_BYTES: usize = 200_000;
 /// So many clients share a set of keys. Many more would make the search for an order too long.
 pub const CLIENTS_PER_GROUP: usize = 4;
 
-/// Keys from here on belong to the loader.
+/// Keys from here on belong to the loader, and then to the greedy clients.
 pub const FIRST_FILLER: usize = 1000;
+
+/// Longer than any pause of a healthy client.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -20,12 +26,16 @@ pub struct Scenario {
     pub clients: usize,
     /// How many of them stop reading and writing now and then.
     pub stallers: usize,
+    /// Further clients that all at once write and read a large value of their own.
+    pub greedy: usize,
     pub keys_per_group: usize,
     pub longest_burst: usize,
     /// Keys that a loader writes, to grow the index and fill the memory, and their longest value.
     pub fillers: usize,
     pub filler_bytes: u32,
     pub ample_memory: bool,
+    /// Whether a full cache evicts, or else refuses writes as under `-M`.
+    pub evicts: bool,
     pub limit_bytes: usize,
     pub buffer_budget_bytes: usize,
     pub commands_per_turn: usize,
@@ -35,6 +45,9 @@ pub struct Scenario {
     pub quiet: f32,
     pub flushes: bool,
     pub wall_jumps: bool,
+    pub logins: bool,
+    pub idle_timeout: bool,
+    pub lend: bool,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -46,6 +59,7 @@ impl Scenario {
         let any_count = rng.u16(1..=64);
         let shards = pick(rng, &[1, 1, 2, 2, 3, 4, 8, any_count, 64]);
         let ample_memory = rng.bool();
+        let evicts = rng.u8(..5) > 0;
         let clients = pick(rng, &[2, 4, 4, 8, 12, 48]);
         let (fillers, filler_bytes) = pick(rng, &[(0, 0), (0, 0), (300, 30_000), (1500, 1500)]);
         let drawn = Self {
@@ -53,19 +67,25 @@ impl Scenario {
             entry_cores: pick(rng, &[1, 2, 64]).min(shards),
             clients,
             stallers: rng.usize(..=(clients / 2).min(3)),
+            greedy: if rng.u8(..8) == 0 { rng.usize(200..400) } else { 0 },
             keys_per_group: pick(rng, &[2, 5, 12, 40]),
             longest_burst: if clients > 12 { 6 } else { pick(rng, &[2, 8, 40]) },
             fillers,
             filler_bytes,
             ample_memory,
+            evicts,
             limit_bytes: if ample_memory { 60 << 20 } else { pick(rng, &[512, 640, 8192]) << 10 },
             buffer_budget_bytes: pick(rng, &[32 << 10, 256 << 10, 1 << 20, 32 << 20]),
             commands_per_turn: pick(rng, &[1, 5, 256, 256]),
             large: pick(rng, &[0.0, 0.05, 0.3]),
             expiring: pick(rng, &[0.0, 0.1, 0.7]),
-            quiet: pick(rng, &[0.0, 0.3, 0.7]),
+            // Nothing tells which quiet command an out-of-memory error is for.
+            quiet: if evicts { pick(rng, &[0.0, 0.3, 0.7]) } else { 0.0 },
             flushes: rng.bool(),
             wall_jumps: rng.bool(),
+            logins: rng.u8(..4) == 0,
+            idle_timeout: rng.bool(),
+            lend: rng.bool(),
         };
         if rng.u8(..10) == 0 { drawn.crammed() } else { drawn }
     }
@@ -90,13 +110,31 @@ impl Scenario {
         let (shards, limit_bytes, max_value_bytes) =
             (self.shards, self.limit_bytes, MAX_VALUE_BYTES);
         Settings {
-            store: store::Settings { shards, limit_bytes, max_value_bytes, ..Default::default() },
+            store: store::Settings {
+                shards,
+                limit_bytes,
+                max_value_bytes,
+                evict: self.evicts,
+                ..Default::default()
+            },
             protocol: protocol::Settings { max_value_bytes, ..Default::default() },
             memory_bytes: limit_bytes * usize::from(shards),
             commands_per_turn: self.commands_per_turn,
             buffer_budget_bytes: self.buffer_budget_bytes,
+            require_login: self.logins,
+            idle_timeout: self.idle_timeout.then_some(IDLE_TIMEOUT),
+            lend: self.lend,
             ..Default::default()
         }
+    }
+
+    pub fn filler_keys(&self) -> Range<usize> {
+        FIRST_FILLER..FIRST_FILLER + self.fillers
+    }
+
+    /// These are the last keys.
+    pub fn greedy_keys(&self) -> Range<usize> {
+        self.filler_keys().end..self.filler_keys().end + self.greedy
     }
 
     pub fn shared_keys(&self) -> usize {

@@ -3,13 +3,18 @@
 use std::io::Write;
 use std::ops::Range;
 
-use crate::history::{Action, Key, Mode};
+use crate::cluster::host::{PASSWORD, USER, login};
+use crate::history::{Action, Answer, Call, Fate, Key, Mode, NEVER};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Text,
     Meta,
     Binary,
+}
+
+impl Dialect {
+    pub const ALL: [Self; 3] = [Self::Text, Self::Meta, Self::Binary];
 }
 
 pub enum Command {
@@ -31,6 +36,15 @@ pub struct Sent {
     pub action: Action,
     pub quiet: bool,
     pub bytes: Range<usize>,
+}
+
+impl Sent {
+    /// A call of which nothing has been written yet.
+    pub fn into_call(self, connection: usize) -> Call {
+        let (Self { key, action, quiet, .. }, start, end) = (self, NEVER, NEVER);
+        let (answer, fate) = (Answer::Unheard, Fate::NeverRan);
+        Call { connection, key, action, quiet, answer, fate, start, end }
+    }
 }
 
 impl Command {
@@ -92,6 +106,7 @@ fn payload(action: &Action) -> Option<Vec<u8>> {
     match action {
         Action::Put { value, .. } => Some(value.bytes()),
         Action::Oversize(len) => Some(vec![b'\n'; *len]),
+        Action::Login => Some(format!("\0{USER}\0{PASSWORD}").into()),
         _ => None,
     }
 }
@@ -126,6 +141,7 @@ fn text(key: &str, action: &Action, quiet: bool, out: &mut Vec<u8>) {
         Action::Dump => "lru_crawler mgdump all".into(),
         Action::Stats => "stats shards".into(),
         Action::Resize { mebibytes } => format!("cache_memlimit {mebibytes}"),
+        Action::Login => return out.extend(login().bytes()),
         Action::Ping => "version".into(),
         Action::Quit => "quit".into(),
         Action::Get { .. } | Action::EndOfKeys => unreachable!("part of a retrieval"),
@@ -183,6 +199,10 @@ fn binary(key: &str, action: &Action, quiet: bool, tag: u32, out: &mut Vec<u8>) 
         Action::Stats => {
             key = "shards";
             ([0x10; 2], vec![])
+        }
+        Action::Login => {
+            key = "PLAIN";
+            ([0x21; 2], vec![])
         }
         Action::Ping => ([0x0a; 2], vec![]),
         Action::Quit => ([0x17; 2], vec![]),

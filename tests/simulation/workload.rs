@@ -18,6 +18,8 @@ pub enum Role {
     Mixer(Range<usize>),
     /// Writes these fillers, and deletes some, so that pages grow sparse.
     Loader(Range<usize>),
+    /// Writes a large value to this key, and asks for it several times.
+    Greedy(Key),
     /// Reads a key as soon as a reply has proved a quiet write to it.
     Prober,
     /// Reads the shards' figures, which tell when each has evicted.
@@ -54,12 +56,17 @@ impl Workload {
         }
     }
 
+    /// What a connection must say first.
+    pub fn greeting(&self) -> Option<Command> {
+        self.scenario.logins.then(|| Command::general(Action::Login, false))
+    }
+
     pub fn burst(&mut self, role: &mut Role, dialect: Dialect) -> Vec<Command> {
         match role {
             Role::Mixer(keys) if self.rng.u8(..6) == 0 => {
                 let key = Key(self.rng.usize(keys.clone()));
                 let action = self.put(key, Mode::Set);
-                let write = Command::Single { key: Some(key), action, quiet: true };
+                let write = Command::Single { key: Some(key), action, quiet: self.scenario.evicts };
                 vec![write, Command::general(Action::Ping, false)]
             }
             Role::Mixer(keys) => {
@@ -67,13 +74,20 @@ impl Workload {
                 (0..len).map(|_| self.mixed(keys.clone(), dialect)).collect()
             }
             Role::Loader(keys) => self.load(keys),
+            &mut Role::Greedy(key) => {
+                let len = self.rng.u32(5000..100_000);
+                let set = Action::Put { mode: Mode::Set, value: self.value(key, len), exptime: 0 };
+                let gets = std::iter::repeat_n(Action::Get { touch: None }, 3);
+                let command = |action| Command::Single { key: Some(key), action, quiet: false };
+                [set].into_iter().chain(gets).map(command).collect()
+            }
             Role::Prober => vec![match self.proved.take() {
                 Some(key) => Command::Fetch { keys: vec![key], touch: None },
                 None => Command::general(Action::Ping, false),
             }],
             Role::Watcher => vec![Command::general(Action::Stats, false)],
             Role::Sweeper => {
-                let fillers = FIRST_FILLER..FIRST_FILLER + self.scenario.fillers;
+                let fillers = FIRST_FILLER..self.scenario.greedy_keys().end;
                 let keys = (0..self.scenario.shared_keys()).chain(fillers).map(Key).collect();
                 vec![Command::Fetch { keys, touch: None }, Command::general(Action::Stats, false)]
             }
@@ -134,19 +148,19 @@ impl Workload {
     }
 
     fn load(&mut self, keys: &mut Range<usize>) -> Vec<Command> {
-        let mut burst = Vec::new();
+        let (mut burst, quiet) = (Vec::new(), self.scenario.evicts);
         for key in keys.by_ref().take(self.scenario.fillers / 4 + 1) {
             // The last few must push out many small items at once.
-            let len = match FIRST_FILLER + self.scenario.fillers - key {
+            let len = match self.scenario.filler_keys().end - key {
                 ..=3 => MAX_VALUE_BYTES as u32,
                 _ => self.rng.u32(Part::LEAST_BYTES..=self.scenario.filler_bytes),
             };
             let (value, exptime) = (self.value(Key(key), len), self.exptime());
             let action = Action::Put { mode: Mode::Set, value, exptime };
-            burst.push(Command::Single { key: Some(Key(key)), action, quiet: true });
+            burst.push(Command::Single { key: Some(Key(key)), action, quiet });
             if self.rng.u8(..4) == 0 {
                 let key = Some(Key(self.rng.usize(FIRST_FILLER..=key)));
-                burst.push(Command::Single { key, action: Action::Delete, quiet: true });
+                burst.push(Command::Single { key, action: Action::Delete, quiet });
             }
         }
         burst.push(Command::general(Action::Ping, false));

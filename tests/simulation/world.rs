@@ -10,11 +10,12 @@ use fastrand::Rng;
 use crate::client::{Client, Surroundings};
 use crate::cluster::Cluster;
 use crate::history::{History, Key, Micros, SECOND};
-use crate::scenario::{CLIENTS_PER_GROUP, FIRST_FILLER, Scenario, pick};
+use crate::scenario::{CLIENTS_PER_GROUP, Scenario, pick};
 use crate::weather::Weather;
 use crate::workload::{Role, Workload};
 
-const LONGEST_HEALTHY_WAIT: Micros = 5 * SECOND;
+/// How long one stalled client may keep the buffer that others wait for.
+const LONGEST_HOLD_UP: Micros = 4 * SECOND;
 const MOST_ROUNDS: usize = 2_000_000;
 
 /// A place for one connection after another.
@@ -38,8 +39,8 @@ pub struct World {
     connections: usize,
     /// For each core, the odds that it gets a step which it wants.
     speeds: Vec<f32>,
-    /// A core that the system does not run, and until when.
-    frozen: Option<(usize, Micros)>,
+    /// For each core, until when the system does not run it.
+    thaws: Vec<Micros>,
 }
 
 impl World {
@@ -47,11 +48,12 @@ impl World {
         let weather = Weather::draw(&mut rng);
         let cluster =
             Cluster::new(&scenario.settings(), scenario.entry_cores, rng.u64(..), weather);
-        let keys = (0..FIRST_FILLER + scenario.fillers).map(Key);
+        let keys = (0..scenario.greedy_keys().end).map(Key);
         let history = History {
             calls: Vec::new(),
             wall_offsets: vec![(0, cluster.clock().unix_micros - cluster.clock().now.micros())],
             owners: keys.map(|key| cluster.owner(key.name().as_bytes())).collect(),
+            may_refuse: !scenario.evicts && !scenario.ample_memory,
         };
         Self {
             speeds: (0..scenario.shards).map(|_| pick(&mut rng, &[1.0, 0.7, 0.25])).collect(),
@@ -66,19 +68,20 @@ impl World {
             scenario: scenario.clone(),
             seats: Vec::new(),
             connections: 0,
-            frozen: None,
+            thaws: vec![0; scenario.shards.into()],
         }
     }
 
     /// Returns the history, and the server's `stats` at the end.
     pub fn run(mut self) -> (History, String) {
-        let Scenario { clients, stallers, keys_per_group, fillers, .. } = self.scenario;
+        let Scenario { clients, stallers, keys_per_group, .. } = self.scenario;
         for index in 0..clients {
             let first = index / CLIENTS_PER_GROUP * keys_per_group;
             let connections = (32 / clients).clamp(2, 6);
             self.seat(Role::Mixer(first..first + keys_per_group), index < stallers, connections);
         }
-        self.seat(Role::Loader(FIRST_FILLER..FIRST_FILLER + fillers), false, 1);
+        self.seat(Role::Loader(self.scenario.filler_keys()), false, 1);
+        self.scenario.greedy_keys().for_each(|key| self.seat(Role::Greedy(Key(key)), false, 1));
         self.seat(Role::Prober, false, 2);
         self.seat(Role::Watcher, false, 3);
         self.play();
@@ -116,9 +119,9 @@ impl World {
     }
 
     fn ready_actors(&self) -> Vec<Actor> {
-        let is_frozen = |core| self.frozen.is_some_and(|at| at.0 == core && at.1 > self.at.now());
+        let now = self.at.now();
         let cores = (0..self.at.cluster.cores())
-            .filter(|&core| !is_frozen(core) && self.at.cluster.is_runnable(core));
+            .filter(|&core| self.thaws[core] <= now && self.at.cluster.is_runnable(core));
         let seats = (0..self.seats.len())
             .filter(|&at| self.seats[at].client.as_ref().is_none_or(|it| it.can_step(&self.at)));
         cores.map(Actor::Core).chain(seats.map(Actor::Seat)).collect()
@@ -128,7 +131,12 @@ impl World {
         let at = &mut self.at;
         at.cluster.pass(Duration::from_micros(at.rng.u64(1..=2)));
         match actor {
-            Actor::Core(core) if at.rng.f32() < self.speeds[core] => at.cluster.run(core),
+            Actor::Core(core) if at.rng.f32() < self.speeds[core] => {
+                at.cluster.run(core);
+                if at.rng.u8(..50) == 0 {
+                    self.thaws[core] = at.now() + at.rng.u64(..500);
+                }
+            }
             Actor::Core(_) => {}
             Actor::Seat(index) => {
                 let seat = &mut self.seats[index];
@@ -157,7 +165,7 @@ impl World {
         }
         let core = rng.usize(..cluster.cores());
         match rng.u8(..8) {
-            0 | 1 => self.frozen = Some((core, now + rng.u64(..SECOND / 20))),
+            0 | 1 => self.thaws[core] = now + rng.u64(..SECOND / 20),
             2 => cluster.audit(core),
             _ => {}
         }
@@ -166,13 +174,14 @@ impl World {
     fn leap(&mut self) {
         let (now, history) = (self.at.now(), &self.at.history);
         let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
-        let thaw = self.frozen.map(|(_, until)| until);
-        let is_hindered = thaw > Some(now)
+        let thaw = self.thaws.iter().copied().filter(|&thaw| thaw > now).min();
+        let longest_wait = SECOND + self.scenario.stallers as Micros * LONGEST_HOLD_UP;
+        let is_hindered = thaw.is_some()
             || self.at.cluster.end_of_nap().is_some()
             || clients().any(|client| client.stalled_until > now);
         for client in clients().filter(|client| client.is_waiting(history)) {
             assert!(is_hindered, "at {now}, every core sleeps while a client waits");
-            let is_overdue = now - client.last_progress > LONGEST_HEALTHY_WAIT;
+            let is_overdue = now > client.last_progress.max(client.stalled_until) + longest_wait;
             assert!(!(client.is_healthy() && is_overdue), "at {now}, a healthy client still waits");
         }
         let timers = clients().flat_map(|client| [client.stalled_until, client.rests_until]);

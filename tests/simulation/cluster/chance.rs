@@ -27,6 +27,11 @@ pub trait Chance {
         false
     }
 
+    /// The same, as it is about to send a reply for a backend that it is running.
+    fn preempts_sender(&mut self) -> bool {
+        self.preempts()
+    }
+
     /// Which of so many cores accepts a connection.
     fn acceptor(&mut self, _cores: usize) -> usize {
         0

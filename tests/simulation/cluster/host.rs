@@ -9,6 +9,7 @@ use utsuwa::runtime::{ClientCertificates, Services};
 use utsuwa::shard::{self, Network, SocketId};
 
 use super::kernel::Kernel;
+use super::thread;
 
 pub const USER: &str = "user";
 pub const PASSWORD: &str = "secret";
@@ -28,7 +29,9 @@ impl Network for Kernel {
     }
 
     fn send_now(&self, socket: SocketId, pieces: &[IoSlice]) -> usize {
-        self.preempt();
+        if self.state().chance.preempts_sender() {
+            thread::suspend();
+        }
         let most_bytes = self.state().chance.direct_bytes();
         self.with(socket, |connection| {
             assert!(!connection.operations.is_sending(), "two sends meet on a socket");

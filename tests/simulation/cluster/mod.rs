@@ -72,8 +72,11 @@ impl Cluster {
             let io = SimulatedIo::new(kernel.clone(), id.index());
             let driver = Driver::new(id, io, shared.clone(), lanes, mpsc::channel().0);
             let shard = Shard::new(id, settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
-            let (shard, kernel) = (shard.expect("address space for a store"), kernel.clone());
-            RefCell::new(Thread::new(move || serve(id, driver, shard, &kernel)))
+            let shard = shard.expect("address space for a store");
+            let (shared, kernel) = (shared.clone(), kernel.clone());
+            RefCell::new(Thread::new(move || {
+                serve(id, driver, shard, shared.slots.as_ref(), &kernel)
+            }))
         };
         let threads = (0..).map(ShardId).zip(mesh(cores)).map(start).collect();
         let cluster = Self { hasher, needs_login: settings.require_login, kernel, threads };
@@ -191,12 +194,19 @@ pub fn figure(stats: &str, name: &str) -> u64 {
 }
 
 /// What a core's executor does.
-fn serve(id: ShardId, mut driver: Driver<SimulatedIo>, mut shard: Shard, kernel: &Kernel) {
+fn serve(
+    id: ShardId,
+    mut driver: Driver<SimulatedIo>,
+    mut shard: Shard,
+    slots: Option<&Slots>,
+    kernel: &Kernel,
+) {
     loop {
         if driver.turn(&mut shard).expect("the simulated kernel does not fail") {
             shard.maintain();
         }
         if std::mem::take(&mut kernel.state().cores[id.index()].audit_due) {
+            slots.iter().for_each(|slots| slots.reclaim(id, &mut shard));
             shard.check();
         }
     }
