@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use crate::common::binary::{Packet, SET};
 use crate::common::{Client, eventually};
 use crate::rig::{
-    GRANTS, LARGE_BYTES, MIB, PAST_GRACE, Rig, SMALL_BUDGET, Transport, Upload, expect_service,
-    expect_value, on_each_transport, value,
+    LARGE_BYTES, MIB, PAST_GRACE, RESERVATIONS, Rig, SMALL_BUDGET, Transport, Upload,
+    expect_service, expect_value, on_each_transport, value,
 };
 
 /// More replies than any kernel buffers for a client that does not read.
@@ -51,7 +51,7 @@ fn a_newcomer_does_not_sit_out_a_crowd_of_stalled_readers() {
     const CROWD: usize = 40;
     let mut rig = Rig::start(Transport::Plain, 1, &SMALL_BUDGET);
     rig.observer.set("large", value(0, LARGE_BYTES));
-    let holders: Vec<_> = (0..GRANTS).map(|_| stalled_writer(&rig)).collect();
+    let holders: Vec<_> = (0..RESERVATIONS).map(|_| stalled_writer(&rig)).collect();
     holders.iter().for_each(|holder| rig.wait_for_state(&holder.client, "conn_nread"));
     let _crowd: Vec<_> = (0..CROWD).map(|_| stalled_reader(&rig)).collect();
     eventually("the crowd is in line", || rig.stat("buffer_waits") >= CROWD as u64);
@@ -67,10 +67,10 @@ fn a_newcomer_does_not_sit_out_a_crowd_of_stalled_readers() {
 fn stalled_writers_are_dropped_and_counted_only_while_another_client_waits() {
     on_each_transport(|transport| {
         let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);
-        let mut holders: Vec<_> = (0..GRANTS).map(|_| stalled_writer(&rig)).collect();
+        let mut holders: Vec<_> = (0..RESERVATIONS).map(|_| stalled_writer(&rig)).collect();
         holders.iter().for_each(|holder| rig.wait_for_state(&holder.client, "conn_nread"));
         sleep(PAST_GRACE);
-        rig.observer.set("small", "needs no grant");
+        rig.observer.set("small", "needs no reservation");
         assert_eq!((rig.stat("slow_kicks"), rig.stat("buffer_waits")), (0, 0));
 
         rig.observer.set("large", value(0, LARGE_BYTES));
@@ -87,12 +87,12 @@ fn stalled_readers_are_dropped_and_counted_only_while_another_client_waits() {
     on_each_transport(|transport| {
         let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);
         rig.observer.set("large", value(0, LARGE_BYTES));
-        let mut holders: Vec<_> = (0..GRANTS).map(|_| stalled_reader(&rig)).collect();
+        let mut holders: Vec<_> = (0..RESERVATIONS).map(|_| stalled_reader(&rig)).collect();
         holders.iter().for_each(|holder| rig.wait_for_state(holder, "conn_mwrite"));
         sleep(PAST_GRACE);
         assert_eq!((rig.stat("slow_kicks"), rig.stat("buffer_waits")), (0, 0));
 
-        // A holder whose socket still had room hands its grant on, so one try may not be enough.
+        // A holder whose socket still had room hands its reservation on, so one try may not be enough.
         eventually("a holder is dropped", || {
             assert!(rig.observer.get("large").unwrap() == value(0, LARGE_BYTES));
             rig.stat("slow_kicks") > 0
@@ -117,7 +117,8 @@ fn rig_for_huge_values(transport: Transport) -> Rig {
 /// for longer than the grace. Returns the waiter, which must still be waiting.
 fn dawdle_before_a_waiter(rig: &mut Rig, mut step: impl FnMut(usize)) -> Upload {
     const STEPS: u32 = 8;
-    let waiter = stalled_writer(rig);
+    // Too large for the headroom, in which it would not have to wait.
+    let waiter = Upload::begin(rig.connect(), "waiter", value(1, 2 * MIB));
     rig.wait_for("buffer_waiters", 1);
     let start = Instant::now();
     for index in 0..STEPS {
@@ -236,18 +237,20 @@ fn a_greedy_pipeline_does_not_keep_its_neighbour_waiting() {
 }
 
 #[test]
-fn a_pipeline_that_is_never_read_stops_being_read_itself() {
+fn a_pipeline_that_is_never_read_is_taken_up_to_its_limit_and_then_closed() {
     on_each_transport(|transport| {
         let mut rig = Rig::start(transport, 2, &[]);
         rig.observer.set("k", value(0, 1000));
         let mut greedy = rig.connect_narrow();
-        greedy.socket().set_write_timeout(Some(Duration::from_millis(200))).unwrap();
         let commands = "get k\r\n".repeat(10_000);
-        eventually("the server takes no more", || greedy.try_send(&commands).is_err());
-        rig.wait_for_state(&greedy, "conn_mwrite");
-        assert!(rig.stat("buffer_bytes") < 2 * MIB as u64);
-        expect_service(&mut rig.connect());
-        drop(greedy);
+        let read_before = rig.stat("bytes_read");
+        thread::scope(|scope| {
+            scope.spawn(|| while greedy.try_send(&commands).is_ok() {});
+            eventually("16 MiB are read", || rig.stat("bytes_read") > read_before + (16 << 20));
+            expect_service(&mut rig.connect());
+            assert!(rig.stat("buffer_bytes") <= rig.stat("buffer_limit_bytes"));
+        });
+        assert_eq!(rig.stat("slow_kicks"), 1);
         rig.wait_until_left_alone();
     });
 }

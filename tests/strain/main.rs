@@ -7,6 +7,7 @@ mod common;
 
 mod budget;
 mod crowds;
+mod memory;
 mod process;
 mod rig;
 mod sockets;

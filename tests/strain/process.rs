@@ -7,8 +7,8 @@ use nix::sys::signal::Signal;
 
 use crate::common::eventually;
 use crate::rig::{
-    GRANTS, LARGE_BYTES, MIB, PAST_GRACE, Rig, SMALL_BUDGET, Transport, Upload, expect_service,
-    expect_value, on_each_transport, value,
+    LARGE_BYTES, MIB, PAST_GRACE, RESERVATIONS, Rig, SMALL_BUDGET, Transport, Upload,
+    expect_service, expect_value, on_each_transport, value,
 };
 
 #[test]
@@ -51,7 +51,7 @@ fn time_in_which_the_server_was_stopped_is_not_held_against_a_holder() {
     on_each_transport(|transport| {
         let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);
         let begin = |rig: &Rig| Upload::begin(rig.connect(), "k", value(0, LARGE_BYTES));
-        let mut uploads: Vec<_> = (0..GRANTS).map(|_| begin(&rig)).collect();
+        let mut uploads: Vec<_> = (0..RESERVATIONS).map(|_| begin(&rig)).collect();
         uploads.iter().for_each(|holder| rig.wait_for_state(&holder.client, "conn_nread"));
         uploads.push(begin(&rig));
         rig.wait_for("buffer_waiters", 1);

@@ -18,10 +18,10 @@ pub const LARGE_BYTES: usize = 1_000_000;
 
 /// The smallest budget, and how many values of [`LARGE_BYTES`] it lets one core hold.
 pub const SMALL_BUDGET: [&str; 2] = ["--buffer-budget", "4m"];
-pub const GRANTS: usize = 3;
+pub const RESERVATIONS: usize = 3;
 
-/// Well past the second for which a holder may stand still while others wait.
-pub const PAST_GRACE: Duration = Duration::from_millis(1500);
+/// Well past the three seconds for which a holder may stand still while others wait.
+pub const PAST_GRACE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Transport {
