@@ -221,6 +221,26 @@ pub enum Outcome<V> {
     Postponed(Postponed),
 }
 
+impl<V> Outcome<V> {
+    #[inline(always)]
+    pub fn map_value<W>(self, map: impl FnOnce(V) -> W) -> Outcome<W> {
+        match self {
+            Self::Found(item, value) => Outcome::Found(item, value.map(map)),
+            Self::Counted { number, item } => Outcome::Counted { number, item },
+            Self::Stored { cas, len } => Outcome::Stored { cas, len },
+            Self::Deleted => Outcome::Deleted,
+            Self::Miss => Outcome::Miss,
+            Self::Exists => Outcome::Exists,
+            Self::NotStored => Outcome::NotStored,
+            Self::NotNumeric => Outcome::NotNumeric,
+            Self::Overflow => Outcome::Overflow,
+            Self::TooLarge => Outcome::TooLarge,
+            Self::OutOfMemory => Outcome::OutOfMemory,
+            Self::Postponed(why) => Outcome::Postponed(why),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Postponed {
     /// The value, of this length, is more than the caller has room for.

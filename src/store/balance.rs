@@ -47,8 +47,15 @@ impl Balance {
     }
 
     /// Starts afresh, with the most that WARM may have.
-    pub fn reset(&mut self, limit_bytes: usize) {
-        *self = Self { limit_bytes, ..Self::new(self.most_percent) };
+    pub fn reset(&mut self) {
+        *self = Self { limit_bytes: self.limit_bytes, ..Self::new(self.most_percent) };
+    }
+
+    /// Keeps what has been learned.
+    pub fn set_limit(&mut self, limit_bytes: usize) {
+        let scaled =
+            self.ceded_bytes as u128 * limit_bytes as u128 / self.limit_bytes.max(1) as u128;
+        (self.ceded_bytes, self.limit_bytes) = (scaled as usize, limit_bytes);
     }
 
     #[inline(always)]

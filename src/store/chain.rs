@@ -201,7 +201,7 @@ impl Writer {
 pub fn check(slab: &Slab, chunk: Chunk, owned: &mut Vec<Chunk>) {
     let item = Item::at(slab, chunk);
     let shape = item.shape();
-    assert_eq!(slab.use_of(chunk.page()), PageUse::Chunks(shape.head));
+    assert!(shape.head.can_take(slab.class_of(chunk)));
     assert_eq!(
         (item.inline().len(), item.footprint_bytes()),
         (shape.inline_len, shape.footprint_bytes)

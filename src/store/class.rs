@@ -2,6 +2,8 @@
 //!
 //! There is an item class for every way of dividing a page evenly into 7 to 512 chunks of a
 //! multiple of 8 bytes. Larger values are chained, so three more classes cover all the rest.
+//!
+//! Classes of similar size form a group, and clients see only the groups.
 
 pub const PAGE_BYTES: usize = 16 << 10;
 
@@ -20,6 +22,9 @@ pub const BUCKET_BYTES: usize = 64;
 pub const LINK_BYTES: usize = 8;
 pub const PAGE_DATA_BYTES: usize = PAGE_BYTES - LINK_BYTES;
 pub const BLOCK_DATA_BYTES: usize = BLOCK_BYTES - LINK_BYTES;
+
+/// A group's largest class exceeds its smallest by no more than one part in this many.
+const GROUP_SPREAD: u16 = 5;
 
 const ITEM_CLASSES: usize = {
     let (mut count, mut bytes) = (0, SMALLEST_BYTES);
@@ -64,11 +69,26 @@ static CLASS_BY_GRAINS: [Class; LARGEST_HEAD_BYTES / GRAIN_BYTES + 1] = {
     table
 };
 
+/// Each class's group, which is numbered from 1. A link's class is a group of its own.
+static GROUPS: [ShownClass; Class::COUNT] = {
+    let mut table = [ShownClass(0); Class::COUNT];
+    let (mut class, mut group, mut most_bytes) = (0, 0, 0);
+    while class < Class::COUNT {
+        let bytes = GEOMETRY[class].0;
+        if bytes > most_bytes || class >= ITEM_CLASSES {
+            (group, most_bytes) = (group + 1, bytes + bytes / GROUP_SPREAD);
+        }
+        table[class] = ShownClass(group);
+        class += 1;
+    }
+    table
+};
+
 static SHOWN_BY_GRAINS: [ShownClass; CLASS_BY_GRAINS.len()] = {
     let mut table = [ShownClass(0); CLASS_BY_GRAINS.len()];
     let mut grains = 0;
     while grains < table.len() {
-        table[grains] = ShownClass::numbering(CLASS_BY_GRAINS[grains]);
+        table[grains] = GROUPS[CLASS_BY_GRAINS[grains].index()];
         grains += 1;
     }
     table
@@ -105,6 +125,20 @@ impl Class {
         self.0 as usize
     }
 
+    /// The classes of its group, largest first.
+    #[inline]
+    pub fn group(self) -> impl Iterator<Item = Self> + Clone {
+        let is_member = move |index: &usize| GROUPS[*index] == GROUPS[self.index()];
+        let end = self.index() + (self.index()..Self::COUNT).take_while(is_member).count();
+        (0..end).rev().take_while(is_member).map(Self::from_index)
+    }
+
+    /// Whether an item that would fit this class may be in a chunk of `class`.
+    #[inline]
+    pub fn can_take(self, class: Self) -> bool {
+        class == self || self.group().next() == Some(class)
+    }
+
     pub const fn holds_items(self) -> bool {
         self.index() < ITEM_CLASSES
     }
@@ -120,18 +154,17 @@ impl Class {
     }
 }
 
-/// A class as clients see it. Their tools stop at 63, so the smallest classes show in pairs.
+/// A group of classes, which clients see as one class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ShownClass(u8);
 
 impl ShownClass {
     /// Ids are below this, and 0 is not used.
-    pub const END: usize = 64;
-    const PAIRS: u8 = (Class::WHOLE_PAGE.0 + 2) - Self::END as u8;
+    pub const END: usize = 32;
 
     /// Overflow buckets are part of the index, and not shown as a class.
     pub fn of_class(class: Class) -> Option<Self> {
-        (class != Class::OVERFLOW).then(|| Self::numbering(class))
+        (class != Class::OVERFLOW).then(|| GROUPS[class.index()])
     }
 
     /// A chained item counts under the class of its links.
@@ -139,13 +172,9 @@ impl ShownClass {
     pub fn of_item(footprint_bytes: usize) -> Self {
         match SHOWN_BY_GRAINS.get(footprint_bytes.div_ceil(GRAIN_BYTES)) {
             Some(&shown) => shown,
-            None if footprint_bytes < PAGE_BYTES => Self::numbering(Class::BLOCK),
-            None => Self::numbering(Class::WHOLE_PAGE),
+            None if footprint_bytes < PAGE_BYTES => GROUPS[Class::BLOCK.index()],
+            None => GROUPS[Class::WHOLE_PAGE.index()],
         }
-    }
-
-    const fn numbering(Class(class): Class) -> Self {
-        Self(1 + class - if class < 2 * Self::PAIRS { class.div_ceil(2) } else { Self::PAIRS })
     }
 
     pub const fn id(self) -> u8 {
@@ -171,9 +200,9 @@ mod tests {
     }
 
     #[test]
-    fn clients_see_every_id_from_1_to_63_and_no_other() {
+    fn clients_see_ids_that_count_up_from_1() {
         let mut ids: Vec<_> = Class::all().filter_map(ShownClass::of_class).map(|c| c.0).collect();
         ids.dedup();
-        assert_eq!(ids, (1..=63).collect::<Vec<_>>());
+        assert!(ids.len() < ShownClass::END && ids.into_iter().zip(1..).all(|(id, n)| id == n));
     }
 }

@@ -100,6 +100,7 @@ fn move_links(items: &mut Items, page: PageId, class: Class) -> usize {
             items.index.overflow_moved(&mut items.slab, &items.hasher, old, new);
         } else {
             chain::link_moved(&mut items.slab, new);
+            items.tally.count(Event::LinkMoved);
         }
         (moved, last) = (moved + 1, old);
     }

@@ -18,10 +18,10 @@ pub fn count(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     count: &Count,
-) -> Reply<'static> {
+) -> Reply {
     let outcome = match items.find(request) {
-        Ok(chunk) => count_found(items, reclaimer, request, count, chunk),
-        Err(_) => count_missing(items, reclaimer, request, count),
+        Some(chunk) => count_found(items, reclaimer, request, count, chunk),
+        None => count_missing(items, reclaimer, request, count),
     };
     outcome.unwrap_or_else(|refusal| refusal)
 }
@@ -32,7 +32,7 @@ fn count_found(
     request: &Request<'_>,
     count: &Count,
     chunk: Chunk,
-) -> Result<Reply<'static>, Reply<'static>> {
+) -> Result<Reply, Reply> {
     let old = Item::at(&items.slab, chunk);
     let (info, class) = (describe(old, &items.epoch), old.shown_class());
     if info.len > 0 && count.if_cas.is_some_and(|cas| cas.get() != info.cas) {
@@ -70,7 +70,7 @@ fn count_missing(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     count: &Count,
-) -> Result<Reply<'static>, Reply<'static>> {
+) -> Result<Reply, Reply> {
     let start = match count.missing {
         Missing::Miss => None,
         Missing::Seed(seed, ttl) => Some((seed.into(), ttl)),

@@ -1,6 +1,5 @@
 //! Evicting the item that the queues name, and remembering its key.
 
-use super::balance::Standing;
 use super::class::ShownClass;
 use super::item::{Field, Header, Item};
 use super::items::Items;
@@ -9,13 +8,18 @@ use super::slab::Chunk;
 use super::stubs::demote::{self, Step};
 use super::tally::ClassEvent;
 use super::work::Work;
-use crate::op::{Deadline, KeyHash, KeyHasher};
+use crate::op::{Deadline, KeyHash, KeyHasher, Time};
 
 /// The history's size is reconsidered once in this many evictions.
 const EVICTIONS_PER_REVIEW: u32 = 64;
 
+/// The next victims' age is judged by this many of them.
+const JUDGED_VICTIMS: usize = 16;
+
 #[derive(Debug)]
 pub struct Evictor {
+    /// The footprints of all its victims.
+    evicted_bytes: u64,
     evictions_to_review: u32,
     /// A guess at the hashes of the next two victims, for prefetching.
     next_victims: [KeyHash; 2],
@@ -23,7 +27,12 @@ pub struct Evictor {
 
 impl Evictor {
     pub fn new(hasher: &KeyHasher) -> Self {
-        Self { evictions_to_review: 0, next_victims: [hasher.hash(&[]); 2] }
+        Self { evicted_bytes: 0, evictions_to_review: 0, next_victims: [hasher.hash(&[]); 2] }
+    }
+
+    #[inline]
+    pub fn evicted_bytes(&self) -> u64 {
+        self.evicted_bytes
     }
 
     /// Removes one item or moves it to flash, if there is any but the spared one.
@@ -45,17 +54,14 @@ impl Evictor {
     #[inline(always)]
     fn remove(&mut self, items: &mut Items, chunk: Chunk, work: &mut Work) {
         let item = Item::at(&items.slab, chunk);
+        self.evicted_bytes += item.footprint_bytes() as u64;
         let (header, class, hash) =
             (*item.header, item.shown_class(), items.hasher.hash(item.key()));
         let links = if items.epoch.death(&header).is_some() {
             items.reclaim(chunk, hash)
         } else {
             self.count_eviction(items, &header, class);
-            let standing =
-                if header.is(Field::VETERAN) { Standing::Veteran } else { Standing::Newcomer };
-            if items.lru.balance.note_eviction(standing) {
-                items.history.remember(&mut items.slab, hash, standing);
-            }
+            items.history.note_eviction(&mut items.slab, &mut items.lru.balance, hash, &header);
             items.remove(chunk, hash)
         };
         work.spend(Work::ITEM + links * Work::HOP);
@@ -63,8 +69,10 @@ impl Evictor {
 
     #[inline(always)]
     fn count_eviction(&mut self, items: &mut Items, header: &Header, class: ShownClass) {
-        items.tally.count_in(class, ClassEvent::Evicted);
-        items.tally.evicted_idle_secs[class.index()] = items.epoch.idle_secs(header);
+        items.tally.count_eviction(class, items.epoch.idle_secs(header));
+        if header.is(Field::HITS) {
+            items.tally.count_in(class, ClassEvent::EvictedActive);
+        }
         if items.epoch.deadline(header) != Deadline::NEVER {
             items.tally.count_in(class, ClassEvent::EvictedWithTtl);
         }
@@ -97,4 +105,12 @@ impl Evictor {
         items.index.prefetch_overflow(slab, next);
         Some(())
     }
+}
+
+/// How long the youngest of the next few victims has been idle.
+pub fn victims_idle_secs(items: &Items, now: Time) -> u32 {
+    let (epoch, header) = (items.epoch.at(now), |chunk| items.slab.get::<Header>(chunk));
+    let first = Segment::EVICTION_ORDER.into_iter().find_map(|segment| items.lru.oldest(segment));
+    let victims = std::iter::successors(first, |&chunk| header(chunk).newer.some());
+    victims.take(JUDGED_VICTIMS).map(|chunk| epoch.idle_secs(header(chunk))).min().unwrap_or(0)
 }

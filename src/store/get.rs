@@ -1,8 +1,8 @@
 //! The rules for reading and touching items.
 
-use super::epoch::Death;
 use super::item::{Field, Header, Item};
 use super::items::{Content, Items, Reply, describe};
+use super::lru::Segment;
 use super::reclaim::{Reclaimer, Shortage};
 use super::slab::Chunk;
 use super::tally::{ClassEvent, Event};
@@ -10,47 +10,39 @@ use super::write::{Draft, write};
 use crate::op::{Deadline, Get, ItemInfo, Lease, Outcome, Postponed, Request, Ttl};
 
 #[inline(always)]
-pub fn read<'a>(
-    items: &'a mut Items,
-    request: &Request<'_>,
-    leases: bool,
-    room_bytes: usize,
-) -> Reply<'a> {
-    let chunk = match items.find(request) {
-        Ok(chunk) => chunk,
-        Err(death) => return miss(items, Some(Event::GetMiss), death),
-    };
+pub fn read(items: &mut Items, request: &Request<'_>, leases: bool, room_bytes: usize) -> Reply {
+    let Some(chunk) = items.find(request) else { return miss(items, Some(Event::GetMiss)) };
     let item = Item::at(&items.slab, chunk);
     let mut info = describe(item, &items.epoch);
     if info.len as usize > room_bytes {
         return Outcome::Postponed(Postponed::NeedsRoom(info.len));
     }
-    items.tally.count_in(item.shown_class(), ClassEvent::GetHit);
+    items.tally.count_in(item.shown_class(), ClassEvent::hit_in(Segment::of(item.header)));
     items.last_hit_bytes = item.footprint_bytes();
     if leases && info.stale {
         claim_lease(items, chunk, &mut info);
     }
     note_fetch(items, chunk);
-    Outcome::Found(info, Some(items.value(chunk)))
+    Outcome::Found(info, Some(chunk))
 }
 
-pub fn get<'a>(
-    items: &'a mut Items,
+pub fn get(
+    items: &mut Items,
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     get: &Get,
     room_bytes: usize,
-) -> Reply<'a> {
+) -> Reply {
     let missed = if get.touch.is_some() { Event::TouchMiss } else { Event::GetMiss };
     let missed = get.counted.then_some(missed);
     let (chunk, mut info) = match (items.find(request), get.vivify) {
-        (Ok(chunk), _) => (chunk, describe(Item::at(&items.slab, chunk), &items.epoch)),
-        (Err(death), None) => return miss(items, missed, death),
-        (Err(death), Some(ttl)) => {
+        (Some(chunk), _) => (chunk, describe(Item::at(&items.slab, chunk), &items.epoch)),
+        (None, None) => return miss(items, missed),
+        (None, Some(ttl)) => {
             let draft = Draft::new(0, items.deadline(ttl), items.choose_cas(get.new_cas));
             match write(items, reclaimer, request, None, &draft, Content::Whole(&[])) {
                 Ok(chunk) => (chunk, items.describe_created(chunk)),
-                Err(Shortage::Full) => return miss(items, missed, death),
+                Err(Shortage::Full) => return miss(items, missed),
                 Err(shortage) => return shortage.into(),
             }
         }
@@ -59,7 +51,8 @@ pub fn get<'a>(
     if with_value && info.len as usize > room_bytes {
         return Outcome::Postponed(Postponed::NeedsRoom(info.len));
     }
-    let hit = if get.touch.is_some() { ClassEvent::TouchHit } else { ClassEvent::GetHit };
+    let segment = Segment::of(items.slab.get(chunk));
+    let hit = if get.touch.is_some() { ClassEvent::TouchHit } else { ClassEvent::hit_in(segment) };
     if get.counted {
         items.tally.count_in(Item::at(&items.slab, chunk).shown_class(), hit);
     }
@@ -80,10 +73,10 @@ pub fn get<'a>(
     } else if get.bump {
         note_fetch(items, chunk);
     }
-    Outcome::Found(info, with_value.then(|| items.value(chunk)))
+    Outcome::Found(info, with_value.then_some(chunk))
 }
 
-pub fn inspect<'a>(items: &'a mut Items, request: &Request<'_>) -> Reply<'a> {
+pub fn inspect(items: &mut Items, request: &Request<'_>) -> Reply {
     items.find(request).map_or(Outcome::Miss, |chunk| {
         Outcome::Found(describe(Item::at(&items.slab, chunk), &items.epoch), None)
     })
@@ -116,13 +109,7 @@ fn note_fetch(items: &mut Items, chunk: Chunk) {
 }
 
 #[inline]
-fn miss(items: &mut Items, event: Option<Event>, death: Option<Death>) -> Reply<'static> {
-    let Some(event) = event else { return Outcome::Miss };
-    items.tally.count(event);
-    match death {
-        Some(Death::Expired) => items.tally.count(Event::GetExpired),
-        Some(Death::Flushed) => items.tally.count(Event::GetFlushed),
-        None => {}
-    }
+fn miss(items: &mut Items, event: Option<Event>) -> Reply {
+    event.inspect(|&event| items.tally.count(event));
     Outcome::Miss
 }

@@ -3,8 +3,9 @@
 //! A key that comes back while it is remembered has shown that it is used again. This is only a
 //! hint: a wrong answer costs hit ratio and never correctness, so resizing may lose entries.
 
-use super::balance::Standing;
+use super::balance::{Balance, Standing};
 use super::class::PAGE_BYTES;
+use super::item::{Field, Header};
 use super::pages::PageId;
 use super::slab::Slab;
 use super::table::Table;
@@ -18,13 +19,6 @@ type Bucket = [u16; WAYS];
 /// The history never takes more than `1 / MOST_SHARE` of the limit.
 const MOST_SHARE: usize = 64;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Memory {
-    pub standing: Standing,
-    /// No key of its bucket has been evicted since.
-    pub is_fresh: bool,
-}
-
 #[derive(Debug)]
 pub struct History {
     table: Table<Bucket>,
@@ -35,6 +29,10 @@ pub struct History {
 #[inline(always)]
 fn fingerprint(hash: KeyHash) -> u16 {
     ((hash.store_bits() >> 32) as u16 & !1).max(2)
+}
+
+fn standing(is_veteran: bool) -> Standing {
+    if is_veteran { Standing::Veteran } else { Standing::Newcomer }
 }
 
 impl History {
@@ -63,26 +61,48 @@ impl History {
         }
     }
 
+    /// Remembers an evicted key, if the balance wants it to.
     #[inline]
-    pub fn remember(&self, slab: &mut Slab, hash: KeyHash, standing: Standing) {
-        if self.table.len() > 0 {
+    pub fn note_eviction(
+        &self,
+        slab: &mut Slab,
+        balance: &mut Balance,
+        hash: KeyHash,
+        header: &Header,
+    ) {
+        let is_veteran = header.is(Field::VETERAN);
+        if balance.note_eviction(standing(is_veteran)) && self.table.len() > 0 {
             let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
             bucket.copy_within(..WAYS - 1, 1);
-            bucket[0] = fingerprint(hash) | u16::from(standing == Standing::Veteran);
+            bucket[0] = fingerprint(hash) | u16::from(is_veteran);
         }
     }
 
-    /// What is remembered of the key, which is then forgotten.
+    /// Whether a key that is stored again has earned WARM by that. It is then forgotten.
+    ///
+    /// A veteran that returns has had its time in WARM and wasted it, so it starts over. That is
+    /// what lets part of a loop stay when the whole of it does not fit.
     #[inline]
-    pub fn recall(&self, slab: &mut Slab, hash: KeyHash) -> Option<Memory> {
+    pub fn was_evicted_too_soon(
+        &self,
+        slab: &mut Slab,
+        balance: &mut Balance,
+        hash: KeyHash,
+        bytes: usize,
+    ) -> bool {
         if self.table.len() == 0 {
-            return None;
+            return false;
         }
         let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
-        let at = bucket.iter().position(|&entry| entry & !1 == fingerprint(hash))?;
-        let standing = if bucket[at] & 1 == 1 { Standing::Veteran } else { Standing::Newcomer };
-        bucket[at] = 0;
-        Some(Memory { standing, is_fresh: at == 0 })
+        let Some(at) = bucket.iter().position(|&entry| entry & !1 == fingerprint(hash)) else {
+            return false;
+        };
+        let is_veteran = std::mem::take(&mut bucket[at]) & 1 == 1;
+        // The balance learns only from a key that was the last of its bucket to go.
+        if at == 0 {
+            balance.note_return(standing(is_veteran), bytes);
+        }
+        !is_veteran
     }
 
     #[inline]

@@ -128,7 +128,7 @@ struct ChainField {
     len: u32,
 }
 
-/// The chunks that an item takes, which follow from its lengths alone.
+/// The chunks that an item takes. [`Slab::class_for`] may choose a larger head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
     pub head: Class,

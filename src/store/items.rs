@@ -9,6 +9,7 @@ use std::num::NonZeroU64;
 use super::chain::{self, StoredValue, Writer};
 use super::class::{PAGE_BYTES, PAGE_DATA_BYTES};
 use super::deadlines::Deadlines;
+use super::departed::Departed;
 use super::epoch::{Death, Epoch};
 use super::flash::{Span, Tier};
 use super::history::History;
@@ -17,11 +18,12 @@ use super::item::{self, Field, Header, Item, Shape};
 use super::lru::{Lru, Segment};
 use super::settings::Settings;
 use super::slab::{Chunk, PAGE_COST_BYTES, Slab};
-use super::tally::{ClassEvent, Sizes, Tally};
+use super::tally::{ClassEvent, Event, Sizes, Tally};
 use super::work::{Meter, Work};
 use crate::op::{Deadline, End, ItemInfo, KeyHash, KeyHasher, Lease, Outcome, Request, Ttl};
 
-pub type Reply<'a> = Outcome<StoredValue<'a>>;
+/// An outcome whose value is that of the item in the chunk.
+pub type Reply = Outcome<Chunk>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Content<'a> {
@@ -38,12 +40,15 @@ pub struct Items {
     pub hasher: KeyHasher,
     pub epoch: Epoch,
     pub last_cas: u64,
+    /// What the store may take now. The settings have its even share.
+    pub limit_bytes: usize,
 
     pub slab: Slab,
     pub index: Index,
     pub lru: Lru,
     pub history: History,
     pub deadlines: Deadlines,
+    pub departed: Departed,
     pub flash: Option<Box<Tier>>,
 
     /// The item that a write is about to replace: not to be evicted, and followed if it moves.
@@ -68,6 +73,7 @@ impl Items {
             hasher,
             epoch: Epoch::default(),
             last_cas: settings.shard.0.into(),
+            limit_bytes: 0,
             index: Index::new(&mut slab, settings.expected_items),
             slab,
             lru: Lru::new(&settings),
@@ -75,6 +81,7 @@ impl Items {
             deadlines: Deadlines::new(limit_pages)?,
             flash: (settings.flash.as_ref())
                 .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
+            departed: Departed::new(),
             spared: None,
             last_hit_bytes: 0,
             tally: Box::default(),
@@ -95,24 +102,29 @@ impl Items {
     pub fn set_limit(&mut self, limit_bytes: usize) -> io::Result<()> {
         self.reserve(limit_bytes)?;
         self.slab.set_limit(limit_bytes / PAGE_COST_BYTES)?;
+        self.limit_bytes = limit_bytes;
         self.index.set_limit(limit_bytes);
         self.lru.set_limit(limit_bytes);
         self.history.set_limit(limit_bytes);
         Ok(())
     }
 
-    /// The key's live item. A dead one is removed on the way, and the error says how it died.
+    /// The key's live item. A dead one is removed on the way.
     #[inline(always)]
-    pub fn find(&mut self, request: &Request<'_>) -> Result<Chunk, Option<Death>> {
-        let chunk = self.index.find(&self.slab, request.hash, request.key).ok_or(None)?;
-        match self.epoch.death(self.slab.get(chunk)) {
-            None => Ok(chunk),
-            death => {
-                let links = self.reclaim(chunk, request.hash);
-                self.meter.add_work(links * Work::HOP);
-                Err(death)
+    pub fn find(&mut self, request: &Request<'_>) -> Option<Chunk> {
+        let found = self.index.find(&self.slab, request.hash, request.key);
+        if let Some(chunk) = found {
+            if self.epoch.death(self.slab.get(chunk)).is_none() {
+                return found;
             }
+            let links = self.reclaim(chunk, request.hash);
+            self.meter.add_work(links * Work::HOP);
         }
+        self.tally.count(match self.departed.recall(request.hash)? {
+            Death::Expired => Event::GetExpired,
+            Death::Flushed => Event::GetFlushed,
+        });
+        None
     }
 
     pub fn describe_created(&self, chunk: Chunk) -> ItemInfo {
@@ -167,24 +179,11 @@ impl Items {
     /// Sends a rewritten item back to where new ones enter, unless it is there or in WARM.
     #[inline(always)]
     pub fn renew(&mut self, chunk: Chunk, deadline: Deadline) {
-        let (segment, entrance) = (Segment::of(self.slab.get(chunk)), self.entrance(deadline));
+        let (segment, entrance) =
+            (Segment::of(self.slab.get(chunk)), self.lru.entrance(deadline, self.epoch.now()));
         if segment != Segment::Warm && segment != entrance {
             let bytes = self.lru.remove(&mut self.slab, chunk);
             self.lru.admit(&mut self.slab, chunk, bytes, entrance);
-        }
-    }
-
-    /// The queue for an item that has not yet shown its worth.
-    #[inline(always)]
-    pub fn entrance(&self, deadline: Deadline) -> Segment {
-        let longest = self.settings.temporary_ttl_secs;
-        if longest > 0
-            && deadline != Deadline::NEVER
-            && deadline <= self.deadline(Ttl::Secs(longest))
-        {
-            Segment::Temp
-        } else {
-            Segment::Hot
         }
     }
 
@@ -192,7 +191,9 @@ impl Items {
         let header: &mut Header = self.slab.get_mut(chunk);
         self.epoch.set_deadline(header, deadline);
         // TEMP moves only when it overflows, so an item that no longer expires soon must leave.
-        if Segment::of(header) == Segment::Temp && self.entrance(deadline) == Segment::Hot {
+        if Segment::of(header) == Segment::Temp
+            && self.lru.entrance(deadline, self.epoch.now()) == Segment::Hot
+        {
             self.lru.relink(&mut self.slab, chunk, Segment::Hot);
         }
         self.deadlines.note(chunk.page(), deadline);
@@ -267,6 +268,7 @@ impl Items {
     /// Removes an item that has expired or was flushed, and says how many links it had.
     pub fn reclaim(&mut self, chunk: Chunk, hash: KeyHash) -> usize {
         let item = Item::at(&self.slab, chunk);
+        self.departed.remember(hash, self.epoch.death(item.header).unwrap_or(Death::Expired));
         self.tally.count_in(item.shown_class(), ClassEvent::Reclaimed);
         if !item.header.is(Field::FETCHED) {
             self.tally.count_in(item.shown_class(), ClassEvent::ExpiredUnfetched);

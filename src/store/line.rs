@@ -25,6 +25,12 @@ struct Waiter {
     last_try: Time,
 }
 
+impl Waiter {
+    fn is_patient(&self, now: Time) -> bool {
+        now.since(self.last_try) < PATIENCE
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Line {
     waiters: Vec<Waiter>,
@@ -38,9 +44,16 @@ impl Line {
 
     /// The pages that the writes before this one wait for.
     pub fn pages_ahead(&mut self, write: WriteId, now: Time) -> usize {
-        self.waiters.retain(|waiter| now.since(waiter.last_try) < PATIENCE);
+        self.waiters.retain(|waiter| waiter.is_patient(now));
         let ahead = self.waiters.iter().take_while(|waiter| waiter.write != write);
         ahead.map(|waiter| waiter.pages).sum()
+    }
+
+    /// The pages that all the writes wait for, and the largest of their items.
+    pub fn demand(&self, now: Time) -> (usize, usize) {
+        let waiters = self.waiters.iter().filter(|waiter| waiter.is_patient(now));
+        waiters
+            .fold((0, 0), |(pages, most), w| (pages + w.pages, w.write.footprint_bytes.max(most)))
     }
 
     /// Keeps the write's place, or gives it the last.

@@ -18,6 +18,7 @@ use super::item::{Field, Header, Item, STUB_SEGMENT};
 use super::settings::Settings;
 use super::slab::{Chunk, Slab};
 use super::work::Work;
+use crate::op::{Deadline, Time, Ttl};
 
 /// TEMP's share of the limit. What overflows goes the way of what leaves HOT.
 const TEMP_PERCENT: usize = 10;
@@ -50,6 +51,8 @@ impl Segment {
     pub const ALL: [Self; Self::COUNT] =
         [Self::Hot, Self::Warm, Self::Cold, Self::Temp, Self::Flash, Self::Retained];
 
+    pub const EVICTION_ORDER: [Self; 4] = [Self::Cold, Self::Warm, Self::Temp, Self::Hot];
+
     #[inline(always)]
     pub fn of(header: &Header) -> Self {
         Self::ALL[(header.get(Field::SEGMENT) as usize).min(Self::COUNT - 1)]
@@ -77,10 +80,11 @@ pub struct Lru {
     /// The items of each class in each queue.
     census: [[u32; Segment::COUNT]; ShownClass::END],
     hot_percent: usize,
-
+    temporary_ttl_secs: u32,
     limit_bytes: usize,
     pub balance: Balance,
-    pub moves: Moves,
+    /// By class.
+    pub moves: [Moves; ShownClass::END],
 }
 
 impl Lru {
@@ -89,16 +93,16 @@ impl Lru {
             queues: Default::default(),
             census: [[0; Segment::COUNT]; ShownClass::END],
             hot_percent: settings.hot_percent.min(100).into(),
-
+            temporary_ttl_secs: settings.temporary_ttl_secs,
             limit_bytes: 0,
             balance: Balance::new(settings.warm_percent.into()),
-            moves: Moves::default(),
+            moves: Default::default(),
         }
     }
 
     pub fn set_limit(&mut self, limit_bytes: usize) {
         self.limit_bytes = limit_bytes;
-        self.balance.reset(limit_bytes);
+        self.balance.set_limit(limit_bytes);
     }
 
     pub fn census(&self) -> &[[u32; Segment::COUNT]; ShownClass::END] {
@@ -129,6 +133,23 @@ impl Lru {
     /// The bytes of the items that have not yet been victims.
     pub fn resident_bytes(&self) -> usize {
         self.queues[..Segment::Flash as usize].iter().map(|queue| queue.bytes).sum()
+    }
+
+    /// The footprints of all items.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.queues.iter().map(|queue| queue.bytes).sum()
+    }
+
+    /// The queue for an item that has not yet shown its worth.
+    #[inline(always)]
+    pub fn entrance(&self, deadline: Deadline, now: Time) -> Segment {
+        let longest = self.temporary_ttl_secs;
+        if longest > 0 && deadline <= Ttl::Secs(longest).deadline(now) {
+            Segment::Temp
+        } else {
+            Segment::Hot
+        }
     }
 
     /// How many items would fill the store if all were the size of those outside WARM.
@@ -181,7 +202,7 @@ impl Lru {
             + self.drain(slab, Segment::Temp)
             + self.cool(slab, most_spared);
         work.spend(moved * Work::HOP);
-        [Segment::Cold, Segment::Warm, Segment::Temp, Segment::Hot]
+        Segment::EVICTION_ORDER
             .into_iter()
             .find_map(|segment| self.oldest_but(slab, segment, spared))
     }
@@ -237,8 +258,7 @@ impl Lru {
             spared += usize::from(hits > 0);
             if hits > 0 && spared <= most_spared {
                 header.set(Field::HITS, hits - 1);
-                self.relink(slab, oldest, Segment::Warm);
-                self.moves.within_warm += 1;
+                self.move_to(slab, oldest, Segment::Warm).within_warm += 1;
             } else {
                 self.demote(slab, oldest);
                 demoted += 1;
@@ -259,20 +279,25 @@ impl Lru {
 
     fn promote(&mut self, slab: &mut Slab, chunk: Chunk) {
         slab.get_mut::<Header>(chunk).set(Field::HITS, 0_u32);
-        self.relink(slab, chunk, Segment::Warm);
-        self.moves.to_warm += 1;
+        self.move_to(slab, chunk, Segment::Warm).to_warm += 1;
     }
 
     #[inline]
     fn demote(&mut self, slab: &mut Slab, chunk: Chunk) {
-        self.relink(slab, chunk, Segment::Cold);
-        self.moves.to_cold += 1;
+        self.move_to(slab, chunk, Segment::Cold).to_cold += 1;
     }
 
     #[inline]
     pub fn relink(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) {
+        self.move_to(slab, chunk, segment);
+    }
+
+    /// Returns the counts of the item's class.
+    #[inline]
+    fn move_to(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) -> &mut Moves {
         let bytes = self.remove(slab, chunk);
         self.push(slab, chunk, bytes, segment);
+        &mut self.moves[ShownClass::of_item(bytes).index()]
     }
 
     #[inline(always)]

@@ -13,6 +13,7 @@ mod slab;
 mod balance;
 mod chain;
 mod deadlines;
+mod departed;
 mod epoch;
 mod history;
 mod index;
@@ -48,7 +49,9 @@ mod saved;
 // Looking inside.
 mod check;
 mod dump;
+mod miniature;
 mod report;
+mod sizing;
 mod tally;
 
 mod settings;
@@ -60,6 +63,7 @@ use std::io;
 pub use chain::StoredValue;
 pub use drain::Drain;
 pub use dump::DumpCursor;
+pub use reclaim::Shrunk;
 pub use report::Report;
 pub use restore::{Refusal, Restore, least_restore_bytes};
 pub use saved::{Legacy, Marks, Queue, SavedItem};
@@ -67,8 +71,9 @@ pub use settings::Settings;
 
 use self::flash::DiskRequest;
 use self::items::Items;
-use self::lru::Moves;
 use self::reclaim::Reclaimer;
+use self::sizing::Sizing;
+use self::slab::PAGE_COST_BYTES;
 use self::stubs::{fetch, rescue};
 use self::tally::Tally;
 use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Ticket, Time};
@@ -80,13 +85,15 @@ const LEAST_PREFETCHED_BYTES: usize = 80;
 pub struct Store {
     items: Items,
     reclaimer: Reclaimer,
+    sizing: Sizing,
 }
 
 impl Store {
     /// Reserves address space for the limit, and commits one page of it.
     pub fn new(mut settings: Settings, hasher: KeyHasher) -> io::Result<Self> {
         settings.limit_bytes = settings.nearest_limit(settings.limit_bytes);
-        Ok(Self { reclaimer: Reclaimer::new(&hasher), items: Items::new(settings, hasher)? })
+        let (reclaimer, sizing) = (Reclaimer::new(&hasher), Sizing::new(&settings, &hasher)?);
+        Ok(Self { reclaimer, sizing, items: Items::new(settings, hasher)? })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -120,13 +127,13 @@ impl Store {
         debug_assert!((1..=MAX_KEY_BYTES).contains(&request.key.len()));
         debug_assert_eq!(request.hash, self.items.hasher.hash(request.key));
         self.advance(now);
-        let Self { items, reclaimer } = self;
+        let Self { items, reclaimer, sizing } = self;
         if items.flash.is_some()
             && let Some(reply) = fetch::fetch(items, reclaimer, &request, room_bytes)
         {
-            return reply;
+            return reply.map_value(|chunk| items.value(chunk));
         }
-        match request.op {
+        let outcome = match request.op {
             Op::Read { leases } => get::read(items, &request, *leases, room_bytes),
             Op::Get(get) => get::get(items, reclaimer, &request, get, room_bytes),
             Op::Put(put) => put::put(items, reclaimer, &request, put),
@@ -134,7 +141,9 @@ impl Store {
             Op::Count(count) => count::count(items, reclaimer, &request, count),
             Op::Inspect => get::inspect(items, &request),
             Op::Oversize { evict } => put::refuse_oversize(items, &request, *evict),
-        }
+        };
+        sizing.observe(items, &request, &outcome);
+        outcome.map_value(|chunk| items.value(chunk))
     }
 
     /// Starts the disk read that a request will need, and changes nothing else. Returns false if
@@ -190,7 +199,7 @@ impl Store {
     /// Takes the address space for a limit, so that [`Self::set_limit`] cannot fail. It replaces
     /// the reservation before it, so 0 gives that back.
     pub fn reserve(&mut self, limit_bytes: usize) -> io::Result<()> {
-        self.items.slab.unreserve()?;
+        self.items.slab.unreserve(self.items.settings.limit_bytes / PAGE_COST_BYTES)?;
         self.items.reserve(self.items.settings.nearest_limit(limit_bytes))
     }
 
@@ -205,6 +214,59 @@ impl Store {
         items.settings.limit_bytes = limit_bytes;
         items.slab.use_huge_pages(items.settings.wants_huge_pages());
         true
+    }
+
+    /// Moves the limit away from the even share that [`Self::set_limit`] gave, as far as there is
+    /// address space. Below that share, a large write may wait for [`Self::vital_bytes`].
+    pub fn set_allowance(&mut self, bytes: usize) {
+        let items = &mut self.items;
+        let bytes = bytes.clamp(Settings::LEAST_LIMIT_BYTES, Settings::MAX_LIMIT_BYTES);
+        let fallback = items.limit_bytes.max(items.settings.limit_bytes);
+        items.set_limit(bytes).or_else(|_| items.set_limit(fallback)).expect("a share is reserved");
+    }
+
+    #[inline]
+    pub fn limit_bytes(&self) -> usize {
+        self.items.limit_bytes
+    }
+
+    /// While set, a write that would evict or be refused waits for a higher allowance instead.
+    pub fn ask_before_evicting(&mut self, asks_first: bool) {
+        self.reclaimer.asks_first = asks_first;
+    }
+
+    /// Whether [`Self::wanted_bytes`] can be above the limit.
+    #[inline]
+    pub fn may_be_short(&self) -> bool {
+        self.reclaimer.has_line() || self.items.slab.pages().excess() > 0
+    }
+
+    /// The limit that the items and the postponed writes would just fit.
+    pub fn wanted_bytes(&self, now: Time) -> usize {
+        self.reclaimer.wanted_bytes(&self.items, now)
+    }
+
+    /// The least limit under which every postponed write can go ahead by evicting.
+    pub fn vital_bytes(&self, now: Time) -> usize {
+        self.reclaimer.vital_bytes(&self.items, now)
+    }
+
+    /// Returns memory to the system until the store would fit `target_bytes`, within the work of
+    /// one request.
+    pub fn shrink(&mut self, target_bytes: usize, may_evict: bool, now: Time) -> Shrunk {
+        self.advance(now);
+        self.reclaimer.shrink(&mut self.items, target_bytes, may_evict)
+    }
+
+    /// The size of all items evicted since start-up.
+    #[inline]
+    pub fn evicted_bytes(&self) -> u64 {
+        self.reclaimer.evicted_bytes()
+    }
+
+    /// About how long the items that would be evicted next have been idle.
+    pub fn victims_idle_secs(&self, now: Time) -> u32 {
+        evict::victims_idle_secs(&self.items, now)
     }
 
     /// When [`Self::maintain`] next has work. `None` means not before another request.
@@ -239,12 +301,13 @@ impl Store {
     }
 
     pub fn report(&self, now: Time) -> Report {
-        Report::of(&self.items, now)
+        Report::of(&self.items, &self.reclaimer, &self.sizing, now)
     }
 
     pub fn reset_counters(&mut self) {
         *self.items.tally = Tally::default();
-        self.items.lru.moves = Moves::default();
+        self.items.lru.moves = Default::default();
+        self.sizing.reset_counters();
         if let Some(tier) = &mut self.items.flash {
             tier.counters = Default::default();
         }

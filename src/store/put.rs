@@ -1,6 +1,7 @@
 //! The rules for storing and deleting: which request may change which item, and into what.
 
 use super::class::ShownClass;
+use super::epoch::Death;
 use super::item::{Field, Header, Item, Shape};
 use super::items::{Content, Items, Reply};
 use super::reclaim::{Reclaimer, Shortage};
@@ -15,11 +16,11 @@ pub fn put(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     put: &Put,
-) -> Reply<'static> {
+) -> Reply {
     if request.value.len() > items.settings.max_value_bytes {
         return refuse_oversize(items, request, put.mode == PutMode::Set);
     }
-    let old = items.find(request).ok();
+    let old = items.find(request);
     let old_class = old.map(|old| Item::at(&items.slab, old).shown_class());
     let mut draft = Draft::new(put.flags, items.deadline(put.ttl), items.choose_cas(put.new_cas));
     draft.binary_key = put.binary_key;
@@ -58,7 +59,7 @@ fn judge<'a>(
     mode: PutMode,
     old: Option<Chunk>,
     draft: &mut Draft,
-) -> Result<Content<'a>, Reply<'static>> {
+) -> Result<Content<'a>, Reply> {
     let whole = Ok(Content::Whole(request.value));
     let Some(chunk) = old else {
         return match mode {
@@ -104,10 +105,11 @@ fn carry_out(
     old: Option<Chunk>,
     draft: &Draft,
     content: Content<'_>,
-) -> Reply<'static> {
+) -> Reply {
     if items.epoch.has_passed(draft.deadline) {
         // Nobody could ever read it, so nothing is evicted for it.
         remove_key(items, request);
+        items.departed.remember(request.hash, Death::Expired);
         items.tally.count(Event::Stored);
         return Outcome::Stored { cas: draft.cas, len: request.value.len() as u32 };
     }
@@ -116,7 +118,7 @@ fn carry_out(
     })
 }
 
-pub fn refuse_oversize(items: &mut Items, request: &Request<'_>, evict: bool) -> Reply<'static> {
+pub fn refuse_oversize(items: &mut Items, request: &Request<'_>, evict: bool) -> Reply {
     if evict {
         remove_key(items, request);
     }
@@ -125,7 +127,7 @@ pub fn refuse_oversize(items: &mut Items, request: &Request<'_>, evict: bool) ->
 }
 
 fn remove_key(items: &mut Items, request: &Request<'_>) {
-    if let Ok(chunk) = items.find(request) {
+    if let Some(chunk) = items.find(request) {
         items.delete(chunk, request.hash);
     }
 }
@@ -135,8 +137,8 @@ pub fn delete(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     delete: &Delete,
-) -> Reply<'static> {
-    let Ok(mut chunk) = items.find(request) else {
+) -> Reply {
+    let Some(mut chunk) = items.find(request) else {
         items.tally.count(Event::DeleteMiss);
         return Outcome::Miss;
     };

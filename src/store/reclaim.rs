@@ -14,13 +14,14 @@ use super::item::Shape;
 use super::items::Items;
 use super::line::{Line, WriteId};
 use super::pages::PageId;
-use super::slab::Slab;
+use super::settings::Settings;
+use super::slab::{PAGE_COST_BYTES, Slab};
 use super::stubs::{demote, rescue};
 use super::sweep::Sweep;
 use super::tables;
 use super::tally::{ClassEvent, Event};
 use super::work::Work;
-use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Time};
+use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Ticket, Time};
 
 /// A write waits this long for flash to take its victims, and then evicts them.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
@@ -31,6 +32,8 @@ pub enum Shortage {
     Unfinished,
     /// The flash tier's write buffers are full.
     Congested,
+    /// Other shards may have memory to give.
+    Asking,
     /// Only live items are left, and they may not be evicted.
     Full,
 }
@@ -40,6 +43,7 @@ impl<V> From<Shortage> for Outcome<V> {
         match shortage {
             Shortage::Unfinished => Self::Postponed(Postponed::Evicting),
             Shortage::Congested => Self::Postponed(Postponed::Pending(Tier::WRITE_BUFFER)),
+            Shortage::Asking => Self::Postponed(Postponed::Pending(Ticket::MEMORY)),
             Shortage::Full => Self::OutOfMemory,
         }
     }
@@ -82,12 +86,23 @@ impl Need {
     }
 }
 
+/// How far a store got in giving up memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Shrunk {
+    /// The lowest limit that it fits now.
+    pub bytes: usize,
+    /// False if it stopped only because its work was used up.
+    pub is_final: bool,
+}
+
 #[derive(Debug)]
 pub struct Reclaimer {
     sweep: Sweep,
     compactor: Compactor,
     evictor: Evictor,
     line: Line,
+    /// Live items stay, because other shards may have memory to give.
+    pub asks_first: bool,
     sweeps_first: bool,
     is_trimming: bool,
 }
@@ -99,6 +114,7 @@ impl Reclaimer {
             compactor: Compactor::new(),
             evictor: Evictor::new(hasher),
             line: Line::default(),
+            asks_first: false,
             sweeps_first: false,
             is_trimming: false,
         }
@@ -117,7 +133,12 @@ impl Reclaimer {
         let may_wait = is_alone || self.line.waited(write, items.epoch.now()) < LONGEST_HOLD;
         let work = &mut Work::request();
         let room = self.free_enough(items, need, (promised, may_wait), work);
-        items.meter.add_work(work.spent_by_request());
+        if work.spent_by_request() > 0 {
+            items.meter.add_work(work.spent_by_request());
+            items
+                .tally
+                .count_in(ShownClass::of_item(need.footprint_bytes), ClassEvent::DirectReclaim);
+        }
         if !(is_alone && room.is_ok()) {
             self.note_try(items, need, write, room);
         }
@@ -146,7 +167,7 @@ impl Reclaimer {
     ) -> Result<(), Shortage> {
         let pages = items.slab.pages();
         let set_aside = pages.available().min(promised_pages + pages.excess());
-        let wanted = set_aside + tables::pages_to_grow(items) + demote::spare_pages(items);
+        let wanted = set_aside + extra_pages(items);
         while items.slab.pages().available() < wanted + need.free_pages(&items.slab) {
             if work.is_spent() {
                 return Err(Shortage::Unfinished);
@@ -156,7 +177,14 @@ impl Reclaimer {
             }
             // Rather than wait for a sweep that finds little, a small write evicts.
             let hurries = items.settings.evict && need.pages == 0 && work.is_short();
-            if !(!hurries && self.sweep.step(items, work) || self.free_some(items, work)) {
+            if !hurries && self.sweep.step(items, work) || self.free_unused(items, work) {
+                continue;
+            }
+            let is_too_small = items.limit_bytes < vital_bytes(items, need.footprint_bytes);
+            if self.asks_first || items.settings.evict && is_too_small {
+                return Err(Shortage::Asking);
+            }
+            if !self.evict(items, work) {
                 let fits = items.slab.pages().available() >= need.free_pages(&items.slab);
                 return if fits { Ok(()) } else { Err(Shortage::Full) };
             }
@@ -176,8 +204,8 @@ impl Reclaimer {
         if let (Err(Shortage::Congested), Some(tier)) = (room, &mut items.flash) {
             tier.hold();
         }
-        if let Err(Shortage::Unfinished | Shortage::Congested) = room {
-            let pages = need.free_pages(&items.slab) + tables::pages_to_grow(items);
+        if let Err(Shortage::Unfinished | Shortage::Asking | Shortage::Congested) = room {
+            let pages = need.free_pages(&items.slab) + extra_pages(items);
             self.line.wait(write, pages, items.epoch.now());
             items.tally.count(Event::Postponed);
         } else {
@@ -188,19 +216,64 @@ impl Reclaimer {
         }
     }
 
-    /// Takes one step towards a free page by other means than a sweep, if any is left.
+    /// Takes one step towards a free page that needs no sweep and loses nothing, if any is left.
     #[inline]
-    fn free_some(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        self.compactor.pack(items, work)
-            || tables::shrink(items, work)
-            || items.settings.evict && self.evictor.evict(items, work)
+    fn free_unused(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        self.compactor.pack(items, work) || tables::shrink(items, work)
+    }
+
+    #[inline]
+    fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        items.settings.evict && self.evictor.evict(items, work)
+    }
+
+    #[inline]
+    pub fn evicted_bytes(&self) -> u64 {
+        self.evictor.evicted_bytes()
+    }
+
+    #[inline]
+    pub fn has_line(&self) -> bool {
+        !self.line.is_empty()
+    }
+
+    pub fn wanted_bytes(&self, items: &Items, now: Time) -> usize {
+        let pages =
+            items.slab.pages().used() - items.slab.pages_to_pack() + self.line.demand(now).0;
+        pages * PAGE_COST_BYTES
+    }
+
+    pub fn vital_bytes(&self, items: &Items, now: Time) -> usize {
+        vital_bytes(items, self.line.demand(now).1)
+    }
+
+    pub fn shrink(&mut self, items: &mut Items, target_bytes: usize, may_evict: bool) -> Shrunk {
+        let (promised, _) = self.line.demand(items.epoch.now());
+        let bytes = |items: &Items| (items.slab.pages().top() + promised) * PAGE_COST_BYTES;
+        let work = &mut Work::request();
+        while bytes(items) > target_bytes && !work.is_spent() {
+            if items.slab.pages().holes() > 0 {
+                self.compactor.lower_top(items, work);
+            } else if !(self.sweep.step(items, work)
+                || self.free_unused(items, work)
+                || may_evict && !demote::is_congested(items) && self.evict(items, work))
+            {
+                break;
+            }
+        }
+        Shrunk { bytes: bytes(items), is_final: !work.is_spent() }
+    }
+
+    pub fn is_sweeping(&self, items: &Items) -> bool {
+        self.sweep.due(items) == Some(Time::START)
     }
 
     #[cold]
     pub fn begin_flush(&mut self, items: &mut Items) {
         self.sweep.visit_all(items.slab.pages().top());
         items.history.aim_for(0);
-        items.lru.balance.reset(items.settings.limit_bytes);
+        items.lru.balance.reset();
+        items.tally.count(Event::SweepRound);
         self.is_trimming = true;
         // A page for every flush: the sweep goes round long before the stamps can.
         self.sweep.step_after_flush(items, &mut Work::slice());
@@ -220,6 +293,7 @@ impl Reclaimer {
     }
 
     pub fn maintain(&mut self, items: &mut Items) {
+        items.tally.count(Event::MaintenanceSlice);
         // Neither a stream of expiries nor a long shrink may keep the other waiting.
         self.sweeps_first = !self.sweeps_first;
         let work = &mut Work::slice();
@@ -241,7 +315,7 @@ impl Reclaimer {
             && !demote::is_congested(items)
             && (pages.holes() > 0
                 || items.slab.page_to_pack().is_some()
-                || items.settings.evict && items.index.items() > 0)
+                || items.settings.evict && !self.asks_first && items.index.items() > 0)
     }
 
     /// Frees pages before it moves any, so that little is moved only to be evicted.
@@ -251,7 +325,11 @@ impl Reclaimer {
         }
         let pages = items.slab.pages();
         let must_free = pages.used() > pages.limit() && !pages.is_hole(pages.highest());
-        if !(must_free && (self.sweep.step(items, work) || self.free_some(items, work))) {
+        if !(must_free
+            && (self.sweep.step(items, work)
+                || self.free_unused(items, work)
+                || !self.asks_first && self.evict(items, work)))
+        {
             self.compactor.lower_top(items, work);
         }
         true
@@ -267,4 +345,16 @@ impl Reclaimer {
         }
         self.is_trimming
     }
+}
+
+/// What a write leaves free beside its own pages.
+#[inline(always)]
+fn extra_pages(items: &Items) -> usize {
+    tables::pages_to_grow(items) + demote::spare_pages(items)
+}
+
+/// The least limit under which evicting is sure to make room for an item.
+#[inline]
+fn vital_bytes(items: &Items, footprint_bytes: usize) -> usize {
+    Settings::min_limit_bytes(footprint_bytes.min(items.settings.max_value_bytes))
 }

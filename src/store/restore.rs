@@ -92,7 +92,8 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         if self.items.index.find(&self.items.slab, hash, item.key).is_some() {
             return Err(Refusal::Duplicate);
         }
-        let shape = Shape::new(item.key.len(), item.flags, item.value.len());
+        let mut shape = Shape::new(item.key.len(), item.flags, item.value.len());
+        shape.head = self.items.slab.class_for(shape.head);
         let pages = Need::new(&shape, None, false).free_pages(&self.items.slab);
         if !(self.find_pages(pages + tables::pages_to_grow(self.items)) || self.find_pages(pages)) {
             return Err(Refusal::NoRoom);

@@ -11,7 +11,8 @@ pub struct Settings {
     /// With `shards`, keeps this store's CAS values apart from every other's.
     pub shard: ShardId,
     pub shards: u16,
-    /// The bound on this store's items, index and eviction history together.
+    /// The bound on this store's items, index and eviction history together, until it is given
+    /// an allowance.
     pub limit_bytes: usize,
     pub max_value_bytes: usize,
     /// If false, a full store refuses new items and keeps the live ones.
@@ -34,9 +35,12 @@ impl Settings {
     /// The most memory that one store's 32-bit handles can address.
     pub const MAX_LIMIT_BYTES: usize = 32 << 30;
 
+    /// The least memory in which a store works at all.
+    pub const LEAST_LIMIT_BYTES: usize = 512 << 10;
+
     /// The least memory in which a store can hold values of `max_value_bytes`.
     pub fn min_limit_bytes(max_value_bytes: usize) -> usize {
-        (2 * max_value_bytes).max(512 << 10)
+        (2 * max_value_bytes).max(Self::LEAST_LIMIT_BYTES)
     }
 
     pub(super) fn nearest_limit(&self, limit_bytes: usize) -> usize {

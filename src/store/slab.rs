@@ -23,6 +23,10 @@ const MOST_PREFETCHED_LINES: usize = 5;
 /// How many of a class's pages are compared in looking for a sparse one.
 const SPARSE_SAMPLE: usize = 8;
 
+/// A class with this many pages is used in any case. The others of a group are once it has as
+/// many for each of them: from there on, rounding up loses more than their part-empty pages do.
+const PAGES_WORTH_A_CLASS: usize = 4;
+
 /// A place in the arena, counted in grains. No chunk is at 0, where the index begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
@@ -151,9 +155,9 @@ impl Slab {
         self.arena.grow(pages * PAGE_BYTES)
     }
 
-    /// Gives back the address space that neither the limit nor the pages in use need.
-    pub fn unreserve(&mut self) -> io::Result<()> {
-        self.arena.truncate(self.pages.limit().max(self.pages.top()) * PAGE_BYTES)
+    /// Gives back the address space past these pages, the limit and the pages in use.
+    pub fn unreserve(&mut self, kept_pages: usize) -> io::Result<()> {
+        self.arena.truncate(kept_pages.max(self.pages.limit()).max(self.pages.top()) * PAGE_BYTES)
     }
 
     pub fn set_limit(&mut self, limit_pages: usize) -> io::Result<()> {
@@ -223,6 +227,31 @@ impl Slab {
 
     pub fn pages_of(&self, class: Class) -> usize {
         self.shelves[class.index()].pages as usize
+    }
+
+    /// The class for an item that would fit `least`. While its group has few items, they share the
+    /// pages of the largest class.
+    #[inline]
+    pub fn class_for(&self, least: Class) -> Class {
+        if self.pages_of(least) >= PAGES_WORTH_A_CLASS {
+            return least;
+        }
+        let mut group = least.group();
+        let pages: usize = group.clone().map(|class| self.pages_of(class)).sum();
+        let is_small = pages < group.clone().count() * PAGES_WORTH_A_CLASS;
+        group.next().filter(|_| is_small).unwrap_or(least)
+    }
+
+    /// The class of a chunk that is in use.
+    #[inline]
+    pub fn class_of(&self, chunk: Chunk) -> Class {
+        Class::from_index(self.table[chunk.page().index()].owner())
+    }
+
+    /// How many pages packing would free.
+    pub fn pages_to_pack(&self) -> usize {
+        let classes = Class::all().take_while(|class| self.packable >> class.index() != 0);
+        classes.map(|class| self.free_chunks(class) / class.chunks_per_page()).sum()
     }
 
     pub fn use_of(&self, id: PageId) -> PageUse {

@@ -4,11 +4,12 @@
 
 use std::time::Duration;
 
-use super::class::Class;
-use super::item::Header;
+use super::class::{Class, ShownClass};
+use super::item::{Header, Item};
 use super::items::Items;
 use super::pages::PageId;
 use super::slab::{Chunk, PageUse};
+use super::tally::{ClassEvent, Event};
 use super::work::Work;
 use crate::op::{Deadline, KeyHash, Time};
 
@@ -53,7 +54,10 @@ impl Sweep {
         let now = items.epoch.now();
         match self.due(items) {
             Some(Time::START) => {}
-            Some(due) if due <= now => self.round = now,
+            Some(due) if due <= now => {
+                self.round = now;
+                items.tally.count(Event::SweepRound);
+            }
             _ => return false,
         }
         self.step(items, work)
@@ -89,21 +93,31 @@ impl Sweep {
     fn sweep_page(&mut self, items: &mut Items, page: PageId, work: &mut Work) {
         let mut earliest = Deadline::NEVER;
         let dead = &mut self.dead;
-        if matches!(items.slab.use_of(page), PageUse::Chunks(class) if class.holds_items()) {
+        if let PageUse::Chunks(class) = items.slab.use_of(page)
+            && class.holds_items()
+        {
+            let mut checked = 0;
             for chunk in items.slab.chunks_on(page) {
                 let header: &Header = items.slab.get(chunk);
                 match items.epoch.death(header) {
                     Some(_) => dead.push((chunk, items.prepare_to_unlink(chunk))),
                     None => earliest = earliest.min(items.epoch.deadline(header)),
                 }
-                work.spend(Work::LOOK);
+                checked += 1;
             }
+            work.spend(checked * Work::LOOK);
+            items.tally.add_in(
+                ShownClass::of_item(class.chunk_bytes()),
+                ClassEvent::SweepChecked,
+                checked,
+            );
         }
         for (done, (chunk, hash)) in dead.drain(..).enumerate() {
             if done > 0 && work.is_spent() {
                 earliest = Deadline::PAST;
                 break;
             }
+            items.tally.count_in(Item::at(&items.slab, chunk).shown_class(), ClassEvent::Swept);
             let links = items.reclaim(chunk, hash);
             work.spend(Work::ITEM + links * Work::HOP);
         }

@@ -30,7 +30,7 @@ pub fn grow(items: &mut Items) {
 }
 
 #[inline(always)]
-fn index_can_grow(items: &Items) -> bool {
+pub fn index_can_grow(items: &Items) -> bool {
     items.index.is_too_small() && items.slab.pages().available() >= items.index.pages_to_split()
 }
 

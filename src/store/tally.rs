@@ -1,6 +1,10 @@
 //! What the store counts: events since the last reset, and the sizes of the items it holds.
 
 use super::class::ShownClass;
+use super::lru::Segment;
+
+/// The bounds, in seconds, under which victims are counted by how long they had been idle.
+pub const AGE_BOUNDS: [u32; 10] = [1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86_400, 7 * 86_400];
 
 /// An event that involves no item.
 #[derive(Clone, Copy, Debug)]
@@ -17,13 +21,19 @@ pub enum Event {
     Stored,
     PageMoved,
     ItemMoved,
+    LinkMoved,
+    SweepRound,
+    MaintenanceSlice,
     Postponed,
 }
 
 /// An event that is counted under an item's class.
 #[derive(Clone, Copy, Debug)]
 pub enum ClassEvent {
-    GetHit,
+    HitInHot,
+    HitInWarm,
+    HitInCold,
+    HitInTemp,
     Put,
     TouchHit,
     DeleteHit,
@@ -35,29 +45,42 @@ pub enum ClassEvent {
     Evicted,
     EvictedWithTtl,
     EvictedUnfetched,
+    /// It had hits left.
+    EvictedActive,
+    /// A write had to free memory itself.
+    DirectReclaim,
+    SweepChecked,
+    Swept,
     Reclaimed,
     ExpiredUnfetched,
+}
+
+impl ClassEvent {
+    pub const HITS: [Self; 4] = [Self::HitInHot, Self::HitInWarm, Self::HitInCold, Self::HitInTemp];
+
+    #[inline(always)]
+    pub fn hit_in(segment: Segment) -> Self {
+        match segment {
+            Segment::Hot => Self::HitInHot,
+            Segment::Warm => Self::HitInWarm,
+            Segment::Temp => Self::HitInTemp,
+            _ => Self::HitInCold,
+        }
+    }
 }
 
 const EVENTS: usize = Event::Postponed as usize + 1;
 const CLASS_EVENTS: usize = ClassEvent::ExpiredUnfetched as usize + 1;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
     events: [u64; EVENTS],
     classes: [[u64; CLASS_EVENTS]; ShownClass::END],
     /// How long each class's latest victim had been idle.
     pub evicted_idle_secs: [u32; ShownClass::END],
-}
-
-impl Default for Tally {
-    fn default() -> Self {
-        Self {
-            events: [0; EVENTS],
-            classes: [[0; CLASS_EVENTS]; ShownClass::END],
-            evicted_idle_secs: [0; ShownClass::END],
-        }
-    }
+    /// The victims that fall under each of [`AGE_BOUNDS`] and no lower one, and all their ages.
+    pub evicted_by_age: [u64; AGE_BOUNDS.len()],
+    pub evicted_age_sum: u64,
 }
 
 impl Tally {
@@ -69,6 +92,20 @@ impl Tally {
     #[inline(always)]
     pub fn count_in(&mut self, class: ShownClass, event: ClassEvent) {
         self.classes[class.index()][event as usize] += 1;
+    }
+
+    pub fn add_in(&mut self, class: ShownClass, event: ClassEvent, count: usize) {
+        self.classes[class.index()][event as usize] += count as u64;
+    }
+
+    #[inline(always)]
+    pub fn count_eviction(&mut self, class: ShownClass, idle_secs: u32) {
+        self.count_in(class, ClassEvent::Evicted);
+        self.evicted_idle_secs[class.index()] = idle_secs;
+        self.evicted_age_sum += u64::from(idle_secs);
+        if let Some(at) = AGE_BOUNDS.iter().position(|&bound| idle_secs <= bound) {
+            self.evicted_by_age[at] += 1;
+        }
     }
 
     pub fn of(&self, event: Event) -> u64 {
@@ -85,6 +122,8 @@ impl Tally {
 
     pub fn merge(&mut self, other: &Self) {
         add(&mut self.events, &other.events);
+        add(&mut self.evicted_by_age, &other.evicted_by_age);
+        self.evicted_age_sum += other.evicted_age_sum;
         add(self.classes.as_flattened_mut(), other.classes.as_flattened());
         for (mine, &theirs) in self.evicted_idle_secs.iter_mut().zip(&other.evicted_idle_secs) {
             *mine = theirs.max(*mine);

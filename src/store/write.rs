@@ -3,7 +3,6 @@
 //! A write makes room first and cannot fail after that, so it happens whole or not at all. The old
 //! item is freed before the new one is built: a value never needs room for two copies.
 
-use super::balance::Standing;
 use super::item::{self, Field, Header, Item, Shape};
 use super::items::{Content, Items};
 use super::lru::Segment;
@@ -11,7 +10,7 @@ use super::reclaim::{Need, Reclaimer, Shortage};
 use super::slab::Chunk;
 use super::tables;
 use super::tally::Event;
-use crate::op::{Deadline, End, KeyHash, Request};
+use crate::op::{Deadline, End, Request};
 
 /// All of a new item but its key and value.
 #[derive(Clone, Copy, Debug)]
@@ -90,12 +89,16 @@ fn build(
     draft: &Draft,
     content: Content<'_>,
 ) -> Result<Chunk, Shortage> {
-    let old_shape = old.map(|old| Item::at(&items.slab, old).shape());
+    let slab = &items.slab;
+    let old_shape =
+        old.map(|old| Shape { head: slab.class_of(old), ..Item::at(slab, old).shape() });
     let len = match content {
         Content::Whole(value) | Content::Number(value) => value.len(),
         Content::Joined(_, more) => more.len() + old_shape.map_or(0, |old| old.len),
     };
-    let shape = Shape::new(request.key.len(), draft.flags, len);
+    let mut shape = Shape::new(request.key.len(), draft.flags, len);
+    let old_head = old_shape.map(|old| old.head).filter(|&old| shape.head.can_take(old));
+    shape.head = old_head.unwrap_or_else(|| slab.class_for(shape.head));
     let need = Need::new(&shape, old_shape, matches!(content, Content::Joined(End::Front, _)));
     items.spared = old;
     let room = reclaimer.make_room(items, &need, request.hash);
@@ -114,22 +117,23 @@ fn build(
             items.slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));
             Segment::of(&past) == Segment::Warm
         }
-        None => was_evicted_too_soon(items, request.hash, shape.footprint_bytes),
+        None => {
+            let Items { history, slab, lru, .. } = items;
+            history.was_evicted_too_soon(
+                slab,
+                &mut lru.balance,
+                request.hash,
+                shape.footprint_bytes,
+            )
+        }
     };
-    let segment = if is_proven { Segment::Warm } else { items.entrance(draft.deadline) };
+    let segment = if is_proven {
+        Segment::Warm
+    } else {
+        items.lru.entrance(draft.deadline, items.epoch.now())
+    };
     items.lru.admit(&mut items.slab, chunk, shape.footprint_bytes, segment);
     items.sizes.add(shape.footprint_bytes);
     tables::grow(items);
     Ok(chunk)
-}
-
-/// A veteran that returns has had its time in WARM and wasted it, so it starts over. That is
-/// what lets part of a loop stay when the whole of it does not fit.
-#[inline(always)]
-fn was_evicted_too_soon(items: &mut Items, hash: KeyHash, bytes: usize) -> bool {
-    let Some(memory) = items.history.recall(&mut items.slab, hash) else { return false };
-    if memory.is_fresh {
-        items.lru.balance.note_return(memory.standing, bytes);
-    }
-    memory.standing == Standing::Newcomer
 }

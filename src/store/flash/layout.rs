@@ -191,7 +191,7 @@ impl SavedState {
         let (&[version, run, head], []) = bytes.as_chunks() else { return None };
         let [version, run, head] = [version, run, head].map(u64::from_le_bytes);
         let is_sound =
-            version == FORMAT_VERSION.into() && head % BLOCK == 0 && head < MOST_POSITION;
+            version == u64::from(FORMAT_VERSION) && head % BLOCK == 0 && head < MOST_POSITION;
         is_sound.then_some(Self { run, head })
     }
 }

@@ -64,7 +64,7 @@ pub fn fetch(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     room_bytes: usize,
-) -> Option<Reply<'static>> {
+) -> Option<Reply> {
     let (chunk, span, usage) = wanted(items, request)?;
     let len = Item::at(&items.slab, chunk).value_len();
     let (window_bytes, now) = (items.lru.limit_bytes() / REREAD_SHARE, items.epoch.now());

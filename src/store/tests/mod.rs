@@ -7,6 +7,7 @@ mod model;
 mod policy;
 mod random;
 mod rules;
+mod sizing;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -61,24 +62,12 @@ impl Rig {
         let hash = self.hasher.hash(key);
         self.store.prefetch_bucket(hash);
         self.store.prefetch_item(hash);
-        match self.store.execute(Request { key, hash, op: &op, value }, room_bytes, self.now) {
-            Outcome::Found(item, value) => {
-                let mut bytes = Vec::new();
-                value.inspect(|value| value.pieces(|piece| bytes.extend_from_slice(piece)));
-                Outcome::Found(item, value.map(|_| bytes))
-            }
-            Outcome::Counted { number, item } => Outcome::Counted { number, item },
-            Outcome::Stored { cas, len } => Outcome::Stored { cas, len },
-            Outcome::Deleted => Outcome::Deleted,
-            Outcome::Miss => Outcome::Miss,
-            Outcome::Exists => Outcome::Exists,
-            Outcome::NotStored => Outcome::NotStored,
-            Outcome::NotNumeric => Outcome::NotNumeric,
-            Outcome::Overflow => Outcome::Overflow,
-            Outcome::TooLarge => Outcome::TooLarge,
-            Outcome::OutOfMemory => Outcome::OutOfMemory,
-            Outcome::Postponed(why) => Outcome::Postponed(why),
-        }
+        let request = Request { key, hash, op: &op, value };
+        self.store.execute(request, room_bytes, self.now).map_value(|value| {
+            let mut bytes = Vec::new();
+            value.pieces(|piece| bytes.extend_from_slice(piece));
+            bytes
+        })
     }
 
     fn run(&mut self, key: &[u8], op: Op, value: &[u8]) -> Answer {

@@ -181,3 +181,22 @@ fn a_short_request_that_goes_through_a_long_value_shows_on_the_meter() {
         assert!(expected.contains(&work), "{work} for {op:?}");
     }
 }
+
+#[test]
+fn any_request_for_a_dead_item_counts_once_even_if_the_sweep_was_first() {
+    let mut rig = Rig::with_limit(MIB);
+    rig.set(b"stillborn", b"v", Ttl::EXPIRED);
+    rig.set(b"expired", b"v", Ttl::Secs(1));
+    rig.set(b"flushed", b"v", Ttl::FOREVER);
+    rig.wait(2000);
+    rig.settle();
+    rig.store.flush(None, rig.now);
+    rig.settle();
+    for _ in 0..2 {
+        rig.read(b"stillborn");
+        rig.run(b"expired", Op::Delete(Delete::default()), &[]);
+        rig.read(b"flushed");
+    }
+    let names = ["get_expired", "get_flushed", "crawler_reclaimed", "lru_crawler_starts"];
+    assert_eq!(names.map(|name| rig.stat(name)), [2, 1, 2, 2]);
+}
