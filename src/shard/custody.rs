@@ -23,7 +23,9 @@ impl Loan {
 
     /// Whether it needs its own core sooner than that core knows. The caller must tell it.
     pub(super) fn take_alarm(&mut self) -> bool {
-        let due = self.backend.attention_due();
+        // Only its own core can give requests to the disk.
+        let needs_disk = self.backend.store().is_disk_busy();
+        let due = if needs_disk { Some(Time::START) } else { self.backend.attention_due() };
         let is_sooner = due.is_some_and(|due| self.attention_due.is_none_or(|known| due < known));
         if is_sooner {
             self.attention_due = due;
@@ -72,10 +74,11 @@ impl Custody {
         self.deferred.push_back(message);
     }
 
-    /// Gives the backend away, unless it has work to do here.
+    /// Gives the backend away, unless it has work to do here or waits for the disk.
     pub fn lend(&mut self, now: Time) -> Option<Box<Loan>> {
         self.attention_due = self.attention_due();
-        let mut loan = self.home.take_if(|_| self.attention_due.is_none_or(|due| due > now))?;
+        let is_idle = self.attention_due.is_none_or(|due| due > now);
+        let mut loan = self.home.take_if(|loan| is_idle && !loan.backend.store().is_disk_busy())?;
         loan.attention_due = self.attention_due;
         Some(loan)
     }

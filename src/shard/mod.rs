@@ -41,6 +41,7 @@ use self::frontend::{Frontend, Phase};
 use self::message::{Kind, Outbox};
 use crate::op::{Clock, KeyHasher, ShardId, Time};
 use crate::store::Store;
+use crate::store::flash::DiskRequest;
 
 pub struct Shard {
     id: ShardId,
@@ -147,6 +148,13 @@ impl Shard {
         self.coordinator.handle_reloaded(id, result, &mut self.frontend);
     }
 
+    /// Takes back a request from [`Self::poll_disk`], with the count of bytes transferred.
+    pub fn handle_disk(&mut self, request: DiskRequest, result: io::Result<usize>) {
+        let backend = self.custody.backend().expect("a backend that awaits the disk is not lent");
+        backend.store().handle_disk(request, result);
+        self.use_backend(Kind::Attend);
+    }
+
     pub fn handle_message(&mut self, Message(kind): Message) {
         match kind {
             Kind::Replies(batch) => self.frontend.handle_replies(batch),
@@ -198,6 +206,12 @@ impl Shard {
     #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
         self.coordinator.poll_action()
+    }
+
+    /// A read or write for the flash tier. Poll these before every wait.
+    #[inline]
+    pub fn poll_disk(&mut self) -> Option<DiskRequest> {
+        self.custody.backend()?.store().poll_disk()
     }
 
     /// A connection for which [`Self::poll_output`], [`Self::intake`] or [`Self::is_closed`] may

@@ -10,6 +10,8 @@ mod observers;
 mod prefixes;
 mod suspended;
 
+use std::ops::Range;
+
 use bytes::BytesMut;
 
 pub use self::hotkeys::HotKey;
@@ -113,6 +115,9 @@ impl Backend {
                 } else {
                     Some(Reason::Turn)
                 };
+                if let Some(Reason::Pending | Reason::Room(_)) = postponed {
+                    self.read_ahead(calls, index..run.end as usize);
+                }
                 replies.finish(postponed);
             }
             first = run.end as usize;
@@ -126,6 +131,9 @@ impl Backend {
 
     #[inline]
     pub(super) fn poll_event(&mut self) -> Option<Event> {
+        while let Some(done) = self.store.poll_ticket() {
+            self.suspended.resume(|ticket| ticket == done);
+        }
         self.suspended.poll_resumed().map(|(shard, conn)| Event::Resume(shard, conn))
     }
 
@@ -167,6 +175,17 @@ impl Backend {
         }
         calls.hashes(index, PREFETCH_GROUP).for_each(|hash| self.store.prefetch_item(hash));
         buckets(index + PREFETCH_GROUP);
+    }
+
+    /// Starts the disk reads of calls that were postponed, so that they go out together.
+    #[cold]
+    fn read_ahead(&mut self, calls: &Calls, indexes: Range<usize>) {
+        for (hash, call) in indexes.map(|index| calls.get(index)) {
+            let request = Request { key: call.key, hash, op: &call.op, value: call.value };
+            if !self.store.read_ahead(request) {
+                return;
+            }
+        }
     }
 
     /// Runs any call, whatever its payload.
