@@ -9,6 +9,7 @@ use super::flags::Flags;
 use super::layout::{self, Layout};
 use super::values::anchor;
 use crate::protocol::{self, Counters};
+use crate::runtime::MemoryFileSettings;
 use crate::runtime::service::{self, Host, Listen};
 use crate::{shard, store};
 
@@ -40,6 +41,8 @@ pub fn settings(
         metrics: flags.metrics_listen.clone(),
         tls: access::tls(flags, &extended, &mut notices)?,
         password_file: access::password_file(flags, sasl_file, &mut notices)?,
+        memory_file: anchor(&flags.memory_file)?
+            .map(|path| MemoryFileSettings { path, max_age: flags.memory_file_max_age }),
         user: flags.user.clone(),
         daemon: flags.daemon,
         pid_file: anchor(&flags.pidfile)?,
@@ -53,8 +56,6 @@ pub fn settings(
 fn refuse_conflicts(flags: &Flags) -> Result<(), &'static str> {
     if flags.udp_port.is_some_and(|port| port != 0) {
         Err("utsuwa lacks UDP: use -U 0, and point clients at the TCP port")
-    } else if flags.memory_file.is_some() {
-        Err("utsuwa lacks a restartable cache (-e, --memory-file): remove the flag")
     } else {
         Ok(())
     }
@@ -132,6 +133,7 @@ fn shard_settings(
         detail: flags.prefix_delimiter.is_some(),
         prefix_delimiter: flags.prefix_delimiter.unwrap_or(defaults.prefix_delimiter),
         reported: Vec::new(),
+        start_up_rows: Vec::new(),
     })
 }
 

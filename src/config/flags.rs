@@ -2,6 +2,7 @@
 //! completions and the `UTSUWA_*` variables all come from this one list.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
 
@@ -67,6 +68,14 @@ pub struct Flags {
     /// Refuse new items when full, and evict nothing
     #[arg(short = 'M', long)]
     pub disable_evictions: bool,
+
+    /// Save the cache to this file at a stop, and load it at the next start
+    #[arg(short = 'e', long, value_name = "FILE")]
+    pub memory_file: Option<PathBuf>,
+
+    /// Pass over a file that was saved longer ago, in seconds or with s, m, h
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::span)]
+    pub memory_file_max_age: Duration,
 
     /// How text incr and decr count: create and signed take a missing key as 0
     #[arg(long, value_name = "MODE", default_value = "memcached", ignore_case = true)]
@@ -224,8 +233,4 @@ pub struct Flags {
     /// UDP; only -U 0, which turns it off, is accepted
     #[arg(short = 'U', long, value_name = "PORT", help_heading = LACKING)]
     pub udp_port: Option<u16>,
-
-    /// A cache that outlives a restart
-    #[arg(short = 'e', long, value_name = "FILE", help_heading = LACKING)]
-    pub memory_file: Option<PathBuf>,
 }

@@ -1,6 +1,7 @@
 //! The values of single flags, read as people type them. Each error says what would be accepted.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -63,6 +64,20 @@ pub fn buffer_budget(text: &str) -> Result<usize, String> {
 pub fn positive(text: &str) -> Result<usize, String> {
     let number = text.parse().ok().filter(|n| (1..=i32::MAX as usize).contains(n));
     number.ok_or_else(|| format!("use a whole number from 1 to {}", i32::MAX))
+}
+
+/// A span of time, such as `90`, `90s`, `5m` or `1h`.
+pub fn span(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let unit_secs = match unit.trim_start() {
+        "" | "s" | "sec" => Some(1),
+        "m" | "min" => Some(60),
+        "h" => Some(3600),
+        _ => None,
+    };
+    let secs = digits.parse::<u64>().ok().zip(unit_secs).and_then(|(n, unit)| n.checked_mul(unit));
+    secs.map(Duration::from_secs).ok_or("use a whole number of seconds, or one with s, m or h")
 }
 
 pub fn growth_factor(text: &str) -> Result<f64, &'static str> {

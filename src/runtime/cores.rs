@@ -1,12 +1,15 @@
 //! Starts a thread for each shard, and stops them all.
 
 use std::io::{self, PipeWriter};
+use std::net::Shutdown;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::driver::Mail;
+use super::halt::Halt;
 use super::lending::Slots;
+use super::memory_file::MemoryFile;
 use super::plan::Plan;
 use super::seed::Seed;
 use super::shared::{Census, Shared};
@@ -15,6 +18,7 @@ use super::start_error::StartError;
 use super::threads::Threads;
 use super::{host, lanes};
 use crate::op::{KeyHasher, ShardId};
+use crate::store::Store;
 
 /// How long a client may take over its last replies before the server exits without it.
 const DRAIN_LIMIT: Duration = Duration::from_secs(2);
@@ -25,12 +29,25 @@ pub struct Cores {
     /// Disconnects when no core has a connection left.
     drained: Receiver<()>,
     notice: Option<String>,
+    shared: Arc<Shared>,
+    halt: Arc<Halt>,
+    halted: Receiver<Store>,
+    memory_file: Option<MemoryFile>,
 }
 
 impl Cores {
     /// Returns once every shard serves.
     pub fn start(plan: Plan) -> Result<Self, StartError> {
-        let Plan { shard: mut settings, cpus, listeners, internal, io, spin, services } = plan;
+        let Plan {
+            shard: mut settings,
+            cpus,
+            listeners,
+            internal,
+            io,
+            spin,
+            services,
+            mut memory_file,
+        } = plan;
         let cores = settings.store.shards;
         assert_eq!(cpus.len(), usize::from(cores), "each shard has a place");
         host::tune_allocator();
@@ -40,12 +57,21 @@ impl Cores {
         }
 
         let (stop_reader, stop) = io::pipe().map_err(StartError::Thread)?;
-        let hasher = KeyHasher::new(
-            getrandom::u64()
-                .map_err(|error| StartError::Thread(io::Error::other(error.to_string())))?,
-        );
-        let Threads { io_driver, notice, inboxes } = Threads::start(&cpus, io, &stop_reader)?;
+        let mut hash_seed = getrandom::u64()
+            .map_err(|error| StartError::Thread(io::Error::other(error.to_string())))?;
+        let started = memory_file.as_ref().map_or_else(Instant::now, MemoryFile::started);
+        let Threads { io_driver, notice, inboxes } =
+            Threads::start(&cpus, io, &stop_reader, started)?;
         settings.reported.push(("io_driver", io_driver.into()));
+        // A load uses the file up, so it comes after all that is likely to fail.
+        let mut stores = Vec::new().into_iter();
+        if let Some(file) = &mut memory_file {
+            hash_seed = file.choose_hash_seed(hash_seed);
+            stores = file.load(&settings.store)?.into_iter();
+            settings.start_up_rows = file.rows();
+        }
+        let (halt, halted) = Halt::new(cores);
+        let (hasher, halt) = (KeyHasher::new(hash_seed), Arc::new(halt));
         let census = Census::new(settings.max_connections, cores);
         let slots = settings.lend.then(|| Slots::new(cores));
         let shared = Arc::new(Shared { listeners, services, spin, census, slots });
@@ -70,6 +96,8 @@ impl Cores {
                 is_pinned: cpus[id.index()].is_some(),
                 settings: settings.clone(),
                 hasher: hasher.clone(),
+                store: stores.next(),
+                halt: memory_file.is_some().then(|| halt.clone()),
                 shared: shared.clone(),
                 lanes,
                 draining_token: draining_token.clone(),
@@ -80,7 +108,7 @@ impl Cores {
             outcome.recv().map_or(Ok(()), Err)?;
         }
         all_ready.wait();
-        Ok(Self { stop, drained, notice })
+        Ok(Self { stop, drained, notice, shared, halt, halted, memory_file })
     }
 
     /// What the operator should know about the way they were started.
@@ -88,9 +116,21 @@ impl Cores {
         self.notice.as_ref()
     }
 
-    /// Stops accepting, and waits until the replies in flight have gone out.
-    pub fn stop(self) {
+    pub fn memory_file(&self) -> Option<&MemoryFile> {
+        self.memory_file.as_ref()
+    }
+
+    /// Stops accepting, waits until the replies in flight have gone out, and saves the cache if
+    /// there is a file for it. Meanwhile clients are refused, unless the listeners outlive the process.
+    pub fn stop(self, listeners_outlive: bool) {
+        let memory_file = self.memory_file.and_then(MemoryFile::announce_stop);
         drop(self.stop);
         let _ = self.drained.recv_timeout(DRAIN_LIMIT);
+        let Some(file) = memory_file else { return };
+        for listener in self.shared.listeners.iter().filter(|_| !listeners_outlive) {
+            let _ = listener.socket.shutdown(Shutdown::Both);
+        }
+        self.halt.order();
+        file.save(self.halted.iter());
     }
 }

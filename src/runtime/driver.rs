@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::acceptor::{Accepted, Acceptor};
+use super::halt::Halt;
 use super::io::{Buffers, Event, Io};
 use super::lanes::Lanes;
 use super::shared::Shared;
@@ -26,6 +27,9 @@ const QUIET: Duration = Duration::from_secs(1);
 /// How long a stopping server still reads, so that a client just accepted gets its answer.
 const LAST_CALL: Duration = Duration::from_millis(50);
 
+/// How often a stopping core looks whether it is to halt.
+const HALT_INTERVAL: Duration = Duration::from_millis(1);
+
 /// This many events without a rest are about three requests.
 const BUSY_SPELL_EVENTS: usize = 6;
 
@@ -39,6 +43,7 @@ enum Life {
     Serving,
     LastCall { until: Time },
     Draining,
+    Halted,
 }
 
 pub struct Driver<I: Io> {
@@ -56,6 +61,8 @@ pub struct Driver<I: Io> {
     life: Life,
     /// Dropped when the core has no connection left. It goes on serving its keys to the others.
     draining_token: Option<Sender<()>>,
+    /// Without it, the core runs until the process ends.
+    halt: Option<Arc<Halt>>,
     now: Time,
     last_busy: Time,
     last_maintained: Time,
@@ -82,11 +89,22 @@ impl<I: Io> Driver<I> {
             slept: false,
             life: Life::Serving,
             draining_token: Some(draining_token),
+            halt: None,
             now: Time::START,
             last_busy: Time::START,
             last_maintained: Time::START,
             buffers_released: true,
         }
+    }
+
+    pub(super) fn halting_on(self, halt: Option<Arc<Halt>>) -> Self {
+        Self { halt, ..self }
+    }
+
+    /// Whether it has cut its clients off, and must have no further turn.
+    #[inline]
+    pub(super) fn has_halted(&self) -> bool {
+        matches!(self.life, Life::Halted)
     }
 
     pub fn io(&mut self) -> &mut I {
@@ -190,7 +208,11 @@ impl<I: Io> Driver<I> {
             self.sockets.next_deadline(),
             self.lanes.is_holding().then(|| self.now + FULL_LANE_DELAY),
             (!self.buffers_released).then(|| self.last_busy + QUIET),
-            if let Life::LastCall { until } = self.life { Some(until) } else { None },
+            match self.life {
+                Life::Serving | Life::Halted => None,
+                Life::LastCall { until } => Some(until),
+                Life::Draining => self.halt.as_ref().map(|_| self.now + HALT_INTERVAL),
+            },
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
         self.lanes.doorbell().sleep_lightly(shard.awaits_acks());
@@ -272,9 +294,16 @@ impl<I: Io> Driver<I> {
         } else if !self.buffers_released && self.now.since(self.last_busy) >= QUIET {
             self.buffers_released = self.io.release_buffers();
         }
-        if matches!(self.life, Life::LastCall { until } if until <= self.now) {
-            self.life = Life::Draining;
-            self.sockets.drain();
+        match self.life {
+            Life::LastCall { until } if until <= self.now => {
+                self.life = Life::Draining;
+                self.sockets.drain();
+            }
+            Life::Draining if self.halt.as_deref().is_some_and(Halt::is_due) => {
+                self.life = Life::Halted;
+                self.sockets.cut_off();
+            }
+            _ => {}
         }
     }
 }

@@ -5,10 +5,12 @@ mod cores;
 mod doorbell;
 mod driver;
 mod executor;
+mod halt;
 mod host;
 pub mod io;
 mod lanes;
 mod lending;
+mod memory_file;
 mod plan;
 mod seed;
 pub mod service;
@@ -23,6 +25,7 @@ mod yield_backoff;
 use std::sync::atomic;
 
 pub use cores::Cores;
+pub use memory_file::MemoryFileSettings;
 pub use plan::{ClientCertificates, IoChoice, Listener, Plan, Rules, Services};
 pub use start_error::StartError;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use super::memory_file::MemoryFile;
 use crate::op::ShardId;
 use crate::protocol::Dialects;
 use crate::shard;
@@ -21,6 +22,7 @@ pub struct Plan {
     /// How long a core looks for work before it sleeps.
     pub spin: Duration,
     pub services: Arc<dyn Services>,
+    pub memory_file: Option<MemoryFile>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,18 +8,23 @@ use socket2::Socket;
 
 use super::driver::{Driver, Mail};
 use super::executor::Executor;
+use super::halt::Halt;
 use super::host::{self, Machine};
 use super::lanes::Lanes;
 use super::shared::Shared;
 use super::start_error::StartError;
 use crate::op::{KeyHasher, ShardId};
 use crate::shard::{self, Shard};
+use crate::store::Store;
 
 pub struct Seed {
     pub id: ShardId,
     pub is_pinned: bool,
     pub settings: shard::Settings,
     pub hasher: KeyHasher,
+    /// One that was loaded from a file.
+    pub store: Option<Store>,
+    pub halt: Option<Arc<Halt>>,
     pub shared: Arc<Shared>,
     pub lanes: Lanes<Mail<Socket>>,
     pub draining_token: Sender<()>,
@@ -34,14 +39,29 @@ impl Seed {
             slots.set_node(self.id, host::numa_node());
         }
         let machine = Rc::new(Machine(self.shared.clone()));
-        let shard = match Shard::new(self.id, self.settings, self.hasher, machine) {
+        let shard = match self.store {
+            Some(store) => {
+                Ok(Shard::with_store(self.id, self.settings, self.hasher, machine, store))
+            }
+            None => Shard::new(self.id, self.settings, self.hasher, machine),
+        };
+        let shard = match shard {
             Ok(shard) => shard,
             Err(error) => return drop(self.report.send(StartError::Memory(error))),
         };
-        let driver = Driver::new(self.id, io, self.shared, self.lanes, self.draining_token);
+        let mut driver =
+            Driver::new(self.id, io, self.shared.clone(), self.lanes, self.draining_token)
+                .halting_on(self.halt.clone());
         drop(self.report);
         self.all_ready.wait();
         // The keys of a stopped shard would leave every other core's clients hanging.
-        panic!("a shard's {} failed: {}", E::IO_DRIVER, executor.run(driver, shard));
+        let shard = executor
+            .run(&mut driver, shard)
+            .unwrap_or_else(|error| panic!("a shard's {} failed: {error}", E::IO_DRIVER));
+        if let Some(halt) = self.halt {
+            halt.hand_over(self.id, shard, self.shared.slots.as_ref());
+        }
+        // The kernel may still have operations on the driver's buffers.
+        std::mem::forget(driver);
     }
 }

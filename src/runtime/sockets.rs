@@ -146,6 +146,11 @@ impl<I: Io> Sockets<I> {
         self.changed.extend((0..self.entries.len() as u32).map(ConnId));
     }
 
+    /// Tells every client that is left that no more will come, so that none waits out a save.
+    pub fn cut_off(&self) {
+        self.entries.iter().flatten().for_each(|entry| entry.socket.shut_down(Shutdown::Both));
+    }
+
     #[inline]
     pub fn received(
         &mut self,

@@ -7,6 +7,7 @@ use std::io::PipeReader;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use core_affinity::CoreId;
 
@@ -30,27 +31,29 @@ impl Threads {
         cpus: &[Option<usize>],
         io: IoChoice,
         stop: &PipeReader,
+        started: Instant,
     ) -> Result<Self, StartError> {
         if io == IoChoice::Epoll {
-            return Self::start_on::<PlainLoop>(cpus, stop);
+            return Self::start_on::<PlainLoop>(cpus, stop, started);
         }
-        let notice = match Self::start_on::<Glommio>(cpus, stop) {
+        let notice = match Self::start_on::<Glommio>(cpus, stop, started) {
             Err(StartError::Uring(refusal)) if io == IoChoice::Auto => format!(
                 "serving with epoll, since {}; for io_uring, which is faster, {}",
                 refusal.cause, refusal.cure
             ),
             outcome => return outcome,
         };
-        Ok(Self { notice: Some(notice), ..Self::start_on::<PlainLoop>(cpus, stop)? })
+        Ok(Self { notice: Some(notice), ..Self::start_on::<PlainLoop>(cpus, stop, started)? })
     }
 
     /// After a failure, no thread is left.
     fn start_on<E: Executor>(
         cpus: &[Option<usize>],
         stop: &PipeReader,
+        started: Instant,
     ) -> Result<Self, StartError> {
         let stop = stop.try_clone().map_err(StartError::Thread)?;
-        let common = Arc::new(Common::new(cpus.len(), stop));
+        let common = Arc::new(Common::new(cpus.len(), stop, started));
         let (mut inboxes, mut handles) = (Vec::new(), Vec::new());
         for (id, &cpu) in (0..).map(ShardId).zip(cpus) {
             match start_one::<E>(id, cpu, common.clone(), &mut handles) {

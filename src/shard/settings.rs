@@ -29,6 +29,8 @@ pub struct Settings {
     pub prefix_delimiter: u8,
     /// Further rows for `stats settings`: those that only the layers below know, such as `tcpport`.
     pub reported: Vec<(&'static str, String)>,
+    /// Further rows for `stats`, which say how the server started.
+    pub start_up_rows: Vec<(&'static str, String)>,
 }
 
 impl Settings {
@@ -57,6 +59,7 @@ impl Default for Settings {
             detail: false,
             prefix_delimiter: b':',
             reported: Vec::new(),
+            start_up_rows: Vec::new(),
         }
     }
 }

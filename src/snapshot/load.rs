@@ -19,14 +19,14 @@ use super::gap::Gap;
 use super::header::{Header, hash_check};
 use super::record;
 use super::tally::Tally;
-use crate::op::{KeyHash, KeyHasher, ShardId};
-use crate::store::{Restore, SavedItem, Settings, Store, least_restore_bytes};
+use crate::op::{KeyHasher, ShardId};
+use crate::store::{Restore, Settings, Store, least_restore_bytes};
 
 /// At most one round's blocks are in the file and in a store at once.
 const ROUNDS: usize = 32;
 
-/// How many items ahead the index is prefetched.
-const LOOKAHEAD: usize = 16;
+/// Items enter the index this many at a time, so that their buckets load side by side.
+const GROUP: usize = 32;
 
 /// About what an item takes in a store beyond its record: its place in the index, and rounding.
 const STORED_EXTRA_BYTES: usize = 10;
@@ -149,16 +149,15 @@ impl<'f> Loader<'f> {
         restore: &mut Restore<'_, impl FnMut(usize) -> bool>,
         tally: &mut Tally,
     ) {
-        let items: Vec<(KeyHash, SavedItem<&[u8]>)> =
-            std::iter::from_fn(|| record::decode(&mut payload, self.gap))
-                .map(|item| (self.hasher.hash(item.key), item))
-                .filter(|(hash, _)| hash.shard(self.shards) == shard)
-                .collect();
-        for (at, (hash, item)) in items.iter().enumerate() {
-            if let Some(&(later, _)) = items.get(at + LOOKAHEAD) {
-                restore.prefetch(later);
-            }
-            tally.count(restore.add(item, *hash));
+        let mut own = std::iter::from_fn(|| record::decode(&mut payload, self.gap))
+            .map(|item| (self.hasher.hash(item.key), item))
+            .filter(|(hash, _)| hash.shard(self.shards) == shard)
+            .fuse()
+            .peekable();
+        let mut group = Vec::with_capacity(GROUP);
+        while own.peek().is_some() {
+            group.extend(own.by_ref().take(GROUP).inspect(|&(hash, _)| restore.prefetch(hash)));
+            group.drain(..).for_each(|(hash, item)| tally.count(restore.add(&item, hash)));
         }
     }
 }

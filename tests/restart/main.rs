@@ -4,6 +4,9 @@
 mod common;
 
 mod copy;
+mod keeping;
+mod mishaps;
+mod rig;
 
 use std::ops::Range;
 

@@ -7,7 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::thread;
@@ -94,27 +94,24 @@ impl Executor for Glommio {
         StartError::Uring(Refusal::of(&error))
     }
 
-    fn run(self, mut driver: Driver<Ring>, shard: Shard) -> io::Error {
+    fn run(self, driver: &mut Driver<Ring>, shard: Shard) -> io::Result<Shard> {
         let (shard, baton) = (Rc::new(RefCell::new(shard)), Rc::new(Baton::default()));
         self.0.run(async move {
             let shares = Shares::Static(MAINTENANCE_SHARES);
             let queue =
                 glommio::executor().create_task_queue(shares, Latency::NotImportant, "maintenance");
-            match glommio::spawn_local_into(maintain(shard.clone(), baton.clone()), queue) {
-                Ok(task) => drop(task.detach()),
-                Err(error) => return io::Error::other(error.to_string()),
-            }
-            loop {
-                let turn = driver.turn(&mut shard.borrow_mut());
-                match turn {
-                    Ok(false) => {}
-                    Ok(true) => {
-                        baton.pass_to(Task::Maintenance);
-                        baton.reaches(Task::Driver).await;
-                    }
-                    Err(error) => return error,
+            let maintenance =
+                glommio::spawn_local_into(maintain(Rc::downgrade(&shard), baton.clone()), queue)
+                    .map_err(|error| io::Error::other(error.to_string()))?;
+            while !driver.has_halted() {
+                let wants_maintenance = driver.turn(&mut shard.borrow_mut())?;
+                if wants_maintenance {
+                    baton.pass_to(Task::Maintenance);
+                    baton.reaches(Task::Driver).await;
                 }
             }
+            drop(maintenance);
+            Ok(Rc::into_inner(shard).expect("maintenance holds it only for a slice").into_inner())
         })
     }
 }
@@ -127,10 +124,12 @@ fn make() -> io::Result<LocalExecutor> {
     })
 }
 
-async fn maintain(shard: Rc<RefCell<Shard>>, baton: Rc<Baton>) {
+async fn maintain(shard: Weak<RefCell<Shard>>, baton: Rc<Baton>) {
     loop {
         baton.reaches(Task::Maintenance).await;
-        shard.borrow_mut().maintain();
+        if let Some(shard) = shard.upgrade() {
+            shard.borrow_mut().maintain();
+        }
         baton.pass_to(Task::Driver);
     }
 }

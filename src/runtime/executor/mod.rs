@@ -26,8 +26,8 @@ pub trait Executor: Sized + 'static {
     /// Explains a failure of [`Executor::new`], or to start the thread for it.
     fn explain(error: io::Error) -> StartError;
 
-    /// Serves until the process ends, or the I/O fails.
-    fn run(self, driver: Driver<Self::Io>, shard: Shard) -> io::Error;
+    /// Serves until the driver halts, the I/O fails or the process ends.
+    fn run(self, driver: &mut Driver<Self::Io>, shard: Shard) -> io::Result<Shard>;
 }
 
 pub struct PlainLoop;
@@ -44,13 +44,12 @@ impl Executor for PlainLoop {
         StartError::Thread(error)
     }
 
-    fn run(self, mut driver: Driver<Epoll>, mut shard: Shard) -> io::Error {
-        loop {
-            match driver.turn(&mut shard) {
-                Ok(false) => {}
-                Ok(true) => shard.maintain(),
-                Err(error) => return error,
+    fn run(self, driver: &mut Driver<Epoll>, mut shard: Shard) -> io::Result<Shard> {
+        while !driver.has_halted() {
+            if driver.turn(&mut shard)? {
+                shard.maintain();
             }
         }
+        Ok(shard)
     }
 }

@@ -22,12 +22,8 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn new(cores: usize, stop: PipeReader) -> Self {
-        Self {
-            started: Instant::now(),
-            stop,
-            wakers: (0..cores).map(|_| OnceLock::new()).collect(),
-        }
+    pub fn new(cores: usize, stop: PipeReader, started: Instant) -> Self {
+        Self { started, stop, wakers: (0..cores).map(|_| OnceLock::new()).collect() }
     }
 
     pub fn cores(&self) -> usize {

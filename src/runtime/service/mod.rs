@@ -34,6 +34,7 @@ pub use self::settings::{
 };
 use self::supervisor::Signals;
 use super::cores::Cores;
+use super::memory_file::MemoryFile;
 use super::plan::{Listener, Plan};
 use crate::{monitor, shard};
 
@@ -72,6 +73,8 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
         io: settings.io,
         spin: settings.spin,
         services: reloader.access(),
+        memory_file: (settings.memory_file.as_ref())
+            .map(|file| MemoryFile::open(file, &settings.cpus, supervisor::extend_timeout)),
     })?;
     if settings.lock_memory {
         warnings.extend(process::lock_memory().err().map(|error| error.to_string()));
@@ -84,6 +87,7 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
         .for_each(|notice| tracing::info!("notice: {notice}"));
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     reloader.log_doubts();
+    cores.memory_file().inspect(|file| file.report(settings.shard.memory_bytes));
     tracing::info!("{line}");
     flush_log();
     if settings.daemon {
@@ -92,7 +96,7 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
     supervisor::announce_ready(&line);
 
     signals.wait_for_stop(reloader);
-    cores.stop();
+    cores.stop(inherited);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -119,6 +119,7 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
         ("tcp_backlog", settings.listen.backlog.to_string()),
         ("auth_enabled_sasl", yes_no(logins_unless(Dialects::Text))),
         ("auth_enabled_ascii", yes_no(logins_unless(Dialects::Binary))),
+        ("memory_file", file(settings.memory_file.as_ref().map(|file| &*file.path))),
         ("spin_us", settings.spin.as_micros().to_string()),
         ("ssl_enabled", yes_no(settings.tls.is_some())),
     ];

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::protocol::Dialects;
+use crate::runtime::memory_file::MemoryFileSettings;
 use crate::runtime::plan::{ClientCertificates, IoChoice};
 use crate::shard;
 
@@ -21,6 +22,7 @@ pub struct Settings {
     pub metrics: Option<Endpoint>,
     pub tls: Option<TlsSettings>,
     pub password_file: Option<PasswordFile>,
+    pub memory_file: Option<MemoryFileSettings>,
     pub user: Option<String>,
     pub daemon: bool,
     pub pid_file: Option<PathBuf>,

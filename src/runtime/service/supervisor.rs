@@ -12,6 +12,9 @@ use sd_notify::NotifyState;
 use super::access::Reloader;
 use crate::monitor;
 
+/// What a load or a save that has just made progress asks for. It asks again every few seconds.
+const EXTENSION_MICROS: u32 = 30_000_000;
+
 pub struct Signals(SigSet);
 
 impl Signals {
@@ -37,6 +40,10 @@ impl Signals {
 
 pub fn announce_ready(status: &str) {
     notify(&[NotifyState::Ready, NotifyState::Status(status)]);
+}
+
+pub fn extend_timeout(status: &str) {
+    notify(&[NotifyState::ExtendTimeoutUsec(EXTENSION_MICROS), NotifyState::Status(status)]);
 }
 
 /// Feeds systemd's watchdog for as long as `server` answers `stats`, which takes every shard.

@@ -157,6 +157,7 @@ fn process_rows(controls: &Controls, host: &dyn Host, clock: Clock, row: Row) {
     // Listening never stops: a client past the limit is accepted and told so.
     row(&"accepting_conns", &1);
     row(&"listen_disabled_num", &0);
+    settings.start_up_rows.iter().for_each(|(name, value)| row(name, value));
     host.rows().iter().for_each(|(name, value)| row(name, value));
 }
 

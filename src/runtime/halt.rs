@@ -1,0 +1,44 @@
+//! The end of a server that keeps its cache: every core leaves its loop and hands its store over.
+//!
+//! A reply is sent only after its command has run, and no store is handed over until no core runs.
+//! So the stores hold every write and delete that a client saw acknowledged.
+
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use super::lending::Slots;
+use crate::op::ShardId;
+use crate::shard::Shard;
+use crate::store::Store;
+
+pub struct Halt {
+    is_due: AtomicBool,
+    all_halted: Barrier,
+    stores: Sender<Store>,
+}
+
+impl Halt {
+    /// The receiver gets one store from each core, in any order.
+    pub fn new(cores: u16) -> (Self, Receiver<Store>) {
+        let (stores, received) = mpsc::channel();
+        (Self { is_due: false.into(), all_halted: Barrier::new(cores.into()), stores }, received)
+    }
+
+    /// Only a core that is stopping looks.
+    pub fn order(&self) {
+        self.is_due.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.is_due.load(Ordering::Relaxed)
+    }
+
+    pub fn hand_over(&self, id: ShardId, mut shard: Shard, slots: Option<&Slots>) {
+        self.all_halted.wait();
+        if let Some(slots) = slots {
+            slots.reclaim(id, &mut shard);
+        }
+        drop(self.stores.send(shard.into_store().expect("a core that has halted borrows nothing")));
+    }
+}
