@@ -274,7 +274,7 @@ fn a_bad_flag_ends_in_one_line_with_the_cure() {
         ("-m 64 memcached", "--help"),
         ("--metrics-listen localhost", "add a port"),
         ("-U 11211", "UDP"),
-        ("-e /file", "--memory-file"),
+        ("--memory-file-max-age soon", "whole number of seconds"),
         ("-o ext_path=/file:1G", "extstore"),
         ("-o proxy_config=routelib", "proxy"),
         ("-o nonsense", "unknown option"),
