@@ -195,3 +195,31 @@ tests:
         exp_samples:
           - labels: '{alertname="UtsuwaDroppingSlowClients", instance="bad"}'
             value: 1
+
+  - name: a certificate alerts two weeks before its end
+    interval: 1m
+    input_series:
+      - series: utsuwa_tls_certificate_expiry_timestamp_seconds{job="utsuwa", instance="bad"}
+        values: 1123200x5
+      - series: utsuwa_tls_certificate_expiry_timestamp_seconds{job="utsuwa", instance="15-days"}
+        values: 1296000x5
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - labels: '{alertname="UtsuwaCertificateExpiring", instance="bad"}'
+            value: 1
+
+  - name: failed handshakes alert unless they are few
+    interval: 1m
+    input_series:
+      - series: utsuwa_tls_handshake_errors_total{job="utsuwa", instance="bad"}
+        values: 0+20x20
+      - series: utsuwa_tls_handshake_errors_total{job="utsuwa", instance="few"}
+        values: 0+2x20
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - labels: '{alertname="UtsuwaHandshakesFailing", instance="bad"}'
+            value: 1

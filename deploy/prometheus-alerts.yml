@@ -95,3 +95,19 @@ groups:
         annotations:
           summary: Stalled clients were dropped to free their buffers
           description: Look for clients that stop halfway through a request or a reply.
+
+      - alert: UtsuwaCertificateExpiring
+        expr: |
+          utsuwa_tls_certificate_expiry_timestamp_seconds{job="utsuwa"} - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The TLS certificate expires within 14 days, or has expired
+          description: Renew it, and reload the server.
+
+      - alert: UtsuwaHandshakesFailing
+        expr: rate(utsuwa_tls_handshake_errors_total{job="utsuwa"}[5m]) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: TLS handshakes keep failing
+          description: The log names the clients and the cause.

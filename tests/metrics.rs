@@ -135,6 +135,17 @@ fn every_metric_has_a_field_in_the_servers_stats() {
 }
 
 #[test]
+fn tls_has_metrics_where_it_is_spoken() {
+    let identity = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wire/tls/fixtures/v1.pem");
+    let secured = Watched::start(1, &["-Z", "-o", &format!("ssl_chain_cert={identity}")]).scrape();
+    let plain = Watched::start(1, &[]).scrape();
+    for (family, field) in utsuwa::monitor::metrics::catalogue::TLS {
+        let series = [&secured, &plain].map(|page| page.family(family.name).len());
+        assert_eq!(series, [1, 0], "{field}");
+    }
+}
+
+#[test]
 fn without_the_flag_the_endpoint_has_no_thread() {
     let server = Server::with_shards(1, &[]);
     let has_endpoint = |server: &Server| {

@@ -129,8 +129,11 @@ def main(binary: str) -> None:
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         cache, metrics, web = (stack.enter_context(free_port()) for _ in range(3))
-        flags = f"-l 127.0.0.1 -p {cache} -m 64 -t 4 --metrics-listen 127.0.0.1:{metrics}"
-        server = stack.enter_context(running(binary, *flags.split()))
+        flags = f"-l notls:127.0.0.1 -p {cache} -m 64 -t 4 --metrics-listen 127.0.0.1:{metrics}"
+        # Some of the rules are about TLS, which has metrics only where it is on.
+        identity = DEPLOY.parent / "tests/wire/tls/fixtures/v1.pem"
+        tls = ["-Z", "-o", f"ssl_chain_cert={identity}"]
+        server = stack.enter_context(running(binary, *flags.split(), *tls))
         prometheus = running(
             "prometheus",
             f"--config.file={configure(directory, metrics)}",

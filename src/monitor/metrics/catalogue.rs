@@ -116,6 +116,24 @@ pub const GENERAL: &[Metric] = &[
         "slow_kicks",
     ),
     (counter("utsuwa_idle_kicks_total", "Connections closed by idle_timeout."), "idle_kicks"),
+    (
+        counter("utsuwa_log_lines_dropped_total", "Log lines that were not read in time."),
+        "log_lines_dropped",
+    ),
+];
+
+/// From `stats`, if the server speaks TLS.
+pub const TLS: &[Metric] = &[
+    (counter("utsuwa_tls_handshake_errors_total", "Failed handshakes."), "ssl_handshake_errors"),
+    (counter("utsuwa_tls_protocol_errors_total", "Errors after a handshake."), "ssl_proto_errors"),
+    (
+        gauge("utsuwa_tls_certificate_age_seconds", "Time since the certificate was loaded."),
+        "time_since_server_cert_refresh",
+    ),
+    (
+        gauge("utsuwa_tls_certificate_expiry_timestamp_seconds", "When the certificate expires."),
+        "ssl_cert_expiry_time",
+    ),
 ];
 
 /// From `stats settings`.

@@ -32,7 +32,9 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<String
         }
     }
     page.add_commands(&catalogue::COMMANDS, &[], &general);
-    page.add_all(catalogue::GENERAL, &[(Vec::new(), general)]);
+    let general = [(Vec::new(), general)];
+    page.add_all(catalogue::GENERAL, &general);
+    page.add_all(catalogue::TLS, &general);
     page.add_all(catalogue::SETTINGS, &[(Vec::new(), stats("settings")?)]);
     page.add_all(catalogue::SHARDS, &rows("shard", &stats("shards")?));
 
