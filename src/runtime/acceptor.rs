@@ -97,6 +97,6 @@ impl Acceptor {
             shared.census.leave(core);
             return Accepted::Nothing;
         }
-        Accepted::For(core, Arrival { socket, tls, internal: false })
+        Accepted::For(core, Arrival { socket, tls, dialects: rules.dialects, internal: false })
     }
 }

@@ -83,6 +83,7 @@ impl Cores {
                 Mail::Connection(Box::new(Arrival {
                     socket: socket.into(),
                     tls: None,
+                    dialects: None,
                     internal: true,
                 })),
             );

@@ -9,6 +9,7 @@ use super::acceptor::{Accepted, Acceptor};
 use super::halt::Halt;
 use super::io::{Buffers, Event, Io};
 use super::lanes::Lanes;
+use super::reloads::Reloads;
 use super::shared::Shared;
 use super::sockets::{Arrival, Sockets};
 use super::yield_backoff::YieldBackoff;
@@ -53,6 +54,7 @@ pub struct Driver<I: Io> {
     lanes: Lanes<Mail<I::Socket>>,
     acceptor: Acceptor,
     sockets: Sockets<I>,
+    reloads: Reloads,
     backoff: YieldBackoff,
     /// Completions and mail since the core last ran out of work.
     events_in_spell: usize,
@@ -84,6 +86,7 @@ impl<I: Io> Driver<I> {
             io,
             lanes,
             sockets: Sockets::new(),
+            reloads: Reloads::default(),
             backoff: YieldBackoff::default(),
             events_in_spell: 0,
             slept: false,
@@ -130,10 +133,11 @@ impl<I: Io> Driver<I> {
                 self.handle(event, shard);
             }
         }
+        self.reloads.deliver(shard);
         shard.schedule();
         mail += self.exchange(shard);
         while let Some(action) = shard.poll_action() {
-            self.act(action, shard);
+            self.act(action);
         }
 
         self.events_in_spell += completions + mail;
@@ -176,12 +180,10 @@ impl<I: Io> Driver<I> {
     }
 
     #[cold]
-    fn act(&mut self, action: Action, shard: &mut Shard) {
+    fn act(&mut self, action: Action) {
         let services = &self.shared.services;
         match action {
-            Action::Reload(conn) => {
-                shard.handle_reloaded(conn, services.reload().recv().unwrap_or(Ok(())))
-            }
+            Action::Reload(conn) => self.reloads.add(conn, services.reload()),
             Action::SetVerbosity(level) => services.set_verbosity(level),
             Action::ShutDown => services.shut_down(),
         }
@@ -206,6 +208,7 @@ impl<I: Io> Driver<I> {
             shard.poll_timeout(),
             self.acceptor.next_deadline(),
             self.sockets.next_deadline(),
+            self.reloads.next_deadline(self.now),
             self.lanes.is_holding().then(|| self.now + FULL_LANE_DELAY),
             (!self.buffers_released).then(|| self.last_busy + QUIET),
             match self.life {

@@ -12,6 +12,7 @@ mod lanes;
 mod lending;
 mod memory_file;
 mod plan;
+mod reloads;
 mod seed;
 pub mod service;
 mod shared;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::io::{Buffers, Io, Payload, Received, Socket};
 use super::tls::Session;
 use crate::op::Time;
+use crate::protocol::Dialects;
 use crate::shard::{ConnId, Intake, Origin, Shard};
 
 /// How many buffers for TLS records are kept for reuse.
@@ -27,6 +28,7 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Arrival<S> {
     pub socket: S,
     pub tls: Option<Box<Session>>,
+    pub dialects: Option<Dialects>,
     pub internal: bool,
 }
 
@@ -85,14 +87,12 @@ impl<I: Io> Sockets<I> {
 
     pub fn adopt(
         &mut self,
-        Arrival { socket, tls, internal }: Arrival<I::Socket>,
+        Arrival { socket, tls, dialects, internal }: Arrival<I::Socket>,
         shard: &mut Shard,
     ) {
-        let name = socket.id();
-        tracing::trace!("connection {} opened", name.0);
         let id = shard.handle_open(Origin {
-            socket: name,
-            dialects: None,
+            socket: socket.id(),
+            dialects,
             encrypted: tls.is_some(),
             internal,
         });
@@ -363,7 +363,6 @@ impl<I: Io> Entry<I> {
         leave: &mut impl FnMut(),
     ) -> bool {
         if !std::mem::replace(&mut self.shut_down, true) {
-            tracing::trace!("connection {} closed", self.socket.id().0);
             if !self.internal {
                 leave();
             }

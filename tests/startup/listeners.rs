@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use nix::sys::signal::Signal;
 
+use crate::common::binary::{NOOP, Packet};
 use crate::common::{Client, Port, Server};
 use crate::{STARTED, assert_refused, started, utsuwa};
 
@@ -83,4 +84,21 @@ fn a_file_in_the_place_of_the_socket_is_left_alone() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert_refused(utsuwa(&["-s", file.path().to_str().unwrap()]), 71, &["no socket", "-s"]);
     assert!(file.path().is_file());
+}
+
+#[test]
+fn a_listeners_protocol_overrides_the_servers_and_a_tag_changes_nothing() {
+    let [text, any, tagged] = [(); 3].map(|()| Port::reserve());
+    let [text, any, tagged] = [&text, &any, &tagged].map(Port::addr);
+    let listeners = format!("proto[ascii]:{text},proto[negotiating]:tag_a_:{any},tag[b]:{tagged}");
+    let _server = started(utsuwa(&["-B", "binary", "-t16", "-l", &listeners]));
+    let answers = |address, request: &[u8], reply: &[u8]| {
+        let mut client = Client::connect(address);
+        client.send(request);
+        client.finish().starts_with(reply)
+    };
+    let noop = Packet::new(NOOP).encode();
+    for (address, speaks) in [(text, [true, false]), (any, [true, true]), (tagged, [false, true])] {
+        assert_eq!([answers(address, b"mn\r\n", b"MN"), answers(address, &noop, b"\x81")], speaks);
+    }
 }

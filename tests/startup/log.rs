@@ -90,3 +90,37 @@ fn the_verbosity_command_changes_what_is_logged() {
     let log = whole_log(server);
     assert_eq!(["before", "during", "after"].map(|key| log.contains(key)), [false, true, false]);
 }
+
+/// The lines that a short conversation adds to the log, without the client's address, and sorted,
+/// since each core has its own queue.
+fn lines_logged(flags: &[&str]) -> Vec<String> {
+    let server = started(utsuwa(flags));
+    let (start_bytes, mut client) = (server.stderr().len(), server.connect());
+    let peer = format!(" peer={}", client.socket().local_addr().unwrap().as_socket().unwrap());
+    client.send("set k 0 0 3\r\nabc\r\nget k a%\x1b\r\nincr k 1\r\nbogus\r\nstats reset\r\n");
+    client.finish();
+    let log = whole_log(server);
+    let lines = log[start_bytes..].lines().map(|line| line.strip_suffix(&peer).expect(line));
+    let mut lines: Vec<_> = lines.map(|line| line.replace("utsuwa: ", "")).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn one_v_adds_errors_and_two_add_every_connection_and_command() {
+    assert_eq!(lines_logged(&[]), [""; 0]);
+    assert_eq!(lines_logged(&["-v"]), ["incr k size=0 not_numeric", "refused a command: ERROR"]);
+    for flags in [&["-vv", "-t2"][..], &["-vv", "-t16"], &["-vv", "-t16", "--lend"]] {
+        let expected = [
+            "connected",
+            "disconnected",
+            "get a%25%1B size=0 miss",
+            "get k size=3 hit",
+            "incr k size=0 not_numeric",
+            "refused a command: ERROR",
+            "set k size=3 stored",
+            "stats",
+        ];
+        assert_eq!(lines_logged(flags), expected);
+    }
+}

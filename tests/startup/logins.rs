@@ -1,6 +1,7 @@
 //! Where passwords come from.
 
 use std::fs;
+use std::io::Write;
 
 use tempfile::NamedTempFile;
 
@@ -39,4 +40,25 @@ fn a_comment_behind_a_password_gets_a_notice_that_does_not_show_it() {
         "{log}"
     );
     assert!(logs_in(&server, "bob", "hunter2 # until May"));
+}
+
+#[test]
+fn a_core_serves_on_while_a_reload_waits_for_its_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("logins");
+    fs::write(&path, "ann:old\n").unwrap();
+    let server = started(utsuwa(&["-t1", "-Y", path.to_str().unwrap()]));
+    fs::remove_file(&path).unwrap();
+    nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+
+    let mut client = server.connect();
+    client.set("login", "ann old");
+    client.send("refresh_certs\r\nmn\r\n");
+    // This returns once the server has opened the other end, and so waits to read it.
+    let mut fifo = fs::File::options().write(true).open(&path).unwrap();
+    assert!(logs_in(&server, "ann", "old"));
+    fifo.write_all(b"ann:new\n").unwrap();
+    drop(fifo);
+    client.expect("OK\r\nMN\r\n");
+    assert!(logs_in(&server, "ann", "new") && !logs_in(&server, "ann", "old"));
 }
