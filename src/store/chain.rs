@@ -98,11 +98,21 @@ pub fn link_moved(slab: &mut Slab, new: Chunk) {
     }
 }
 
+/// A chunk in use, and if it is a link those before it, back to its item.
+pub fn toward_item(slab: &Slab, from: Chunk) -> impl Iterator<Item = Chunk> {
+    let before = |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<Link>(chunk).prev);
+    std::iter::successors(Some(from), before)
+}
+
+pub fn is_item(slab: &Slab, chunk: Chunk) -> bool {
+    matches!(slab.use_of(chunk.page()), PageUse::Chunks(class) if class.holds_items())
+}
+
 /// Makes `link` the one that follows an item or another link.
 fn point(slab: &mut Slab, from: Chunk, link: Chunk) {
-    match slab.use_of(from.page()) {
-        PageUse::Chunks(class) if class.holds_items() => item::set_first_link(slab, from, link),
-        _ => slab.get_mut::<Link>(from).next = link,
+    match is_item(slab, from) {
+        true => item::set_first_link(slab, from, link),
+        false => slab.get_mut::<Link>(from).next = link,
     }
 }
 

@@ -60,6 +60,7 @@ impl Evictor {
         let links = if items.epoch.death(&header).is_some() {
             items.reclaim(chunk, hash)
         } else {
+            items.log_eviction(chunk, hash);
             self.count_eviction(items, &header, class);
             items.history.note_eviction(&mut items.slab, &mut items.lru.balance, hash, &header);
             items.remove(chunk, hash)

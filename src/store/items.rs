@@ -11,6 +11,7 @@ use super::class::{PAGE_BYTES, PAGE_DATA_BYTES};
 use super::deadlines::Deadlines;
 use super::departed::Departed;
 use super::epoch::{Death, Epoch};
+use super::eviction_log::EvictionLog;
 use super::flash::{Span, Tier};
 use super::history::History;
 use super::index::Index;
@@ -59,6 +60,7 @@ pub struct Items {
     pub tally: Box<Tally>,
     pub sizes: Box<Sizes>,
     pub meter: Meter,
+    pub eviction_log: EvictionLog,
 
     /// Scratch space for the end of a value that is being extended.
     loose_bytes: Vec<u8>,
@@ -87,6 +89,7 @@ impl Items {
             tally: Box::default(),
             sizes: Box::default(),
             meter: Meter::default(),
+            eviction_log: EvictionLog::new(),
             loose_bytes: Vec::with_capacity(PAGE_BYTES),
             settings,
         };
@@ -254,6 +257,15 @@ impl Items {
     pub fn delete(&mut self, chunk: Chunk, hash: KeyHash) {
         let links = self.remove(chunk, hash);
         self.meter.add_work(links * Work::HOP);
+    }
+
+    /// Tells the log of a live item that is about to be evicted.
+    #[inline(always)]
+    pub fn log_eviction(&mut self, chunk: Chunk, hash: KeyHash) {
+        if self.eviction_log.wants(hash) {
+            let item = Item::at(&self.slab, chunk);
+            self.eviction_log.note(item.key(), describe(item, &self.epoch));
+        }
     }
 
     /// Removes an item, and says how many links it had.

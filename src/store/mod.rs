@@ -49,9 +49,11 @@ mod saved;
 // Looking inside.
 mod check;
 mod dump;
+mod eviction_log;
 mod miniature;
 mod report;
 mod sizing;
+mod survey;
 mod tally;
 
 mod settings;
@@ -63,11 +65,13 @@ use std::io;
 pub use chain::StoredValue;
 pub use drain::Drain;
 pub use dump::DumpCursor;
+pub use eviction_log::EvictionLog;
 pub use reclaim::Shrunk;
 pub use report::Report;
 pub use restore::{Refusal, Restore, least_restore_bytes};
 pub use saved::{Legacy, Marks, Queue, SavedItem};
 pub use settings::Settings;
+pub use survey::Survey;
 
 use self::flash::DiskRequest;
 use self::items::Items;
@@ -295,6 +299,26 @@ impl Store {
         dump::dump(&self.items, from, now, visit)
     }
 
+    /// Takes the next slice of a survey, and says whether that was the last. `visit` gets the key of
+    /// each item found, how many items that stands for, and the size of one.
+    pub fn survey(
+        &self,
+        survey: &mut Survey,
+        now: Time,
+        visit: impl FnMut(&[u8], f64, usize),
+    ) -> bool {
+        survey.advance(&self.items, now, visit)
+    }
+
+    #[inline]
+    pub fn eviction_log(&mut self) -> &mut EvictionLog {
+        &mut self.items.eviction_log
+    }
+
+    pub fn hash(&self, key: &[u8]) -> KeyHash {
+        self.items.hasher.hash(key)
+    }
+
     /// Whether any item shows this class.
     pub fn has_class(&self, class: u8) -> bool {
         self.items.lru.census().get(usize::from(class)).is_some_and(|n| n.iter().any(|&n| n > 0))
@@ -341,4 +365,9 @@ impl Store {
             self.reclaimer.begin_flush(&mut self.items);
         }
     }
+}
+
+/// The size class that clients see for an item of this make.
+pub fn class_of(key_len: usize, flags: u32, len: usize) -> u8 {
+    class::ShownClass::of_item(item::Shape::new(key_len, flags, len).footprint_bytes).id()
 }

@@ -264,20 +264,28 @@ impl Slab {
 
     /// The chunks in use on a page of chunks.
     pub fn chunks_on(&self, id: PageId) -> impl Iterator<Item = Chunk> {
-        self.chunks_from(id, 0)
+        self.every_nth_chunk_on(id, 0, 1)
     }
 
     /// The first chunk in use after `last`, or on the page if that is none.
     pub fn next_chunk_on(&self, id: PageId, last: Chunk) -> Option<Chunk> {
         let chunk_bytes = Class::from_index(self.table[id.index()].owner()).chunk_bytes();
         let first = last.some().map_or(0, |last| last.offset() % PAGE_BYTES / chunk_bytes + 1);
-        self.chunks_from(id, first).next()
+        self.every_nth_chunk_on(id, first, 1).next()
     }
 
-    fn chunks_from(&self, id: PageId, first: usize) -> impl Iterator<Item = Chunk> {
+    /// The chunks in use among every `stride`th of a page, from the one at `first` on.
+    #[inline]
+    pub fn every_nth_chunk_on(
+        &self,
+        id: PageId,
+        first: usize,
+        stride: usize,
+    ) -> impl Iterator<Item = Chunk> {
         let page = &self.table[id.index()];
         let chunk_bytes = Class::from_index(page.owner()).chunk_bytes();
         (first..page.carved())
+            .step_by(stride)
             .map(move |at| Chunk::at(id, at * chunk_bytes))
             .filter(|&chunk| *self.get::<Chunk>(chunk) != Chunk::VACANT)
     }

@@ -53,6 +53,7 @@ pub fn evict(items: &mut Items, chunk: Chunk, span: Span) {
         return;
     }
     items.tally.count_in(item.shown_class(), ClassEvent::Evicted);
+    items.log_eviction(chunk, hash);
     let counters = &mut tier(&mut items.flash).counters;
     counters.count(Counter::ItemEvicted);
     counters.add(Counter::BytesEvicted, span.len.into());

@@ -8,6 +8,7 @@ mod policy;
 mod random;
 mod rules;
 mod sizing;
+mod survey;
 
 use std::ops::Range;
 use std::time::Duration;
