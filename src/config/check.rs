@@ -67,7 +67,6 @@ fn notices(flags: &Flags, extended: &Extended) -> Vec<String> {
         ("-f", flags.slab_growth_factor.is_some()),
         ("-n", flags.slab_min_size.is_some()),
         ("-N", flags.napi_ids.is_some()),
-        ("-W", flags.disable_watch),
     ];
     let inert = inert_flags.into_iter().filter_map(|(flag, given)| given.then_some(flag));
     let inert = inert.chain(extended.inert.iter().map(String::as_str)).collect::<Vec<_>>();
@@ -129,6 +128,7 @@ fn shard_settings(
         require_login: flags.auth_file.is_some() || flags.enable_sasl,
         allow_flush: !flags.disable_flush_all,
         allow_dumps: !flags.disable_dumping,
+        allow_watch: !flags.disable_watch,
         allow_shutdown: flags.enable_shutdown,
         detail: flags.prefix_delimiter.is_some(),
         prefix_delimiter: flags.prefix_delimiter.unwrap_or(defaults.prefix_delimiter),

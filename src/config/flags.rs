@@ -132,6 +132,10 @@ pub struct Flags {
     #[arg(short = 'X', long, help_heading = ACCESS)]
     pub disable_dumping: bool,
 
+    /// Refuse the watch command
+    #[arg(short = 'W', long, help_heading = ACCESS)]
+    pub disable_watch: bool,
+
     /// Allow the shutdown command
     #[arg(short = 'A', long, help_heading = ACCESS)]
     pub enable_shutdown: bool,
@@ -225,10 +229,6 @@ pub struct Flags {
     #[arg(short = 'N', long, alias = "napi_ids", value_name = "N", help_heading = INERT)]
     #[arg(value_parser = values::positive)]
     pub napi_ids: Option<usize>,
-
-    /// There is no watch command
-    #[arg(short = 'W', long, help_heading = INERT)]
-    pub disable_watch: bool,
 
     /// UDP; only -U 0, which turns it off, is accepted
     #[arg(short = 'U', long, value_name = "PORT", help_heading = LACKING)]

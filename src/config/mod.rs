@@ -24,7 +24,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::flags::Flags;
 use self::sources::Variables;
-use crate::monitor::{copy, ping, top};
+use crate::monitor::{copy, ping, top, watch};
 use crate::runtime::service::{self, Host};
 
 // Exit statuses. The last two are from sysexits.h, as memcached uses them.
@@ -50,11 +50,12 @@ struct CommandLine {
 #[derive(Subcommand)]
 enum Tool {
     Top(Box<top::Args>),
+    Watch(Box<watch::Args>),
     Ping(Box<ping::Args>),
     Copy(Box<copy::Args>),
     /// Print the manual page of the server or of a subcommand, in roff
     Manual {
-        #[arg(value_parser = ["top", "ping", "copy", "manual", "completions"])]
+        #[arg(value_parser = ["top", "watch", "ping", "copy", "manual", "completions"])]
         tool: Option<String>,
     },
     /// Print completions for a shell
@@ -78,6 +79,9 @@ pub fn run() -> ExitCode {
         Ok(Task::Serve(settings)) => service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR)),
         Ok(Task::Tool(Tool::Top(arguments))) => {
             top::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
+        }
+        Ok(Task::Tool(Tool::Watch(arguments))) => {
+            watch::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
         }
         Ok(Task::Tool(Tool::Ping(arguments))) => {
             ping::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)

@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod ping;
 mod stats;
 pub mod top;
+pub mod watch;
 
 pub use address::Address;
 pub use client::Client;

@@ -8,6 +8,7 @@ use super::context::Context;
 use super::listing::{Escaped, Listing};
 use super::packet::{Head, Status};
 use super::reply::Reply;
+use super::watch::Filter;
 use super::wire::{Put, UNKNOWN};
 use crate::op::Ttl;
 
@@ -15,6 +16,8 @@ use crate::op::Ttl;
 pub enum Admin {
     /// Drops all items, at once or when the delay ends.
     Flush(Option<Ttl>),
+    DeletePrefix,
+    Watch(Filter),
     Stats(Group),
     ResetStats,
     Detail(Detail),
@@ -46,6 +49,9 @@ pub enum Group {
     Conns,
     Shards,
     HotKeys,
+    Prefixes,
+    Latency,
+    Sizing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +93,9 @@ impl Admin {
             (b"conns", _) => Self::Stats(Group::Conns),
             (b"shards", _) => Self::Stats(Group::Shards),
             (b"hotkeys", _) => Self::Stats(Group::HotKeys),
+            (b"prefixes", _) => Self::Stats(Group::Prefixes),
+            (b"latency", _) => Self::Stats(Group::Latency),
+            (b"sizing", _) => Self::Stats(Group::Sizing),
             (b"reset", _) => Self::ResetStats,
             (b"detail", Some(b"on")) => Self::Detail(Detail::On),
             (b"detail", Some(b"off")) => Self::Detail(Detail::Off),
@@ -99,6 +108,8 @@ impl Admin {
     pub fn verb(self) -> &'static str {
         match self {
             Self::Flush(_) => "flush_all",
+            Self::DeletePrefix => "delete_prefix",
+            Self::Watch(_) => "watch",
             Self::Stats(_) | Self::ResetStats | Self::Detail(_) => "stats",
             Self::Dump { listing: Listing::Cache, .. } => "stats",
             Self::Dump { .. } => "lru_crawler",
@@ -115,6 +126,9 @@ impl Admin {
         Refusal::Fixed(match self {
             Self::Flush(_) => return Refusal::FlushForbidden,
             Self::Shutdown { .. } => "SERVER_ERROR: shutdown not enabled",
+            Self::DeletePrefix => "CLIENT_ERROR delete_prefix not allowed",
+            Self::Watch(_) => "CLIENT_ERROR watch commands not allowed",
+            Self::Stats(Group::Prefixes) => "CLIENT_ERROR stats prefixes not allowed",
             Self::Detail(_) => "CLIENT_ERROR stats detail not allowed",
             Self::Stats(Group::HotKeys) => "CLIENT_ERROR stats hotkeys not allowed",
             Self::Dump { listing: Listing::Cache, .. } => {
@@ -151,6 +165,11 @@ impl Voice {
         self.finish(if admin == Admin::ResetStats { "RESET" } else { "OK" }, out);
     }
 
+    /// Says how many items `delete_prefix` took.
+    pub fn deleted(self, items: u64, out: &mut BytesMut) {
+        self.finish(&format!("DELETED {items}"), out);
+    }
+
     pub fn row(self, name: impl Display, value: impl Display, out: &mut BytesMut) {
         match self {
             Self::Text { .. } => _ = write!(out, "STAT {name} {value}\r\n"),
@@ -160,14 +179,15 @@ impl Voice {
         }
     }
 
-    /// One line of `stats detail dump`.
+    /// One line of `stats detail dump`. No escaped prefix can read as the row for all others.
     pub fn prefix_row(
         self,
-        prefix: &[u8],
+        prefix: Option<&[u8]>,
         [gets, hits, sets, deletes]: [u64; 4],
         out: &mut BytesMut,
     ) {
-        let prefix = Escaped::lightly(prefix);
+        let prefix =
+            prefix.map_or("%other".to_owned(), |prefix| Escaped::lightly(prefix).to_string());
         let line =
             format_args!("PREFIX {prefix} get {gets} hit {hits} set {sets} del {deletes}\r\n");
         match self {

@@ -19,7 +19,8 @@ pub enum Command<'a> {
     /// Answered without the store.
     Reply(Reply),
     /// Concerns the whole server, and waits for all earlier commands of its connection.
-    Admin(Admin, Voice),
+    /// The bytes are the prefix of the keys that it is limited to.
+    Admin(Admin, Voice, &'a [u8]),
     Login(Login<'a>),
     /// Ends the connection after this last reply.
     Close(Reply),

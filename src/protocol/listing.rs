@@ -14,7 +14,7 @@ pub struct Escaped<'a>(&'a [u8], &'static AsciiSet);
 
 impl<'a> Escaped<'a> {
     /// Leaves only what a URI may hold anywhere, as memcached's metadump does.
-    fn as_uri(key: &'a [u8]) -> Self {
+    pub(super) fn as_uri(key: &'a [u8]) -> Self {
         const RESERVED: &AsciiSet =
             &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
         Self(key, RESERVED)

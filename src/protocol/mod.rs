@@ -21,6 +21,7 @@ mod parser;
 mod reply;
 mod settings;
 mod text;
+pub mod watch;
 mod wire;
 
 #[cfg(test)]

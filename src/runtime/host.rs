@@ -4,13 +4,14 @@
 use std::io::IoSlice;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::{TimeVal, TimeValLike};
 use socket2::{SockAddr, SockRef};
 
 use super::shared::Shared;
+use crate::op::Time;
 use crate::shard::{Network, Peer, Process, SocketId, Usage};
 
 /// Allocations from this size up are mappings of their own, which `free` returns at once. That
@@ -18,7 +19,18 @@ use crate::shard::{Network, Peer, Process, SocketId, Usage};
 #[cfg(target_env = "gnu")]
 const MAPPED_ALLOCATION_BYTES: i32 = 32 << 10;
 
-pub struct Machine(pub Arc<Shared>);
+pub struct Machine {
+    shared: Arc<Shared>,
+    /// The start of the cores' clock.
+    started: Instant,
+}
+
+impl Machine {
+    /// `now` is a fresh reading of the cores' clock.
+    pub fn new(shared: Arc<Shared>, now: Time) -> Self {
+        Self { shared, started: Instant::now() - now.since(Time::START) }
+    }
+}
 
 /// Keeps glibc from raising its threshold for mappings, after which it would hoard large buffers.
 pub fn tune_allocator() {
@@ -56,23 +68,27 @@ impl Process for Machine {
     }
 
     fn listeners(&self) -> Vec<SocketId> {
-        self.0.listeners.iter().map(|listener| SocketId(listener.socket.as_raw_fd())).collect()
+        self.shared.listeners.iter().map(|listener| SocketId(listener.socket.as_raw_fd())).collect()
     }
 
     fn rows(&self) -> Vec<(&'static str, u64)> {
-        self.0.services.stats_rows()
+        self.shared.services.stats_rows()
     }
 
     fn verify(&self, user: &[u8], password: &[u8]) -> bool {
-        self.0.services.verify(user, password)
+        self.shared.services.verify(user, password)
     }
 
     fn verbosity(&self) -> u32 {
-        self.0.services.verbosity()
+        self.shared.services.verbosity()
     }
 }
 
 impl Network for Machine {
+    fn now(&self) -> Time {
+        Time::START + self.started.elapsed()
+    }
+
     fn peer(&self, socket: SocketId) -> Peer {
         Peer(with_socket(socket, |socket| socket.peer_addr().ok()?.as_socket()))
     }

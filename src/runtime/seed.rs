@@ -10,6 +10,7 @@ use super::driver::{Driver, Mail};
 use super::executor::Executor;
 use super::halt::Halt;
 use super::host::{self, Machine};
+use super::io::Io;
 use super::lanes::Lanes;
 use super::shared::Shared;
 use super::start_error::StartError;
@@ -38,7 +39,7 @@ impl Seed {
         if let Some(slots) = self.shared.slots.as_ref().filter(|_| self.is_pinned) {
             slots.set_node(self.id, host::numa_node());
         }
-        let machine = Rc::new(Machine(self.shared.clone()));
+        let machine = Rc::new(Machine::new(self.shared.clone(), io.now()));
         let shard = match self.store {
             Some(store) => {
                 Ok(Shard::with_store(self.id, self.settings, self.hasher, machine, store))

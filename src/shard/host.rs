@@ -10,6 +10,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::ids::{ConnId, SocketId};
+use crate::op::Time;
 
 /// What a shard wants done for the whole process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +25,13 @@ pub trait Host: Network + Process {}
 
 impl<T: Network + Process> Host for T {}
 
-/// The clients' sockets. Only [`Network::send_now`] is on the path of a cache request.
+/// The clients' sockets. Only the first two calls are on the path of a cache request.
 pub trait Network {
+    /// A fresh reading of the clock, to time the hand-over of a reply.
+    fn now(&self) -> Time {
+        Time::START
+    }
+
     /// Sends what the socket takes without waiting, and returns how much that was. The socket may
     /// be another shard's, which keeps it open and has nothing else to send on it meanwhile.
     fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice]) -> usize {

@@ -6,6 +6,7 @@ use super::admin::Broadcast;
 use super::exchange::Batch;
 use super::ids::ConnId;
 use crate::op::ShardId;
+use crate::protocol::watch::ConnectionEvent;
 
 /// A larger batch is worth a wake-up, and would keep its owner from its store for too long.
 const MOST_CALLS_TO_BORROW_FOR: usize = 64;
@@ -20,6 +21,10 @@ pub(super) enum Kind {
     Broadcast(Box<Broadcast>),
     /// One of the receiver's connections may send its pending calls again.
     Resume(ConnId),
+    /// A shard has lines for this watcher of the receiver.
+    News(ConnId),
+    /// For the watchers of the receiver, which is also the sender.
+    Connection(Box<ConnectionEvent>),
     /// A borrower has left work in the receiver's backend.
     Attend,
 }

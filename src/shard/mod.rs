@@ -10,6 +10,7 @@ mod buffer;
 mod host;
 mod ids;
 mod pool;
+mod sampler;
 mod settings;
 
 mod exchange;
@@ -37,7 +38,7 @@ pub use self::settings::Settings;
 
 use self::admin::{Activity, Coordinator, Parts};
 use self::custody::Custody;
-use self::frontend::{Frontend, Phase};
+use self::frontend::{AdminEvent, Frontend, Phase};
 use self::message::{Kind, Outbox};
 use crate::op::{Clock, KeyHasher, ShardId, Time};
 use crate::store::Store;
@@ -159,6 +160,7 @@ impl Shard {
         match kind {
             Kind::Replies(batch) => self.frontend.handle_replies(batch),
             Kind::Resume(id) => self.frontend.handle_resume(id),
+            Kind::News(id) => self.coordinator.handle_news(id, &mut self.frontend),
             Kind::Broadcast(broadcast) if broadcast.is_homeward() => {
                 self.coordinator.handle_return(broadcast, &mut self.frontend, &*self.host)
             }
@@ -346,10 +348,12 @@ impl Shard {
                 self.coordinator.handle_visit(&mut broadcast, parts);
                 self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
             }
-            Kind::Attend | Kind::Replies(_) | Kind::Resume(_) => {}
+            Kind::Connection(event) => backend.handle_connection(*event),
+            Kind::Attend | Kind::Replies(_) | Kind::News(_) | Kind::Resume(_) => {}
         }
         while let Some(event) = backend.poll_event() {
             match event {
+                backend::Event::News(shard, id) => self.outbox.send(shard, Kind::News(id)),
                 backend::Event::Resume(shard, id) => self.outbox.send(shard, Kind::Resume(id)),
             }
         }
@@ -359,7 +363,10 @@ impl Shard {
     #[inline]
     fn collect_unsent(&mut self) {
         while let Some(event) = self.frontend.poll_event() {
-            if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend) {
+            if let AdminEvent::Connection(event) = event {
+                self.outbox.send(self.id, Kind::Connection(event));
+            } else if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend)
+            {
                 self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
             }
         }

@@ -22,10 +22,11 @@ pub struct Settings {
     pub require_login: bool,
     pub allow_flush: bool,
     pub allow_dumps: bool,
+    pub allow_watch: bool,
     pub allow_shutdown: bool,
     /// Whether `stats detail` counts from the start.
     pub detail: bool,
-    /// The byte that ends a key's prefix in `stats detail`.
+    /// The byte that ends a key's prefix in `stats prefixes` and `stats detail`.
     pub prefix_delimiter: u8,
     /// Further rows for `stats settings`: those that only the layers below know, such as `tcpport`.
     pub reported: Vec<(&'static str, String)>,
@@ -55,6 +56,7 @@ impl Default for Settings {
             require_login: false,
             allow_flush: true,
             allow_dumps: true,
+            allow_watch: true,
             allow_shutdown: false,
             detail: false,
             prefix_delimiter: b':',

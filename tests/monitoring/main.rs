@@ -2,8 +2,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod incident;
 mod secured;
 mod terminal;
+mod watch;
 
 use std::process::Command;
 

@@ -142,7 +142,7 @@ impl<'a> Packet<'a> {
                 })
             }
             Verb::Flush => {
-                return Command::Admin(Admin::flush(exptime().cast_signed(), context), voice);
+                return Command::Admin(Admin::flush(exptime().cast_signed(), context), voice, b"");
             }
             Verb::Stat => return self.stat(),
             Verb::Noop => return Command::Reply(Reply::success(head)),
@@ -159,7 +159,7 @@ impl<'a> Packet<'a> {
     fn stat(&self) -> Command<'a> {
         let mut words = Words::new(self.key);
         match Admin::stats(words.next(), words.next()) {
-            Some(admin) => Command::Admin(admin, Voice::Binary(self.head)),
+            Some(admin) => Command::Admin(admin, Voice::Binary(self.head), b""),
             None => Command::Reply(Reply::failure(self.head, Status::NotFound)),
         }
     }

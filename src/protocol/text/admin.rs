@@ -1,17 +1,25 @@
 //! The text commands that name no key.
 
+use std::num::NonZeroU32;
+
+use crate::op::MAX_KEY_BYTES;
 use crate::protocol::admin::{Admin, Classes, Voice};
 use crate::protocol::command::Command;
 use crate::protocol::context::Context;
 use crate::protocol::listing::Listing;
 use crate::protocol::reply::Reply;
+use crate::protocol::watch::{Filter, Kind, Kinds};
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, UNKNOWN, Words, signed, unsigned};
+
+const BAD_PREFIX: &str = "CLIENT_ERROR a prefix is one word of 1 to 250 bytes";
+const BAD_SAMPLE: &str = "CLIENT_ERROR sample= takes a whole number from 1";
 
 /// A command, or the line that answers it outright.
 type Parsed = Result<Admin, &'static str>;
 
-pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a> {
+pub fn parse<'a>(verb: &[u8], mut words: Words<'a>, context: &Context) -> Command<'a> {
     let noreply = verb != b"stats" && words.end_in_noreply();
+    let mut prefix: &[u8] = b"";
     let parsed = match verb {
         b"version" => return Command::Reply(Reply::Version),
         b"quit" => return Command::Close(Reply::Silence),
@@ -22,6 +30,12 @@ pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a
                 signed(delay).map(|delay| Admin::flush(delay, context)).ok_or(BAD_EXPTIME)
             }
         },
+        b"delete_prefix" => {
+            prefix = words.next().unwrap_or_default();
+            let is_whole = words.count() == usize::from(noreply);
+            (is_whole && is_prefix(prefix)).then_some(Admin::DeletePrefix).ok_or(BAD_PREFIX)
+        }
+        b"watch" => watch(words, &mut prefix),
         b"verbosity" => words.next().and_then(unsigned).map(Admin::Verbosity).ok_or(BAD_FORMAT),
         b"cache_memlimit" => words
             .next()
@@ -46,9 +60,27 @@ pub fn parse<'a>(verb: &[u8], mut words: Words, context: &Context) -> Command<'a
         _ => Err(UNKNOWN),
     };
     match parsed {
-        Ok(admin) => Command::Admin(admin, Voice::Text { noreply }),
+        Ok(admin) => Command::Admin(admin, Voice::Text { noreply }, prefix),
         Err(line) => Command::line(line, noreply),
     }
+}
+
+fn is_prefix(word: &[u8]) -> bool {
+    (1..=MAX_KEY_BYTES).contains(&word.len())
+}
+
+fn watch<'a>(words: Words<'a>, prefix: &mut &'a [u8]) -> Parsed {
+    let (mut kinds, mut one_in) = (None, NonZeroU32::MIN);
+    for word in words {
+        if let Some(start) = word.strip_prefix(b"prefix=") {
+            *prefix = Some(start).filter(|start| is_prefix(start)).ok_or(BAD_PREFIX)?;
+        } else if let Some(number) = word.strip_prefix(b"sample=") {
+            one_in = unsigned(number).and_then(NonZeroU32::new).ok_or(BAD_SAMPLE)?;
+        } else {
+            kinds = Some(Kinds::named(word).ok_or(UNKNOWN)?.with(kinds.unwrap_or(Kinds::NONE)));
+        }
+    }
+    Ok(Admin::Watch(Filter { kinds: kinds.unwrap_or(Kinds::only(Kind::Fetchers)), one_in }))
 }
 
 fn stats(mut words: Words) -> Parsed {

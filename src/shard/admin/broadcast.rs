@@ -2,11 +2,14 @@
 
 use bytes::BytesMut;
 
+use super::prefix_figures::PrefixFigures;
+use super::rankings::{HotKeyRanking, LatencyRanking};
+use super::stream::Stream;
 use crate::op::{Clock, ShardId};
 use crate::protocol::{Admin, Voice};
-use crate::shard::backend::{HotKey, PrefixCounts};
+use crate::shard::backend::Detail;
 use crate::shard::ids::ConnId;
-use crate::store::{DumpCursor, Report};
+use crate::store::{DumpCursor, Report, Survey};
 
 /// A listing comes home when it has this much output.
 pub const SLICE_BYTES: usize = 16 << 10;
@@ -36,14 +39,19 @@ pub enum Pass {
 pub struct Gathered {
     pub report: Report,
     pub figures: Vec<(&'static str, u64)>,
-    pub hot_keys: Vec<(HotKey, ShardId)>,
-    pub prefixes: PrefixCounts,
+    pub hot_keys: HotKeyRanking,
+    pub latency: LatencyRanking,
+    pub prefixes: PrefixFigures,
+    pub deleted: u64,
+    pub stream: Stream,
+    pub detail: Detail,
     pub detail_enabled: bool,
 }
 
 /// Where a listing stands within the shard that it is visiting.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Cursor {
+    pub survey: Option<Survey>,
     pub items: DumpCursor,
     pub connections: usize,
 }
@@ -54,6 +62,8 @@ pub struct Broadcast {
     pub(super) conn: ConnId,
     pub(super) admin: Admin,
     pub(super) voice: Voice,
+    /// Of the keys that it is limited to.
+    pub(super) prefix: Box<[u8]>,
     pub(super) pass: Pass,
     pub(super) cursor: Cursor,
     pub(super) gathered: Gathered,
@@ -66,12 +76,19 @@ pub struct Broadcast {
 }
 
 impl Broadcast {
-    pub(super) fn new(origin: ShardId, conn: ConnId, admin: Admin, voice: Voice) -> Box<Self> {
+    pub(super) fn new(
+        origin: ShardId,
+        conn: ConnId,
+        admin: Admin,
+        voice: Voice,
+        prefix: Box<[u8]>,
+    ) -> Box<Self> {
         Box::new(Self {
             origin,
             conn,
             admin,
             voice,
+            prefix,
             pass: Pass::First,
             cursor: Cursor::default(),
             gathered: Gathered::default(),
@@ -103,7 +120,9 @@ impl Broadcast {
         self.next.is_none()
     }
 
+    /// One that has ended starts another round.
     pub(super) fn leave_home(&mut self, clock: Clock) {
+        self.next.get_or_insert(ShardId(0));
         (self.left_at, self.is_homeward) = (Some(clock), false);
     }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use super::broadcast::{Broadcast, SLICE_BYTES, Visit};
 use super::parts::Parts;
 use crate::op::ShardId;
-use crate::protocol::Admin;
+use crate::protocol::{Admin, Escaped};
 use crate::shard::frontend::Phase;
 use crate::shard::ids::SocketId;
 
@@ -63,6 +63,7 @@ pub fn connections(broadcast: &mut Broadcast, shard: ShardId, parts: &Parts) -> 
             Phase::Reading { .. } => "conn_nread",
             Phase::Active { .. } | Phase::Queued | Phase::Running => "conn_parse_cmd",
             Phase::Waiting => "conn_buffer_wait",
+            Phase::Suspended if !conn.window.has_step() => "conn_watch",
             Phase::Suspended => "conn_io_queue",
             Phase::Sending { .. } => "conn_mwrite",
             Phase::Closed => continue,
@@ -78,6 +79,12 @@ pub fn connections(broadcast: &mut Broadcast, shard: ShardId, parts: &Parts) -> 
         local.inspect(|address| row(socket, "listen_addr", address, output));
         row(socket, "state", &state, output);
         row(socket, "secs_since_last_cmd", &now.since(conn.last_active()).as_secs(), output);
+        row(socket, "requests", &conn.totals.requests, output);
+        row(socket, "bytes_read", &conn.totals.bytes_read, output);
+        row(socket, "bytes_written", &conn.totals.bytes_written, output);
+        if let Some(user) = &conn.totals.user {
+            row(socket, "user", &Escaped::lightly(user), output);
+        }
         if output.len() >= SLICE_BYTES {
             return Visit::Partial;
         }

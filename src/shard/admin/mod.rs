@@ -9,16 +9,22 @@ mod broadcast;
 mod listings;
 mod memory_limit;
 mod parts;
+mod prefix_figures;
+mod prefixes;
+mod rankings;
 mod stats;
+mod stream;
+mod watch;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 pub use self::broadcast::Broadcast;
 pub use self::parts::{Activity, Parts};
 
 use self::broadcast::{Pass, Visit};
-use self::parts::Controls;
+use self::parts::{Controls, WatchCounts};
+use self::stream::Stage;
 use crate::op::{ShardId, Time, Ttl};
 use crate::protocol::{Admin, Detail, Group, Refusal};
 use crate::shard::frontend::{AdminEvent, Frontend};
@@ -29,7 +35,7 @@ use crate::shard::settings::Settings;
 /// How a command goes on after its own shard has looked at it.
 enum Start {
     Broadcast,
-    /// The driver does it, and reports back.
+    /// It stays at home, until the driver or its connection reports back.
     Await,
     Done,
 }
@@ -40,13 +46,21 @@ pub struct Coordinator {
     controls: Controls,
     /// The commands of this shard's connections that are not on their way at present.
     at_home: HashMap<ConnId, Box<Broadcast>>,
+    /// The watchers for which a shard has lines.
+    with_news: HashSet<ConnId>,
     actions: VecDeque<Action>,
 }
 
 impl Coordinator {
     pub fn new(id: ShardId, settings: Settings) -> Self {
-        let controls = Controls { id, settings, automove: 1, cmd_flush: 0 };
-        Self { controls, at_home: HashMap::new(), actions: VecDeque::new() }
+        let controls =
+            Controls { id, settings, automove: 1, cmd_flush: 0, watched: WatchCounts::default() };
+        Self {
+            controls,
+            at_home: HashMap::new(),
+            with_news: HashSet::new(),
+            actions: VecDeque::new(),
+        }
     }
 
     /// Returns a broadcast that is to leave.
@@ -56,15 +70,32 @@ impl Coordinator {
         frontend: &mut Frontend,
     ) -> Option<Box<Broadcast>> {
         match event {
-            AdminEvent::Read(conn, admin, voice) => {
-                self.at_home.insert(conn, Broadcast::new(self.controls.id, conn, admin, voice));
+            AdminEvent::Read(conn, admin, voice, prefix) => {
+                self.at_home
+                    .insert(conn, Broadcast::new(self.controls.id, conn, admin, voice, prefix));
             }
-            AdminEvent::Abandoned(conn) => drop(self.at_home.remove(&conn)),
+            AdminEvent::Connection(_) => {}
+            AdminEvent::Abandoned(conn) => {
+                // Only a watch leaves anything on the shards.
+                let mut watch = self
+                    .at_home
+                    .remove(&conn)
+                    .filter(|broadcast| broadcast.gathered.stream.stage == Stage::Collecting)?;
+                watch.gathered.stream.stage = Stage::Closing;
+                watch.leave_home(frontend.clock());
+                return Some(watch);
+            }
             AdminEvent::Due(conn) => {
                 let mut broadcast = self.at_home.remove(&conn)?;
-                let start = match broadcast.has_started() {
-                    true => Ok(Start::Broadcast),
-                    false => self.start(&mut broadcast, frontend),
+                let start = match broadcast.admin {
+                    _ if !broadcast.has_started() => self.start(&mut broadcast, frontend),
+                    Admin::Watch(_) => {
+                        let (counts, take_news) =
+                            (&mut self.controls.watched, || self.with_news.remove(&conn));
+                        let leaves = watch::proceed(&mut broadcast, frontend, counts, take_news);
+                        Ok(if leaves { Start::Broadcast } else { Start::Await })
+                    }
+                    _ => Ok(Start::Broadcast),
                 };
                 match start {
                     Ok(Start::Broadcast) => {
@@ -78,6 +109,12 @@ impl Coordinator {
             }
         }
         None
+    }
+
+    /// Notes that a shard has lines for a watcher, which may have gone since.
+    pub fn handle_news(&mut self, conn: ConnId, frontend: &mut Frontend) {
+        self.with_news.insert(conn);
+        frontend.handle_resume(conn);
     }
 
     /// Does this shard's part of a command.
@@ -106,11 +143,19 @@ impl Coordinator {
                 stats::conclude(group, &mut broadcast, &self.controls, host, frontend.clock())
             }
             Admin::Detail(Detail::Dump) => {
-                for (prefix, counts) in &gathered.prefixes.0 {
-                    voice.prefix_row(prefix, *counts, output);
-                }
+                gathered
+                    .detail
+                    .rows()
+                    .for_each(|(prefix, tally)| voice.prefix_row(prefix, tally, output));
                 voice.end_rows(output);
             }
+            Admin::Watch(_) => {
+                if watch::end_round(&mut broadcast, frontend) {
+                    self.at_home.insert(broadcast.conn, broadcast);
+                }
+                return;
+            }
+            Admin::DeletePrefix => voice.deleted(gathered.deleted, output),
             Admin::Dump { listing, .. } => output.extend_from_slice(listing.ending()),
             Admin::MemoryLimit { .. } if pass == Pass::Undo => {
                 voice.refuse(&memory_limit::NO_ADDRESS_SPACE, output)
@@ -150,11 +195,14 @@ impl Coordinator {
         let (settings, admin, conn) = (&self.controls.settings, broadcast.admin, broadcast.conn);
         self.controls.cmd_flush += u64::from(matches!(admin, Admin::Flush(_)));
         let allowed = match admin {
-            Admin::Flush(_) => settings.allow_flush,
-            Admin::Shutdown { .. } => settings.allow_shutdown,
-            Admin::Dump { .. } | Admin::Detail(_) | Admin::Stats(Group::HotKeys) => {
-                settings.allow_dumps
+            Admin::Flush(_) | Admin::DeletePrefix => settings.allow_flush,
+            Admin::Watch(filter) => {
+                settings.allow_watch && (settings.allow_dumps || !filter.kinds.show_keys())
             }
+            Admin::Shutdown { .. } => settings.allow_shutdown,
+            Admin::Dump { .. }
+            | Admin::Detail(_)
+            | Admin::Stats(Group::HotKeys | Group::Prefixes) => settings.allow_dumps,
             _ => true,
         };
         match admin {
@@ -172,6 +220,9 @@ impl Coordinator {
             Admin::Flush(_) => {
                 tracing::info!(peer = %frontend.connections()[conn].peer(), "flush_all")
             }
+            Admin::DeletePrefix => {
+                tracing::info!(peer = %frontend.connections()[conn].peer(), "delete_prefix")
+            }
             Admin::MemoryLimit { mebibytes } => memory_limit::check(mebibytes, &settings.store)?,
             Admin::Dump { listing, .. } => broadcast.output.extend_from_slice(listing.opening()),
             _ => {}
@@ -186,19 +237,20 @@ impl Coordinator {
                 let at = delay.map(|delay| flush_time(delay, broadcast.clock().now));
                 parts.backend.store().flush(at.filter(|&at| at > now), now);
             }
+            Admin::DeletePrefix => return prefixes::delete(broadcast, parts),
+            Admin::Watch(filter) => return watch::visit(filter, broadcast, parts),
             Admin::Stats(group) => return stats::gather(group, broadcast, controls, parts),
             Admin::ResetStats => {
                 parts.backend.store().reset_counters();
                 parts.backend.observers().reset();
                 parts.frontend.reset_counters();
+                controls.watched = WatchCounts::default();
                 (controls.cmd_flush, *parts.activity) = (0, Activity::default());
             }
             Admin::Detail(Detail::Dump) => {
-                broadcast.gathered.prefixes.merge(&parts.backend.observers().prefixes.counts)
+                broadcast.gathered.detail.merge(&parts.backend.observers().detail)
             }
-            Admin::Detail(switch) => {
-                parts.backend.observers().prefixes.enabled = switch == Detail::On
-            }
+            Admin::Detail(switch) => parts.backend.observers().set_detailed(switch == Detail::On),
             Admin::Dump { .. } => return listings::items(broadcast, parts),
             Admin::MemoryLimit { mebibytes } => {
                 return memory_limit::visit(

@@ -4,15 +4,11 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use super::broadcast::{Broadcast, Gathered, Visit};
-use super::listings;
-use super::parts::{Controls, Parts};
-use crate::op::Clock;
+use super::parts::{Controls, Parts, Row};
+use super::{listings, prefixes};
+use crate::op::{Clock, ShardId};
 use crate::protocol::{self, Dialects, Escaped, Group};
 use crate::shard::host::Host;
-
-const HOT_KEYS_SHOWN: usize = 20;
-
-type Row<'a> = &'a mut dyn FnMut(&dyn Display, &dyn Display);
 
 /// Seconds and microseconds, as memcached writes CPU time.
 struct Seconds(Duration);
@@ -32,7 +28,7 @@ pub fn gather(
 ) -> Visit {
     let (now, gathered) = (parts.backend.clock().now, &mut broadcast.gathered);
     match group {
-        Group::General | Group::Items | Group::Slabs | Group::Sizes => {
+        Group::General | Group::Items | Group::Slabs | Group::Sizes | Group::Sizing => {
             gathered.report.merge(&parts.backend.store().report(now));
             let figures = figures(controls, parts);
             gathered.figures.resize(figures.len(), ("", 0));
@@ -41,12 +37,10 @@ pub fn gather(
             }
         }
         Group::HotKeys => {
-            let hot_keys = &mut gathered.hot_keys;
-            hot_keys
-                .extend(parts.backend.observers().hot_keys.list(now).map(|key| (key, controls.id)));
-            hot_keys.sort_by(|(a, _), (b, _)| b.requests_per_sec.total_cmp(&a.requests_per_sec));
-            hot_keys.truncate(HOT_KEYS_SHOWN);
+            gathered.hot_keys.add(parts.backend.observers().hot_keys.list(now), controls.id)
         }
+        Group::Latency => gathered.latency.add(parts.frontend.latency(), now),
+        Group::Prefixes => return prefixes::survey(broadcast, controls, parts),
         Group::Shards => {
             let Broadcast { voice, output, .. } = broadcast;
             shard_rows(controls, parts, &mut |name, value| {
@@ -54,7 +48,7 @@ pub fn gather(
             });
         }
         Group::Conns => return listings::connections(broadcast, controls.id, parts),
-        Group::Settings => gathered.detail_enabled = parts.backend.observers().prefixes.enabled,
+        Group::Settings => gathered.detail_enabled = parts.backend.observers().is_detailed(),
     }
     Visit::Complete
 }
@@ -79,15 +73,11 @@ pub fn conclude(
         Group::Items => report.items(&mut |name, figure| row(&name, &figure)),
         Group::Slabs => report.slabs(&mut |name, figure| row(&name, &figure)),
         Group::Sizes => report.sizes(&mut |name, figure| row(&name, &figure)),
+        Group::Sizing => report.sizing(&mut |name, figure| row(&name, &figure)),
         Group::Settings => settings_rows(controls, gathered, host, row),
-        Group::HotKeys => {
-            for (rank, (hot, shard)) in (1..).zip(&gathered.hot_keys) {
-                row(&format_args!("{rank}:key"), &Escaped::lightly(&hot.key));
-                row(&format_args!("{rank}:requests_per_sec"), &hot.requests_per_sec.ceil());
-                row(&format_args!("{rank}:bytes_per_sec"), &hot.bytes_per_sec.ceil());
-                row(&format_args!("{rank}:shard"), &shard.0);
-            }
-        }
+        Group::HotKeys => gathered.hot_keys.rows(row),
+        Group::Latency => gathered.latency.rows(controls.settings.allow_dumps, clock.now, row),
+        Group::Prefixes => gathered.prefixes.rows(row),
         Group::Shards | Group::Conns => {}
     }
     voice.end_rows(output);
@@ -96,10 +86,14 @@ pub fn conclude(
 /// One shard's part of the general figures that add up.
 fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
     let ((counters, traffic), gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    // Every shard knows of every watcher.
+    let watchers = parts.backend.observers().feeds.watchers() as u64;
     vec![
         ("curr_connections", gauges.clients as u64),
         ("total_connections", counters.total_connections),
         ("rejected_connections", counters.rejected_connections),
+        ("connection_structures", parts.frontend.connections().ids().count() as u64),
+        ("conn_yields", counters.conn_yields),
         ("idle_kicks", counters.idle_kicks),
         ("slow_kicks", counters.slow_kicks),
         ("auth_cmds", counters.auth_cmds),
@@ -115,6 +109,10 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
         ("forwarded_requests", traffic.forwarded_calls),
         ("borrowed_batches", parts.activity.borrowed_batches),
         ("wake_ups", parts.host.usage().thread_wake_ups),
+        ("malloc_fails", counters.buffer_failures),
+        ("log_watchers", if controls.id == ShardId(0) { watchers } else { 0 }),
+        ("log_watcher_sent", controls.watched.sent_lines),
+        ("log_watcher_skipped", controls.watched.skipped_lines),
         ("cmd_flush", controls.cmd_flush),
         ("cmd_meta", parts.backend.observers().meta_requests()),
     ]
@@ -157,6 +155,17 @@ fn process_rows(controls: &Controls, host: &dyn Host, clock: Clock, row: Row) {
     // Listening never stops: a client past the limit is accepted and told so.
     row(&"accepting_conns", &1);
     row(&"listen_disabled_num", &0);
+    row(&"time_in_listen_disabled_us", &0);
+    // Tools read these, which count what only memcached has.
+    for name in [
+        "reserved_fds",
+        "unexpected_napi_ids",
+        "round_robin_fallback",
+        "log_worker_dropped",
+        "log_worker_written",
+    ] {
+        row(&name, &0);
+    }
     settings.start_up_rows.iter().for_each(|(name, value)| row(name, value));
     host.rows().iter().for_each(|(name, value)| row(name, value));
 }
@@ -185,6 +194,13 @@ fn settings_rows(controls: &Controls, gathered: &Gathered, host: &dyn Host, row:
     row(&"slab_automove", &controls.automove);
     row(&"flush_enabled", yes_no(settings.allow_flush));
     row(&"dump_enabled", yes_no(settings.allow_dumps));
+    row(&"watch_enabled", yes_no(settings.allow_watch));
+    // The sweep does a crawler's work on each shard's own thread, and no queue is limited by age.
+    row(&"lru_crawler", &"yes");
+    row(&"lru_maintainer_thread", &"no");
+    for name in ["lru_crawler_sleep", "lru_crawler_tocrawl", "hot_max_factor", "warm_max_factor"] {
+        row(&name, &0);
+    }
     row(&"lru_segmented", &"yes");
     row(&"hot_lru_pct", &store.hot_percent);
     row(&"warm_lru_pct", &store.warm_percent);

@@ -4,30 +4,29 @@
 //! never waits: a call that it cannot finish now is postponed, and its connection sends it again.
 
 mod call_log;
+mod deletions;
 mod direct;
-mod hotkeys;
 mod observers;
-mod prefixes;
 mod suspended;
 
 use std::ops::Range;
 
 use bytes::BytesMut;
 
-pub use self::hotkeys::HotKey;
-pub use self::prefixes::PrefixCounts;
+pub use self::observers::{Detail, HotKey, Line, Traffic, prefix_of};
 
-use self::observers::Observers;
+use self::observers::{Observers, Watcher};
 use self::suspended::Suspended;
 use crate::op::{
     Clock, Get, KeyHash, Lease, Op, Outcome, Postponed, Request, ShardId, Ticket, Time,
 };
 use crate::protocol::Call;
+use crate::protocol::watch::{self, ConnectionEvent, Filter, Kind};
 use crate::shard::exchange::{Batch, Calls, Payload, Reason, Run};
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
-use crate::store::Store;
+use crate::store::{DumpCursor, Store};
 
 /// Buckets and then items are fetched into the CPU's cache for this many calls at a time. A
 /// prefetch that misses the TLB holds up what follows it, so they overlap only in a tight loop.
@@ -43,6 +42,8 @@ const LEAST_RUN_WORK: u64 = 32 << 10;
 pub enum Event {
     /// A connection whose call was pending may try again.
     Resume(ShardId, ConnId),
+    /// There are lines for a watcher.
+    News(ShardId, ConnId),
 }
 
 pub struct Backend {
@@ -67,7 +68,8 @@ struct Target<'a> {
 }
 
 impl Backend {
-    pub fn new(store: Store, settings: &Settings) -> Self {
+    pub fn new(mut store: Store, settings: &Settings) -> Self {
+        store.eviction_log().set_stride(1);
         Self {
             store,
             observers: Observers::new(settings),
@@ -122,6 +124,7 @@ impl Backend {
             }
             first = run.end as usize;
         }
+        self.observe_evictions();
     }
 
     /// Lets the connections whose ticket `is_done` try again. A needless try does no harm.
@@ -134,18 +137,46 @@ impl Backend {
         while let Some(done) = self.store.poll_ticket() {
             self.suspended.resume(|ticket| ticket == done);
         }
+        if let Some((shard, conn)) = self.observers.feeds.poll_news() {
+            return Some(Event::News(shard, conn));
+        }
         self.suspended.poll_resumed().map(|(shard, conn)| Event::Resume(shard, conn))
     }
 
     /// When its own core must next attend to it, for maintenance or to pass on events.
     #[inline]
     pub(super) fn attention_due(&self) -> Option<Time> {
-        if self.suspended.has_resumed() { Some(Time::START) } else { self.store.maintenance_due() }
+        if self.suspended.has_resumed() || self.observers.feeds.have_news() {
+            Some(Time::START)
+        } else {
+            self.store.maintenance_due()
+        }
     }
 
     /// Does one short slice of the store's background work.
     pub(super) fn maintain(&mut self) {
         self.store.maintain(self.clock.now);
+        self.observe_evictions();
+    }
+
+    /// Says whether there was room for another watcher.
+    pub(super) fn add_watcher(&mut self, watcher: Watcher, filter: Filter, prefix: &[u8]) -> bool {
+        let is_added = self.observers.add_watcher(watcher, filter, prefix);
+        self.observers.observe_evictions(self.store.eviction_log(), self.clock);
+        is_added
+    }
+
+    pub(super) fn handle_connection(&mut self, event: ConnectionEvent) {
+        self.observers.feeds.publish(&watch::Event::Connection(event), self.clock);
+    }
+
+    /// Does one slice, and returns how many items it took and where to go on.
+    pub(super) fn delete_prefix(
+        &mut self,
+        prefix: &[u8],
+        from: DumpCursor,
+    ) -> (u64, Option<DumpCursor>) {
+        deletions::delete_prefix(&mut self.store, &mut self.observers, prefix, from, self.clock)
     }
 
     pub(super) fn clock(&self) -> Clock {
@@ -162,6 +193,13 @@ impl Backend {
 
     pub(super) fn into_store(self) -> Store {
         self.store
+    }
+
+    #[inline]
+    fn observe_evictions(&mut self) {
+        if !self.store.eviction_log().is_empty() {
+            self.observers.observe_evictions(self.store.eviction_log(), self.clock);
+        }
     }
 
     /// Fetches the items of the group that starts at `index`, and the buckets of the next.
@@ -205,7 +243,17 @@ impl Backend {
             None => target,
         };
         let (hash, call) = calls.get(index);
+        // The outcome of a delete does not say what it took.
+        let is_watched =
+            matches!(call.op, Op::Delete(_)) && self.observers.watches(Kind::Deletions);
+        let before =
+            is_watched.then(|| deletions::inspect(&mut self.store, call.key, self.clock.now));
         let postponed = self.call(hash, &call, target);
+        if let Some(Some(item)) = &before
+            && deletions::inspect(&mut self.store, call.key, self.clock.now).is_none()
+        {
+            self.observers.feeds.publish(&watch::Event::deleted_by(&call, item), self.clock);
+        }
         if let (Some(room), Some(place)) = (room, calls.payload(index)) {
             *place = Payload::Room(room);
         }
@@ -256,8 +304,14 @@ impl Backend {
         }
         if !matches!(call.op, Op::Get(Get { counted: false, .. })) {
             call_log::note(call, &outcome, network, run.caller.socket);
-            let hit = matches!(outcome, Outcome::Found(..));
-            self.observers.observe(hash, call, hit, out.len() - before + sent_bytes);
+            let reply_bytes = out.len() - before + sent_bytes;
+            self.observers.observe(
+                (hash, call),
+                &outcome,
+                reply_bytes,
+                run.caller.socket,
+                &self.clock,
+            );
         }
         postponed
     }

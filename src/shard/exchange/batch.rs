@@ -6,7 +6,7 @@ use std::io::IoSlice;
 
 use super::calls::Calls;
 use super::replies::Replies;
-use crate::op::{Clock, ShardId};
+use crate::op::{Clock, ShardId, Time};
 use crate::shard::host::Network;
 use crate::shard::ids::{ConnId, SocketId};
 
@@ -50,7 +50,8 @@ pub struct Batch {
     pub(super) calls: Calls,
     pub(super) runs: Vec<Run>,
     pub(super) replies: Replies,
-    pub(super) is_ack: bool,
+    /// When its replies were handed to their sockets, if it is an ack.
+    pub(super) acked_at: Option<Time>,
     /// Its size when its origin last looked.
     pub(super) counted_bytes: usize,
 }
@@ -85,7 +86,11 @@ impl Batch {
 
     /// Whether all its replies have reached their clients, so that no client waits for its return.
     pub fn is_ack(&self) -> bool {
-        self.is_ack
+        self.acked_at.is_some()
+    }
+
+    pub fn acked_at(&self) -> Option<Time> {
+        self.acked_at
     }
 
     /// Makes an ack of a batch that has run, if its origin can be left with nothing to do. Only a
@@ -96,13 +101,14 @@ impl Batch {
             && self.replies.are_all_done()
             && !self.calls.holds_a_reply()
         {
+            let now = network.now();
             let runs = self.runs.iter_mut().map(|run| (run.end as usize, run));
             self.replies.drain(runs, |run, replies| {
                 let sent = network.send_now(run.caller.socket, &[IoSlice::new(replies)]);
                 run.sent_bytes += sent as u32;
                 sent
             });
-            self.is_ack = self.replies.is_silent();
+            self.acked_at = self.replies.is_silent().then_some(now);
         }
     }
 

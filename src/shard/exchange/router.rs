@@ -198,7 +198,7 @@ impl Router {
         batch.calls.clear(each);
         batch.runs.clear();
         batch.replies.clear();
-        batch.is_ack = false;
+        batch.acked_at = None;
         self.free_ids.push(id);
         let is_crowded = self.held_bytes + self.spare_bytes > self.limits.memory_bytes;
         self.held_bytes -= batch.counted_bytes;

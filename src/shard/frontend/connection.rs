@@ -1,7 +1,9 @@
 //! The state of one connection. An idle one holds no memory but this.
 
 use super::budget::LEAST_SHARE_BYTES;
+use super::counters::Totals;
 use super::inbox::Inbox;
+use super::latency::Stopwatch;
 use super::pace::Pace;
 use super::window::Window;
 use crate::op::Time;
@@ -51,7 +53,7 @@ pub enum Phase {
     Waiting,
     /// The shards that have its step or its admin command.
     Running,
-    /// Word from a backend that left its calls pending.
+    /// Word from a backend that left its calls pending, or that has lines for its watch.
     Suspended,
     /// The client, to take output that is held in a buffer of this account and size.
     Sending { account: Account, size: u32 },
@@ -92,6 +94,8 @@ pub struct Connection {
     pub inbox: Inbox,
     pub window: Window,
     pub pace: Pace,
+    pub stopwatch: Stopwatch,
+    pub totals: Totals,
     origin: Origin,
     peer: Peer,
     phase: Phase,
@@ -121,6 +125,8 @@ impl Connection {
             inbox: Inbox::default(),
             window: Window::default(),
             pace: Pace::default(),
+            stopwatch: Stopwatch::default(),
+            totals: Totals::default(),
             origin,
             peer,
             phase: Phase::Reading { need: 1 },
@@ -187,6 +193,11 @@ impl Connection {
     #[inline]
     pub fn is_write_closed(&self) -> bool {
         self.write_closed
+    }
+
+    /// Whether the client is still there, both to send and to read.
+    pub fn is_open(&self) -> bool {
+        self.input == Input::Open && !self.write_closed
     }
 
     pub fn close_write(&mut self) {

@@ -13,6 +13,18 @@ pub struct Counters {
     pub slow_kicks: u64,
     pub buffer_waits: u64,
     pub buffer_failures: u64,
+    /// Windows that were full before the input ran out.
+    pub conn_yields: u64,
+}
+
+/// What one connection has done since it opened.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub requests: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    /// The name under which it has logged in.
+    pub user: Option<Box<[u8]>>,
 }
 
 /// How things stand at present.

@@ -13,6 +13,7 @@ mod connection;
 mod connections;
 mod counters;
 mod inbox;
+mod latency;
 mod pace;
 mod reader;
 mod scheduler;
@@ -30,6 +31,7 @@ use std::time::Duration;
 pub use self::connection::{Connection, Intake, Origin, Phase};
 pub use self::connections::Connections;
 pub use self::counters::{Counters, Gauges};
+pub use self::latency::{ByKind, Latency, SLOWEST_KEPT, Slow, Times};
 
 use self::budget::Budget;
 use self::connection::Input;
@@ -40,6 +42,7 @@ use self::step::Step;
 use self::timers::{IdleTimeout, Timer};
 use self::window::{Extent, Resources};
 use crate::op::{Clock, KeyHasher, ShardId, Time};
+use crate::protocol::watch::{CloseReason, ConnectionEvent};
 use crate::protocol::{Admin, Context, Voice};
 use crate::shard::buffer::{Account, Buffer};
 use crate::shard::exchange::{Batch, Payload, Router, Traffic};
@@ -59,11 +62,13 @@ const TRIM_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub enum AdminEvent {
     /// A connection has read an admin command, which must wait for [`AdminEvent::Due`].
-    Read(ConnId, Admin, Voice),
+    Read(ConnId, Admin, Voice, Box<[u8]>),
     /// All before its admin command is done and sent. It waits for `handle_admin_reply`.
     Due(ConnId),
     /// It has closed before its admin command was done.
     Abandoned(ConnId),
+    /// A client has come or gone while somebody watches for that.
+    Connection(Box<ConnectionEvent>),
 }
 
 enum Reservation {
@@ -87,6 +92,8 @@ pub struct Frontend {
     slow_clients: SlowClients,
     timers: Timers,
     counters: Counters,
+    latency: Latency,
+    reports_connections: bool,
     events: VecDeque<AdminEvent>,
 }
 
@@ -118,6 +125,8 @@ impl Frontend {
                 idle: settings.idle_timeout.map(IdleTimeout::new),
             },
             counters: Counters::default(),
+            latency: Latency::new(),
+            reports_connections: false,
             events: VecDeque::new(),
         }
     }
@@ -138,7 +147,9 @@ impl Frontend {
         self.counters.total_connections += u64::from(!origin.internal);
         let peer = self.host.peer(origin.socket);
         tracing::trace!(%peer, "connected");
-        self.connections.insert(Connection::new(origin, peer, &self.context))
+        let id = self.connections.insert(Connection::new(origin, peer, &self.context));
+        self.report(id, None);
+        id
     }
 
     pub fn handle_rejection(&mut self) {
@@ -150,6 +161,7 @@ impl Frontend {
         let may_start = self.may_start();
         let conn = &mut self.connections[id];
         conn.note_traffic(bytes.len(), self.context.clock.now);
+        conn.totals.bytes_read += bytes.len() as u64;
         self.counters.bytes_read += if conn.origin().internal { 0 } else { bytes.len() as u64 };
         match conn.phase() {
             _ if conn.input() >= Input::Ended => {}
@@ -181,8 +193,10 @@ impl Frontend {
 
     pub fn handle_hang_up(&mut self, id: ConnId) {
         self.connections[id].end_input(Input::HungUp);
-        if self.connections[id].phase() == Phase::Waiting {
-            self.scheduler.note_hang_up(id);
+        match self.connections[id].phase() {
+            Phase::Waiting => self.scheduler.note_hang_up(id),
+            Phase::Suspended if !self.connections[id].window.has_step() => self.wake(id),
+            _ => {}
         }
     }
 
@@ -190,6 +204,7 @@ impl Frontend {
     pub fn handle_progress(&mut self, id: ConnId, len: usize) {
         let conn = &mut self.connections[id];
         conn.note_traffic(len, self.context.clock.now);
+        conn.totals.bytes_written += len as u64;
         self.counters.bytes_written += if conn.origin().internal { 0 } else { len as u64 };
     }
 
@@ -210,6 +225,7 @@ impl Frontend {
 
     /// Takes back a batch, and settles the steps that waited for no other.
     pub fn handle_replies(&mut self, batch: Box<Batch>) {
+        let acked_at = batch.acked_at();
         let batch = self.resources.router.take_back(batch);
         let (runs, mut start) = (self.resources.router.returned(batch).parts().1.len(), 0);
         for index in 0..runs {
@@ -224,7 +240,7 @@ impl Frontend {
             window.note_return(returned_bytes, sent_bytes);
             if !window.has_calls_out() {
                 self.connections.enter(id, Phase::ACTIVE);
-                self.settle(id);
+                self.settle(id, acked_at);
             }
         }
     }
@@ -243,11 +259,21 @@ impl Frontend {
     pub fn handle_admin_reply(&mut self, id: ConnId, bytes: &[u8], more: bool) -> bool {
         self.connections.enter(id, Phase::ACTIVE);
         let conn = &mut self.connections[id];
-        let wants_more = more && !conn.is_write_closed();
+        let wants_more = more && (bytes.is_empty() || !conn.is_write_closed());
         conn.set_has_admin(wants_more);
         conn.window.say(bytes, &mut self.resources.budget);
         self.end_window(id);
         wants_more
+    }
+
+    /// Lets a watcher wait for [`Self::handle_resume`], or for its client to go.
+    pub fn suspend(&mut self, id: ConnId) {
+        self.connections.enter(id, Phase::ACTIVE);
+        self.connections.enter(id, Phase::Suspended);
+    }
+
+    pub fn report_connections(&mut self, is_wanted: bool) {
+        self.reports_connections = is_wanted;
     }
 
     /// Closes a connection once its replies so far are sent.
@@ -360,6 +386,10 @@ impl Frontend {
         (self.counters, self.resources.router.traffic())
     }
 
+    pub fn latency(&self) -> &Latency {
+        &self.latency
+    }
+
     pub fn gauges(&mut self) -> Gauges {
         self.review_pressure();
         Gauges {
@@ -371,7 +401,7 @@ impl Frontend {
     }
 
     pub fn reset_counters(&mut self) {
-        self.counters = Counters::default();
+        (self.counters, self.latency) = (Counters::default(), Latency::new());
         self.resources.router.reset_traffic();
     }
 
@@ -499,13 +529,17 @@ impl Frontend {
                 self.counters.auth_cmds += 1;
                 self.counters.auth_errors += u64::from(!accepted);
             }
-            Stop::Admin(admin, voice) => {
+            Stop::Admin(admin, voice, prefix) => {
                 tracing::trace!(peer = %conn.peer(), "{}", admin.verb());
                 conn.set_has_admin(true);
-                self.events.push_back(AdminEvent::Read(id, admin, voice));
+                self.events.push_back(AdminEvent::Read(id, admin, voice, prefix));
             }
-            Stop::Full | Stop::Need(_) | Stop::Value(..) => {}
+            Stop::Full => self.counters.conn_yields += u64::from(!conn.inbox.is_empty()),
+            Stop::Need(_) | Stop::Value(..) => {}
         }
+        let (requests, ready) = (step.requests(), conn.last_active());
+        conn.totals.requests += u64::from(requests[0] + requests[1]);
+        self.latency.start_step(&mut conn.stopwatch, requests, ready, self.context.clock.now);
         self.dispatch(id, step, so_far);
     }
 
@@ -516,16 +550,25 @@ impl Frontend {
         if conn.window.has_calls_out() {
             self.connections.enter(id, Phase::Running);
         } else {
-            self.settle(id);
+            self.settle(id, None);
         }
     }
 
     /// Takes the replies of a step that is back, and goes on with its window or ends it.
     #[inline]
-    fn settle(&mut self, id: ConnId) {
-        let window = &mut self.connections[id].window;
-        window.settle(&mut self.resources);
-        match window.goes_on() {
+    fn settle(&mut self, id: ConnId, acked_at: Option<Time>) {
+        let (conn, now) = (&mut self.connections[id], acked_at.unwrap_or(self.context.clock.now));
+        let timed = conn.window.step().filter(|_| self.latency.wants(&conn.stopwatch, now));
+        let largest = timed.and_then(|step| step.largest(&mut self.resources.router));
+        conn.window.settle(&mut self.resources);
+        if !conn.window.goes_on() && !conn.window.has_step() {
+            let stopwatch = std::mem::take(&mut conn.stopwatch);
+            if let Some(largest) = &largest {
+                let ended = acked_at.unwrap_or_else(|| self.host.now().max(now));
+                self.latency.record(stopwatch, ended, *largest, conn.peer());
+            }
+        }
+        match conn.window.goes_on() {
             true if self.resources.router.has_batches() => self.advance(id),
             true => self.yield_turn(id),
             false => self.end_window(id),
@@ -629,7 +672,21 @@ impl Frontend {
         }
     }
 
+    fn report(&mut self, id: ConnId, closed: Option<CloseReason>) {
+        let conn = &self.connections[id];
+        if self.reports_connections && !conn.origin().internal {
+            let event = ConnectionEvent { fd: conn.origin().socket.0, peer: conn.peer().0, closed };
+            self.events.push_back(AdminEvent::Connection(event.into()));
+        }
+    }
+
     fn close(&mut self, id: ConnId) {
+        let has_failed = self.connections[id].is_write_closed();
+        self.close_for(id, if has_failed { CloseReason::Error } else { CloseReason::Normal });
+    }
+
+    fn close_for(&mut self, id: ConnId, reason: CloseReason) {
+        self.report(id, Some(reason));
         self.connections.enter(id, Phase::Closed);
         let conn = &mut self.connections[id];
         tracing::trace!(peer = %conn.peer(), "disconnected");
@@ -661,7 +718,7 @@ impl Frontend {
             while let Some((id, cause)) = self.slow_clients.poll_drop() {
                 tracing::warn!(peer = %self.connections[id].peer(), "dropped a client: {cause}");
                 self.counters.slow_kicks += 1;
-                self.close(id);
+                self.close_for(id, CloseReason::Error);
             }
         }
         if self.timers.idle.as_mut().is_some_and(|idle| idle.fires(now)) {
@@ -675,7 +732,7 @@ impl Frontend {
         {
             tracing::debug!(peer = %conn.peer(), "dropped a client: it was idle");
             self.counters.idle_kicks += 1;
-            self.close(id);
+            self.close_for(id, CloseReason::IdleTimeout);
         }
     }
 }

@@ -31,7 +31,7 @@ pub enum Stop {
     Login {
         accepted: bool,
     },
-    Admin(Admin, Voice),
+    Admin(Admin, Voice, Box<[u8]>),
 }
 
 pub struct Reader<'a> {
@@ -150,6 +150,7 @@ impl Reader<'_> {
             Command::Login(login) => {
                 let accepted = self.process.verify(login.user, login.password);
                 conn.parser.set_logged_in(accepted);
+                conn.totals.user = accepted.then(|| login.user.into());
                 if !accepted {
                     // The name is left out, since people type passwords into it.
                     tracing::warn!(peer = %conn.peer(), "a login failed");
@@ -162,7 +163,9 @@ impl Reader<'_> {
                 step.reply(|out| reply.write(out));
                 Some(Stop::Full)
             }
-            Command::Admin(admin, voice) => Some(Stop::Admin(*admin, *voice)),
+            Command::Admin(admin, voice, prefix) => {
+                Some(Stop::Admin(*admin, *voice, (*prefix).into()))
+            }
         };
         *taken = end;
         stop.map_or(ControlFlow::Continue(()), |stop| ControlFlow::Break(Some(stop)))

@@ -11,6 +11,7 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 use super::budget::Budget;
+use super::latency::{ByKind, Largest};
 use crate::op::{Get, KeyHash, Op, ShardId};
 use crate::protocol::Call;
 use crate::shard::exchange::{BatchId, Caller, Calls, Payload, Reason, Router};
@@ -57,6 +58,7 @@ pub struct Step {
     ready_weight: usize,
     /// How many of the calls that were sent may bring a value.
     reads: u32,
+    requests: ByKind<u32>,
     /// What the budget was charged for parking.
     charged_bytes: usize,
 }
@@ -120,6 +122,7 @@ impl Step {
         calls.attach(payload);
         self.call_weight += weight;
         self.reads += u32::from(returns_value(&call.op));
+        self.requests[usize::from(!call.op.is_read())] += 1;
         match self.slots.last_mut() {
             Some(Slot::Sent { batch: last, calls }) if (*last, calls.end) == (batch, index) => {
                 calls.end += 1
@@ -196,6 +199,30 @@ impl Step {
         Returned { slots, replies, parked, returned_bytes, sent_bytes, reads }
     }
 
+    /// How many calls it has sent.
+    #[inline]
+    pub fn requests(&self) -> ByKind<u32> {
+        self.requests
+    }
+
+    /// The call with the most bytes in its value and its reply, once the batches are back.
+    #[cold]
+    pub fn largest(&self, router: &mut Router) -> Option<Largest> {
+        let (mut largest, mut sent_bytes) = (None::<Largest>, self.sent_bytes);
+        for slot in &self.slots {
+            let Slot::Sent { batch, calls: sent } = slot else { continue };
+            let (calls, _, replies) = router.returned(*batch).parts();
+            for index in sent.clone().map(usize::from) {
+                let (call, reply) = (calls.get(index).1, replies.to(index..index + 1));
+                let bytes = call.value.len() + reply.len() + std::mem::take(&mut sent_bytes);
+                if largest.as_ref().is_none_or(|largest| bytes > largest.bytes) {
+                    largest = Some(Largest::new(call.key, bytes, call.op.is_read()));
+                }
+            }
+        }
+        largest
+    }
+
     /// Charges the budget for a step that may stay parked for long.
     pub fn charge(&mut self, budget: &mut Budget) {
         self.charged_bytes = self.slots.capacity() * size_of::<Slot>()
@@ -217,7 +244,7 @@ impl Step {
         }
         self.slots.clear();
         self.replies.clear();
-        self.scope = Scope::Empty;
+        (self.scope, self.requests) = (Scope::Empty, [0; 2]);
         (self.returned_bytes, self.sent_bytes) = (0, 0);
         (self.call_weight, self.ready_weight, self.reads) = (0, 0, 0);
         if self.charged_bytes > 0 {

@@ -81,6 +81,10 @@ impl Window {
         self.reply_hint_bytes as usize
     }
 
+    pub fn step(&self) -> Option<&Step> {
+        self.step.as_deref()
+    }
+
     pub fn parked_bytes(&self) -> usize {
         self.step.as_ref().map_or(0, |step| step.charged_bytes())
     }

@@ -1,0 +1,234 @@
+//! `watch`: what a watcher may ask for, and the lines that it gets. They are memcached's.
+
+use std::fmt::{self, Display, Write};
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+
+use bytes::BytesMut;
+
+use super::call::{Call, Style};
+use super::listing::Escaped;
+use crate::op::{End, ItemInfo, Op, Outcome, Put, PutMode, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Fetchers,
+    Mutations,
+    Deletions,
+    Evictions,
+    Connections,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kinds(u8);
+
+impl Kinds {
+    pub const NONE: Self = Self(0);
+
+    pub(super) fn named(name: &[u8]) -> Option<Self> {
+        Some(Self::only(match name {
+            b"fetchers" => Kind::Fetchers,
+            b"mutations" => Kind::Mutations,
+            b"deletions" => Kind::Deletions,
+            b"evictions" => Kind::Evictions,
+            b"connevents" => Kind::Connections,
+            // memcached's other kinds tell of parts that this server does not have.
+            b"rawcmds" | b"sysevents" | b"proxyreqs" | b"proxyevents" | b"proxyuser" => {
+                return Some(Self::NONE);
+            }
+            _ => return None,
+        }))
+    }
+
+    pub(super) const fn only(kind: Kind) -> Self {
+        Self(1 << kind as u8)
+    }
+
+    pub const fn show_keys(self) -> bool {
+        self.0 & !Self::only(Kind::Connections).0 != 0
+    }
+
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub const fn contains(self, kind: Kind) -> bool {
+        self.0 & Self::only(kind).0 != 0
+    }
+}
+
+/// Which events a watcher wants, apart from the prefix of their keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter {
+    pub kinds: Kinds,
+    pub one_in: NonZeroU32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CloseReason {
+    Normal,
+    Error,
+    IdleTimeout,
+}
+
+/// A client that has connected, or with a reason one that has gone.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionEvent {
+    pub fd: i32,
+    pub peer: Option<SocketAddr>,
+    pub closed: Option<CloseReason>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// A lookup, with the class and length of the item if it found one.
+    Get {
+        key: &'a [u8],
+        found: Option<(u8, u32)>,
+        fd: i32,
+    },
+    /// A put, with the class that its item has or would have had.
+    Store {
+        call: &'a Call<'a>,
+        status: StoreStatus,
+        class: u8,
+        fd: i32,
+    },
+    Deleted {
+        key: &'a [u8],
+        item: &'a ItemInfo,
+        command: &'static str,
+    },
+    Eviction {
+        key: &'a [u8],
+        item: &'a ItemInfo,
+    },
+    Connection(ConnectionEvent),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreStatus(&'static str);
+
+impl StoreStatus {
+    #[inline(always)]
+    pub fn of<V>(outcome: &Outcome<V>) -> Self {
+        Self(match outcome {
+            Outcome::Stored { .. } => "stored",
+            Outcome::Exists => "exists",
+            Outcome::Miss => "not_found",
+            Outcome::TooLarge => "too_large",
+            Outcome::OutOfMemory => "no_memory",
+            _ => "not_stored",
+        })
+    }
+}
+
+impl<'a> Event<'a> {
+    pub fn deleted_by(call: &Call<'a>, item: &'a ItemInfo) -> Self {
+        let command = if matches!(call.style, Style::Meta(_)) { "md" } else { "delete" };
+        Self::Deleted { key: call.key, item, command }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Get { .. } => Kind::Fetchers,
+            Self::Store { .. } => Kind::Mutations,
+            Self::Deleted { .. } => Kind::Deletions,
+            Self::Eviction { .. } => Kind::Evictions,
+            Self::Connection(_) => Kind::Connections,
+        }
+    }
+
+    pub fn key(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Get { key, .. } | Self::Deleted { key, .. } | Self::Eviction { key, .. } => {
+                Some(key)
+            }
+            Self::Store { call, .. } => Some(call.key),
+            Self::Connection(_) => None,
+        }
+    }
+
+    /// Appends the line from its type on. [`write_stamp`] has what goes before.
+    pub fn write(&self, now: Time, out: &mut BytesMut) {
+        let key = Escaped::as_uri(self.key().unwrap_or_default());
+        let _ = match *self {
+            Self::Get { found, fd, .. } => {
+                let (status, class, len) =
+                    found.map_or(("not_found", 0, 0), |(class, len)| ("found", class, len));
+                writeln!(
+                    out,
+                    "type=item_get key={key} status={status} clsid={class} cfd={fd} size={len}"
+                )
+            }
+            Self::Store { call, status: StoreStatus(status), class, fd } => {
+                let (command, ttl) = match call.op {
+                    Op::Put(Put { mode, ttl, .. }) => {
+                        (verb(mode), ttl.deadline(now).secs_left(now))
+                    }
+                    _ => ("set", None),
+                };
+                let (ttl, len) = (ttl.unwrap_or(0), call.value.len());
+                writeln!(
+                    out,
+                    "type=item_store key={key} status={status} cmd={command} ttl={ttl} \
+                     clsid={class} cfd={fd} size={len}"
+                )
+            }
+            Self::Deleted { item: ItemInfo { class, len, .. }, command, .. } => {
+                writeln!(out, "type=deleted key={key} cmd={command} clsid={class} size={len}")
+            }
+            Self::Eviction { item, .. } => {
+                let ItemInfo { idle_secs, class, len, .. } = item;
+                let fetched = if item.fetched { "yes" } else { "no" };
+                let ttl = item.deadline.secs_left(now).map_or(-1, u64::cast_signed);
+                writeln!(
+                    out,
+                    "type=eviction key={key} fetch={fetched} ttl={ttl} la={idle_secs} \
+                     clsid={class} size={len}"
+                )
+            }
+            Self::Connection(event) => writeln!(out, "{event}"),
+        };
+    }
+}
+
+impl Display for ConnectionEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.closed.is_some() { "type=conn_close" } else { "type=conn_new" })?;
+        match self.peer {
+            Some(peer) => write!(f, " rip={} rport={} transport=tcp", peer.ip(), peer.port())?,
+            None => f.write_str(" rip=unix rport=0 transport=local")?,
+        }
+        f.write_str(match self.closed {
+            None => "",
+            Some(CloseReason::Normal) => " reason=normal",
+            Some(CloseReason::Error) => " reason=error",
+            Some(CloseReason::IdleTimeout) => " reason=idle_timeout",
+        })?;
+        write!(f, " cfd={}", self.fd)
+    }
+}
+
+/// Begins a line with its time and its number.
+pub fn write_stamp(unix_micros: u64, number: u64, out: &mut BytesMut) {
+    let _ =
+        write!(out, "ts={}.{:06} gid={number} ", unix_micros / 1_000_000, unix_micros % 1_000_000);
+}
+
+/// Stands in the place of lines that were lost.
+pub fn write_skipped(lines: u64, out: &mut BytesMut) {
+    let _ = writeln!(out, "skipped={lines}");
+}
+
+fn verb(mode: PutMode) -> &'static str {
+    match mode {
+        PutMode::Set => "set",
+        PutMode::Add => "add",
+        PutMode::Replace => "replace",
+        PutMode::Swap { .. } => "cas",
+        PutMode::Concat { end: End::Back, .. } => "append",
+        PutMode::Concat { end: End::Front, .. } => "prepend",
+    }
+}

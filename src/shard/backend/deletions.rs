@@ -1,0 +1,49 @@
+//! Deleting the items under a prefix, and telling watchers what a deletion took.
+
+use super::observers::Observers;
+use crate::op::{Clock, Delete, ItemInfo, Op, Outcome, Request, Time};
+use crate::protocol::watch::Event;
+use crate::store::{DumpCursor, Store};
+
+/// A slice makes at most this many steps through a store, and ends once it has freed this much.
+const SLICE_STEPS: usize = 16;
+const SLICE_BYTES: usize = 4 << 20;
+
+/// Does one slice. Returns how many items it deleted, and where to go on unless that was all.
+pub fn delete_prefix(
+    store: &mut Store,
+    observers: &mut Observers,
+    prefix: &[u8],
+    from: DumpCursor,
+    clock: Clock,
+) -> (u64, Option<DumpCursor>) {
+    let (mut doomed, mut bytes, mut next) = (Vec::new(), 0, Some(from));
+    for _ in 0..SLICE_STEPS {
+        let Some(cursor) = next.filter(|_| bytes < SLICE_BYTES) else { break };
+        next = store.dump(cursor, clock.now, |key, item| {
+            if key.starts_with(prefix) {
+                bytes += item.len as usize;
+                doomed.push((key.to_vec(), item));
+            }
+        });
+    }
+    for (key, item) in &doomed {
+        run(store, key, Op::Delete(Delete::default()), clock.now);
+        observers.feeds.publish(&Event::Deleted { key, item, command: "delete_prefix" }, clock);
+    }
+    (doomed.len() as u64, next)
+}
+
+#[cold]
+pub fn inspect(store: &mut Store, key: &[u8], now: Time) -> Option<ItemInfo> {
+    run(store, key, Op::Inspect, now)
+}
+
+/// Returns the item, if the operation reports one.
+fn run(store: &mut Store, key: &[u8], op: Op, now: Time) -> Option<ItemInfo> {
+    let request = Request { key, hash: store.hash(key), op: &op, value: &[] };
+    match store.execute(request, 0, now) {
+        Outcome::Found(item, _) => Some(item),
+        _ => None,
+    }
+}

@@ -1,0 +1,37 @@
+//! `stats detail`: every request, counted by the part of its key before a delimiter.
+
+use std::collections::BTreeMap;
+
+/// Prefixes first seen after this many are counted together.
+const MOST_PREFIXES: usize = 1024;
+
+/// Gets, hits, sets and deletes.
+pub type Tally = [u64; 4];
+
+#[derive(Clone, Debug, Default)]
+pub struct Detail {
+    listed: BTreeMap<Box<[u8]>, Tally>,
+    unlisted: Tally,
+}
+
+impl Detail {
+    pub fn merge(&mut self, other: &Self) {
+        other.rows().for_each(|(prefix, tally)| self.add(prefix, tally));
+    }
+
+    /// The row without a prefix, if there is one, has all that found no room.
+    pub fn rows(&self) -> impl Iterator<Item = (Option<&[u8]>, Tally)> {
+        let listed = self.listed.iter().map(|(prefix, tally)| (Some(&**prefix), *tally));
+        listed.chain((self.unlisted != [0; 4]).then_some((None, self.unlisted)))
+    }
+
+    pub(super) fn add(&mut self, prefix: Option<&[u8]>, tally: Tally) {
+        let has_room = self.listed.len() < MOST_PREFIXES;
+        let sums = match prefix.map(|prefix| (prefix, self.listed.get_mut(prefix))) {
+            Some((_, Some(sums))) => sums,
+            Some((prefix, None)) if has_room => self.listed.entry(prefix.into()).or_default(),
+            _ => &mut self.unlisted,
+        };
+        sums.iter_mut().zip(tally).for_each(|(sum, count)| *sum += count);
+    }
+}

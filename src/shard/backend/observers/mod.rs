@@ -1,0 +1,209 @@
+//! Everything that counts, samples or reports the calls that a backend runs.
+//!
+//! Unless somebody watches or `stats detail` is on, a call costs two counters and one countdown.
+
+mod detail;
+mod feeds;
+mod heavy_hitters;
+mod hot_keys;
+mod prefixes;
+
+pub use self::detail::Detail;
+pub use self::feeds::{Line, Watcher};
+pub use self::hot_keys::HotKey;
+pub use self::prefixes::{Traffic, prefix_of};
+
+use self::feeds::Feeds;
+use self::hot_keys::HotKeys;
+use self::prefixes::PrefixTraffic;
+use crate::op::{Clock, KeyHash, Op, Outcome, Time};
+use crate::protocol::watch::{Event, Filter, Kind, Kinds, StoreStatus};
+use crate::protocol::{Call, Style};
+use crate::shard::ids::SocketId;
+use crate::shard::sampler::Sampler;
+use crate::shard::settings::Settings;
+use crate::store::{self, EvictionLog};
+
+const SAMPLES_PER_SEC: u32 = 8192;
+
+/// From this many evictions a second on, only a sample of them is looked at.
+const EVICTIONS_NOTED_PER_SEC: f64 = 1024.0;
+
+/// A call that has run, with what the observers need of its outcome.
+struct Observed<'a> {
+    hash: KeyHash,
+    call: Call<'a>,
+    /// The class and length of the item, if it found one.
+    found: Option<(u8, u32)>,
+    status: StoreStatus,
+    /// Of the value that it brought, and of its reply.
+    bytes: usize,
+    socket: SocketId,
+}
+
+pub struct Observers {
+    pub hot_keys: HotKeys,
+    pub prefixes: PrefixTraffic,
+    pub detail: Detail,
+    pub feeds: Feeds,
+    requests: u64,
+    meta_requests: u64,
+    sampler: Sampler,
+    /// Whether `stats detail` or a watcher needs every call.
+    sees_all: bool,
+    is_detailed: bool,
+    watched: Kinds,
+    delimiter: u8,
+    /// The current second, and the evictions so far in it and in the one before.
+    eviction_secs: (u64, [f64; 2]),
+}
+
+impl Observers {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            hot_keys: HotKeys::new(),
+            prefixes: PrefixTraffic::new(settings.prefix_delimiter),
+            detail: Detail::default(),
+            feeds: Feeds::new(settings.store.shard, settings.store.shards),
+            requests: 0,
+            meta_requests: 0,
+            sampler: Sampler::new(SAMPLES_PER_SEC),
+            sees_all: settings.detail,
+            is_detailed: settings.detail,
+            watched: Kinds::NONE,
+            delimiter: settings.prefix_delimiter,
+            eviction_secs: (0, [0.0; 2]),
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_batch(&mut self, now: Time) {
+        self.sampler.handle_time(now);
+    }
+
+    /// Notes a call that has run, with the length of its reply.
+    #[inline(always)]
+    pub(super) fn observe<V>(
+        &mut self,
+        (hash, call): (KeyHash, &Call),
+        outcome: &Outcome<V>,
+        reply_bytes: usize,
+        socket: SocketId,
+        clock: &Clock,
+    ) {
+        self.requests += 1;
+        self.meta_requests += u64::from(matches!(call.style, Style::Meta(_)));
+        let bytes = call.value.len() + reply_bytes;
+        let is_sample = self.sampler.chooses(bytes);
+        if is_sample || self.sees_all {
+            let found = match outcome {
+                Outcome::Found(item, _) | Outcome::Counted { item, .. } => {
+                    Some((item.class, item.len))
+                }
+                _ => None,
+            };
+            let (call, status) = (*call, StoreStatus::of(outcome));
+            self.examine(&Observed { hash, call, found, status, bytes, socket }, is_sample, *clock);
+        }
+    }
+
+    /// Takes the store's notes on its evictions, and tells it how many to make from now on.
+    #[cold]
+    pub(super) fn observe_evictions(&mut self, log: &mut EvictionLog, clock: Clock) {
+        let (sec, [this, last]) = &mut self.eviction_secs;
+        if *sec != clock.now.secs() {
+            (*sec, *this, *last) = (clock.now.secs(), 0.0, *this);
+        }
+        let missed = log.drain(|key, item, evictions| {
+            *this += evictions;
+            self.prefixes.add(key, Traffic { evictions, ..Traffic::default() }, 1.0, clock.now);
+            self.feeds.publish(&Event::Eviction { key, item }, clock);
+        });
+        self.feeds.skip(Kind::Evictions, missed);
+        let stride = this.max(*last) / EVICTIONS_NOTED_PER_SEC;
+        log.set_stride(if self.watches(Kind::Evictions) { 1 } else { stride as u32 });
+    }
+
+    #[inline]
+    pub fn watches(&self, kind: Kind) -> bool {
+        self.watched.contains(kind)
+    }
+
+    pub fn is_detailed(&self) -> bool {
+        self.is_detailed
+    }
+
+    pub fn set_detailed(&mut self, is_detailed: bool) {
+        self.is_detailed = is_detailed;
+        self.review();
+    }
+
+    /// Says whether there was room for another watcher.
+    pub(super) fn add_watcher(&mut self, watcher: Watcher, filter: Filter, prefix: &[u8]) -> bool {
+        let is_added = self.feeds.open(watcher, filter, prefix);
+        self.review();
+        is_added
+    }
+
+    pub fn remove_watcher(&mut self, watcher: Watcher) {
+        self.feeds.close(watcher);
+        self.review();
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests
+    }
+
+    pub fn meta_requests(&self) -> u64 {
+        self.meta_requests
+    }
+
+    pub fn reset(&mut self) {
+        (self.requests, self.meta_requests, self.detail) = (0, 0, Detail::default());
+    }
+
+    fn review(&mut self) {
+        self.watched = self.feeds.kinds();
+        self.sees_all =
+            self.is_detailed || self.watches(Kind::Fetchers) || self.watches(Kind::Mutations);
+    }
+
+    #[cold]
+    fn examine(&mut self, observed: &Observed, is_sample: bool, clock: Clock) {
+        let &Observed { hash, ref call, found, status, bytes, socket: SocketId(fd) } = observed;
+        let tally @ [gets, hits, sets, _] = match call.op {
+            Op::Read { .. } | Op::Get(_) => [1, found.is_some().into(), 0, 0],
+            Op::Put(_) | Op::Oversize { .. } => [0, 0, 1, 0],
+            Op::Delete(_) => [0, 0, 0, 1],
+            Op::Count(_) | Op::Inspect => [0; 4],
+        };
+        if is_sample {
+            let sample = self.sampler.take(bytes, clock.now);
+            self.hot_keys.add(hash, call.key, bytes, sample, clock.now);
+            let [gets, misses, sets] =
+                [gets, gets - hits, sets].map(|n| n as f64 * sample.requests);
+            let traffic = Traffic { gets, misses, sets, evictions: 0.0 };
+            self.prefixes.add(call.key, traffic, sample.weight, clock.now);
+        }
+        if self.is_detailed
+            && tally != [0; 4]
+            && let Some(end) = memchr::memchr(self.delimiter, call.key)
+        {
+            self.detail.add(Some(&call.key[..end]), tally);
+        }
+        if self.watched != Kinds::NONE {
+            let event = match call.op {
+                Op::Put(put) => {
+                    let class = store::class_of(call.key.len(), put.flags, call.value.len());
+                    Event::Store { call, status, class, fd }
+                }
+                Op::Oversize { .. } => Event::Store { call, status, class: 0, fd },
+                Op::Delete(_) | Op::Inspect => return,
+                Op::Read { .. } | Op::Get(_) | Op::Count(_) => {
+                    Event::Get { key: call.key, found, fd }
+                }
+            };
+            self.feeds.publish(&event, clock);
+        }
+    }
+}
