@@ -4,6 +4,8 @@
 mod common;
 
 mod copy;
+mod forge;
+mod format;
 mod keeping;
 mod mishaps;
 mod rig;
