@@ -15,7 +15,12 @@ const START: &[u8] = b"\x89utsuwa cache\r\n\x1a\x01\0\0\0";
 const FIELDS_BYTES: usize = 92;
 
 /// Loads all stores on this thread, one after another, and audits them.
-pub fn load(file: &File, header: Header, down: Duration, settings: &Settings) -> (Vec<Store>, Tally) {
+pub fn load(
+    file: &File,
+    header: Header,
+    down: Duration,
+    settings: &Settings,
+) -> (Vec<Store>, Tally) {
     let loader = Loader::new(file, header, Gap::after(&header, down), settings).unwrap();
     let new_store = |shard| {
         let settings = Settings { shard: ShardId(shard), ..settings.clone() };
@@ -37,9 +42,12 @@ pub fn play(mut input: &[u8]) -> Option<Tally> {
     let file = tempfile::tempfile().unwrap();
     file.write_all_at(&sealed(0, &[START, fields].concat()), 0).unwrap();
     let mut offset = Header::BYTES;
-    while let Some((label, [low, high])) = input.split_off(..14).and_then(<[u8]>::split_last_chunk) {
-        let payload = input.split_off(..input.len().min(u16::from_le_bytes([*low, *high]).into()))?;
-        let label = [label, &(payload.len() as u32).to_le_bytes(), &checksum(nonce, payload)].concat();
+    while let Some((label, [low, high])) = input.split_off(..14).and_then(<[u8]>::split_last_chunk)
+    {
+        let payload =
+            input.split_off(..input.len().min(u16::from_le_bytes([*low, *high]).into()))?;
+        let label =
+            [label, &(payload.len() as u32).to_le_bytes(), &checksum(nonce, payload)].concat();
         let block = [&sealed(nonce ^ offset, &label), payload].concat();
         file.write_all_at(&block, offset).unwrap();
         offset += block.len().next_multiple_of(4096) as u64;

@@ -54,7 +54,8 @@ fn a_file_of_version_1_loads_whole() {
         let header = Header::read(&file).unwrap().unwrap();
         assert_eq!((header.state, header.shards), (State::Saved, 2));
         let down = Duration::from_secs(10);
-        let (stores, tally) = forge::load(&file, header, down, &Settings { shards, ..Settings::default() });
+        let (stores, tally) =
+            forge::load(&file, header, down, &Settings { shards, ..Settings::default() });
         assert_eq!(tally, Tally { restored: 13, ..Tally::default() });
 
         // It was saved between one and two seconds after its writes and a `flush_all 1000`.
@@ -80,10 +81,17 @@ fn a_file_of_version_1_loads_whole() {
         ] {
             let item = items.iter().find(|item| item.key == key).unwrap();
             assert_eq!(item.value, b"value".repeat(copies));
-            assert_eq!((item.flags, item.ttl.map(|ttl| ttl.as_secs()), item.marks), (flags, ttl_secs, marks));
+            assert_eq!(
+                (item.flags, item.ttl.map(|ttl| ttl.as_secs()), item.marks),
+                (flags, ttl_secs, marks)
+            );
             assert_eq!(item.queue, if key == b"brief" { Queue::Temp } else { Queue::Hot });
             assert!((11..=12).contains(&item.idle_secs));
-            assert!(if key == b"chosen" { item.cas == 123_456_789 } else { (1..=legacy.last_cas).contains(&item.cas) });
+            assert!(if key == b"chosen" {
+                item.cas == 123_456_789
+            } else {
+                (1..=legacy.last_cas).contains(&item.cas)
+            });
         }
     }
 }
@@ -99,8 +107,10 @@ fn aged(settings: &Settings) -> Store {
     for step in 0..30_000 {
         let keys = 1 << rng.u32(6..15);
         let key = format!("key:{}", rng.u32(..keys));
-        let ttl = rng.choice([Ttl::FOREVER, Ttl::Secs(5), Ttl::Secs(900), Ttl::Secs(90_000)]).unwrap();
-        let put = Put { mode: PutMode::Set, flags: step % 3, ttl, new_cas: None, binary_key: false };
+        let ttl =
+            rng.choice([Ttl::FOREVER, Ttl::Secs(5), Ttl::Secs(900), Ttl::Secs(90_000)]).unwrap();
+        let put =
+            Put { mode: PutMode::Set, flags: step % 3, ttl, new_cas: None, binary_key: false };
         let (op, len) = match rng.u16(..1000) {
             0..2 => (Op::Put(put), rng.usize(..40_000)),
             2..500 => (Op::Put(put), rng.usize(..600)),
@@ -126,7 +136,8 @@ fn save(store: Store, now: Time) -> (File, Header) {
 
 #[test]
 fn no_number_of_restarts_changes_an_item_its_deadline_or_the_order_of_eviction() {
-    let settings = Settings { limit_bytes: 1 << 20, max_value_bytes: 50_000, ..Settings::default() };
+    let settings =
+        Settings { limit_bytes: 1 << 20, max_value_bytes: 50_000, ..Settings::default() };
     let (mut store, mut now, mut elapsed) = (aged(&settings), END, Duration::ZERO);
     for down in [1, 12_345, 77_777, 333_333].map(Duration::from_micros) {
         let (file, header) = save(store, now);
@@ -143,11 +154,13 @@ fn no_number_of_restarts_changes_an_item_its_deadline_or_the_order_of_eviction()
 
 #[test]
 fn a_build_that_hashes_otherwise_still_finds_every_key() {
-    let settings = Settings { limit_bytes: 1 << 20, max_value_bytes: 50_000, ..Settings::default() };
+    let settings =
+        Settings { limit_bytes: 1 << 20, max_value_bytes: 50_000, ..Settings::default() };
     let (file, header) = save(aged(&settings), END);
     // All the keys now look as if they came from the first of four shards.
     let header = Header { shards: 4, hash_check: !header.hash_check, ..header };
-    let (_, tally) = forge::load(&file, header, Duration::ZERO, &Settings { shards: 4, ..settings });
+    let (_, tally) =
+        forge::load(&file, header, Duration::ZERO, &Settings { shards: 4, ..settings });
     assert_eq!(tally, Tally { restored: header.items, ..Tally::default() });
 }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, Permissions};
 use std::net::TcpStream;
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -164,6 +165,27 @@ fn a_path_that_cannot_be_written_is_found_at_start_up() {
         stop(server);
     }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn a_start_that_takes_long_says_why_and_asks_systemd_for_time() {
+    // The test stands in for a server that is slow to let go of its file.
+    let rig = Rig::saved(ITEMS, LEN);
+    let held = rig.file();
+    held.lock().unwrap();
+    let notify_path = rig.path().with_file_name("notify");
+    let systemd = UnixDatagram::bind(&notify_path).unwrap();
+    systemd.set_read_timeout(Some(common::PATIENCE)).unwrap();
+    let mut command = common::command();
+    command.args(["-l", "127.0.0.1", "-e"]).arg(rig.path()).env("NOTIFY_SOCKET", notify_path);
+    let server = Server::spawn(command);
+
+    let mut message = [0; 500];
+    let len = systemd.recv(&mut message).unwrap();
+    assert!(message[..len].starts_with(b"EXTEND_TIMEOUT_USEC=30000000\nSTATUS=waiting for"));
+    drop(held);
+    server.wait_for_log("waiting for the last server to save");
+    server.wait_for_log("restored 4000 items");
 }
 
 #[test]

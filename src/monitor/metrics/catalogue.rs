@@ -122,6 +122,24 @@ pub const GENERAL: &[Metric] = &[
     ),
 ];
 
+/// From `stats`, if the server has a memory file.
+pub const RESTART: &[Metric] = &[
+    (
+        gauge("utsuwa_memory_file_usable", "Whether the cache will be saved at the stop."),
+        "memory_file_usable",
+    ),
+    (gauge("utsuwa_restored_items", "Items loaded at start-up."), "restored_items"),
+    (gauge("utsuwa_restore_expired", "Saved items that had expired."), "restore_expired"),
+    (gauge("utsuwa_restore_flushed", "Saved items that a delayed flush ended."), "restore_flushed"),
+    (gauge("utsuwa_restore_no_room", "Saved items that did not fit."), "restore_no_room"),
+    (gauge("utsuwa_restore_too_large", "Saved items larger than -I."), "restore_too_large"),
+    (
+        gauge("utsuwa_restore_no_flash", "Saved items whose flash tier was gone."),
+        "restore_no_flash",
+    ),
+    (gauge("utsuwa_restore_lost", "Items in damaged or unwritten blocks."), "restore_lost"),
+];
+
 /// From `stats`, if the server speaks TLS.
 pub const TLS: &[Metric] = &[
     (counter("utsuwa_tls_handshake_errors_total", "Failed handshakes."), "ssl_handshake_errors"),

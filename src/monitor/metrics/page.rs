@@ -35,6 +35,7 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<String
     let general = [(Vec::new(), general)];
     page.add_all(catalogue::GENERAL, &general);
     page.add_all(catalogue::TLS, &general);
+    page.add_all(catalogue::RESTART, &general);
     page.add_all(catalogue::SETTINGS, &[(Vec::new(), stats("settings")?)]);
     page.add_all(catalogue::SHARDS, &rows("shard", &stats("shards")?));
 
