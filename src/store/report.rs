@@ -8,7 +8,7 @@ use super::item::Header;
 use super::items::Items;
 use super::lru::{Moves, Segment};
 use super::reclaim::Reclaimer;
-use super::sizing::{PERCENTS, Sizing};
+use super::sizing::{Misses, PERCENTS, Sizing};
 use super::slab::PAGE_COST_BYTES;
 use super::tables;
 use super::tally::{self, AGE_BOUNDS, ClassEvent, Event, Sizes, Tally};
@@ -43,7 +43,7 @@ pub struct Report {
     /// By [`Class`].
     classes: Vec<Occupancy>,
     moves: [Moves; ShownClass::END],
-    extra_misses: [i64; PERCENTS.len()],
+    sampled_misses: Misses,
     is_sweeping: bool,
     is_index_growing: bool,
     buckets: u64,
@@ -75,7 +75,7 @@ impl Report {
             items: items.lru.census().iter().map(|counts| counts.map(u64::from)).collect(),
             classes: Class::all().map(occupancy).collect(),
             moves: items.lru.moves,
-            extra_misses: sizing.extra_misses(),
+            sampled_misses: sizing.misses(),
             is_sweeping: reclaimer.is_sweeping(items),
             is_index_growing: tables::index_can_grow(items),
             buckets: items.index.buckets() as u64,
@@ -105,7 +105,7 @@ impl Report {
             mine.to_warm += theirs.to_warm;
             mine.within_warm += theirs.within_warm;
         }
-        self.extra_misses.iter_mut().zip(other.extra_misses).for_each(|(sum, term)| *sum += term);
+        tally::add(&mut self.sampled_misses.0, &other.sampled_misses.0);
         self.is_sweeping |= other.is_sweeping;
         self.is_index_growing |= other.is_index_growing;
         self.buckets += other.buckets;
@@ -301,9 +301,9 @@ impl Report {
     pub fn sizing(&self, row: Row<'_>) {
         let misses = self.tally.of(Event::GetMiss);
         let gets = self.hits() + misses;
-        for (percent, extra) in PERCENTS.into_iter().zip(self.extra_misses) {
+        for (percent, misses) in PERCENTS.into_iter().zip(self.sampled_misses.estimate(misses)) {
             row(format_args!("{percent}:gets"), gets);
-            row(format_args!("{percent}:misses"), misses.saturating_add_signed(extra).min(gets));
+            row(format_args!("{percent}:misses"), misses.min(gets));
         }
         let mut younger = 0;
         for (bound, count) in AGE_BOUNDS.into_iter().zip(self.tally.evicted_by_age) {

@@ -28,12 +28,34 @@ const LEAST_SAMPLED_KEYS: usize = 256;
 /// A value is large from about this many times the mean size.
 const LARGE_IN_MEANS: usize = 4;
 
-/// The mean size starts as if the store held these items.
-const PRIOR_ITEMS: usize = 64;
-const PRIOR_BYTES: usize = PRIOR_ITEMS * 256;
+/// The mean size starts as if the store held these items. They are large, because a sample that
+/// shrinks loses nothing, while one that grows knows no past of its new keys.
+const PRIOR_ITEMS: usize = 2;
+const PRIOR_BYTES: usize = PRIOR_ITEMS * 4096;
 
 /// A key's draw is below this, and it is sampled if that is small enough.
 const DRAWS: u64 = 1 << 32;
+
+/// How far a sample's misses can be from the real ones by luck. More than that is the work of a few
+/// keys that are never stored, and no amount of memory changes it.
+const MOST_LUCK: f64 = 1.25;
+
+/// The miniatures' misses, scaled to all keys.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Misses(pub [u64; PERCENTS.len()]);
+
+impl Misses {
+    /// The misses for each of [`PERCENTS`]. Less memory adds what the sample adds, and more memory
+    /// saves the part that the sample saves.
+    pub fn estimate(&self, real: u64) -> [u64; PERCENTS.len()] {
+        let (real, sampled) = (real as f64, self.0[REAL] as f64);
+        let luck = (real / sampled.max(1.0)).clamp(MOST_LUCK.recip(), MOST_LUCK);
+        self.0.map(|misses| {
+            let extra = misses as f64 - sampled;
+            (real + if extra < 0.0 { extra * luck } else { extra }) as u64
+        })
+    }
+}
 
 #[derive(Debug)]
 pub struct Sizing {
@@ -45,8 +67,7 @@ pub struct Sizing {
     keys: usize,
     limit_bytes: usize,
     miniatures: Vec<Miniature>,
-    /// Scaled to all keys.
-    misses: [u64; PERCENTS.len()],
+    misses: Misses,
 }
 
 #[inline(always)]
@@ -77,9 +98,8 @@ impl Sizing {
         Ok(sizing)
     }
 
-    /// How many more gets each amount of memory would have missed than the real one.
-    pub fn extra_misses(&self) -> [i64; PERCENTS.len()] {
-        self.misses.map(|misses| misses as i64 - self.misses[REAL] as i64)
+    pub fn misses(&self) -> Misses {
+        self.misses
     }
 
     pub fn reset_counters(&mut self) {
@@ -145,7 +165,7 @@ impl Sizing {
             }
             _ => None,
         };
-        for (cache, misses) in self.miniatures.iter_mut().zip(&mut self.misses) {
+        for (cache, misses) in self.miniatures.iter_mut().zip(&mut self.misses.0) {
             if !cache.get(key, touch, &items.epoch) {
                 *misses += weight;
                 refill.inspect(|&(bytes, deadline)| cache.put(key, bytes, deadline, &items.epoch));

@@ -201,13 +201,13 @@ fn a_store_that_may_not_evict_rests_above_a_lowered_limit_until_items_go() {
 
 #[test]
 fn churning_sizes_and_ttls_leave_the_store_as_roomy_as_a_new_one() {
-    let items_held = |rig: &mut Rig| {
+    let bytes_held = |rig: &mut Rig| {
         rig.fill('k', 0..20_000, 300, Ttl::FOREVER);
         rig.settle();
-        rig.report().item_count()
+        rig.report().bytes()
     };
     let (mut rig, mut rng) = (Rig::with_limit(4 * MIB), fastrand::Rng::with_seed(1));
-    let new = items_held(&mut rig);
+    let new = bytes_held(&mut rig);
     for round in 0..20 {
         let most = 50 << rng.u32(..12);
         for id in 0..(8 * MIB / most).min(10_000) {
@@ -218,9 +218,9 @@ fn churning_sizes_and_ttls_leave_the_store_as_roomy_as_a_new_one() {
         rig.store.maintain(rig.now);
     }
     rig.wait(120_000);
-    let old = items_held(&mut rig);
+    let old = bytes_held(&mut rig);
     // The tables shrink with a margin, which is a few of these 255 pages.
-    assert!(old * 100 > new * 96, "{old} items where there were {new}");
+    assert!(old * 100 > new * 96, "{old} bytes where there were {new}");
 }
 
 #[test]

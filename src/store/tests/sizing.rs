@@ -51,7 +51,7 @@ fn misses_are_predicted_beside_a_key_with_half_of_the_traffic() {
 fn misses_are_predicted_where_a_few_values_take_most_of_the_memory() {
     assert_predicts(|rng| {
         let id = skewed(rng, 12e3);
-        (id, if id % 100 == 99 { 80_000 } else { 200 }, Ttl::FOREVER)
+        (id, if id % 40 == 39 { 30_000 } else { 200 }, Ttl::FOREVER)
     });
 }
 
