@@ -43,6 +43,7 @@ pub fn settings(
         password_file: access::password_file(flags, sasl_file, &mut notices)?,
         memory_file: anchor(&flags.memory_file)?
             .map(|path| MemoryFileSettings { path, max_age: flags.memory_file_max_age }),
+        flash_paths: extended.flash.paths,
         user: flags.user.clone(),
         daemon: flags.daemon,
         pid_file: anchor(&flags.pidfile)?,
@@ -83,7 +84,9 @@ fn notices(flags: &Flags, extended: &Extended) -> Vec<String> {
     ]
     .into_iter()
     .filter(|&(applies, _)| applies)
-    .map(|(_, notice)| notice.to_owned())
+    .map(|(_, notice)| notice)
+    .chain(extended.flash.notice())
+    .map(str::to_owned)
     .collect()
 }
 
@@ -95,6 +98,8 @@ fn shard_settings(
     let defaults = shard::Settings::default();
     let (hot_percent, warm_percent) = lru_shares(extended, &defaults.store)?;
     let idle_timeout = Duration::from_secs(extended.idle_timeout_secs.into());
+    let buffer_budget_bytes =
+        flags.buffer_budget.unwrap_or(shard::Settings::default_buffer_budget(flags.max_item_size));
     Ok(shard::Settings {
         store: store::Settings {
             shards: shards as u16,
@@ -109,6 +114,7 @@ fn shard_settings(
                 .unwrap_or(defaults.store.temporary_ttl_secs),
             expected_items: extended.hashpower.map_or(0, |power| (1 << power) / shards),
             huge_pages: flags.enable_largepages,
+            flash: extended.flash.settings(flags, shards, buffer_budget_bytes)?,
             ..defaults.store
         },
         protocol: protocol::Settings {
@@ -120,9 +126,7 @@ fn shard_settings(
         memory_bytes: flags.memory_limit,
         max_connections: flags.conn_limit,
         commands_per_turn: flags.max_reqs_per_event,
-        buffer_budget_bytes: flags
-            .buffer_budget
-            .unwrap_or(shard::Settings::default_buffer_budget(flags.max_item_size)),
+        buffer_budget_bytes,
         lend: flags.lend,
         idle_timeout: Some(idle_timeout).filter(|timeout| !timeout.is_zero()),
         require_login: flags.auth_file.is_some() || flags.enable_sasl,

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use super::flash::{self, FlashOptions};
 use crate::runtime::ClientCertificates;
 use crate::runtime::service::TlsVersion;
 
@@ -41,7 +42,6 @@ const INERT: &[&str] = &[
 
 /// How the names of features that utsuwa lacks begin, and what the features are.
 const LACKING: &[(&str, &str)] = &[
-    ("ext_", "extstore (items on disk)"),
     ("proxy_", "the built-in proxy"),
     ("sock_cookie_id", "socket marks"),
     ("drop_privileges", "a built-in sandbox (utsuwa.service has one)"),
@@ -60,6 +60,7 @@ pub struct Extended {
     pub client_certificates: ClientCertificates,
     pub min_version: TlsVersion,
     pub session_cache: bool,
+    pub flash: FlashOptions,
     /// The options that were accepted without effect.
     pub inert: Vec<String>,
 }
@@ -99,6 +100,14 @@ impl Extended {
             // The key's file shows which of the two it is.
             "ssl_keyformat" if ["1", "pem", "2", "der"].contains(&&*value.to_lowercase()) => {}
             "ssl_keyformat" => return Err("use 1 for PEM or 2 for DER".into()),
+            "ext_path" => {
+                if self.flash.add_file(value)? {
+                    self.ignore("ext_path's bucket");
+                }
+            }
+            "ext_item_size" => self.flash.item_bytes = Some(number(value, 0..=u32::MAX)?),
+            "ext_write_rate" => self.flash.set_write_rate(value)?,
+            _ if flash::INERT.contains(&name) => self.ignore(name),
             "no_drop_privileges" => self.ignore(name),
             _ if INERT.contains(&name.strip_prefix("no_").unwrap_or(name)) => self.ignore(name),
             _ => {

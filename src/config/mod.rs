@@ -7,6 +7,7 @@ mod access;
 mod check;
 mod extended;
 mod flags;
+mod flash;
 mod layout;
 mod listeners;
 mod manual;

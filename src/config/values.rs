@@ -14,6 +14,7 @@ use crate::store;
 const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
+const TIB: usize = 1 << 40;
 
 /// A size with an optional unit, such as `512k`, `2G` or `64MiB`. Units are powers of 1024.
 fn size(text: &str, bare_unit_bytes: usize) -> Result<usize, String> {
@@ -24,6 +25,7 @@ fn size(text: &str, bare_unit_bytes: usize) -> Result<usize, String> {
         "k" | "kb" | "ki" | "kib" => Some(KIB),
         "m" | "mb" | "mi" | "mib" => Some(MIB),
         "g" | "gb" | "gi" | "gib" => Some(GIB),
+        "t" | "tb" | "ti" | "tib" => Some(TIB),
         _ => None,
     };
     let unit_bytes = unit_bytes
@@ -59,6 +61,15 @@ pub fn item_size(text: &str) -> Result<usize, String> {
 
 pub fn buffer_budget(text: &str) -> Result<usize, String> {
     size_within(text, 1, 4 * MIB, 64 * GIB)
+}
+
+pub fn disk_size(text: &str) -> Result<usize, String> {
+    size_within(text, MIB, MIB, 256 * TIB)
+}
+
+/// Bytes a second.
+pub fn write_rate(text: &str) -> Result<usize, String> {
+    size_within(text, MIB, KIB, TIB)
 }
 
 pub fn positive(text: &str) -> Result<usize, String> {

@@ -1,5 +1,6 @@
 //! Starts a thread for each shard, and stops them all.
 
+use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::net::Shutdown;
 use std::sync::mpsc::{self, Receiver};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::driver::Mail;
 use super::halt::Halt;
+use super::io::transfer_now;
 use super::lending::Slots;
 use super::memory_file::MemoryFile;
 use super::plan::Plan;
@@ -33,6 +35,7 @@ pub struct Cores {
     halt: Arc<Halt>,
     halted: Receiver<Store>,
     memory_file: Option<MemoryFile>,
+    flash_files: Arc<[File]>,
 }
 
 impl Cores {
@@ -45,6 +48,7 @@ impl Cores {
             internal,
             io,
             spin,
+            flash_files,
             services,
             mut memory_file,
         } = plan;
@@ -99,6 +103,7 @@ impl Cores {
                 hasher: hasher.clone(),
                 store: stores.next(),
                 halt: memory_file.is_some().then(|| halt.clone()),
+                flash_files: flash_files.clone(),
                 shared: shared.clone(),
                 lanes,
                 draining_token: draining_token.clone(),
@@ -109,7 +114,8 @@ impl Cores {
             outcome.recv().map_or(Ok(()), Err)?;
         }
         all_ready.wait();
-        Ok(Self { stop, drained, notice, shared, halt, halted, memory_file })
+        let flash_files = flash_files.unwrap_or_default();
+        Ok(Self { flash_files, stop, drained, notice, shared, halt, halted, memory_file })
     }
 
     /// What the operator should know about the way they were started.
@@ -132,6 +138,15 @@ impl Cores {
             let _ = listener.socket.shutdown(Shutdown::Both);
         }
         self.halt.order();
-        file.save(self.halted.iter());
+        file.save(self.halted.iter().map(|store| finish_writes(store, &self.flash_files)));
     }
+}
+
+/// Puts the rest of a store's flash values on the disk. One that does not get there fails its
+/// checksum after the restart, and is a miss.
+fn finish_writes(mut store: Store, files: &[File]) -> Store {
+    for mut write in store.unfinished_writes() {
+        let _ = transfer_now(files, &mut write);
+    }
+    store
 }

@@ -192,6 +192,9 @@ impl<I: Io> Driver<I> {
     /// Decides how long the core may sleep, where `None` is until it is
     /// woken. Unless that is zero, the core is parked, and peers with mail for it will wake it.
     fn plan_wait(&mut self, shard: &mut Shard) -> Option<Duration> {
+        while let Some(request) = shard.poll_disk() {
+            self.io.transfer(request);
+        }
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
         if spinning || shard.has_work() || self.sockets.has_starved() {
             return Some(Duration::ZERO);
@@ -262,6 +265,7 @@ impl<I: Io> Driver<I> {
                 self.life = Life::LastCall { until: self.now + LAST_CALL };
             }
             Event::HungUp { conn, .. } => shard.handle_hang_up(conn),
+            Event::Transferred { request, result } => shard.handle_disk(request, result),
             Event::Nothing => {}
         }
     }

@@ -1,5 +1,6 @@
 //! What the cores are started with.
 
+use std::fs::File;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -21,6 +22,8 @@ pub struct Plan {
     pub io: IoChoice,
     /// How long a core looks for work before it sleeps.
     pub spin: Duration,
+    /// Open for direct I/O, in the order of the store's settings.
+    pub flash_files: Option<Arc<[File]>>,
     pub services: Arc<dyn Services>,
     pub memory_file: Option<MemoryFile>,
 }

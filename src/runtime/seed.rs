@@ -1,5 +1,6 @@
 //! What one core's thread does once it has its place and its I/O.
 
+use std::fs::File;
 use std::rc::Rc;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Barrier};
@@ -10,6 +11,7 @@ use super::driver::{Driver, Mail};
 use super::executor::Executor;
 use super::halt::Halt;
 use super::host::{self, Machine};
+use super::io::AttachFiles;
 use super::io::Io;
 use super::lanes::Lanes;
 use super::shared::Shared;
@@ -26,6 +28,7 @@ pub struct Seed {
     /// One that was loaded from a file.
     pub store: Option<Store>,
     pub halt: Option<Arc<Halt>>,
+    pub flash_files: Option<Arc<[File]>>,
     pub shared: Arc<Shared>,
     pub lanes: Lanes<Mail<Socket>>,
     pub draining_token: Sender<()>,
@@ -35,7 +38,10 @@ pub struct Seed {
 }
 
 impl Seed {
-    pub fn run<E: Executor>(self, executor: E, io: E::Io) {
+    pub fn run<E: Executor>(self, executor: E, mut io: E::Io) {
+        if let Some(Err(error)) = self.flash_files.map(|files| io.attach_files(files)) {
+            return drop(self.report.send(StartError::Thread(error)));
+        }
         if let Some(slots) = self.shared.slots.as_ref().filter(|_| self.is_pinned) {
             slots.set_node(self.id, host::numa_node());
         }

@@ -96,7 +96,7 @@ impl<'f> Loader<'f> {
     }
 
     /// What the shard saved for its flash tier, if it owns the same keys as it did then.
-    pub fn flash_state(&self, shard: ShardId) -> Option<Vec<u8>> {
+    fn flash_state(&self, shard: ShardId) -> Option<Vec<u8>> {
         let block = self.flash_states.iter().find(|block| block.label.shard == shard)?;
         block.read(self.file, self.header.nonce, &mut Vec::new()).map(<[u8]>::to_vec)
     }
@@ -108,6 +108,7 @@ impl<'f> Loader<'f> {
         let flush_in = self.header.flush_in.filter(|_| !is_flushed(&self.header, gap));
         let mut restore = store.restore(|bytes| self.allowance.take(shard, bytes), gap.now);
         restore.inherit(self.header.last_cas, flush_in.map(|left| gap.end_of(left)));
+        self.flash_state(shard).inspect(|state| restore.resume_flash(state));
         restore.expect(self.expected_items);
 
         let (mut buffer, mut tally) = (Vec::new(), Tally::default());

@@ -43,6 +43,7 @@ impl<'f> Saver<'f> {
         let block_bytes = (store.settings().limit_bytes / BLOCKS_PER_STORE)
             .next_multiple_of(ALIGNMENT)
             .clamp(SMALLEST_BLOCK_BYTES, LARGEST_BLOCK_BYTES);
+        store.flash_state().map(|state| self.save_flash_state(shard, &state)).transpose()?;
         let mut drain = store.drain(now);
         let mut block = Vec::with_capacity(block_bytes);
         loop {
@@ -63,8 +64,8 @@ impl<'f> Saver<'f> {
         }
     }
 
-    /// Saves bytes that [`super::Loader::flash_state`] hands back to the same shard.
-    pub fn save_flash_state(&self, shard: ShardId, state: &[u8]) -> io::Result<()> {
+    /// Saves bytes that the loader hands back to the same shard.
+    fn save_flash_state(&self, shard: ShardId, state: &[u8]) -> io::Result<()> {
         let label = Label { kind: Kind::FlashState, shard, rank: 0, records: 0 };
         self.append(label, &mut [&[0; LABEL_BYTES], state].concat())
     }

@@ -180,10 +180,14 @@ impl Store {
         self.items.flash.as_mut()?.poll_ticket()
     }
 
-    /// For a store that has stopped: the writes that put all values on the disk, and the state with
-    /// which [`Restore::resume_flash`] accepts the stubs.
-    pub fn close_flash(&mut self) -> Option<(Vec<DiskRequest>, Vec<u8>)> {
-        self.items.flash.as_mut()?.close()
+    /// For a store that has stopped: the writes that put the rest of its flash values on the disk.
+    pub fn unfinished_writes(&mut self) -> Vec<DiskRequest> {
+        self.items.flash.as_mut().map(|tier| tier.unfinished_writes()).unwrap_or_default()
+    }
+
+    /// What [`Restore::resume_flash`] needs, once the unfinished writes are done.
+    pub fn flash_state(&self) -> Option<Vec<u8>> {
+        self.items.flash.as_ref()?.state()
     }
 
     /// The work that all requests so far have caused beyond finding their items, in units of about

@@ -9,13 +9,13 @@ use socket2::Socket;
 
 pub use self::glommio::Glommio;
 use super::driver::Driver;
-use super::io::{Common, Epoll, Io};
+use super::io::{AttachFiles, Common, Epoll, Io};
 use super::start_error::StartError;
 use crate::op::ShardId;
 use crate::shard::Shard;
 
 pub trait Executor: Sized + 'static {
-    type Io: Io<Socket = Socket>;
+    type Io: Io<Socket = Socket> + AttachFiles;
 
     /// As `stats settings` has it.
     const IO_DRIVER: &str;

@@ -4,6 +4,7 @@ use std::io;
 
 use super::{Buffers, Io};
 use crate::shard::{Buffer, ConnId};
+use crate::store::flash::DiskRequest;
 
 /// Bytes to send, which stay put on the heap while their owner moves.
 #[derive(Debug)]
@@ -49,6 +50,10 @@ pub enum Event<I: Io> {
     HungUp {
         conn: ConnId,
         how: HangUp,
+    },
+    Transferred {
+        request: DiskRequest,
+        result: io::Result<usize>,
     },
     /// The server is to stop. This comes once.
     Stop,

@@ -4,6 +4,7 @@
 //! turn, and then takes the events that came of them. Starting an operation never waits and never
 //! fails; a failure comes back as an event.
 
+mod disk;
 mod epoll;
 mod event;
 mod kernel;
@@ -17,6 +18,7 @@ use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
+pub(super) use disk::{AttachFiles, transfer_now};
 pub(super) use epoll::Epoll;
 pub use event::{Event, HangUp, Payload, Received};
 pub(super) use kernel::Common;
@@ -25,8 +27,9 @@ pub(super) use uring::{Ring, unregister_buffers_made_by};
 
 use crate::op::{Clock, ShardId, Time};
 use crate::shard::{ConnId, SocketId};
+use crate::store::flash::DiskRequest;
 
-/// One core's operations on sockets, its clock, and its way to sleep and to wake its peers.
+/// One core's operations on sockets and the flash tier, its clock, and its way to sleep and to wake its peers.
 ///
 /// A connection has at most one receive and one send under way. The caller keeps its socket until
 /// both have ended, and then gives it to [`Io::close`].
@@ -66,6 +69,10 @@ pub trait Io: Sized {
     fn unwatch_hang_up(&mut self, conn: ConnId);
 
     fn close(&mut self, _conn: ConnId, _socket: Self::Socket) {}
+
+    /// Reads or writes a file of the flash tier, and gives the request back in
+    /// [`Event::Transferred`]. Requests may end in any order.
+    fn transfer(&mut self, request: DiskRequest);
 
     /// Ends a peer's sleep, at the latest in the next [`Io::flush_wake_ups`] or [`Io::enter`].
     fn wake(&mut self, peer: ShardId);

@@ -5,6 +5,7 @@
 
 mod access;
 mod error;
+mod flash;
 mod host;
 mod listen;
 mod log;
@@ -58,6 +59,10 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
     let metrics_address = metrics.as_ref().and_then(|listener| listener.local_addr().ok());
     let line = report::start_up_line(&settings, &listeners, inherited, metrics_address);
 
+    let store = &mut settings.shard.store;
+    let open = |flash| flash::open(&settings.flash_paths, flash, store.shards);
+    let flash_files = store.flash.as_mut().map(open).transpose()?;
+
     // memcached serves without a pid file or locked memory if it must, and so do we.
     let pid_file = settings.pid_file.as_deref().map(process::write_pid_file).transpose();
     warnings.extend(pid_file.as_ref().err().map(Error::to_string));
@@ -72,6 +77,7 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
             .map_err(system("start the metrics or watchdog thread"))?,
         io: settings.io,
         spin: settings.spin,
+        flash_files,
         services: reloader.access(),
         memory_file: (settings.memory_file.as_ref())
             .map(|file| MemoryFile::open(file, &settings.cpus, supervisor::extend_timeout)),
@@ -88,6 +94,7 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     reloader.log_doubts();
     cores.memory_file().inspect(|file| file.report(settings.shard.memory_bytes));
+    flash::report(&settings);
     tracing::info!("{line}");
     flush_log();
     if settings.daemon {

@@ -123,6 +123,12 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
         ("spin_us", settings.spin.as_micros().to_string()),
         ("ssl_enabled", yes_no(settings.tls.is_some())),
     ];
+    if let Some(flash) = &settings.shard.store.flash {
+        rows.extend([
+            ("ext_item_size", flash.item_bytes.to_string()),
+            ("ext_write_rate", flash.write_rate.unwrap_or(0).to_string()),
+        ]);
+    }
     if let Some(tls) = &settings.tls {
         rows.extend([
             ("ssl_chain_cert", file(Some(&tls.chain_file))),

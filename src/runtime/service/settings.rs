@@ -23,6 +23,8 @@ pub struct Settings {
     pub tls: Option<TlsSettings>,
     pub password_file: Option<PasswordFile>,
     pub memory_file: Option<MemoryFileSettings>,
+    /// The flash tier's files, whose sizes are in the store's settings.
+    pub flash_paths: Vec<PathBuf>,
     pub user: Option<String>,
     pub daemon: bool,
     pub pid_file: Option<PathBuf>,

@@ -28,7 +28,12 @@ pub fn gather(
 ) -> Visit {
     let (now, gathered) = (parts.backend.clock().now, &mut broadcast.gathered);
     match group {
-        Group::General | Group::Items | Group::Slabs | Group::Sizes | Group::Sizing => {
+        Group::General
+        | Group::Items
+        | Group::Slabs
+        | Group::Sizes
+        | Group::Extstore
+        | Group::Sizing => {
             gathered.report.merge(&parts.backend.store().report(now));
             let figures = figures(controls, parts);
             gathered.figures.resize(figures.len(), ("", 0));
@@ -74,6 +79,7 @@ pub fn conclude(
         Group::Slabs => report.slabs(&mut |name, figure| row(&name, &figure)),
         Group::Sizes => report.sizes(&mut |name, figure| row(&name, &figure)),
         Group::Sizing => report.sizing(&mut |name, figure| row(&name, &figure)),
+        Group::Extstore => report.extstore(&mut |name, figure| row(&name, &figure)),
         Group::Settings => settings_rows(controls, gathered, host, row),
         Group::HotKeys => gathered.hot_keys.rows(row),
         Group::Latency => gathered.latency.rows(controls.settings.allow_dumps, clock.now, row),

@@ -18,7 +18,7 @@ mod throttle;
 mod tier;
 mod writes;
 
-pub use self::buffer::{BLOCK_BYTES, Buffer};
+pub use self::buffer::Buffer;
 pub(super) use self::counters::Counter;
 pub use self::disk::{DiskRequest, Transfer};
 pub(super) use self::layout::Span;

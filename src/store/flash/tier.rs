@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::buffer::BLOCK_BYTES;
 use super::counters::{Counter, Counters};
 use super::disk::{DiskRequest, Transfer};
 use super::health::{Failure, Health};
@@ -380,11 +381,13 @@ impl Tier {
 
     // Stopping and starting.
 
-    /// All writes that have not ended, and the state to resume from once they have.
-    pub fn close(&mut self) -> Option<(Vec<DiskRequest>, Vec<u8>)> {
-        let writes = self.writes.unfinished(&self.layout);
-        let state = SavedState { run: self.run, head: self.writes.head() };
-        (!self.is_off()).then(|| (writes, state.encode()))
+    pub fn unfinished_writes(&mut self) -> Vec<DiskRequest> {
+        if self.is_off() { Vec::new() } else { self.writes.unfinished(&self.layout) }
+    }
+
+    pub fn state(&self) -> Option<Vec<u8>> {
+        let head = self.writes.head().next_multiple_of(BLOCK_BYTES as u64);
+        (!self.is_off()).then(|| SavedState { run: self.run, head }.encode())
     }
 
     /// Goes on with the log of the run that saved `state`, if that was the last to write the files.

@@ -1,5 +1,7 @@
 //! What the kernel decides.
 
+use super::disk::Fate;
+
 /// The defaults are those of an idle machine.
 pub trait Chance {
     /// How much of `len` bytes one read or write moves; at least one.
@@ -35,6 +37,11 @@ pub trait Chance {
     /// Which of so many cores accepts a connection.
     fn acceptor(&mut self, _cores: usize) -> usize {
         0
+    }
+
+    /// What becomes of a read or write of the flash tier.
+    fn disk_fate(&mut self) -> Fate {
+        Fate::default()
     }
 
     /// How many receive buffers a core has.

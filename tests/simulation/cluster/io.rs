@@ -11,7 +11,9 @@ use std::time::Duration;
 use utsuwa::op::{Clock, ShardId, Time};
 use utsuwa::runtime::io::{Event, HangUp, Io, Payload, Socket};
 use utsuwa::shard::{ConnId, SocketId};
+use utsuwa::store::flash::DiskRequest;
 
+use super::disk::Disk;
 use super::kernel::{Connection, Kernel, Link, State};
 use super::operations::{Completion, Operations, Pool, Receive};
 use super::thread;
@@ -23,6 +25,7 @@ pub struct SimulatedIo {
     links: Vec<Link>,
     events: VecDeque<Event<Self>>,
     pool: Pool,
+    disk: Disk,
     wake_ups: Vec<ShardId>,
     accepting: bool,
     has_new_sends: bool,
@@ -37,6 +40,7 @@ impl SimulatedIo {
             links: Vec::new(),
             events: VecDeque::new(),
             pool,
+            disk: Disk::default(),
             wake_ups: Vec::new(),
             accepting: false,
             has_new_sends: false,
@@ -145,6 +149,11 @@ impl Io for SimulatedIo {
         assert!(!is_busy, "a socket is closed with an operation under way");
     }
 
+    fn transfer(&mut self, request: DiskRequest) {
+        let state = &mut *self.kernel.state();
+        self.disk.start(request, state.chance.disk_fate(), state.clock.now);
+    }
+
     fn wake(&mut self, peer: ShardId) {
         self.wake_ups.push(peer);
         self.kernel.preempt();
@@ -166,6 +175,7 @@ impl Io for SimulatedIo {
         self.has_new_sends = false;
         let kernel = self.kernel.clone();
         let alarm = wait.map(|wait| kernel.state().clock.now + wait);
+        let alarm = alarm.into_iter().chain(self.disk.next_end()).min();
         kernel.state().cores[self.core].fall_asleep(alarm);
         thread::suspend();
 
@@ -174,6 +184,9 @@ impl Io for SimulatedIo {
         for _ in 0..state.cores[self.core].eventful.len() {
             let Some(link) = state.cores[self.core].eventful.pop_front() else { break };
             self.collect(link, state);
+        }
+        while let Some((request, result)) = self.disk.poll(state.clock.now) {
+            self.events.push_back(Event::Transferred { request, result });
         }
         Ok(self.events.len())
     }

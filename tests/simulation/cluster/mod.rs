@@ -6,6 +6,7 @@
 #![allow(dead_code, reason = "the tests, fuzz targets and benchmarks each use a part")]
 
 pub mod chance;
+pub mod disk;
 pub mod host;
 mod io;
 mod kernel;

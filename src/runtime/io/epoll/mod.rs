@@ -5,9 +5,11 @@
 //! when they are started, and reads when their event is taken, all into the same buffer.
 
 mod calls;
+mod disk;
 mod link;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
@@ -17,10 +19,12 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use socket2::Socket;
 
 use super::kernel::Common;
-use super::{Buffers, Event, Io, Payload, Received};
+use super::{AttachFiles, Buffers, Event, Io, Payload, Received};
 use crate::op::{Clock, ShardId, Time};
 use crate::shard::ConnId;
+use crate::store::flash::DiskRequest;
 use calls::{Poller, Source};
+use disk::Helpers;
 use link::Link;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -42,7 +46,8 @@ pub struct Epoll {
     common: Arc<Common>,
     poller: Poller,
     /// Never read: each write is an edge of its own.
-    _waker: EventFd,
+    waker: EventFd,
+    helpers: Option<Helpers>,
     /// The listeners on which this core is accepting.
     listeners: Vec<Option<RawFd>>,
     links: Vec<Link>,
@@ -142,6 +147,10 @@ impl Io for Epoll {
         }
     }
 
+    fn transfer(&mut self, request: DiskRequest) {
+        self.helpers.as_mut().expect("the files were attached").submit(request);
+    }
+
     fn wake(&mut self, peer: ShardId) {
         if let Some(eventfd) = self.common.waker(peer) {
             calls::signal(eventfd);
@@ -164,7 +173,7 @@ impl Io for Epoll {
                     (Source::Connection(conn), mask) => self.note_readiness(conn, mask),
                     (Source::Listener(listener), _) => self.accept_waiting(listener),
                     (Source::Stop, _) => self.report(Event::Stop),
-                    (Source::Waker, _) => self.report(Event::Nothing),
+                    (Source::Waker, _) => self.woken(),
                 }
             }
         }
@@ -191,6 +200,13 @@ impl Io for Epoll {
     }
 }
 
+impl AttachFiles for Epoll {
+    fn attach_files(&mut self, files: Arc<[File]>) -> io::Result<()> {
+        self.helpers = Some(Helpers::start(&files, self.waker.as_raw_fd())?);
+        Ok(())
+    }
+}
+
 impl Epoll {
     pub fn new(core: ShardId, common: Arc<Common>) -> io::Result<Self> {
         let poller = Poller::new()?;
@@ -201,7 +217,8 @@ impl Epoll {
         Ok(Self {
             common,
             poller,
-            _waker: waker,
+            waker,
+            helpers: None,
             listeners: Vec::new(),
             links: Vec::new(),
             due: VecDeque::new(),
@@ -214,6 +231,14 @@ impl Epoll {
     #[inline]
     fn report(&mut self, event: Event<Self>) {
         self.due.push_back(Due::Event(event));
+    }
+
+    /// By a peer, or by a helper with a result.
+    fn woken(&mut self) {
+        self.report(Event::Nothing);
+        while let Some((request, result)) = self.helpers.as_mut().and_then(Helpers::poll) {
+            self.report(Event::Transferred { request, result });
+        }
     }
 
     /// Registers the socket if this is its first operation.

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod buffers;
+mod disk;
 mod memlock;
 mod polls;
 mod refusal;
@@ -12,6 +13,7 @@ mod refusal;
 mod tests;
 mod token;
 
+use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -26,10 +28,12 @@ pub use memlock::unregister_buffers_made_by;
 pub use refusal::Refusal;
 
 use super::kernel::{self, Common, SEND_FLAGS};
-use super::{Event, HangUp, Io, Payload, Received};
+use super::{AttachFiles, Event, HangUp, Io, Payload, Received};
 use crate::op::{Clock, ShardId, Time};
 use crate::shard::ConnId;
+use crate::store::flash::DiskRequest;
 use buffers::{GROUP, ReceiveBuffers};
+use disk::Transfers;
 use polls::{PollId, Polls};
 use token::Token;
 
@@ -41,10 +45,11 @@ const COMPLETION_SLOTS: u32 = 2048;
 pub struct Ring {
     ring: IoUring,
     common: Arc<Common>,
-    /// The kernel lets go of a closed ring only some time later, so these two are never freed.
+    /// The kernel lets go of a closed ring only some time later, so these three are never freed.
     buffers: ManuallyDrop<ReceiveBuffers>,
     /// What each connection is sending, and where.
     payloads: ManuallyDrop<Vec<Option<(RawFd, Payload)>>>,
+    transfers: ManuallyDrop<Transfers>,
     /// The sends that found their socket full.
     blocked: Polls,
     watched: Polls,
@@ -116,6 +121,11 @@ impl Io for Ring {
         if let Some(poll) = self.watched.stop(conn) {
             self.cancel(Token::HangUp(poll));
         }
+    }
+
+    fn transfer(&mut self, request: DiskRequest) {
+        let (entry, slot) = self.transfers.start(request);
+        self.push(entry, Token::Transfer(slot));
     }
 
     fn wake(&mut self, peer: ShardId) {
@@ -214,6 +224,9 @@ impl Io for Ring {
                 let result = result.map(|_| unsafe { Socket::from_raw_fd(code) });
                 Event::Accepted { listener, result, last }
             }
+            Token::Transfer(slot) => {
+                Event::Transferred { request: self.transfers.finish(slot)?, result }
+            }
             Token::Stop => Event::Stop,
             // Only a failure is reported, and nobody else will wake that peer.
             Token::Wake(peer) => {
@@ -237,6 +250,13 @@ impl Io for Ring {
     }
 }
 
+impl AttachFiles for Ring {
+    fn attach_files(&mut self, files: Arc<[File]>) -> io::Result<()> {
+        self.transfers.attach(files);
+        Ok(())
+    }
+}
+
 impl Ring {
     /// Only the calling thread can use the ring. This makes each of io_uring's three system calls,
     /// so it fails wherever one of them is refused.
@@ -255,6 +275,7 @@ impl Ring {
             common,
             buffers,
             payloads: ManuallyDrop::default(),
+            transfers: ManuallyDrop::default(),
             blocked: Polls::default(),
             watched: Polls::default(),
             backlog: Vec::new(),
@@ -336,8 +357,9 @@ impl Ring {
         if self.backlog.is_empty() && self.ring.submission().is_full() {
             self.submit();
         }
-        // SAFETY: the only memory that an entry points to is a payload, which `payloads` keeps
-        // unchanged until the entry's completion, or a receive buffer, which is never freed.
+        // SAFETY: the only memory that an entry points to is a payload or a disk buffer, which
+        // `payloads` and `transfers` keep untouched until the entry's completion, or a receive
+        // buffer, which is never freed.
         if !self.backlog.is_empty() || unsafe { self.ring.submission().push(&entry) }.is_err() {
             self.backlog.push(entry);
         }

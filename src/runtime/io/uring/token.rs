@@ -15,6 +15,7 @@ pub enum Token {
     Stop,
     Writable(PollId),
     HangUp(PollId),
+    Transfer(u32),
 }
 
 impl From<Token> for u64 {
@@ -29,6 +30,7 @@ impl From<Token> for u64 {
             Token::Stop => (5, 0),
             Token::Writable(poll) => (Self::from(poll.serial) << 16 | 6, poll.conn.0),
             Token::HangUp(poll) => (Self::from(poll.serial) << 16 | 7, poll.conn.0),
+            Token::Transfer(slot) => (8, slot),
         };
         kind << 32 | Self::from(subject)
     }
@@ -47,6 +49,7 @@ impl From<u64> for Token {
             5 => Self::Stop,
             6 => Self::Writable(poll),
             7 => Self::HangUp(poll),
+            8 => Self::Transfer(subject),
             _ => Self::Nothing,
         }
     }

@@ -1,0 +1,212 @@
+//! The flash tier through the real binary, on a real file system. `UTSUWA_IO=epoll` runs these on
+//! the other driver.
+
+mod common;
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use crate::common::binary::{self, Packet};
+use crate::common::{Client, Server};
+
+/// A folder beside the build, since the system's temporary one may be a tmpfs.
+struct Disk(TempDir);
+
+impl Disk {
+    fn new() -> Self {
+        Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// `@` in the flags stands for the folder.
+    fn flags(&self, flags: &str) -> Vec<String> {
+        let folder = self.0.path().to_str().unwrap();
+        flags.split_whitespace().map(|flag| flag.replace('@', folder)).collect()
+    }
+
+    #[track_caller]
+    fn start(&self, flags: &str) -> Server {
+        Server::start(&self.flags(flags).iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    fn refusal(&self, flags: &str) -> String {
+        let mut command = common::command();
+        command.args(self.flags(flags));
+        let mut server = Server::spawn(command);
+        assert!(!server.wait().success());
+        server.stderr()
+    }
+}
+
+fn value(id: usize, len: usize) -> Vec<u8> {
+    let mut bytes = format!("{id:07} ").repeat(len.div_ceil(8)).into_bytes();
+    bytes.truncate(len);
+    bytes
+}
+
+/// One write at a time, so that a slow disk holds this client back and loses nothing.
+fn fill(client: &mut Client, ids: Range<usize>, len: usize) {
+    ids.for_each(|id| client.set(&format!("k{id}"), value(id, len)));
+}
+
+/// Asks for a hundred keys in each get, and checks every value.
+fn hits(client: &mut Client, ids: Range<usize>, len: usize) -> usize {
+    let mut hits = 0;
+    for ids in Vec::from_iter(ids).chunks(100) {
+        client
+            .send(format!("get{}\r\n", String::from_iter(ids.iter().map(|id| format!(" k{id}")))));
+        while let Some(rest) = client.line().strip_prefix("VALUE k") {
+            let id = rest.split(' ').next().unwrap().parse().unwrap();
+            client.expect([&value(id, len)[..], b"\r\n"].concat());
+            hits += 1;
+        }
+    }
+    hits
+}
+
+/// A disk that other work has stalled may cost items. The server must then own up to them.
+#[track_caller]
+fn assert_all_kept(client: &mut Client, ids: Range<usize>, len: usize) {
+    let (hits, stats) = (hits(client, ids.clone(), len), client.stats());
+    let excused = stats.number("extstore_skipped_busy") + stats.number("extstore_io_timeouts");
+    assert!(hits + excused as usize >= ids.len(), "{hits} of {ids:?}");
+    assert!(stats.number("get_extstore") > 0);
+}
+
+fn stop(mut server: Server) {
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait().success());
+}
+
+#[test]
+fn several_times_the_memory_is_kept_on_either_driver_and_at_any_shard_count() {
+    for (flags, count) in [
+        ("-m 8 -t 2 -o ext_path=@/a:24m,ext_path=@/b:40m", 1500),
+        ("-m 8 -t 2 --io epoll -o ext_path=@/a:64m", 1500),
+        ("-m 64 -t 16 --lend -o ext_path=@/a:256m", 5000),
+    ] {
+        let disk = Disk::new();
+        let server = disk.start(flags);
+        let client = &mut server.connect();
+        fill(client, 0..count, 20_000);
+        assert_all_kept(client, 0..count, 20_000);
+        let used: u64 = client.stats().number("extstore_bytes_used");
+        assert!((1..used).contains(&client.stats_of("extstore").number("1:bytes")));
+    }
+}
+
+#[test]
+fn lokis_line_starts_and_one_get_may_ask_for_more_than_the_memory() {
+    let disk = Disk::new();
+    let server = disk.start(
+        "-m 24 -t 2 -I 5m --extended=modern,track_sizes,ext_path=@/file:256M,ext_wbuf_size=16",
+    );
+    server.wait_for_log("-o ext_wbuf_size");
+    server.wait_for_log("starts empty");
+    assert_eq!(fs::metadata(disk.path("file")).unwrap().permissions().mode() & 0o777, 0o600);
+    let client = &mut server.connect();
+    fill(client, 0..20, 4_000_000);
+    assert_all_kept(client, 0..20, 4_000_000);
+}
+
+#[test]
+fn commands_of_every_protocol_change_a_value_on_flash() {
+    let disk = Disk::new();
+    let server = disk.start("-m 4 -t 1 -o ext_path=@/file:32m");
+    let (client, number) = (&mut server.connect(), format!("{:<1000}", 41));
+    ["append", "incr", "ms", "ma", "binary"].iter().for_each(|key| client.set(key, &number));
+    fill(client, 0..300, 20_000);
+    client.check("mg append s\r\ntouch incr 100\r\n", "HD s1000\r\nTOUCHED\r\n");
+    assert_eq!(client.stats().number("get_extstore"), 0);
+    client.check(
+        "append append 0 0 1\r\n!\r\nincr incr 1\r\nms ms 1 MP\r\n!\r\nma ma v MD\r\n",
+        "STORED\r\n42\r\nHD\r\nVA 2\r\n40\r\n",
+    );
+    assert_eq!(client.get("append"), Some(format!("{number}!").into()));
+    assert_eq!(client.get("ms"), Some(format!("!{number}").into()));
+    let binary = &mut server.connect();
+    assert_eq!(binary.call(Packet::new(binary::APPEND).key("binary").value("?")).status, 0);
+    assert_eq!(client.get("binary"), Some(format!("{number}?").into()));
+    assert_eq!(client.stats().number("recache_from_extstore"), 5);
+}
+
+#[test]
+fn a_damaged_file_gives_misses_and_a_cut_one_turns_the_tier_off() {
+    let disk = Disk::new();
+    let server = disk.start("-m 4 -t 1 -o ext_path=@/file:32m");
+    let client = &mut server.connect();
+    fill(client, 0..4000, 4000);
+    let file = File::options().write(true).open(disk.path("file")).unwrap();
+    (1..20).for_each(|step| file.write_all_at(b"!", step * 100_003).unwrap());
+    assert!((3000..4000).contains(&hits(client, 0..4000, 4000)));
+    assert!(client.stats().number("badcrc_from_extstore") > 0);
+
+    file.set_len(0).unwrap();
+    assert_eq!(hits(client, 0..2000, 4000), 0);
+    server.wait_for_log("turned its flash tier off");
+    assert_eq!(client.stats().number("extstore_shards_off"), 1);
+    assert_eq!(hits(client, 3900..4000, 4000), 100);
+}
+
+#[test]
+fn a_file_that_cannot_be_had_stops_start_up_with_the_cause() {
+    let disk = Disk::new();
+    let server = disk.start("-m 4 -t 1 -o ext_path=@/file:32m");
+    fill(&mut server.connect(), 0..400, 20_000);
+    for (option, cause) in [
+        ("@/file:8m", "is in use"),
+        ("@/huge:200t", "its disk has room for"),
+        ("@/none/file:8m", "No such file"),
+        ("@:8m", "not a regular file"),
+    ] {
+        let line = disk.refusal(&format!("-t 1 -o ext_path={option}"));
+        assert!(line.contains(cause), "{line}");
+    }
+    assert_all_kept(&mut server.connect(), 0..400, 20_000);
+}
+
+#[test]
+fn items_on_flash_survive_restarts_with_the_same_shards_and_file() {
+    let (disk, flags) = (Disk::new(), "-m 8 -t 2 -e @/saved -o ext_path=@/file:96m");
+    let mut kept = 0;
+    for round in 0..3 {
+        let server = disk.start(flags);
+        let client = &mut server.connect();
+        assert_eq!(hits(client, 0..round * 800, 20_000), kept);
+        fill(client, round * 800..(round + 1) * 800, 20_000);
+        assert_all_kept(client, 0..(round + 1) * 800, 20_000);
+        kept = client.stats().number("curr_items") as usize;
+        stop(server);
+    }
+}
+
+#[test]
+fn the_tier_starts_empty_after_any_change_and_after_another_server_has_used_the_file() {
+    let same = "-m 8 -t 2 -e @/saved -o ext_path=@/file:48m";
+    for (between, after) in [
+        (None, "-m 12 -t 3 -e @/saved -o ext_path=@/file:48m"),
+        (None, "-m 8 -t 2 -e @/saved -o ext_path=@/file:40m"),
+        (None, "-m 8 -t 2 -e @/saved"),
+        (Some("-m 8 -t 2 -o ext_path=@/file:48m"), same),
+    ] {
+        let disk = Disk::new();
+        let server = disk.start(same);
+        fill(&mut server.connect(), 0..800, 20_000);
+        let on_flash = server.connect().stats().number("extstore_objects_used");
+        stop(server);
+        between.into_iter().for_each(|flags| stop(disk.start(flags)));
+        let server = disk.start(after);
+        let client = &mut server.connect();
+        assert_eq!(client.stats().number("restore_no_flash"), on_flash, "{after}");
+        assert_eq!(hits(client, 0..800, 20_000) as u64, client.stats().number("restored_items"));
+    }
+}

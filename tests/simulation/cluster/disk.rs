@@ -1,0 +1,75 @@
+//! One core's part of the flash tier's files. A request takes effect at the moment it ends, so
+//! requests with different delays overtake each other.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use utsuwa::op::Time;
+use utsuwa::store::flash::{DiskRequest, Transfer};
+
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fate {
+    pub delay: Duration,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Error,
+    /// Only the first half is transferred, and the result says so.
+    Short,
+    /// Every third sector is left as it was, and the result does not say so.
+    Torn,
+}
+
+#[derive(Default)]
+pub struct Disk {
+    /// By file and offset. The others hold zeroes.
+    sectors: BTreeMap<(usize, u64), [u8; SECTOR_BYTES]>,
+    pending: Vec<(Time, Option<Fault>, DiskRequest)>,
+}
+
+impl Disk {
+    pub fn start(&mut self, request: DiskRequest, fate: Fate, now: Time) {
+        assert_eq!(request.offset % 4096, 0, "direct I/O is aligned");
+        self.pending.push((now + fate.delay, fate.fault, request));
+    }
+
+    pub fn next_end(&self) -> Option<Time> {
+        self.pending.iter().map(|&(end, ..)| end).min()
+    }
+
+    pub fn poll(&mut self, now: Time) -> Option<(DiskRequest, io::Result<usize>)> {
+        let ended = self.pending.iter().position(|&(end, ..)| end <= now)?;
+        let (_, fault, mut request) = self.pending.swap_remove(ended);
+        let result = self.transfer(&mut request, fault);
+        Some((request, result))
+    }
+
+    fn transfer(&mut self, request: &mut DiskRequest, fault: Option<Fault>) -> io::Result<usize> {
+        let whole = match &request.transfer {
+            Transfer::Read(buffer) => buffer.len(),
+            Transfer::Write(buffer) => buffer.len(),
+        };
+        let len = match fault {
+            Some(Fault::Error) => return Err(io::Error::other("the simulated disk failed")),
+            Some(Fault::Short) => whole / 2,
+            Some(Fault::Torn) | None => whole,
+        };
+        for at in (0..len).step_by(SECTOR_BYTES) {
+            if matches!(fault, Some(Fault::Torn)) && at / SECTOR_BYTES % 3 == 1 {
+                continue;
+            }
+            let place = (request.file, request.offset + at as u64);
+            let sector = self.sectors.entry(place).or_insert([0; SECTOR_BYTES]);
+            match &mut request.transfer {
+                Transfer::Read(buffer) => buffer[at..][..SECTOR_BYTES].copy_from_slice(sector),
+                Transfer::Write(buffer) => sector.copy_from_slice(&buffer[at..][..SECTOR_BYTES]),
+            }
+        }
+        Ok(len)
+    }
+}
