@@ -48,10 +48,23 @@ const HARDSHIPS: [&str; 13] = [
     "borrowed_batches",
 ];
 
+/// The same for the flash tier.
+const DISK_HARDSHIPS: [&str; 8] = [
+    "get_extstore",
+    "recache_from_extstore",
+    "miss_from_extstore",
+    "badcrc_from_extstore",
+    "extstore_compact_rescues",
+    "extstore_compact_skipped",
+    "extstore_io_errors",
+    "extstore_io_timeouts",
+];
+
 /// Runs and checks one seed, and returns its history and its last `stats`.
-fn simulate(seed: u64) -> (History, String) {
+fn simulate(seed: u64, with_flash: bool) -> (History, String) {
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::draw(&mut rng);
+    let scenario = if with_flash { scenario.with_flash(&mut rng) } else { scenario };
     let run = panic::catch_unwind(|| {
         let (history, stats) = World::new(&scenario, rng.clone()).run();
         let may_evict = scenario.evicts && !scenario.ample_memory;
@@ -82,7 +95,7 @@ fn every_promise_holds_under_seeded_faults() {
     assert!(!seeds.is_empty(), "UTSUWA_SEEDS names no seed: the end of a range is left out");
     let (mut calls, mut saw_pressure, mut hardships) = (0, false, HARDSHIPS.map(|name| (name, 0)));
     for seed in seeds.clone() {
-        let (history, stats) = simulate(seed);
+        let (history, stats) = simulate(seed, false);
         calls += history.calls.len();
         saw_pressure |= history.saw_pressure();
         hardships.iter_mut().for_each(|(name, sum)| *sum += figure(&stats, name));
@@ -93,6 +106,20 @@ fn every_promise_holds_under_seeded_faults() {
 }
 
 #[test]
+fn every_promise_holds_on_a_slow_and_failing_disk() {
+    let (seeds, mut hardships) =
+        (chosen_seeds().unwrap_or(QUICK_SEEDS), DISK_HARDSHIPS.map(|name| (name, 0)));
+    for seed in seeds.clone() {
+        let (_, stats) = simulate(seed, true);
+        hardships.iter_mut().for_each(|(name, sum)| *sum += figure(&stats, name));
+    }
+    println!("seeds {seeds:?}: {hardships:?}");
+    let is_thorough = hardships.iter().all(|&(_, sum)| sum > 0);
+    assert!(is_thorough || seeds != QUICK_SEEDS, "the quick seeds no longer reach every hardship");
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    assert!(simulate(1) == simulate(1));
+    assert!(simulate(1, false) == simulate(1, false));
+    assert!(simulate(1, true) == simulate(1, true));
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use utsuwa::shard::Settings;
+use utsuwa::store::flash::{self, Layout};
 use utsuwa::{protocol, store};
 
 pub const MAX_VALUE_BYTES: usize = 200_000;
@@ -48,6 +49,8 @@ pub struct Scenario {
     pub logins: bool,
     pub idle_timeout: bool,
     pub lend: bool,
+    /// How many files of the least size the flash tier has.
+    pub flash_files: usize,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -86,6 +89,7 @@ impl Scenario {
             logins: rng.u8(..4) == 0,
             idle_timeout: rng.bool(),
             lend: rng.bool(),
+            flash_files: 0,
         };
         if rng.u8(..10) == 0 { drawn.crammed() } else { drawn }
     }
@@ -106,6 +110,37 @@ impl Scenario {
         }
     }
 
+    /// So little memory that the clients' keys keep moving to flash, and a log that soon wraps.
+    pub fn with_flash(self, rng: &mut Rng) -> Self {
+        let shards = self.shards.min(pick(rng, &[1, 1, 2, 16]));
+        Self {
+            shards,
+            entry_cores: self.entry_cores.min(shards),
+            flash_files: rng.usize(1..=2),
+            greedy: 0,
+            keys_per_group: 40,
+            fillers: pick(rng, &[100, 600]),
+            filler_bytes: 30_000,
+            ample_memory: false,
+            evicts: true,
+            limit_bytes: 512 << 10,
+            large: pick(rng, &[0.3, 0.8]),
+            expiring: self.expiring.min(0.1),
+            ..self
+        }
+    }
+
+    fn flash_settings(&self) -> Option<flash::Settings> {
+        (self.flash_files > 0).then(|| flash::Settings {
+            file_bytes: vec![Layout::least_file_bytes(self.shards); self.flash_files],
+            item_bytes: 64,
+            write_rate: None,
+            read_budget_bytes: self.buffer_budget_bytes / 8,
+            run: 1 << 50,
+            previous_run: None,
+        })
+    }
+
     pub fn settings(&self) -> Settings {
         let (shards, limit_bytes, max_value_bytes) =
             (self.shards, self.limit_bytes, MAX_VALUE_BYTES);
@@ -115,6 +150,7 @@ impl Scenario {
                 limit_bytes,
                 max_value_bytes,
                 evict: self.evicts,
+                flash: self.flash_settings(),
                 ..Default::default()
             },
             protocol: protocol::Settings { max_value_bytes, ..Default::default() },

@@ -1,8 +1,11 @@
 //! A kernel that is late and short at seeded odds.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use crate::cluster::chance::Chance;
+use crate::cluster::disk::{Fate, Fault};
 use crate::scenario::{MAX_VALUE_BYTES, pick};
 
 #[derive(Clone)]
@@ -11,6 +14,9 @@ pub struct Weather {
     short: f32,
     late_event: f32,
     preemption: f32,
+    /// The longest that the disk usually takes, and the odds of a fault or a stall.
+    disk_micros: u64,
+    disk_trouble: f32,
 }
 
 impl Weather {
@@ -19,8 +25,16 @@ impl Weather {
             short: pick(rng, &[0.0, 0.2, 0.6]),
             late_event: pick(rng, &[0.0, 0.1, 0.3]),
             preemption: pick(rng, &[0.05, 0.3, 0.5]),
+            disk_micros: 0,
+            disk_trouble: 0.0,
             rng: rng.fork(),
         }
+    }
+
+    pub fn with_disk(mut self) -> Self {
+        self.disk_micros = pick(&mut self.rng, &[20, 500, 20_000]);
+        self.disk_trouble = pick(&mut self.rng, &[0.0, 0.02, 0.02, 0.3]);
+        self
     }
 }
 
@@ -52,6 +66,17 @@ impl Chance for Weather {
 
     fn acceptor(&mut self, cores: usize) -> usize {
         self.rng.usize(..cores)
+    }
+
+    fn disk_fate(&mut self) -> Fate {
+        let delay = Duration::from_micros(self.rng.u64(..=self.disk_micros));
+        if self.rng.f32() >= self.disk_trouble {
+            return Fate { delay, fault: None };
+        }
+        let faults = [Some(Fault::Error), Some(Fault::Short), Some(Fault::Torn), None];
+        let fault = pick(&mut self.rng, &faults);
+        let stall = Duration::from_millis(if fault.is_none() { self.rng.u64(..1500) } else { 0 });
+        Fate { delay: delay + stall, fault }
     }
 
     fn receive_buffers(&mut self) -> usize {

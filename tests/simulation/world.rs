@@ -1,7 +1,7 @@
 //! The scheduler: gives cores and clients their steps in seeded order, and moves the clocks.
 //!
 //! A step takes a microsecond or two. Time leaps only when nobody has anything to do, and then the
-//! server may owe no reply unless a stalled client or a frozen core explains it.
+//! server may owe no reply unless a stalled client, a frozen core or the disk explains it.
 
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ use crate::workload::{Role, Workload};
 
 /// How long one stalled client may keep the buffer that others wait for.
 const LONGEST_HOLD_UP: Micros = 4 * SECOND;
+
+/// How long a slow disk may take over all the reads and writes of one burst.
+const LONGEST_DISK_WAIT: Micros = 20 * SECOND;
 const MOST_ROUNDS: usize = 2_000_000;
 
 /// A place for one connection after another.
@@ -46,6 +49,7 @@ pub struct World {
 impl World {
     pub fn new(scenario: &Scenario, mut rng: Rng) -> Self {
         let weather = Weather::draw(&mut rng);
+        let weather = if scenario.flash_files > 0 { weather.with_disk() } else { weather };
         let cluster =
             Cluster::new(&scenario.settings(), scenario.entry_cores, rng.u64(..), weather);
         let keys = (0..scenario.greedy_keys().end).map(Key);
@@ -176,7 +180,10 @@ impl World {
         let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
         let thaw = self.thaws.iter().copied().filter(|&thaw| thaw > now).min();
         let longest_wait = SECOND + self.scenario.stallers as Micros * LONGEST_HOLD_UP;
+        let has_disk = self.scenario.flash_files > 0;
+        let longest_wait = longest_wait + if has_disk { LONGEST_DISK_WAIT } else { 0 };
         let is_hindered = thaw.is_some()
+            || has_disk && self.at.cluster.alarms().next().is_some()
             || self.at.cluster.end_of_nap().is_some()
             || clients().any(|client| client.stalled_until > now);
         for client in clients().filter(|client| client.is_waiting(history)) {
