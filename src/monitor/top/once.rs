@@ -13,8 +13,9 @@ const MOST_TEXT_ROWS: usize = 20;
 type Source = fn(&History) -> Table;
 
 /// The tables of each server, by their names in JSON.
-const TABLES: [(&str, Source); 10] = [
+const TABLES: [(&str, Source); 11] = [
     ("shards", tables::shards),
+    ("flash", tables::flash),
     ("hot_keys", tables::busiest_keys),
     ("heavy_keys", tables::heaviest_keys),
     ("prefixes", tables::prefixes),

@@ -2,12 +2,14 @@
 //! are three renderings of these.
 
 mod clients;
+mod flash;
 mod keys;
 mod latency;
 mod servers;
 mod sizing;
 
 pub use clients::{connections, hosts};
+pub use flash::flash;
 pub use keys::{busiest_keys, heaviest_keys, prefixes};
 pub use latency::{latency, slowest};
 pub use servers::{pool, shards};

@@ -60,7 +60,13 @@ pub fn draw(frame: &mut Frame, servers: &[History], choice: Choice) {
 }
 
 fn draw_overview(frame: &mut Frame, area: Rect, history: &History) {
-    let rest = draw_charts(frame, area, &Chart::overview(history));
+    let mut rest = draw_charts(frame, area, &Chart::overview(history));
+    let flash = tables::flash(history);
+    if !flash.rows.is_empty() && rest.height >= 4 && history.trouble.is_none() {
+        let panel;
+        [panel, rest] = Layout::vertical([Length(4), Fill(1)]).areas(rest);
+        table::draw(frame, panel, &flash, None);
+    }
     if rest.height < 3 || history.trouble.is_some() {
         return;
     }

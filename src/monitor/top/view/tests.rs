@@ -128,3 +128,16 @@ fn an_outage_shows_its_cause_and_no_stale_rates() {
     assert!(screen.contains("reconnecting") && screen.contains("connection refused"), "{screen}");
     assert!(!screen.contains("12.0k/s") && !screen.contains("user:42"), "{screen}");
 }
+
+#[test]
+fn a_flash_tier_gets_a_panel_that_says_when_it_is_off() {
+    let mut history = history(2);
+    assert!(!screen(&history, 100, 40).contains("Flash"));
+    history.latest.general = Stats::of(
+        "extstore_limit_maxbytes=1073741824 extstore_objects_used=77 extstore_shards_off=1",
+    );
+    let screen = screen(&history, 100, 40);
+    for text in ["Flash", &units::bytes(Some(1073741824.0)), "77", "turned OFF"] {
+        assert!(screen.contains(text), "{text}\n{screen}");
+    }
+}
