@@ -56,7 +56,7 @@ impl Items {
         Self { prefix, key_bytes: 20, value_bytes: vec![value_bytes], ttl_secs: vec![0] }
     }
 
-    fn key(&self, index: usize) -> String {
+    pub fn key(&self, index: usize) -> String {
         format!("{}{index:01$}", self.prefix, self.key_bytes - 1)
     }
 

@@ -5,6 +5,7 @@ mod churn;
 mod client;
 mod cpus;
 mod driver;
+mod flash;
 mod floor;
 mod idle;
 mod items;
@@ -42,6 +43,8 @@ enum Command {
     Expiry(memory::Args),
     /// How much of a hot set survives a flood of writes
     Scan(memory::Args),
+    /// What a file on flash keeps, and what reading it costs
+    Flash(flash::Args),
     /// The miss ratio on a trace
     Trace(trace::Args),
     /// Start-up time, and the memory and CPU of an idle server
@@ -83,6 +86,7 @@ fn run(command: &Command) -> Result<()> {
         Command::Shift(args) => memory::run(args, memory::shift),
         Command::Expiry(args) => memory::run(args, memory::expiry),
         Command::Scan(args) => memory::run(args, memory::scan),
+        Command::Flash(args) => flash::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Idle(args) => idle::run(args),
         Command::Churn(args) => churn::run(args),

@@ -52,6 +52,12 @@ impl Process {
         self.status_bytes("VmHWM:")
     }
 
+    /// What the process has sent to disks, or left in the page cache for them.
+    pub fn written_bytes(self) -> Result<u64> {
+        let io = fs::read_to_string(format!("/proc/{}/io", self.0))?;
+        Ok(field(&io, "write_bytes:").ok_or("the kernel does not count I/O")?.parse()?)
+    }
+
     pub fn descriptors(self) -> Result<usize> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.0))?.count())
     }
