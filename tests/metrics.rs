@@ -113,22 +113,27 @@ fn commands_are_counted_under_the_exporters_names() {
         ("memcached_current_items", 2),
         ("memcached_limit_bytes", 32 << 20),
         ("memcached_max_connections", 77),
+        (r#"utsuwa_sizing_misses{percent="100"}"#, 1),
+        (r#"utsuwa_request_duration_seconds_count{kind="read"}"#, 3),
+        ("utsuwa_eviction_age_seconds_count", 0),
     ] {
         assert_eq!(page.0.get(series), Some(&f64::from(value)), "{series}");
     }
+    assert_eq!(page.sum("memcached_slab_lru_hits_total"), 2.0);
+    assert!((1e6..1e9).contains(&page.sum("memcached_process_resident_memory_bytes")));
 }
 
 #[test]
 fn every_metric_has_a_field_in_the_servers_stats() {
     use utsuwa::monitor::metrics::catalogue::{
-        GENERAL, ITEMS, SETTINGS, SHARDS, SLAB_TOTALS, SLABS,
+        GENERAL, ITEMS, SETTINGS, SHARDS, SIZING, SLAB_TOTALS, SLABS,
     };
 
     let watched = Watched::start(2, &[]);
     watched.server.connect().set("key", "value");
     let page = watched.scrape();
     for (family, field) in
-        [GENERAL, SETTINGS, SLAB_TOTALS, SLABS, ITEMS, SHARDS].into_iter().flatten()
+        [GENERAL, SETTINGS, SLAB_TOTALS, SLABS, ITEMS, SHARDS, SIZING].into_iter().flatten()
     {
         assert!(!page.family(family.name).is_empty(), "no {field} for {}", family.name);
     }

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 import shutil
 import socket
@@ -21,7 +22,14 @@ PATIENCE_SECS = 90
 # memcached_exporter's counters that lack the suffix that promtool asks for.
 INHERITED_LINT = {
     f'memcached_{name} counter metrics should have "_total" suffix'
-    for name in ["uptime_seconds", "slab_mem_requested_bytes", "slab_items_evicted_time_seconds"]
+    for name in [
+        "uptime_seconds",
+        "slab_mem_requested_bytes",
+        "slab_items_evicted_time_seconds",
+        "slab_items_moves_to_cold",
+        "slab_items_moves_to_warm",
+        "slab_items_moves_within_lru",
+    ]
 }
 
 # What Prometheus must answer once 100 keys were set and 125 were read.
@@ -82,9 +90,13 @@ def api(port: int, path: str) -> Any:
     return json.loads(fetch(port, f"/api/v1/{path}"))["data"]
 
 
-def expect_answer(port: int, query: str, value: float) -> None:
+def answers(port: int, query: str) -> list[float]:
     path = "query?" + urllib.parse.urlencode({"query": query})
-    expect(query, [value], lambda: [float(row["value"][1]) for row in api(port, path)["result"]])
+    return [float(row["value"][1]) for row in api(port, path)["result"]]
+
+
+def expect_answer(port: int, query: str, value: float) -> None:
+    expect(query, [value], lambda: answers(port, query))
 
 
 def load(port: int) -> None:
@@ -125,6 +137,27 @@ def check_rules(port: int) -> None:
     )
 
 
+def check_dashboard(port: int, cache: int) -> None:
+    """Every query must give numbers for a server that is read, written and evicting."""
+    dashboard = json.loads((DEPLOY / "grafana-dashboard.json").read_text())
+    queries = {
+        target["expr"].replace("$__rate_interval", "1m").replace("$instance", ".+")
+        for panel in dashboard["panels"]
+        for target in panel["targets"]
+    }
+    with socket.create_connection(("127.0.0.1", cache), PATIENCE_SECS) as client:
+        for n in range(200):
+            client.sendall(f"ms large{n} 500000 q\r\n{'x' * 500_000}\r\n".encode())
+        client.sendall(b"mg large199\r\n")
+        assert client.recv(4) == b"HD\r\n"
+
+    def is_blank(query: str) -> bool:
+        values = answers(port, query)
+        return not values or not all(map(math.isfinite, values))
+
+    expect("blank queries of the dashboard", set(), lambda: set(filter(is_blank, queries)))
+
+
 def main(binary: str) -> None:
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -149,6 +182,7 @@ def main(binary: str) -> None:
         for query, value in ANSWERS.items():
             expect_answer(web, query, value)
         check_rules(web)
+        check_dashboard(web, cache)
 
         server.terminate()
         expect_answer(web, 'ALERTS{alertname="UtsuwaDown", alertstate="pending"}', 1)

@@ -34,26 +34,29 @@ fn the_events_of_all_shards_come_in_order_in_memcacheds_words() {
     for flags in [&["-t", "1"][..], &["-t", "16"], &["-t", "16", "--lend"]] {
         let server = Server::start(flags);
         let mut client = server.connect();
+        client.set("any", "hi");
+        let info = client.ask("me any");
+        let class = info.split(' ').find_map(|field| field.strip_prefix("cls=")).unwrap();
         let mut watcher = watch(&server, "fetchers mutations deletions");
         let rows = [
             (
                 "set a%b 0 100 2\r\nhi",
-                "item_store key=a%25b status=stored cmd=set ttl=100 clsid=1 size=2",
+                "item_store key=a%25b status=stored cmd=set ttl=100 clsid=# size=2",
             ),
             (
-                "add a%b 0 0 1\r\nx",
-                "item_store key=a%25b status=not_stored cmd=add ttl=0 clsid=1 size=1",
+                "add a%b 0 0 2\r\nho",
+                "item_store key=a%25b status=not_stored cmd=add ttl=0 clsid=# size=2",
             ),
-            ("mg a%b", "item_get key=a%25b status=found clsid=1 size=2"),
+            ("mg a%b", "item_get key=a%25b status=found clsid=# size=2"),
             ("get no", "item_get key=no status=not_found clsid=0 size=0"),
             ("delete no", ""),
-            ("ms b 1\r\nx", "item_store key=b status=stored cmd=set ttl=0 clsid=1 size=1"),
-            ("md b", "deleted key=b cmd=md clsid=1 size=1"),
-            ("delete_prefix a", "deleted key=a%25b cmd=delete_prefix clsid=1 size=2"),
+            ("ms bbb 2\r\nhi", "item_store key=bbb status=stored cmd=set ttl=0 clsid=# size=2"),
+            ("md bbb", "deleted key=bbb cmd=md clsid=# size=2"),
+            ("delete_prefix a%", "deleted key=a%25b cmd=delete_prefix clsid=# size=2"),
         ];
         rows.iter().for_each(|(request, _)| drop(client.ask(request)));
         for (_, expected) in rows.iter().filter(|(_, expected)| !expected.is_empty()) {
-            assert_eq!(event(&mut watcher), format!("type={expected}"));
+            assert_eq!(event(&mut watcher), format!("type={expected}").replace('#', class));
         }
 
         (0..200).for_each(|n| drop(client.get(&format!("key{n}"))));

@@ -20,12 +20,34 @@ const fn gauge(name: &'static str, help: &'static str) -> Family {
     Family { name, kind: "gauge", help }
 }
 
+const fn histogram(name: &'static str, help: &'static str) -> Family {
+    Family { name, kind: "histogram", help }
+}
+
 pub const UP: Family = gauge("memcached_up", "1 if every shard answered.");
 pub const VERSION: Family = gauge("memcached_version", "The memcached version that clients see.");
 pub const BUILD: Family = gauge("utsuwa_build_info", "The version of utsuwa.");
 pub const COMMANDS: Family = counter("memcached_commands_total", "Commands by kind and outcome.");
 pub const SLAB_COMMANDS: Family =
     counter("memcached_slab_commands_total", "Commands by kind and outcome.");
+
+pub const RESIDENT: Family =
+    gauge("memcached_process_resident_memory_bytes", "The process's resident memory.");
+pub const LATENCY: Family = histogram(
+    "utsuwa_request_duration_seconds",
+    "Time inside the server, estimated from a sample.",
+);
+pub const EVICTION_AGE: Family =
+    histogram("utsuwa_eviction_age_seconds", "How long evicted items had been unused.");
+pub const LRU_HITS: Family = counter("memcached_slab_lru_hits_total", "Hits by segment.");
+
+/// The `lru` label, and its field in `stats items`.
+pub const SEGMENTS: &[(&str, &str)] = &[
+    ("hot", "hits_to_hot"),
+    ("warm", "hits_to_warm"),
+    ("cold", "hits_to_cold"),
+    ("temporary", "hits_to_temp"),
+];
 
 /// The `command` and `status` labels, and their field. `set` is missing because it is computed.
 pub const OUTCOMES: &[(&str, &str, &str)] = &[
@@ -120,6 +142,40 @@ pub const GENERAL: &[Metric] = &[
         counter("utsuwa_log_lines_dropped_total", "Log lines that were not read in time."),
         "log_lines_dropped",
     ),
+    (
+        counter("memcached_connections_yielded_total", "Turns given up to other clients."),
+        "conn_yields",
+    ),
+    (
+        counter("memcached_direct_reclaims_total", "Writes that had to make room."),
+        "direct_reclaims",
+    ),
+    (counter("memcached_lru_crawler_starts_total", "Rounds of the sweep."), "lru_crawler_starts"),
+    (counter("memcached_lru_crawler_reclaimed_total", "Dead items swept."), "crawler_reclaimed"),
+    (
+        counter("memcached_lru_crawler_items_checked_total", "Items that the sweep saw."),
+        "crawler_items_checked",
+    ),
+    (counter("memcached_round_robin_fallback_total", "Always 0."), "round_robin_fallback"),
+    (counter("memcached_unexpected_napi_ids_total", "Always 0."), "unexpected_napi_ids"),
+    (counter("utsuwa_wake_ups_total", "Times that a core slept and was woken."), "wake_ups"),
+    (
+        counter("utsuwa_borrowed_batches_total", "Batches run on a borrowed store."),
+        "borrowed_batches",
+    ),
+    (
+        counter("utsuwa_buffer_failures_total", "Buffers that the system refused."),
+        "buffer_failures",
+    ),
+    (
+        gauge("utsuwa_shards_under_pressure", "Shards short of buffer memory."),
+        "shards_under_pressure",
+    ),
+    (gauge("utsuwa_watchers", "Connections that run watch."), "log_watchers"),
+    (
+        counter("utsuwa_watcher_skipped_lines_total", "Lines that watchers lost."),
+        "log_watcher_skipped",
+    ),
 ];
 
 /// From `stats`, if the server has a memory file.
@@ -159,6 +215,12 @@ pub const SETTINGS: &[Metric] = &[
     (gauge("memcached_max_connections", "The connection limit."), "maxconns"),
     (gauge("memcached_lru_crawler_hot_percent", "HOT's share of the memory."), "hot_lru_pct"),
     (gauge("memcached_lru_crawler_warm_percent", "WARM's share of the memory."), "warm_lru_pct"),
+    (gauge("memcached_lru_crawler_enabled", "1, since the sweep always runs."), "lru_crawler"),
+    (gauge("memcached_lru_crawler_sleep", "Always 0."), "lru_crawler_sleep"),
+    (gauge("memcached_lru_crawler_to_crawl", "Always 0."), "lru_crawler_tocrawl"),
+    (gauge("memcached_lru_crawler_maintainer_thread", "Always 0."), "lru_maintainer_thread"),
+    (gauge("memcached_lru_crawler_hot_max_factor", "Always 0."), "hot_max_factor"),
+    (gauge("memcached_lru_crawler_warm_max_factor", "Always 0."), "warm_max_factor"),
 ];
 
 /// From the totals of `stats slabs`.
@@ -173,6 +235,7 @@ pub const SLABS: &[Metric] = &[
     (gauge("memcached_slab_current_chunks", "Chunks of the class."), "total_chunks"),
     (gauge("memcached_slab_chunks_used", "Chunks in use."), "used_chunks"),
     (gauge("memcached_slab_chunks_free", "Chunks not in use."), "free_chunks"),
+    (gauge("memcached_slab_chunks_free_end", "Always 0."), "free_chunks_end"),
 ];
 
 /// From each size class of `stats items`.
@@ -209,6 +272,19 @@ pub const ITEMS: &[Metric] = &[
         counter("memcached_slab_items_reclaimed_total", "Dead items whose room was reused."),
         "reclaimed",
     ),
+    (gauge("memcached_slab_hot_age_seconds", "Idle time of HOT's oldest item."), "age_hot"),
+    (gauge("memcached_slab_warm_age_seconds", "Idle time of WARM's oldest item."), "age_warm"),
+    (
+        counter("memcached_slab_items_crawler_reclaimed_total", "Dead items swept."),
+        "crawler_reclaimed",
+    ),
+    (counter("memcached_slab_items_tailrepairs_total", "Always 0."), "tailrepairs"),
+    (counter("memcached_slab_items_moves_to_cold", "Items moved to COLD."), "moves_to_cold"),
+    (counter("memcached_slab_items_moves_to_warm", "Items moved to WARM."), "moves_to_warm"),
+    (
+        counter("memcached_slab_items_moves_within_lru", "Items moved within WARM."),
+        "moves_within_lru",
+    ),
 ];
 
 /// From each shard of `stats shards`.
@@ -225,4 +301,19 @@ pub const SHARDS: &[Metric] = &[
     (gauge("utsuwa_shard_limit_bytes", "The shard's part of the memory limit."), "limit_bytes"),
     (counter("utsuwa_shard_evictions_total", "Live items removed to make room."), "evictions"),
     (gauge("utsuwa_shard_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
+    (counter("utsuwa_shard_wake_ups_total", "Times that it slept and was woken."), "wake_ups"),
+    (
+        counter("utsuwa_shard_borrowed_batches_total", "Batches that it ran on a borrowed store."),
+        "borrowed_batches",
+    ),
+    (
+        gauge("utsuwa_shard_under_pressure", "1 while it is short of buffer memory."),
+        "under_pressure",
+    ),
+];
+
+/// From each amount of memory of `stats sizing`. An estimate can fall, so it is no counter.
+pub const SIZING: &[Metric] = &[
+    (counter("utsuwa_sizing_gets_total", "Reads that the estimates cover."), "gets"),
+    (gauge("utsuwa_sizing_misses", "Estimated misses with this percent of the memory."), "misses"),
 ];

@@ -3,16 +3,27 @@
 //! A field that the server does not report gives no series, and a family without series no header.
 
 use std::fmt::Write as _;
+use std::fs;
 use std::io::{self, Read, Write};
 
 use super::catalogue::{self, Family, Metric};
+use crate::monitor::stats::Histogram;
 use crate::monitor::{Client, Stats};
 
 /// The fields of the server, of one shard or of one size class, with the labels that say which.
 type Row = (Vec<String>, Stats);
 
 pub fn scrape(client: &mut Client<impl Read + Write>) -> io::Result<String> {
-    render(|group| client.stats(group))
+    let mut page = render(|group| client.stats(group))?;
+    page.add(&catalogue::RESIDENT, &[], resident_bytes());
+    Ok(page.text)
+}
+
+/// The one figure that is not from `stats`, since a core may not read a file.
+fn resident_bytes() -> Option<f64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.strip_suffix("kB")?.trim().parse::<f64>().ok()? * 1024.0)
 }
 
 /// The page for a server that did not answer.
@@ -22,7 +33,7 @@ pub fn down() -> String {
     page.text
 }
 
-fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<String> {
+fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Page> {
     let general = stats("")?;
     let mut page = Page::default();
     page.add(&catalogue::UP, &[], Some(1.0));
@@ -46,8 +57,22 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<String
     for (labels, class) in &classes {
         page.add_commands(&catalogue::SLAB_COMMANDS, labels, class);
     }
-    page.add_all(catalogue::ITEMS, &rows("slab", &stats("items")?));
-    Ok(page.text)
+    let classes = rows("slab", &stats("items")?);
+    page.add_all(catalogue::ITEMS, &classes);
+    for (labels, class) in &classes {
+        for (segment, field) in catalogue::SEGMENTS {
+            let labels = [&[label("lru", segment)], &labels[..]].concat();
+            page.add(&catalogue::LRU_HITS, &labels, class.number(field));
+        }
+    }
+
+    let (latency, sizing) = (stats("latency")?, stats("sizing")?);
+    for (kind, name) in [("read", "reads"), ("write", "writes")] {
+        page.add_histogram(&catalogue::LATENCY, &[label("kind", kind)], &latency, name, 1e6);
+    }
+    page.add_histogram(&catalogue::EVICTION_AGE, &[], &sizing, "eviction_age", 1.0);
+    page.add_all(catalogue::SIZING, &rows("percent", &sizing));
+    Ok(page)
 }
 
 fn rows(name: &str, stats: &Stats) -> Vec<Row> {
@@ -68,6 +93,10 @@ struct Page {
 
 impl Page {
     fn add(&mut self, family: &Family, labels: &[String], value: Option<f64>) {
+        self.add_series(family, "", labels, value);
+    }
+
+    fn add_series(&mut self, family: &Family, suffix: &str, labels: &[String], value: Option<f64>) {
         let Some(value) = value else { return };
         let Family { name, kind, help } = family;
         // Writing to a string cannot fail.
@@ -76,17 +105,46 @@ impl Page {
             let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
         }
         let _ = match labels {
-            [] => writeln!(self.text, "{name} {value}"),
-            _ => writeln!(self.text, "{name}{{{}}} {value}", labels.join(",")),
+            [] => writeln!(self.text, "{name}{suffix} {value}"),
+            _ => writeln!(self.text, "{name}{suffix}{{{}}} {value}", labels.join(",")),
         };
     }
 
     fn add_all(&mut self, metrics: &[Metric], rows: &[Row]) {
         for (family, field) in metrics {
             for (labels, row) in rows {
-                self.add(family, labels, row.number(field));
+                let value = match row.get(field) {
+                    Some("yes") => Some(1.0),
+                    Some("no") => Some(0.0),
+                    _ => row.number(field),
+                };
+                self.add(family, labels, value);
             }
         }
+    }
+
+    fn add_histogram(
+        &mut self,
+        family: &Family,
+        labels: &[String],
+        stats: &Stats,
+        name: &str,
+        units_per_sec: f64,
+    ) {
+        let Some(histogram) = Histogram::read(stats, name) else { return };
+        for &(bound, count) in &histogram.buckets {
+            let bound =
+                if bound.is_finite() { &(bound / units_per_sec).to_string() } else { "+Inf" };
+            self.add_series(
+                family,
+                "_bucket",
+                &[labels, &[label("le", bound)]].concat(),
+                Some(count),
+            );
+        }
+        let sum = stats.number(&format!("{name}:sum")).map(|sum| sum / units_per_sec);
+        self.add_series(family, "_sum", labels, sum);
+        self.add_series(family, "_count", labels, Some(histogram.count()));
     }
 
     fn add_commands(&mut self, family: &Family, labels: &[String], stats: &Stats) {
@@ -111,7 +169,7 @@ mod tests {
     /// The series of a server that has the given fields in one group, and nothing else.
     fn series(group: &str, fields: &str) -> Vec<String> {
         let page = render(|asked| Ok(Stats::of(if asked == group { fields } else { "" }))).unwrap();
-        page.lines().filter(|line| !line.starts_with('#')).skip(1).map(str::to_owned).collect()
+        page.text.lines().filter(|line| !line.starts_with('#')).skip(1).map(str::to_owned).collect()
     }
 
     #[test]
@@ -135,6 +193,20 @@ mod tests {
                 r#"utsuwa_shard_requests_total{shard="0"} 5"#,
                 r#"utsuwa_shard_requests_total{shard="1"} 7"#,
                 r#"utsuwa_shard_cpu_seconds_total{shard="0"} 1.00005"#,
+            ]
+        );
+    }
+
+    #[test]
+    fn a_histogram_is_in_seconds_and_ends_with_all_values() {
+        assert_eq!(
+            series("latency", "reads:le_16=3 reads:le_8=1 reads:count=4 reads:sum=500 1:key=k"),
+            [
+                r#"utsuwa_request_duration_seconds_bucket{kind="read",le="0.000008"} 1"#,
+                r#"utsuwa_request_duration_seconds_bucket{kind="read",le="0.000016"} 3"#,
+                r#"utsuwa_request_duration_seconds_bucket{kind="read",le="+Inf"} 4"#,
+                r#"utsuwa_request_duration_seconds_sum{kind="read"} 0.0005"#,
+                r#"utsuwa_request_duration_seconds_count{kind="read"} 4"#,
             ]
         );
     }
