@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::admin::Broadcast;
+use super::backend::Note;
 use super::exchange::Batch;
 use super::ids::ConnId;
 use crate::op::ShardId;
@@ -25,6 +26,8 @@ pub(super) enum Kind {
     News(ConnId),
     /// For the watchers of the receiver, which is also the sender.
     Connection(Box<ConnectionEvent>),
+    /// From that shard's allowance of memory to the receiver's.
+    Note(ShardId, Note),
     /// A borrower has left work in the receiver's backend.
     Attend,
 }

@@ -304,6 +304,7 @@ impl Shard {
             unreachable!("only calls are worth borrowing for")
         };
         loan.backend().run(&mut batch, &*self.host);
+        loan.backend().review_allowance();
         self.outbox.send(self.id, Kind::Replies(batch));
         self.activity.messages -= 1;
         self.activity.borrowed_batches += 1;
@@ -348,11 +349,16 @@ impl Shard {
                 self.coordinator.handle_visit(&mut broadcast, parts);
                 self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
             }
+            Kind::Note(from, note) => backend.handle_note(from, note),
             Kind::Connection(event) => backend.handle_connection(*event),
             Kind::Attend | Kind::Replies(_) | Kind::News(_) | Kind::Resume(_) => {}
         }
+        backend.review_allowance();
         while let Some(event) = backend.poll_event() {
             match event {
+                backend::Event::Note(peer, note) => {
+                    self.outbox.send(peer, Kind::Note(self.id, note))
+                }
                 backend::Event::News(shard, id) => self.outbox.send(shard, Kind::News(id)),
                 backend::Event::Resume(shard, id) => self.outbox.send(shard, Kind::Resume(id)),
             }

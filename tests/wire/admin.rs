@@ -1,5 +1,7 @@
 //! Commands that steer the server, and flags that change what clients may do.
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
 use crate::common::binary::{FLUSH, NOOP, Packet, SET};
 use crate::common::{Client, Server, eventually};
 use crate::table::{converse, on_each_shard_count, play, play_with};
@@ -20,8 +22,12 @@ fn write_mib(client: &mut Client, prefix: &str, mib: u64) -> u64 {
 
 /// Counts only the process's own memory, not the pages of its binary.
 fn resident_bytes(server: &Server) -> u64 {
+    memory_bytes(server, "RssAnon:")
+}
+
+fn memory_bytes(server: &Server, row: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let kib = status.split_whitespace().skip_while(|word| *word != "RssAnon:").nth(1).unwrap();
+    let kib = status.split_whitespace().skip_while(|word| *word != row).nth(1).unwrap();
     kib.parse::<u64>().unwrap() << 10
 }
 
@@ -70,6 +76,39 @@ fn cache_memlimit_refuses_what_the_shards_cannot_have() {
     assert_eq!(client.stats().number("limit_maxbytes"), 64 * MIB);
     client.send("cache_memlimit 32 noreply\r\n");
     assert_eq!(client.stats().number("limit_maxbytes"), 32 * MIB);
+}
+
+#[test]
+fn cache_memlimit_changes_nothing_if_only_some_shards_can_have_it() {
+    let server = Server::with_shards(8, &[]);
+    let mut client = server.connect();
+    write_mib(&mut client, "k", 1);
+    let before = memory_bytes(&server, "VmSize:");
+    let limit = Some(before + 1024 * MIB);
+    let pid = Pid::from_raw(server.pid() as i32);
+    prlimit(pid, Resource::As, Rlimit { current: limit, maximum: limit }).unwrap();
+
+    assert!(client.ask("cache_memlimit 2048").starts_with("MEMLIMIT_ADJUST_FAILED "));
+    assert_eq!(client.stats().number("limit_maxbytes"), 64 * MIB);
+    let shards = client.stats_of("shards");
+    assert!((0..8).all(|shard| shards.number(&format!("{shard}:limit_bytes")) == 8 * MIB));
+    assert!(memory_bytes(&server, "VmSize:") < before + 200 * MIB);
+    assert_eq!(client.ask("cache_memlimit 256"), "OK");
+    let written = write_mib(&mut client, "k", 80);
+    assert_eq!(client.stats().number("curr_items"), written);
+}
+
+#[test]
+fn small_shards_lose_no_large_value_until_the_whole_cache_is_nearly_full() {
+    for flags in [&[][..], &["-M"], &["--lend"]] {
+        let server = Server::with_shards(16, flags);
+        let (mut client, value) = (server.connect(), vec![b'v'; 1_000_000]);
+        (0..57).for_each(|n| client.set(&format!("k{n}"), &value));
+        assert_eq!(client.stats().number("curr_items"), 57);
+        let shards = client.stats_of("shards");
+        let limits = (0..16).map(|shard| shards.number(&format!("{shard}:limit_bytes")));
+        assert_eq!(limits.sum::<u64>(), 64 * MIB);
+    }
 }
 
 #[test]

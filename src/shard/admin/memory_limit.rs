@@ -3,7 +3,8 @@
 use super::broadcast::{Pass, Visit};
 use super::parts::Controls;
 use crate::protocol::Refusal;
-use crate::store::{self, Store};
+use crate::shard::backend::Backend;
+use crate::store;
 
 const MEBIBYTE: usize = 1 << 20;
 
@@ -25,14 +26,19 @@ pub fn check(mebibytes: u32, settings: &store::Settings) -> Result<(), Refusal> 
 }
 
 /// The first pass only reserves address space, which is all that can fail.
-pub fn visit(mebibytes: u32, pass: &mut Pass, controls: &mut Controls, store: &mut Store) -> Visit {
+pub fn visit(
+    mebibytes: u32,
+    pass: &mut Pass,
+    controls: &mut Controls,
+    backend: &mut Backend,
+) -> Visit {
     let (memory_bytes, shards) = (mebibytes as usize * MEBIBYTE, controls.settings.store.shards);
     let share_bytes = memory_bytes / usize::from(shards);
     *pass = match *pass {
-        Pass::First if store.reserve(share_bytes).is_err() => Pass::Undo,
+        Pass::First if backend.reserve_share(share_bytes).is_err() => Pass::Undo,
         Pass::First if controls.id.0 + 1 == shards => Pass::Commit,
         Pass::First => return Visit::Complete,
-        Pass::Commit if !store.set_limit(share_bytes) => Pass::Undo,
+        Pass::Commit if !backend.set_share(share_bytes) => Pass::Undo,
         Pass::Commit => {
             controls.settings.memory_bytes = memory_bytes;
             controls.settings.store.limit_bytes = share_bytes;
@@ -40,7 +46,7 @@ pub fn visit(mebibytes: u32, pass: &mut Pass, controls: &mut Controls, store: &m
         }
         Pass::Undo => {
             // Address space that cannot be given back costs nothing.
-            let _ = store.reserve(0);
+            let _ = backend.store().reserve(0);
             return Visit::Complete;
         }
     };

@@ -257,7 +257,7 @@ impl Coordinator {
                     mebibytes,
                     &mut broadcast.pass,
                     controls,
-                    parts.backend.store(),
+                    parts.backend,
                 );
             }
             Admin::Automove(level) => controls.automove = level,

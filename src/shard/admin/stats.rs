@@ -48,7 +48,7 @@ pub fn gather(
         Group::Prefixes => return prefixes::survey(broadcast, controls, parts),
         Group::Shards => {
             let Broadcast { voice, output, .. } = broadcast;
-            shard_rows(controls, parts, &mut |name, value| {
+            shard_rows(parts, &mut |name, value| {
                 voice.row(format_args!("{}:{name}", controls.id.0), value, output)
             });
         }
@@ -124,7 +124,7 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
     ]
 }
 
-fn shard_rows(controls: &Controls, parts: &mut Parts, row: Row) {
+fn shard_rows(parts: &mut Parts, row: Row) {
     let (now, usage) = (parts.backend.clock().now, parts.host.usage());
     let ((_, traffic), gauges) = (parts.frontend.counters(), parts.frontend.gauges());
     let report = parts.backend.store().report(now);
@@ -138,7 +138,7 @@ fn shard_rows(controls: &Controls, parts: &mut Parts, row: Row) {
     row(&"items", &report.item_count());
     row(&"bytes", &report.bytes());
     row(&"committed_bytes", &report.committed_bytes());
-    row(&"limit_bytes", &controls.settings.store.limit_bytes);
+    row(&"limit_bytes", &parts.backend.store().limit_bytes());
     row(&"evictions", &report.evictions());
     row(&"buffer_bytes", &gauges.buffer_bytes);
     row(&"under_pressure", &u8::from(gauges.under_pressure));

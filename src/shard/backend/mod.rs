@@ -3,18 +3,22 @@
 //! A backend holds nothing of the thread that it runs on, so it can be lent to another core. It
 //! never waits: a call that it cannot finish now is postponed, and its connection sends it again.
 
+mod allowance;
 mod call_log;
 mod deletions;
 mod direct;
 mod observers;
 mod suspended;
 
+use std::io;
 use std::ops::Range;
 
 use bytes::BytesMut;
 
+pub use self::allowance::Note;
 pub use self::observers::{Detail, HotKey, Line, Traffic, prefix_of};
 
+use self::allowance::Allowance;
 use self::observers::{Observers, Watcher};
 use self::suspended::Suspended;
 use crate::op::{
@@ -44,10 +48,13 @@ pub enum Event {
     Resume(ShardId, ConnId),
     /// There are lines for a watcher.
     News(ShardId, ConnId),
+    /// For a peer's allowance.
+    Note(ShardId, Note),
 }
 
 pub struct Backend {
     store: Store,
+    allowance: Allowance,
     observers: Observers,
     suspended: Suspended,
     /// The latest time that any core has told it, so that time never runs backwards in the store.
@@ -71,6 +78,7 @@ impl Backend {
     pub fn new(mut store: Store, settings: &Settings) -> Self {
         store.eviction_log().set_stride(1);
         Self {
+            allowance: Allowance::new(settings.store.limit_bytes, &mut store),
             store,
             observers: Observers::new(settings),
             suspended: Suspended::default(),
@@ -132,8 +140,33 @@ impl Backend {
         self.suspended.resume(is_done);
     }
 
+    pub(super) fn handle_note(&mut self, from: ShardId, note: Note) {
+        self.allowance.handle_note(from, note, &mut self.store, self.clock.now);
+        self.observe_evictions();
+    }
+
+    /// Asks for memory or offers it, as the store now calls for. Call it after any use.
+    #[inline]
+    pub(super) fn review_allowance(&mut self) {
+        self.allowance.review(&self.store, self.clock.now);
+        if !self.allowance.is_asking() {
+            self.suspended.resume(|ticket| ticket == Ticket::MEMORY);
+        }
+    }
+
+    pub(super) fn reserve_share(&mut self, share_bytes: usize) -> io::Result<()> {
+        self.allowance.reserve(share_bytes, &mut self.store)
+    }
+
+    pub(super) fn set_share(&mut self, share_bytes: usize) -> bool {
+        self.allowance.set_share(share_bytes, &mut self.store)
+    }
+
     #[inline]
     pub(super) fn poll_event(&mut self) -> Option<Event> {
+        if let Some((peer, note)) = self.allowance.poll_note() {
+            return Some(Event::Note(peer, note));
+        }
         while let Some(done) = self.store.poll_ticket() {
             self.suspended.resume(|ticket| ticket == done);
         }
@@ -146,7 +179,10 @@ impl Backend {
     /// When its own core must next attend to it, for maintenance or to pass on events.
     #[inline]
     pub(super) fn attention_due(&self) -> Option<Time> {
-        if self.suspended.has_resumed() || self.observers.feeds.have_news() {
+        if self.suspended.has_resumed()
+            || self.allowance.has_notes()
+            || self.observers.feeds.have_news()
+        {
             Some(Time::START)
         } else {
             self.store.maintenance_due()
