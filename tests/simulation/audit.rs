@@ -73,8 +73,8 @@ fn check_cas_names_one_value(calls: &[&Call]) {
     for call in calls {
         let (value, cas) = match (&call.action, &call.answer) {
             (Action::Put { mode: Mode::Append | Mode::Prepend, .. }, _) => continue,
-            (Action::Put { value, .. }, Answer::Done { cas: Some(cas) })
-            | (_, Answer::Hit { value, cas, .. }) => (value, *cas),
+            (Action::Put { value, .. }, Answer::Done { cas: Some(cas) }) => (value, *cas),
+            _ if let Some(sighting) = call.sighting() => sighting,
             _ => continue,
         };
         assert_ne!(cas, 0, "{call:?}");

@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::cluster::chance::Chance;
 use crate::cluster::{Cluster, Link, Socket};
-use crate::history::{Action, Answer, Fate, History, Micros, SECOND};
+use crate::history::{Action, Fate, History, Micros, SECOND};
 use crate::replies;
 use crate::scenario::pick;
 use crate::weather::Weather;
@@ -217,15 +217,15 @@ impl Client {
             let index = self.open[0].index;
             let call = &mut at.history.calls[index];
             let Some((answer, len)) = replies::read(self.dialect, call, index, rest) else { break };
-            if let (Answer::Hit { value, cas, .. }, Some(key)) = (&answer, call.key) {
-                at.workload.tokens.insert(key.0, (*cas, value.clone()));
+            (call.answer, call.fate, call.end) = (answer, Fate::Ran, now);
+            if let Some((key, (value, cas))) = call.key.zip(call.sighting()) {
+                at.workload.tokens.insert(key.0, (cas, value.clone()));
             }
             if call.quiet
                 && matches!((&self.role, &call.action), (Role::Mixer(_), Action::Put { .. }))
             {
                 at.workload.proved = call.key;
             }
-            (call.answer, call.fate, call.end) = (answer, Fate::Ran, now);
             self.open.pop_front();
             self.started -= 1;
             taken += len;

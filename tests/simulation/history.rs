@@ -49,7 +49,8 @@ impl Part {
     }
 }
 
-/// No key ever holds the same value twice, so a read names the write that it saw.
+/// No key ever holds the same value twice, so a read names the write that it saw. The exception is
+/// [`Value::EMPTY`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     Parts { flags: u32, parts: Vec<Part> },
@@ -57,6 +58,9 @@ pub enum Value {
 }
 
 impl Value {
+    /// What a lease leaves for its winner to replace.
+    pub const EMPTY: Self = Self::Parts { flags: 0, parts: Vec::new() };
+
     pub fn flags(&self) -> u32 {
         if let Self::Parts { flags, .. } = self { *flags } else { 0 }
     }
@@ -118,6 +122,8 @@ pub enum Action {
     Get {
         touch: Option<u32>,
     },
+    /// A meta get that on a miss creates an empty item with this exptime, and wins its lease.
+    Lease(u32),
     Touch(u32),
     Put {
         mode: Mode,
@@ -161,6 +167,7 @@ pub enum Answer {
         ttl_secs: Option<i64>,
     },
     Miss,
+    Won,
     Done {
         cas: Option<u64>,
     },
@@ -191,6 +198,16 @@ pub struct Call {
     pub start: Micros,
     /// When it or a later call was answered, or else when the server let go of the connection.
     pub end: Micros,
+}
+
+impl Call {
+    /// The value that it saw, if that names a write, and its CAS.
+    pub fn sighting(&self) -> Option<(&Value, u64)> {
+        match &self.answer {
+            Answer::Hit { value, cas, .. } if *value != Value::EMPTY => Some((value, *cas)),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Debug for Call {

@@ -54,12 +54,13 @@ impl<'a> Search<'a> {
         let mut witnesses: HashMap<_, Vec<_>> = HashMap::new();
         for (chain, calls) in chains.iter().enumerate() {
             for (index, call) in (0..).zip(calls) {
-                if let (_, Answer::Hit { value, .. })
-                | (
-                    Action::Put { mode: Mode::Swap { of: value, .. }, .. },
-                    Answer::Done { .. },
-                ) = (&call.action, &call.answer)
-                {
+                let seen = match (&call.action, &call.answer) {
+                    (Action::Put { mode: Mode::Swap { of, .. }, .. }, Answer::Done { .. }) => {
+                        Some(of)
+                    }
+                    _ => call.sighting().map(|(value, _)| value),
+                };
+                if let Some(value) = seen {
                     witnesses.entry(value).or_default().push((chain, index));
                 }
             }
@@ -126,6 +127,7 @@ impl<'a> Search<'a> {
 fn only_looks(call: &Call) -> bool {
     match (&call.action, &call.answer) {
         (Action::Get { touch: None } | Action::Dump, _) => true,
+        (Action::Lease(_), Answer::Hit { .. }) => true,
         (Action::Oversize(_), _) => false,
         (_, answer) => matches!(answer, Answer::Miss | Answer::Refused),
     }

@@ -69,11 +69,14 @@ impl Model<'_> {
 
     /// A write that finds no memory changes nothing, but a set leaves no stale value behind.
     fn refuse(&self, state: State, call: &Call) -> Option<State> {
-        let may_be_refused = matches!(call.answer, Answer::OutOfMemory | Answer::Unheard);
-        match call.action {
-            _ if !(self.history.may_refuse && may_be_refused) => None,
-            Action::Put { mode: Mode::Set, .. } => Some(State { item: None, ..state }),
-            Action::Put { .. } | Action::Incr(_) => Some(state),
+        match (&call.action, &call.answer) {
+            _ if !self.history.may_refuse => None,
+            (Action::Lease(_), Answer::Miss | Answer::Unheard) => {
+                state.item.is_none().then_some(state)
+            }
+            (_, answer) if !matches!(answer, Answer::OutOfMemory | Answer::Unheard) => None,
+            (Action::Put { mode: Mode::Set, .. }, _) => Some(State { item: None, ..state }),
+            (Action::Put { .. } | Action::Incr(_) | Action::Lease(_), _) => Some(state),
             _ => None,
         }
     }
@@ -111,6 +114,14 @@ impl Model<'_> {
             (Action::Oversize(_), item) => {
                 *item = None;
                 Answer::Refused
+            }
+            (&Action::Lease(exptime), item @ None) => {
+                *item = Some(self.item(&Value::EMPTY, exptime, call));
+                Answer::Won
+            }
+            (Action::Lease(_), Some(item)) => {
+                return (call.answer == Answer::Unheard || item.explains(&call.answer))
+                    .then_some(state);
             }
             (_, None) => Answer::Miss,
             (Action::Get { touch }, Some(item)) => {
@@ -170,13 +181,14 @@ impl Model<'_> {
                 }
                 parts.insert(if *mode == Mode::Append { parts.len() } else { 0 }, more[0]);
             }
-            _ => {
-                let expiry = self.expiry(exptime, call);
-                *item =
-                    Some(Item { value: new.clone(), exptime, expiry, written_after: call.start });
-            }
+            _ => *item = Some(self.item(new, exptime, call)),
         }
         Answer::Done { cas: None }
+    }
+
+    fn item(&self, value: &Value, exptime: u32, call: &Call) -> Item {
+        let expiry = self.expiry(exptime, call);
+        Item { value: value.clone(), exptime, expiry, written_after: call.start }
     }
 
     fn expiry(&self, exptime: u32, call: &Call) -> Due {

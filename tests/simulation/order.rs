@@ -2,7 +2,7 @@
 //!
 //! It builds a graph of what must have come before what, in which a cycle is a broken promise:
 //!
-//! - A connection's calls are in order, except among consecutive reads.
+//! - A connection's calls are in order, except among consecutive reads. Winning a lease is a write.
 //! - A call that had ended comes before one that started later.
 //! - A write comes before the calls that saw its value.
 //! - A key holds one item at a time. So if any of one item's life comes before any of another's,
@@ -57,7 +57,8 @@ fn add_connections(calls: &[&Call], graph: &mut Graph) {
     for (node, call) in calls.iter().enumerate() {
         let (write, reads) = latest.entry(call.connection).or_default();
         write.iter().for_each(|&write| graph.add_edge(write, node));
-        if call.action == (Action::Get { touch: None }) {
+        let may_be_read = matches!(call.action, Action::Get { touch: None } | Action::Lease(_));
+        if may_be_read && call.answer != Answer::Won {
             reads.push(node);
         } else {
             reads.drain(..).for_each(|read| graph.add_edge(read, node));
@@ -125,7 +126,9 @@ fn lives(calls: &[&Call]) -> BTreeMap<usize, BTreeMap<usize, Rank>> {
             value.writes().iter().map(|id| writers[id]).partition(|&node| extends(calls[node]));
         let version =
             if let Value::Number(number) = value { *number } else { extensions.len() as u64 };
-        let life = lives.entry(first[0]).or_insert_with(|| [(first[0], (0, false))].into());
+        // An item that a lease created does not say which lease that was.
+        let [first] = first[..] else { continue };
+        let life = lives.entry(first).or_insert_with(|| [(first, (0, false))].into());
         life.insert(node, (version, only_saw));
         for extension in extensions {
             let rank = life.entry(extension).or_insert((version, false));
@@ -142,7 +145,7 @@ fn extends(call: &Call) -> bool {
 /// Whether it is certain that after this call the key held no item from before it.
 fn leaves_no_older_item(call: &Call) -> bool {
     match (&call.action, &call.answer) {
-        (_, Answer::Miss) => true,
+        (_, Answer::Miss | Answer::Won) => true,
         (Action::Put { mode: Mode::Set, .. } | Action::Delete | Action::Oversize(_), _) => {
             call.fate == Fate::Ran
         }

@@ -111,7 +111,8 @@ fn meta(call: &Call, tag: usize, input: &[u8]) -> Option<Reply> {
     let (data, len) =
         if words[0] == "VA" { block(input, len, number(words[1]))? } else { (&[][..], len) };
     let answer = match (&call.action, words[0], flag('f').zip(flag('c'))) {
-        (Action::Get { .. }, "VA", Some((flags, cas))) => Answer::Hit {
+        (Action::Lease(_), "VA", _) if flag('W').is_some() && data.is_empty() => Answer::Won,
+        (Action::Get { .. } | Action::Lease(_), "VA", Some((flags, cas))) => Answer::Hit {
             value: Value::parse(call.key?, number(flags), data),
             cas: number(cas),
             ttl_secs: flag('t').map(number),

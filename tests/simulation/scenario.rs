@@ -91,7 +91,24 @@ impl Scenario {
             lend: rng.bool(),
             flash_files: 0,
         };
-        if rng.u8(..10) == 0 { drawn.crammed() } else { drawn }
+        match rng.u8(..10) {
+            0 => drawn.crammed(),
+            1 | 2 => drawn.contended(),
+            _ => drawn,
+        }
+    }
+
+    /// Many large values on one core, whose few buffers stalled clients hold.
+    fn contended(self) -> Self {
+        Self {
+            entry_cores: 1,
+            clients: 8,
+            stallers: 4,
+            longest_burst: 8,
+            buffer_budget_bytes: self.buffer_budget_bytes.min(256 << 10),
+            large: 0.6,
+            ..self
+        }
     }
 
     /// A store so full of tiny items that a large write takes several tries to make room.

@@ -144,6 +144,7 @@ fn text(key: &str, action: &Action, quiet: bool, out: &mut Vec<u8>) {
         Action::Login => return out.extend(login().bytes()),
         Action::Ping => "version".into(),
         Action::Quit => "quit".into(),
+        Action::Lease(_) => unreachable!("only the meta protocol has leases"),
         Action::Get { .. } | Action::EndOfKeys => unreachable!("part of a retrieval"),
     };
     line_and_data(&(line + if quiet { " noreply" } else { "" }), data, out);
@@ -155,6 +156,7 @@ fn meta(key: &str, action: &Action, quiet: bool, tag: usize, out: &mut Vec<u8>) 
     let line = match action {
         Action::Get { touch: None } => format!("mg {key} v f c t"),
         Action::Get { touch: Some(exptime) } => format!("mg {key} v f c T{exptime}"),
+        Action::Lease(exptime) => format!("mg {key} v f c N{exptime}"),
         Action::Touch(exptime) => format!("mg {key} T{exptime}"),
         Action::Put { mode, value, exptime } => {
             let mode = match mode {

@@ -99,6 +99,10 @@ impl Workload {
         let quiet = self.rng.f32() < self.scenario.quiet;
         let touch = (self.rng.u8(..8) == 0).then(|| self.exptime());
         let action = match self.rng.u8(..100) {
+            0..10 if dialect == Dialect::Meta && !key.is_counter() => {
+                let action = Action::Lease(pick(&mut self.rng, &[1, 100]));
+                return Command::Single { key: Some(key), action, quiet: false };
+            }
             0..25 => Action::Get { touch },
             25..35 => {
                 let mut keys: Vec<_> = keys.map(Key).collect();

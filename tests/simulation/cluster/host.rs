@@ -33,7 +33,7 @@ impl Network for Kernel {
             thread::suspend();
         }
         let most_bytes = self.state().chance.direct_bytes();
-        self.with(socket, |connection| {
+        let sent_bytes = self.with(socket, |connection| {
             assert!(!connection.operations.is_sending(), "two sends meet on a socket");
             let room_bytes = connection.socket.room_bytes().unwrap_or(0).min(most_bytes);
             pieces.iter().fold(0, |sent_bytes, piece| {
@@ -41,7 +41,10 @@ impl Network for Kernel {
                 connection.socket.put_output(&piece[..len]);
                 sent_bytes + len
             })
-        })
+        });
+        // The client may now be back with more before the socket's own core hears of this.
+        self.preempt();
+        sent_bytes
     }
 
     fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {

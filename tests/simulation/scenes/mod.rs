@@ -2,12 +2,14 @@
 //! The clock is virtual, so a test may assert how long something took.
 
 mod budget;
-mod idle;
 mod long_requests;
+mod order;
 mod peer;
 mod recipes;
 mod stage;
+mod time;
 mod turns;
+mod wake_ups;
 
 use std::time::Duration;
 

@@ -137,6 +137,7 @@ impl Drop for Peer<'_> {
 
 /// The text protocol's bytes for one key and value.
 pub struct Item {
+    pub key: String,
     pub set: Vec<u8>,
     pub get: String,
     pub hit: Vec<u8>,
@@ -146,6 +147,7 @@ impl Item {
     pub fn new(key: &str, len: usize) -> Self {
         let block = |line: String| [line.as_bytes(), &vec![b'v'; len], b"\r\n"].concat();
         Self {
+            key: key.into(),
             set: block(format!("set {key} 0 0 {len}\r\n")),
             get: format!("get {key}\r\n"),
             hit: [&block(format!("VALUE {key} 0 {len}\r\n"))[..], b"END\r\n"].concat(),

@@ -11,12 +11,6 @@ use crate::cluster::host::login;
 use crate::history::{Action, Answer, Key, Mode, Value};
 use crate::wire::{Command, Dialect};
 
-/// With and without lending.
-fn stages(settings: Settings) -> impl Iterator<Item = Stage> {
-    (0..4)
-        .map(move |seed| Stage::rough(&Settings { lend: seed % 2 == 1, ..settings.clone() }, seed))
-}
-
 #[test]
 fn no_update_is_lost_under_a_lock_that_is_freed_without_waiting_for_the_write() {
     const CLIENTS: usize = 4;
@@ -32,7 +26,7 @@ fn no_update_is_lost_under_a_lock_that_is_freed_without_waiting_for_the_write() 
         _ => 0,
     };
     for dialect in Dialect::ALL {
-        for stage in stages(settings(8)) {
+        for stage in Stage::rough_in_both_modes(settings(8)) {
             stage.play(crowd(CLIENTS, &async |_| {
                 let mut client = Speaker::connect(&stage, dialect);
                 for _ in 0..UPDATES {
@@ -53,7 +47,7 @@ fn no_update_is_lost_under_a_lock_that_is_freed_without_waiting_for_the_write() 
 
 #[test]
 fn of_a_herd_that_finds_a_key_missing_or_stale_exactly_one_wins_the_lease() {
-    for stage in stages(settings(4)) {
+    for stage in Stage::rough_in_both_modes(settings(4)) {
         for (version, spoil) in
             ["md page", "md page I", "flush_all", "md page I"].iter().enumerate()
         {
@@ -81,7 +75,7 @@ fn of_a_herd_that_finds_a_key_missing_or_stale_exactly_one_wins_the_lease() {
 
 #[test]
 fn a_login_is_not_inherited_with_a_reused_descriptor() {
-    for stage in stages(Settings { require_login: true, ..settings(2) }) {
+    for stage in Stage::rough_in_both_modes(Settings { require_login: true, ..settings(2) }) {
         stage.play(crowd(4, &async |number| {
             for round in 0..20 {
                 let client = Peer::connect(&stage);

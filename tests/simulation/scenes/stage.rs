@@ -33,6 +33,9 @@ pub struct Stage {
     /// The first moment that an actor waits for.
     alarm: Cell<Option<Time>>,
     frozen: Vec<Cell<bool>>,
+    /// Whether cores also lose their CPUs for short whiles, and until when each has.
+    has_hiccups: bool,
+    thaws: Vec<Cell<Time>>,
 }
 
 impl Stage {
@@ -44,12 +47,26 @@ impl Stage {
     /// Under seeded faults, with connections on all cores.
     pub fn rough(settings: &Settings, seed: u64) -> Self {
         let weather = Weather::draw(&mut Rng::with_seed(seed));
-        Self::around(Cluster::new(settings, settings.store.shards, seed, weather), seed)
+        let cluster = Cluster::new(settings, settings.store.shards, seed, weather);
+        Self { has_hiccups: true, ..Self::around(cluster, seed) }
+    }
+
+    /// A few rough stages, with and without lending.
+    pub fn rough_in_both_modes(settings: Settings) -> impl Iterator<Item = Self> {
+        (0..4).map(move |seed| {
+            Self::rough(&Settings { lend: seed % 2 == 1, ..settings.clone() }, seed)
+        })
     }
 
     pub fn around(cluster: Cluster, seed: u64) -> Self {
-        let frozen = vec![Cell::new(false); cluster.cores()];
-        Self { cluster, rng: Rng::with_seed(seed).into(), alarm: Cell::new(None), frozen }
+        Self {
+            rng: Rng::with_seed(seed).into(),
+            alarm: Cell::new(None),
+            frozen: vec![Cell::new(false); cluster.cores()],
+            has_hiccups: false,
+            thaws: vec![Cell::new(Time::START); cluster.cores()],
+            cluster,
+        }
     }
 
     /// Returns when every actor has.
@@ -62,19 +79,32 @@ impl Stage {
             if actors.is_empty() {
                 return;
             }
-            let is_ready = |&core: &usize| !self.frozen[core].get() && self.is_runnable(core);
-            let ready: Vec<_> = (0..self.cores()).filter(is_ready).collect();
+            let ready: Vec<_> = (0..self.cores()).filter(|&core| self.is_ready(core)).collect();
             if ready.is_empty() {
-                let alarms = self.alarms().chain(self.alarm.get()).filter(|&at| at > self.now());
-                self.pass(alarms.fold(end, Time::min).since(self.now()));
+                let moments =
+                    self.alarms().chain(self.alarm.get()).chain(self.thaws.iter().map(Cell::get));
+                let next = moments.filter(|&moment| moment > self.now()).fold(end, Time::min);
+                self.pass(next.since(self.now()));
             }
-            // Cores go at uneven speeds.
-            ready
-                .into_iter()
-                .filter(|_| self.rng.borrow_mut().bool())
-                .for_each(|core| self.run(core));
+            ready.into_iter().for_each(|core| self.step(core));
         }
         panic!("{} clients still wait after {LONGEST_PLAY:?}", actors.len());
+    }
+
+    fn is_ready(&self, core: usize) -> bool {
+        !self.frozen[core].get() && self.thaws[core].get() <= self.now() && self.is_runnable(core)
+    }
+
+    /// Cores go at uneven speeds.
+    fn step(&self, core: usize) {
+        let rng = &mut *self.rng.borrow_mut();
+        match rng.u8(..32) {
+            0 if self.has_hiccups => {
+                self.thaws[core].set(self.now() + Duration::from_micros(rng.u64(..500)))
+            }
+            ..16 => {}
+            _ => self.run(core),
+        }
     }
 
     /// Plays one actor alone, and returns its result.
