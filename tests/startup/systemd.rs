@@ -120,3 +120,9 @@ fn a_passed_socket_outlives_the_server_and_keeps_its_waiting_clients() {
 fn a_passed_socket_of_another_kind_is_refused() {
     assert_refused(activated(UdpSocket::bind("127.0.0.1:0").unwrap()), 71, &["ListenStream="]);
 }
+
+#[test]
+fn the_template_is_the_unit_under_another_name() {
+    let template = include_str!("../../deploy/utsuwa@.service");
+    assert_eq!(template, include_str!("../../deploy/utsuwa.service"));
+}
