@@ -1,4 +1,4 @@
-//! A blocking client for the `stats` commands.
+//! A blocking client for the `stats` and `watch` commands.
 //!
 //! A reply is only ever returned for the request that caused it. After a time-out the next call
 //! first waits out the late reply, so a connection that cannot be reopened stays usable and never

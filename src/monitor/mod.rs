@@ -1,6 +1,6 @@
-//! Looking at a server from outside: the Prometheus endpoint and `utsuwa top`.
+//! Looking at a server from outside: the Prometheus endpoint, `utsuwa top` and the other tools.
 //!
-//! Everything here learns about the server through its `stats` commands alone, as any client
+//! Everything here learns about the server through its commands alone, as any client
 //! could. So it shares no state with the cores, and costs them nothing between two looks.
 
 mod address;

@@ -19,7 +19,7 @@ pub fn connections(history: &History) -> Table {
         row.extend(traffic(rates));
         row.extend([
             ("user", "user", Value::key(client, "user")),
-            ("fd", "fd", Count(Some(id.into()))),
+            ("fd", "fd", Text(id.to_string())),
             ("idle_secs", "idle", Secs(client.number("secs_since_last_cmd"))),
         ]);
         row

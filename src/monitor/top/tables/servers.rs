@@ -61,6 +61,8 @@ pub fn shards(history: &History) -> Table {
             ("bytes", "memory", Bytes(shard.number("bytes"))),
             ("connections", "conns", Count(shard.number("connections"))),
             ("evictions_per_sec", "evict/s", Count(history.shard_rate(id, "evictions"))),
+            ("wake_ups_per_sec", "wakes/s", Count(history.shard_rate(id, "wake_ups"))),
+            ("borrowed_batches_per_sec", "borrows/s", Count(history.shard_rate(id, "borrowed_batches"))),
         ]
     });
     let note = match busiest.zip(share(peak, mean)) {

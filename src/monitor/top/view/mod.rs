@@ -157,6 +157,8 @@ fn summary_line(history: &History, width: u16) -> Line<'static> {
         ("in", units::bytes(history.rate("bytes_read")) + "/s"),
         ("out", units::bytes(history.rate("bytes_written")) + "/s"),
         ("forwarded", units::percent(forwarded.map(|share| share.min(1.0)), 0)),
+        ("wake-ups", units::count(history.rate("wake_ups")) + "/s"),
+        ("borrowed", units::count(history.rate("borrowed_batches")) + "/s"),
         ("buffers", units::bytes(level("buffer_bytes"))),
     ];
     let mut line = Line::default();
