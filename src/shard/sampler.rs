@@ -75,12 +75,14 @@ impl Sampler {
     pub fn take(&mut self, bytes: usize, now: Time) -> Sample {
         let strides = (self.request_cost + bytes as u64) as f64 / self.stride;
         let requests = -1.0 / (-strides).exp_m1();
-        let request_strides = (self.request_cost + bytes as u64) as f64 / self.request_cost as f64;
-        let weight = if self.stride > 0.0 { requests * strides } else { request_strides / 2.0 };
         let period = &mut self.period;
         period.samples += 1.0;
         period.requests += requests;
         period.bytes += requests * bytes as f64;
+        let weight = match self.stride > 0.0 {
+            true => requests * strides,
+            false => 0.5 + 0.5 * bytes as f64 / (period.bytes / period.requests).max(1.0),
+        };
         if period.samples >= 2.0 * self.samples_per_sec * PERIOD.as_secs_f64() {
             self.fit(now);
         }

@@ -62,7 +62,11 @@ pub fn shards(history: &History) -> Table {
             ("connections", "conns", Count(shard.number("connections"))),
             ("evictions_per_sec", "evict/s", Count(history.shard_rate(id, "evictions"))),
             ("wake_ups_per_sec", "wakes/s", Count(history.shard_rate(id, "wake_ups"))),
-            ("borrowed_batches_per_sec", "borrows/s", Count(history.shard_rate(id, "borrowed_batches"))),
+            (
+                "borrowed_batches_per_sec",
+                "borrows/s",
+                Count(history.shard_rate(id, "borrowed_batches")),
+            ),
         ]
     });
     let note = match busiest.zip(share(peak, mean)) {
