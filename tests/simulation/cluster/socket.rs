@@ -83,8 +83,9 @@ impl Socket {
         }
     }
 
+    /// What has arrived can be read even after a shutdown.
     pub(super) fn has_input_ended(&self) -> bool {
-        self.read_shut || self.peer != Peer::Present && self.unreceived_bytes() == 0
+        (self.read_shut || self.peer != Peer::Present) && self.unreceived_bytes() == 0
     }
 
     pub(super) fn take_input(&mut self, len: usize) -> &[u8] {
