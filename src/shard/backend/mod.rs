@@ -314,7 +314,12 @@ impl Backend {
         let op = harmless.as_ref().unwrap_or(&call.op);
         let request = Request { key: call.key, hash, op, value: call.value };
         let outcome = self.store.execute(request, room_bytes, self.clock.now);
-        let (before, mut sent_bytes, mut postponed) = (out.len(), 0, None);
+        if !matches!(outcome, Outcome::Postponed(_))
+            && !matches!(call.op, Op::Get(Get { counted: false, .. }))
+        {
+            call_log::note(call, &outcome, network, run.caller.socket);
+            self.observers.observe(hash, call, &outcome, &run.caller, &self.clock);
+        }
         match outcome {
             Outcome::Postponed(Postponed::NeedsRoom(len)) => return Some(Reason::Room(len)),
             Outcome::Postponed(Postponed::Evicting) => return Some(Reason::Turn),
@@ -325,7 +330,7 @@ impl Backend {
             Outcome::Found(item, _)
                 if harmless.is_some() && item.stale && item.lease == Lease::Free =>
             {
-                postponed = Some(Reason::Lease)
+                return Some(Reason::Lease);
             }
             Outcome::Found(item, Some(value))
                 if item.len >= direct::SHORTEST_VALUE_BYTES && is_first && run.caller.may_send =>
@@ -333,23 +338,12 @@ impl Backend {
                 self.frame.clear();
                 let gap = call.frame(item, self.clock, &mut self.frame);
                 let around = self.frame.split_at(gap);
-                sent_bytes = direct::send(network, run.caller.socket, around, &value, out);
-                run.sent_bytes = sent_bytes as u32;
+                run.sent_bytes =
+                    direct::send(network, run.caller.socket, around, &value, out) as u32;
             }
             _ => call.answer(&outcome, self.clock, out),
         }
-        if !matches!(call.op, Op::Get(Get { counted: false, .. })) {
-            call_log::note(call, &outcome, network, run.caller.socket);
-            let reply_bytes = out.len() - before + sent_bytes;
-            self.observers.observe(
-                (hash, call),
-                &outcome,
-                reply_bytes,
-                run.caller.socket,
-                &self.clock,
-            );
-        }
-        postponed
+        None
     }
 }
 

@@ -19,6 +19,7 @@ use self::prefixes::PrefixTraffic;
 use crate::op::{Clock, KeyHash, Op, Outcome, Time};
 use crate::protocol::watch::{Event, Filter, Kind, Kinds, StoreStatus};
 use crate::protocol::{Call, Style};
+use crate::shard::exchange::Caller;
 use crate::shard::ids::SocketId;
 use crate::shard::sampler::Sampler;
 use crate::shard::settings::Settings;
@@ -36,7 +37,7 @@ struct Observed<'a> {
     /// The class and length of the item, if it found one.
     found: Option<(u8, u32)>,
     status: StoreStatus,
-    /// Of the value that it brought, and of its reply.
+    /// Of its key, and of the value that it brought or took.
     bytes: usize,
     socket: SocketId,
 }
@@ -81,19 +82,23 @@ impl Observers {
         self.sampler.handle_time(now);
     }
 
-    /// Notes a call that has run, with the length of its reply.
+    /// Notes a call that has run.
     #[inline(always)]
     pub(super) fn observe<V>(
         &mut self,
-        (hash, call): (KeyHash, &Call),
+        hash: KeyHash,
+        call: &Call,
         outcome: &Outcome<V>,
-        reply_bytes: usize,
-        socket: SocketId,
+        caller: &Caller,
         clock: &Clock,
     ) {
         self.requests += 1;
         self.meta_requests += u64::from(matches!(call.style, Style::Meta(_)));
-        let bytes = call.value.len() + reply_bytes;
+        let value_bytes = match outcome {
+            Outcome::Found(item, Some(_)) => item.len as usize,
+            _ => call.value.len(),
+        };
+        let bytes = call.key.len() + value_bytes;
         let is_sample = self.sampler.chooses(bytes);
         if is_sample || self.sees_all {
             let found = match outcome {
@@ -102,7 +107,7 @@ impl Observers {
                 }
                 _ => None,
             };
-            let (call, status) = (*call, StoreStatus::of(outcome));
+            let (call, status, socket) = (*call, StoreStatus::of(outcome), caller.socket);
             self.examine(&Observed { hash, call, found, status, bytes, socket }, is_sample, *clock);
         }
     }
