@@ -4,6 +4,7 @@
 mod common;
 
 mod copy;
+mod flash;
 mod forge;
 mod format;
 mod keeping;
