@@ -223,3 +223,17 @@ tests:
         exp_samples:
           - labels: '{alertname="UtsuwaHandshakesFailing", instance="bad"}'
             value: 1
+
+  - name: a flash tier that is off alerts at once
+    interval: 1m
+    input_series:
+      - series: utsuwa_flash_shards_off{job="utsuwa", instance="bad"}
+        values: 0 0 2
+      - series: utsuwa_flash_shards_off{job="utsuwa", instance="good"}
+        values: 0 0 0
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - labels: '{alertname="UtsuwaFlashOff", instance="bad"}'
+            value: 1

@@ -111,3 +111,10 @@ groups:
         annotations:
           summary: TLS handshakes keep failing
           description: The log names the clients and the cause.
+
+      - alert: UtsuwaFlashOff
+        expr: utsuwa_flash_shards_off{job="utsuwa"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Disk errors have turned the flash tier off
+          description: The log names the last error. Repair or replace the disk, then restart.

@@ -12,11 +12,11 @@ pub struct Family {
 /// A family with one series for each row of a reply, taken from the named field.
 pub type Metric = (Family, &'static str);
 
-const fn counter(name: &'static str, help: &'static str) -> Family {
+pub const fn counter(name: &'static str, help: &'static str) -> Family {
     Family { name, kind: "counter", help }
 }
 
-const fn gauge(name: &'static str, help: &'static str) -> Family {
+pub const fn gauge(name: &'static str, help: &'static str) -> Family {
     Family { name, kind: "gauge", help }
 }
 

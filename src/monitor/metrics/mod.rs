@@ -4,6 +4,7 @@
 //! each, and at most one request to the cores.
 
 pub mod catalogue;
+mod flash;
 mod page;
 
 use std::collections::VecDeque;

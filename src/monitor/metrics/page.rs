@@ -7,6 +7,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 
 use super::catalogue::{self, Family, Metric};
+use super::flash;
 use crate::monitor::stats::Histogram;
 use crate::monitor::{Client, Stats};
 
@@ -45,6 +46,7 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Page> 
     page.add_commands(&catalogue::COMMANDS, &[], &general);
     let general = [(Vec::new(), general)];
     page.add_all(catalogue::GENERAL, &general);
+    page.add_all(flash::FLASH, &general);
     page.add_all(catalogue::TLS, &general);
     page.add_all(catalogue::RESTART, &general);
     page.add_all(catalogue::SETTINGS, &[(Vec::new(), stats("settings")?)]);
