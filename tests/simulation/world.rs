@@ -6,9 +6,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use utsuwa::store::Settings;
 
 use crate::client::{Client, Surroundings};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, figure};
 use crate::history::{History, Key, Micros, SECOND};
 use crate::scenario::{CLIENTS_PER_GROUP, Scenario, pick};
 use crate::weather::Weather;
@@ -95,6 +96,7 @@ impl World {
 
         let Surroundings { cluster, history, .. } = self.at;
         let stats = cluster.report("stats");
+        check_allowances(&cluster, figure(&stats, "limit_maxbytes"), self.scenario.evicts);
         cluster.finish();
         (history, stats)
     }
@@ -207,4 +209,14 @@ impl World {
         }
         panic!("an idle core keeps waking");
     }
+}
+
+/// At rest, the shards have neither lost nor made up any of the memory that they passed around.
+fn check_allowances(cluster: &Cluster, memory_bytes: u64, evicts: bool) {
+    let (shards, count) = (cluster.report("stats shards"), cluster.cores() as u64);
+    let limits = (0..count).map(|shard| figure(&shards, &format!("{shard}:limit_bytes")));
+    let (sum, whole) = (limits.clone().sum::<u64>(), memory_bytes / count * count);
+    // Under a lowered limit that nobody may evict for, a shard still keeps the least that works.
+    let may_owe = !evicts && limits.min() == Some(Settings::LEAST_LIMIT_BYTES as u64);
+    assert!(sum == whole || may_owe && sum > whole, "the allowances add up to {sum}, not {whole}");
 }
