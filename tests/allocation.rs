@@ -122,5 +122,5 @@ fn large_values_allocate_nothing() {
 
 #[test]
 fn evicting_allocates_nothing() {
-    every_way().for_each(|(dialect, owner)| assert!(exercise(dialect, owner, 6000, 800) > 0));
+    every_way().for_each(|(dialect, owner)| assert!(exercise(dialect, owner, 6000, 1500) > 0));
 }
