@@ -383,3 +383,50 @@ impl<I: Io> Entry<I> {
             && matches!(self.receiving, Receiving::No | Receiving::Starved | Receiving::Ended)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+    use std::sync::Arc;
+
+    use rustls::ServerConfig;
+    use rustls::server::ResolvesServerCertUsingSni;
+
+    use super::*;
+    use crate::op::{KeyHasher, ShardId};
+    use crate::runtime::io::Epoll;
+    use crate::runtime::io::rig::{Waiting, common, noise, unix_pair};
+    use crate::shard::{Host, Network, Process, Settings};
+
+    struct NoHost;
+
+    impl Host for NoHost {}
+    impl Network for NoHost {}
+    impl Process for NoHost {}
+
+    /// How much one read takes of a long input, when the shard allows 4 bytes.
+    fn metered_read_bytes(tls: Option<Box<Session>>) -> usize {
+        let (id, hasher) = (ShardId(0), KeyHasher::new(1));
+        let mut shard = Shard::new(id, Settings::default(), hasher, Rc::new(NoHost)).unwrap();
+        let (mut io, mut sockets) = (Epoll::new(id, common()).unwrap(), Sockets::new());
+        let (socket, client) = unix_pair();
+        client.send(&noise(2 * TLS_RECORD_BYTES)).unwrap();
+        sockets.adopt(Arrival { socket, tls, dialects: None, internal: false }, &mut shard);
+        let entry = sockets.entries[0].as_mut().unwrap();
+        entry.receive(ConnId(0), Intake::Metered(4), false, &mut shard, &mut io);
+        let mut input = Vec::new();
+        io.receipt(&mut input);
+        input.len()
+    }
+
+    #[test]
+    fn a_metered_read_takes_a_whole_record_from_a_tls_client_only() {
+        let no_certificates = Arc::new(ResolvesServerCertUsingSni::new());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder =
+            ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = builder.unwrap().with_no_client_auth().with_cert_resolver(no_certificates);
+        assert_eq!(metered_read_bytes(Session::new(config.into(), None)), TLS_RECORD_BYTES);
+        assert_eq!(metered_read_bytes(None), 4);
+    }
+}

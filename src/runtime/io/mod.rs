@@ -9,7 +9,7 @@ mod epoll;
 mod event;
 mod kernel;
 #[cfg(test)]
-mod rig;
+pub(super) mod rig;
 #[cfg(test)]
 mod tests;
 mod uring;
