@@ -396,11 +396,10 @@ mod tests {
     use crate::op::{KeyHasher, ShardId};
     use crate::runtime::io::Epoll;
     use crate::runtime::io::rig::{Waiting, common, noise, unix_pair};
-    use crate::shard::{Host, Network, Process, Settings};
+    use crate::shard::{Network, Process, Settings};
 
     struct NoHost;
 
-    impl Host for NoHost {}
     impl Network for NoHost {}
     impl Process for NoHost {}
 
