@@ -11,7 +11,7 @@ use loom::thread::{self, Thread};
 
 /// What the doorbell takes for `std::sync::atomic`.
 mod atomic {
-    pub use loom::sync::atomic::{AtomicU64, AtomicUsize, Ordering, fence};
+    pub use loom::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering, fence};
 
     pub struct AtomicBool(loom::sync::atomic::AtomicBool);
 
@@ -159,6 +159,25 @@ fn a_core_that_turns_to_light_sleep_does_not_sleep_through_a_soft_ring() {
         let mut heard = false;
         while !heard {
             turn(&doorbell, |_| heard = true);
+        }
+    });
+}
+
+#[test]
+fn a_core_that_needs_two_replies_does_not_sleep_through_both() {
+    model_with_preemptions(2, || {
+        let doorbell = Arc::new(Doorbell::new(CORES));
+        for sender in [1, 64] {
+            spawn_sender(&doorbell, move |doorbell, core| {
+                if doorbell.ring_with_reply(sender) {
+                    core.unpark();
+                }
+            });
+        }
+        let mut needed = 2;
+        while needed > 0 {
+            doorbell.set_quorum(needed);
+            turn(&doorbell, |_| needed -= 1);
         }
     });
 }

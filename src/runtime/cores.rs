@@ -1,5 +1,6 @@
 //! Starts a thread for each shard, and stops them all.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::net::Shutdown;
@@ -77,8 +78,9 @@ impl Cores {
         let (halt, halted) = Halt::new(cores);
         let (hasher, halt) = (KeyHasher::new(hash_seed), Arc::new(halt));
         let census = Census::new(settings.max_connections, cores);
+        let may_poll = cpus.iter().flatten().collect::<HashSet<_>>().len() == cpus.len();
         let slots = settings.lend.then(|| Slots::new(cores));
-        let shared = Arc::new(Shared { listeners, services, spin, census, slots });
+        let shared = Arc::new(Shared { listeners, services, spin, may_poll, census, slots });
 
         let mut mesh = lanes::mesh(cores);
         for socket in internal {

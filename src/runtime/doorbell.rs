@@ -5,7 +5,7 @@
 //! no core sleeps on mail.
 
 // By way of the parent, so that tests/doorbell.rs can put loom's atomics in their place.
-use super::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+use super::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering, fence};
 
 const WORD_BITS: usize = u64::BITS as usize;
 
@@ -15,6 +15,8 @@ pub struct Doorbell<const WORDS: usize> {
     parked: AtomicBool,
     /// Whether a soft ring should wake the parked core too.
     sleeps_lightly: AtomicBool,
+    /// How many senders must have rung before a reply wakes it.
+    quorum: AtomicU16,
     words_used: u16,
     /// One bit for each sender.
     rung: [AtomicU64; WORDS],
@@ -26,6 +28,7 @@ impl<const WORDS: usize> Doorbell<WORDS> {
         Self {
             parked: AtomicBool::new(false),
             sleeps_lightly: AtomicBool::new(true),
+            quorum: AtomicU16::new(1),
             words_used: senders.div_ceil(WORD_BITS) as u16,
             rung,
         }
@@ -37,6 +40,14 @@ impl<const WORDS: usize> Doorbell<WORDS> {
     pub fn ring(&self, sender: usize) -> bool {
         self.mark(sender);
         self.claim_wake_up()
+    }
+
+    /// The same for a reply, of which the core may need several before it can do anything.
+    #[must_use]
+    pub fn ring_with_reply(&self, sender: usize) -> bool {
+        self.mark(sender);
+        let rung = self.words().iter().map(|word| word.load(Ordering::Relaxed).count_ones());
+        rung.sum::<u32>() >= self.quorum.load(Ordering::Relaxed).into() && self.claim_wake_up()
     }
 
     /// The same for mail that can wait, unless the core has said that it is waiting for it.
@@ -71,6 +82,11 @@ impl<const WORDS: usize> Doorbell<WORDS> {
     /// Says whether a soft ring should end the sleep of the next [`Self::park`].
     pub fn sleep_lightly(&self, lightly: bool) {
         self.sleeps_lightly.store(lightly, Ordering::Relaxed);
+    }
+
+    /// Says how many senders' replies should end the sleep of the next [`Self::park`].
+    pub fn set_quorum(&self, senders: u16) {
+        self.quorum.store(senders, Ordering::Relaxed);
     }
 
     pub fn unpark(&self) {

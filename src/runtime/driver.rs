@@ -8,7 +8,9 @@ use std::time::Duration;
 use super::acceptor::{Accepted, Acceptor};
 use super::halt::Halt;
 use super::io::{Buffers, Event, Io};
-use super::lanes::Lanes;
+use super::lanes::{Lanes, Urgency};
+use super::lending::Borrower;
+use super::polling::Polling;
 use super::reloads::Reloads;
 use super::shared::Shared;
 use super::sockets::{Arrival, Sockets};
@@ -31,9 +33,6 @@ const LAST_CALL: Duration = Duration::from_millis(50);
 /// How often a stopping core looks whether it is to halt.
 const HALT_INTERVAL: Duration = Duration::from_millis(1);
 
-/// This many events without a rest are about three requests.
-const BUSY_SPELL_EVENTS: usize = 6;
-
 pub enum Mail<S> {
     Shard(Message),
     Connection(Box<Arrival<S>>),
@@ -52,12 +51,12 @@ pub struct Driver<I: Io> {
     shared: Arc<Shared<I::Socket>>,
     io: I,
     lanes: Lanes<Mail<I::Socket>>,
+    borrower: Borrower,
     acceptor: Acceptor,
     sockets: Sockets<I>,
     reloads: Reloads,
     backoff: YieldBackoff,
-    /// Completions and mail since the core last ran out of work.
-    events_in_spell: usize,
+    polling: Polling,
     /// Whether it was idle before the latest turn.
     slept: bool,
     life: Life,
@@ -85,10 +84,11 @@ impl<I: Io> Driver<I> {
             shared,
             io,
             lanes,
+            borrower: Borrower::new(id),
             sockets: Sockets::new(),
             reloads: Reloads::default(),
             backoff: YieldBackoff::default(),
-            events_in_spell: 0,
+            polling: Polling::default(),
             slept: false,
             life: Life::Serving,
             draining_token: Some(draining_token),
@@ -140,7 +140,9 @@ impl<I: Io> Driver<I> {
             self.act(action);
         }
 
-        self.events_in_spell += completions + mail;
+        let expected = shard.take_expected().filter(|_| self.shared.may_poll);
+        self.polling.note_turn(self.now, mail > 0, expected);
+        self.backoff.note_events(completions + mail);
         self.tend(completions + mail > 0);
         self.sockets.update(shard, &mut self.io, || self.shared.census.leave(self.id));
         self.draining_token
@@ -189,14 +191,15 @@ impl<I: Io> Driver<I> {
         }
     }
 
-    /// Decides how long the core may sleep, where `None` is until it is
-    /// woken. Unless that is zero, the core is parked, and peers with mail for it will wake it.
+    /// Decides how long the core may sleep, where `None` is until it is woken. Unless that is
+    /// zero, the core is parked, and peers with mail for it will wake it.
     fn plan_wait(&mut self, shard: &mut Shard) -> Option<Duration> {
         while let Some(request) = shard.poll_disk() {
             self.io.transfer(request);
         }
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
-        if spinning || shard.has_work() || self.sockets.has_starved() {
+        if spinning || self.polling.is_under_way() || shard.has_work() || self.sockets.has_starved()
+        {
             return Some(Duration::ZERO);
         }
         // A core that was idle before this turn will be again, and may lose its CPU in a send.
@@ -222,6 +225,7 @@ impl<I: Io> Driver<I> {
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
         self.lanes.doorbell().sleep_lightly(shard.awaits_acks());
+        self.lanes.doorbell().set_quorum(shard.replies_needed());
         if wait != Some(Duration::ZERO) && self.lanes.doorbell().park() {
             return wait;
         }
@@ -232,7 +236,7 @@ impl<I: Io> Driver<I> {
     /// Offers the CPU to its other threads after a busy spell, and between slices of maintenance.
     /// After a lone request that would only delay the next.
     fn give_way(&mut self, shard: &Shard) -> bool {
-        let was_busy = std::mem::take(&mut self.events_in_spell) >= BUSY_SPELL_EVENTS;
+        let was_busy = self.backoff.end_spell();
         (was_busy || shard.is_maintenance_due()) && self.backoff.give_way(self.now, &mut self.io)
     }
 
@@ -282,14 +286,21 @@ impl<I: Io> Driver<I> {
         while let Some((to, message)) = shard.poll_message() {
             // Mail that is in the lane already keeps its place.
             let message = match self.shared.slots.as_ref().filter(|_| self.lanes.is_clear(to)) {
-                Some(slots) => slots.try_borrow(self.id, to, message, shard),
+                Some(slots) => self.borrower.try_borrow(to, message, slots, shard),
                 None => Some(message),
             };
             let Some(message) = message else { continue };
-            let send = if message.is_ack() { Lanes::send_softly } else { Lanes::send };
-            send(&mut self.lanes, to, Mail::Shard(message));
+            let urgency = match () {
+                () if message.is_ack() => Urgency::Ack,
+                () if message.is_reply() => Urgency::Reply,
+                () => Urgency::Urgent,
+            };
+            self.lanes.send_with(urgency, to, Mail::Shard(message));
         }
         self.lanes.announce(|peer| self.io.wake(peer));
+        if let Some(slots) = &self.shared.slots {
+            self.borrower.run(slots, shard);
+        }
     }
 
     /// Does what is due by the clock.

@@ -16,13 +16,23 @@ const LANE_SLOTS: usize = 16;
 
 pub type Doorbell = doorbell::Doorbell<{ ShardId::LIMIT / 64 }>;
 
+/// When a message wakes a sleeping peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Only if the peer sleeps lightly.
+    Ack,
+    /// Once the peer has as many replies as it asked for.
+    Reply,
+    Urgent,
+}
+
 struct Outbound<T> {
     lane: Producer<T>,
     held: VecDeque<T>,
     /// Whether it is in `Lanes::active`.
     active: bool,
-    /// Whether any of the mail that is yet to be announced cannot wait.
-    urgent: bool,
+    /// The highest among the mail that is yet to be announced.
+    urgency: Urgency,
 }
 
 /// One core's ends of its lanes.
@@ -53,7 +63,7 @@ pub fn mesh<T>(cores: u16) -> Vec<Lanes<T>> {
                 lane,
                 held: VecDeque::new(),
                 active: false,
-                urgent: false,
+                urgency: Urgency::Ack,
             });
             mesh[to].inbound.push(consumer);
         }
@@ -64,13 +74,12 @@ pub fn mesh<T>(cores: u16) -> Vec<Lanes<T>> {
 impl<T> Lanes<T> {
     /// Posts mail, which the peer hears of at the next [`Self::announce`].
     pub fn send(&mut self, to: ShardId, mail: T) {
-        self.outbound[to.index()].urgent = true;
-        self.send_softly(to, mail);
+        self.send_with(Urgency::Urgent, to, mail);
     }
 
-    /// Posts mail for which the peer is woken only if it sleeps lightly.
-    pub fn send_softly(&mut self, to: ShardId, mail: T) {
+    pub fn send_with(&mut self, urgency: Urgency, to: ShardId, mail: T) {
         let outbound = &mut self.outbound[to.index()];
+        outbound.urgency = outbound.urgency.max(urgency);
         if !outbound.held.is_empty() {
             outbound.held.push_back(mail);
         } else if let Err(PushError::Full(mail)) = outbound.lane.push(mail) {
@@ -92,9 +101,14 @@ impl<T> Lanes<T> {
                 }
             }
             outbound.active = !outbound.held.is_empty();
-            let urgent =
-                std::mem::replace(&mut outbound.urgent, outbound.active) || outbound.active;
-            let ring = if urgent { Doorbell::ring } else { Doorbell::ring_softly };
+            let ring = match std::mem::replace(&mut outbound.urgency, Urgency::Ack) {
+                Urgency::Ack if !outbound.active => Doorbell::ring_softly,
+                Urgency::Reply if !outbound.active => Doorbell::ring_with_reply,
+                _ => Doorbell::ring,
+            };
+            if outbound.active {
+                outbound.urgency = Urgency::Urgent;
+            }
             if ring(&self.doorbells[to.index()], self.id.index()) {
                 wake(to);
             }
@@ -159,11 +173,25 @@ mod tests {
         assert!(mesh[0].doorbell().park());
         let sent_until_woken = (1..).find(|_| {
             let mut woken = false;
-            mesh[1].send_softly(ShardId(0), ());
+            mesh[1].send_with(Urgency::Ack, ShardId(0), ());
             mesh[1].announce(|_| woken = true);
             woken
         });
         assert_eq!(sent_until_woken, Some(LANE_SLOTS + 1));
+    }
+
+    #[test]
+    fn only_the_last_of_the_replies_that_a_core_needs_wakes_it() {
+        let mut mesh = mesh(4);
+        mesh[0].doorbell().set_quorum(3);
+        assert!(mesh[0].doorbell().park());
+        let wakes = mesh[1..].iter_mut().map(|sender| {
+            let mut woken = false;
+            sender.send_with(Urgency::Reply, ShardId(0), ());
+            sender.announce(|_| woken = true);
+            woken
+        });
+        assert!(wakes.eq([false, false, true]));
     }
 
     #[test]

@@ -9,6 +9,9 @@ use super::slot::Slot;
 use crate::op::ShardId;
 use crate::shard::{Loan, Message, Shard};
 
+/// A core that is preempted keeps this many backends from their owners at most.
+const MOST_LOANS: usize = 8;
+
 /// Aligned so that no two cores' slots share a cache line or a prefetched pair of them.
 #[repr(align(128))]
 struct Place {
@@ -43,27 +46,55 @@ impl Slots {
             shard.handle_backend(loan);
         }
     }
+}
 
-    /// Runs a message for `owner` on `core` if it can, and otherwise returns it to be sent.
+/// The backends that one core has borrowed in one round.
+///
+/// A lone client's batches are tiny, so the cache misses of each would follow those of the last.
+/// Held together for a moment, the backends can fetch their buckets and items side by side.
+pub(super) struct Borrower {
+    core: ShardId,
+    loans: Vec<(ShardId, Message, Box<Loan>)>,
+}
+
+impl Borrower {
+    pub fn new(core: ShardId) -> Self {
+        Self { core, loans: Vec::new() }
+    }
+
+    /// Keeps a message for [`Self::run`] if it can borrow for it, and otherwise returns it.
     #[inline]
-    pub(super) fn try_borrow(
-        &self,
-        core: ShardId,
+    pub fn try_borrow(
+        &mut self,
         owner: ShardId,
         message: Message,
+        slots: &Slots,
         shard: &mut Shard,
     ) -> Option<Message> {
-        let (here, there) = (&self.0[core.index()], &self.0[owner.index()]);
+        let (here, there) = (&slots.0[self.core.index()], &slots.0[owner.index()]);
         // A page comes from the node of the core that touches it first, and only a write does.
         let may_borrow = message.is_worth_borrowing_for()
             && (here.node.get() == there.node.get() || message.only_reads());
         let Some(mut loan) = may_borrow.then(|| there.slot.borrow()).flatten() else {
             return Some(message);
         };
-        let needs_owner = shard.run_borrowed(message, &mut loan);
-        if there.slot.give_back(loan) | needs_owner {
-            shard.call_owner(owner);
+        loan.prefetch_buckets(&message);
+        self.loans.push((owner, message, loan));
+        if self.loans.len() == MOST_LOANS {
+            self.run(slots, shard);
         }
         None
+    }
+
+    /// Runs the messages that it has kept, and gives the backends back.
+    #[inline]
+    pub fn run(&mut self, slots: &Slots, shard: &mut Shard) {
+        self.loans.iter_mut().for_each(|(_, message, loan)| loan.prefetch_items(message));
+        for (owner, message, mut loan) in self.loans.drain(..) {
+            let needs_owner = shard.run_borrowed(message, &mut loan);
+            if slots.0[owner.index()].slot.give_back(loan) | needs_owner {
+                shard.call_owner(owner);
+            }
+        }
     }
 }

@@ -12,6 +12,7 @@ mod lanes;
 mod lending;
 mod memory_file;
 mod plan;
+mod polling;
 mod reloads;
 mod seed;
 pub mod service;

@@ -19,13 +19,28 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A useful absence takes this fraction off the pause.
 const FORGIVENESS: u32 = 32;
 
+/// This many events without a rest are about three requests.
+const BUSY_SPELL_EVENTS: usize = 6;
+
 #[derive(Debug, Default)]
 pub struct YieldBackoff {
+    /// Completions and mail since the core last ran out of work.
+    events_in_spell: usize,
     resume_at: Time,
     pause: Duration,
 }
 
 impl YieldBackoff {
+    #[inline]
+    pub fn note_events(&mut self, count: usize) {
+        self.events_in_spell += count;
+    }
+
+    /// Notes that the core has run out of work, and says whether it had been busy.
+    pub fn end_spell(&mut self) -> bool {
+        std::mem::take(&mut self.events_in_spell) >= BUSY_SPELL_EVENTS
+    }
+
     /// Yields the CPU unless that has lately gone badly, and says whether it did.
     pub fn give_way(&mut self, now: Time, io: &mut impl Io) -> bool {
         if now < self.resume_at {

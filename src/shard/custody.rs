@@ -17,6 +17,18 @@ pub struct Loan {
 }
 
 impl Loan {
+    /// The first pass over a message's keys.
+    #[inline]
+    pub fn prefetch_buckets(&mut self, message: &Message) {
+        message.hashes().for_each(|hash| self.backend.store().prefetch_bucket(hash));
+    }
+
+    /// The second pass, by which time the buckets have arrived.
+    #[inline]
+    pub fn prefetch_items(&mut self, message: &Message) {
+        message.hashes().for_each(|hash| self.backend.store().prefetch_item(hash));
+    }
+
     pub(super) fn backend(&mut self) -> &mut Backend {
         &mut self.backend
     }

@@ -33,7 +33,7 @@ pub use self::custody::Loan;
 pub use self::frontend::{Intake, Origin};
 pub use self::host::{Action, Host, Network, Peer, Process, Usage};
 pub use self::ids::{ConnId, SocketId};
-pub use self::message::Message;
+pub use self::message::{Expected, Message};
 pub use self::settings::Settings;
 
 use self::admin::{Activity, Coordinator, Parts};
@@ -256,6 +256,20 @@ impl Shard {
     #[inline]
     pub fn has_work(&self) -> bool {
         self.has_unsent() || self.frontend.has_runnable()
+    }
+
+    /// What is likely to come soon, after the messages sent since the last call.
+    #[inline]
+    pub fn take_expected(&mut self) -> Option<Expected> {
+        self.outbox
+            .take_expected()
+            .filter(|&kind| kind == Expected::Calls || self.frontend.has_calls_out())
+    }
+
+    /// How many peers must have replied before any connection here can go on.
+    #[inline]
+    pub fn replies_needed(&self) -> u16 {
+        self.frontend.replies_needed()
     }
 
     /// Whether anything here would stall if an ack lay unread.

@@ -6,7 +6,7 @@ use std::io::IoSlice;
 
 use super::calls::Calls;
 use super::replies::Replies;
-use crate::op::{Clock, ShardId, Time};
+use crate::op::{Clock, KeyHash, ShardId, Time};
 use crate::shard::host::Network;
 use crate::shard::ids::{ConnId, SocketId};
 
@@ -14,11 +14,21 @@ use crate::shard::ids::{ConnId, SocketId};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BatchId(pub(super) u16);
 
+/// Where a step stands in its window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Only,
+    /// Another step follows as soon as it is back.
+    Leading,
+    Last,
+}
+
 /// What the owner of a key must know of the connection that calls.
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {
     pub conn: ConnId,
     pub socket: SocketId,
+    pub place: Place,
     /// Whether the first reply may go straight to the socket, since no other comes before it.
     pub may_send: bool,
     /// Whether these calls are all that the connection has to do.
@@ -68,6 +78,16 @@ impl Batch {
 
     pub fn call_count(&self) -> usize {
         self.calls.len()
+    }
+
+    /// The connection that all its calls are from, if there is only one.
+    pub fn lone_caller(&self) -> Option<Caller> {
+        if let [run] = self.runs[..] { Some(run.caller) } else { None }
+    }
+
+    #[inline]
+    pub fn hashes(&self) -> impl Iterator<Item = KeyHash> {
+        self.calls.hashes(0, usize::MAX)
     }
 
     pub fn only_reads(&self) -> bool {

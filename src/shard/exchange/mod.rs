@@ -5,7 +5,7 @@ mod calls;
 mod replies;
 mod router;
 
-pub use batch::{Batch, BatchId, Caller, Run};
+pub use batch::{Batch, BatchId, Caller, Place, Run};
 pub use calls::{Calls, Payload};
 pub use replies::Reason;
 pub use router::{Router, Traffic};

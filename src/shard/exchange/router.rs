@@ -44,6 +44,8 @@ pub struct Router {
     sealed: VecDeque<(ShardId, Box<Batch>)>,
     in_flight: Vec<InFlight>,
     free_ids: Vec<BatchId>,
+    /// How many batches have been sent and are not back.
+    away: usize,
     spares: Pool<Box<Batch>>,
     limits: Limits,
     /// The memory of the batches in use, and of the spare ones.
@@ -82,6 +84,7 @@ impl Router {
             sealed: VecDeque::new(),
             in_flight: Vec::new(),
             free_ids: Vec::new(),
+            away: 0,
             spares: Pool::default(),
             limits: Limits { batches, reply_bytes, memory_bytes },
             held_bytes: 0,
@@ -109,6 +112,11 @@ impl Router {
     #[inline]
     pub fn batches_out(&self) -> usize {
         self.in_flight.len() - self.free_ids.len()
+    }
+
+    #[inline]
+    pub fn batches_away(&self) -> usize {
+        self.away
     }
 
     /// The calls to which one for this shard, with a reply of about `weight` bytes, must be added.
@@ -165,6 +173,7 @@ impl Router {
         }
         let (to, mut batch) = self.sealed.pop_front()?;
         batch.clock = clock;
+        self.away += 1;
         Some((to, batch))
     }
 
@@ -176,6 +185,7 @@ impl Router {
     /// Takes back a batch with its replies. It stays until each of its runs has been released.
     pub fn take_back(&mut self, mut batch: Box<Batch>) -> BatchId {
         let (id, footprint_bytes) = (batch.id, batch.footprint_bytes());
+        self.away -= 1;
         self.held_bytes += footprint_bytes;
         self.held_bytes -= std::mem::replace(&mut batch.counted_bytes, footprint_bytes);
         self.in_flight[usize::from(id.0)] =

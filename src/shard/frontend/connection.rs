@@ -9,7 +9,7 @@ use super::window::Window;
 use crate::op::Time;
 use crate::protocol::{Context, Dialects, Parser};
 use crate::shard::buffer::Account;
-use crate::shard::exchange::Caller;
+use crate::shard::exchange::{Caller, Place};
 use crate::shard::host::Peer;
 use crate::shard::ids::{ConnId, SocketId};
 
@@ -252,7 +252,14 @@ impl Connection {
     pub fn caller(&self, conn: ConnId) -> Caller {
         let Origin { socket, encrypted, .. } = self.origin;
         let may_send = !encrypted && !self.write_closed;
-        Caller { conn, socket, may_send, is_whole: self.is_caught_up(), is_parallel: false }
+        Caller {
+            conn,
+            socket,
+            place: Place::Only,
+            may_send,
+            is_whole: self.is_caught_up(),
+            is_parallel: false,
+        }
     }
 
     #[inline]

@@ -21,6 +21,7 @@ pub struct Connections {
     free: Vec<ConnId>,
     changed: VecDeque<ConnId>,
     clients: usize,
+    running: usize,
     with_input_pending: usize,
 }
 
@@ -48,6 +49,12 @@ impl Connections {
         self.clients
     }
 
+    /// How many are [`Phase::Running`].
+    #[inline]
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
     pub fn is_empty(&self) -> bool {
         self.free.len() == self.entries.len()
     }
@@ -69,6 +76,8 @@ impl Connections {
 
     #[inline]
     pub fn enter(&mut self, id: ConnId, phase: Phase) {
+        self.running -= usize::from(self[id].phase() == Phase::Running);
+        self.running += usize::from(phase == Phase::Running);
         self[id].enter(phase);
         if matches!(phase, Phase::Active { .. }) {
             let was_pending = std::mem::take(&mut self.entries[id.index()].input_pending);

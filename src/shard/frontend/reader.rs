@@ -40,7 +40,6 @@ pub struct Reader<'a> {
     pub resources: &'a mut Resources,
     pub context: &'a mut Context,
     pub process: &'a dyn Process,
-    pub commands_per_window: usize,
     /// Whether the input is the front of the inbox, and not the driver's to reuse.
     pub owns_input: bool,
     /// Whether a reservation may be taken on a guess.
@@ -55,7 +54,7 @@ impl Reader<'_> {
             return self.refuse_value(input);
         }
         let share_bytes = self.resources.budget.share_bytes();
-        let Extent { mut commands, input_bytes, weight } = self.conn.window.take_extent();
+        let Extent { mut commands, input_bytes, weight } = self.conn.window.extent();
         let most_input = share_bytes.saturating_sub(input_bytes as usize);
         let most_weight = share_bytes.saturating_sub(weight as usize);
         let hint_bytes = self.conn.window.reply_hint_bytes();
@@ -65,7 +64,7 @@ impl Reader<'_> {
         while self.step.weight() < most_weight && taken < most_input {
             let (parser, rest) = (self.conn.parser, &input[taken..]);
             let counted = commands + u32::from(!parser.is_among_keys());
-            let flow = if counted as usize > self.commands_per_window {
+            let flow = if counted as usize > self.resources.commands_per_window {
                 break;
             } else if rest.is_empty() {
                 return (taken, Stop::Need(1));

@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use super::budget::Budget;
 use super::spares::Class;
 use crate::shard::buffer::Account;
+use crate::shard::exchange::Router;
 use crate::shard::ids::ConnId;
 
 /// A waiter is a newcomer until this many slow-client checks have passed.
@@ -33,6 +34,8 @@ pub struct Scheduler {
     newcomers: usize,
     hung_up: usize,
     headroom_was_used: bool,
+    /// Whether its connections have been left without batches, and so come before all others.
+    is_backed_up: bool,
 }
 
 impl Scheduler {
@@ -44,6 +47,17 @@ impl Scheduler {
     #[inline]
     pub fn waiters(&self) -> usize {
         self.waiters
+    }
+
+    /// Whether a connection may start a window without queueing.
+    #[inline]
+    pub fn lets_through(&self, router: &Router) -> bool {
+        !self.is_backed_up && router.has_batches()
+    }
+
+    #[inline]
+    pub fn set_backed_up(&mut self, is_backed_up: bool) {
+        self.is_backed_up = is_backed_up;
     }
 
     /// Queues a connection that needs nothing but its turn.
@@ -144,6 +158,7 @@ impl Scheduler {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::op::{KeyHasher, ShardId};
     use crate::shard::buffer::Buffer;
 
     const MIB: usize = 1 << 20;
@@ -168,6 +183,15 @@ mod tests {
         assert_eq!(scheduler.pop(&budget), Some((ConnId(8), None)));
         budget.put(held.remove(0));
         assert_eq!(scheduler.pop(&budget), Some((ConnId(0), Some(Account::Main))));
+    }
+
+    #[test]
+    fn new_input_does_not_take_the_batches_that_the_queue_has_been_waiting_for() {
+        let router = Router::new(ShardId(0), 2, KeyHasher::new(1), MIB);
+        let mut scheduler = Scheduler::default();
+        assert!(scheduler.lets_through(&router));
+        scheduler.set_backed_up(true);
+        assert!(!scheduler.lets_through(&router));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::sorter::{self, Sorted};
 use super::step::{Returned, Slot, Step, returns_value, weight_of, without_value};
 use crate::protocol::Call;
 use crate::shard::buffer::Buffer;
-use crate::shard::exchange::{Caller, Payload, Reason, Router};
+use crate::shard::exchange::{Caller, Payload, Place, Reason, Router};
 use crate::shard::pool::Pool;
 
 /// What the steps of a window have used up so far.
@@ -25,6 +25,7 @@ pub struct Resources {
     pub router: Router,
     pub budget: Budget,
     pub steps: Pool<Box<Step>>,
+    pub commands_per_window: usize,
 }
 
 impl Resources {
@@ -40,7 +41,7 @@ pub struct Window {
     /// The step that is out, or else what had to be parked of it.
     step: Option<Box<Step>>,
     output: Option<Buffer>,
-    /// Set if another step follows before the output is sent.
+    /// Set if another step follows before the output is sent, until that is sent off.
     so_far: Option<Extent>,
     /// The mean size of the latest replies with values: the guess for the next ones.
     reply_hint_bytes: u32,
@@ -89,10 +90,10 @@ impl Window {
         self.step.as_ref().map_or(0, |step| step.charged_bytes())
     }
 
-    /// Starts on the next step, and says what those before it have used.
+    /// What the steps before the next one have used.
     #[inline]
-    pub fn take_extent(&mut self) -> Extent {
-        self.so_far.take().unwrap_or_default()
+    pub fn extent(&self) -> Extent {
+        self.so_far.unwrap_or_default()
     }
 
     /// Sends off a step. `so_far` is set if the window has room for the step behind it.
@@ -107,6 +108,11 @@ impl Window {
         assert!(self.step.is_none(), "a connection has one step under way at a time");
         let share_bytes = resources.budget.share_bytes();
         caller.may_send &= self.output.is_none();
+        caller.place = match (self.so_far, so_far) {
+            (_, Some(_)) => Place::Leading,
+            (Some(_), None) => Place::Last,
+            (None, None) => Place::Only,
+        };
         step.dispatch(
             &mut resources.router,
             caller,
@@ -131,7 +137,7 @@ impl Window {
     #[inline]
     pub fn settle(&mut self, resources: &mut Resources) {
         let Some(mut step) = self.step.take() else { return };
-        let Resources { router, budget, steps } = resources;
+        let Resources { router, budget, steps, .. } = resources;
         let Sorted { rest, pending, mean_reply_bytes } =
             sorter::sort(&mut step, &mut self.output, router, budget, steps);
         self.reply_hint_bytes = mean_reply_bytes.unwrap_or(self.reply_hint_bytes);

@@ -66,6 +66,7 @@ impl Cluster {
             listeners: vec![Listener { socket: Descriptor::LISTENER, rules: Rules::default() }],
             services: Arc::new(Process),
             spin: Duration::ZERO,
+            may_poll: hash_seed.is_multiple_of(2),
             census: Census::new(settings.max_connections, entry_cores),
             slots: settings.lend.then(|| Slots::new(cores)),
         });

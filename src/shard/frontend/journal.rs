@@ -1,0 +1,67 @@
+//! What a frontend counts, times, and has to tell the rest of its shard.
+
+use std::collections::VecDeque;
+
+use super::connection::Connection;
+use super::counters::Counters;
+use super::latency::Latency;
+use crate::protocol::watch::{CloseReason, ConnectionEvent};
+use crate::protocol::{Admin, Voice};
+use crate::shard::ids::ConnId;
+
+/// What becomes of a connection's admin command.
+#[derive(Debug)]
+pub enum AdminEvent {
+    /// A connection has read an admin command, which must wait for [`AdminEvent::Due`].
+    Read(ConnId, Admin, Voice, Box<[u8]>),
+    /// All before its admin command is done and sent. It waits for `handle_admin_reply`.
+    Due(ConnId),
+    /// It has closed before its admin command was done.
+    Abandoned(ConnId),
+    /// A client has come or gone while somebody watches for that.
+    Connection(Box<ConnectionEvent>),
+}
+
+pub struct Journal {
+    pub counters: Counters,
+    pub latency: Latency,
+    reports_connections: bool,
+    events: VecDeque<AdminEvent>,
+}
+
+impl Journal {
+    pub fn new() -> Self {
+        let (counters, latency) = (Counters::default(), Latency::new());
+        Self { counters, latency, reports_connections: false, events: VecDeque::new() }
+    }
+
+    pub fn reset(&mut self) {
+        (self.counters, self.latency) = (Counters::default(), Latency::new());
+    }
+
+    pub fn tell(&mut self, event: AdminEvent) {
+        self.events.push_back(event);
+    }
+
+    pub fn report_connections(&mut self, is_wanted: bool) {
+        self.reports_connections = is_wanted;
+    }
+
+    /// Tells of a client that has come, or has gone for this reason, if anybody watches for that.
+    pub fn report(&mut self, conn: &Connection, closed: Option<CloseReason>) {
+        if self.reports_connections && !conn.origin().internal {
+            let event = ConnectionEvent { fd: conn.origin().socket.0, peer: conn.peer().0, closed };
+            self.tell(AdminEvent::Connection(event.into()));
+        }
+    }
+
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    #[inline]
+    pub fn poll_event(&mut self) -> Option<AdminEvent> {
+        self.events.pop_front()
+    }
+}
