@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::history::{Action, Answer, Call, Fate, History, Key, Mode};
+use crate::history::{Action, Answer, Call, Fate, History, Key, Mode, Server};
 use crate::model::Model;
 use crate::scenario::FIRST_FILLER;
 use crate::{linearize, order};
@@ -11,16 +11,21 @@ pub fn check(history: &History) {
     let calls: Vec<_> = history.calls.iter().filter(|call| call.fate != Fate::NeverRan).collect();
     check_keys(history, &calls);
     check_order(&calls);
-    check_counts(history, &calls);
     check_cas_names_one_value(&calls);
-    check_cas_rises(history, &calls);
+    let mut highest_cas = 0;
+    for (index, server) in history.servers.iter().enumerate() {
+        let mut calls = calls.clone();
+        calls.retain(|call| history.server_at(call.start) == index);
+        check_counts(server, &calls);
+        highest_cas = check_cas_rises(server, &calls, highest_cas);
+    }
 }
 
 /// A flush or a dump counts as a call on every key, which makes it a barrier for its connection.
 fn check_keys(history: &History, calls: &[&Call]) {
     let mut readings = calls.to_vec();
     readings.retain(|call| matches!(call.answer, Answer::Figures(_)));
-    let mut by_key = vec![Vec::new(); history.owners.len()];
+    let mut by_key = vec![Vec::new(); history.servers[0].owners.len()];
     for &call in calls {
         match (call.key, &call.action) {
             (Some(key), _) => by_key[key.0].push(call),
@@ -44,7 +49,7 @@ fn check_order(calls: &[&Call]) {
 
 /// `stats` counts all that came before it and nothing that came after. So the last one shows that
 /// every call ran exactly once.
-fn check_counts(history: &History, calls: &[&Call]) {
+fn check_counts(server: &Server, calls: &[&Call]) {
     for (place, reading) in calls.iter().enumerate() {
         let Answer::Figures(shards) = &reading.answer else { continue };
         let mut bounds = vec![(0, 0); shards.len()];
@@ -55,7 +60,7 @@ fn check_counts(history: &History, calls: &[&Call]) {
             } else {
                 (call.end <= reading.start, call.start < reading.end)
             };
-            let (least, most) = &mut bounds[history.owners[key.0]];
+            let (least, most) = &mut bounds[server.owners[key.0]];
             *least += u64::from(is_before && call.fate == Fate::Ran);
             *most += u64::from(may_be_before);
         }
@@ -83,10 +88,11 @@ fn check_cas_names_one_value(calls: &[&Call]) {
     }
 }
 
-fn check_cas_rises(history: &History, calls: &[&Call]) {
+/// Returns the highest CAS that this server or an earlier one chose, which was `before`.
+fn check_cas_rises(server: &Server, calls: &[&Call], before: u64) -> u64 {
     let write = |call: &&Call| match (call.key?, &call.answer) {
         (key, &Answer::Done { cas: Some(cas) }) => {
-            Some((history.owners[key.0], cas, call.start, call.end))
+            Some((server.owners[key.0], cas, call.start, call.end))
         }
         _ => None,
     };
@@ -96,7 +102,9 @@ fn check_cas_rises(history: &History, calls: &[&Call]) {
         let mut latest_start = 0;
         for &(shard, cas, start, end) in writes {
             assert!(end > latest_start, "shard {shard} chose a CAS below {cas} after it");
+            assert!(cas > before, "shard {shard} chose the CAS {cas} after a restart at {before}");
             latest_start = latest_start.max(start);
         }
     }
+    writes.iter().map(|&(_, cas, ..)| cas).fold(before, u64::max)
 }

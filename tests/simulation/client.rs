@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::cluster::chance::Chance;
 use crate::cluster::{Cluster, Link, Socket};
-use crate::history::{Action, Fate, History, Micros, SECOND};
+use crate::history::{Action, Fate, History, Micros, NEVER, SECOND};
 use crate::replies;
 use crate::scenario::pick;
 use crate::weather::Weather;
@@ -68,6 +68,8 @@ pub struct Client {
     started: usize,
     will_stall: bool,
     has_stalled: bool,
+    /// When its server halted. Whatever it asked has run by then, or never will.
+    cut_off_at: Micros,
     pub stalled_until: Micros,
     pub rests_until: Micros,
     pub last_progress: Micros,
@@ -102,6 +104,7 @@ impl Client {
             started: 0,
             will_stall: stalls,
             has_stalled: false,
+            cut_off_at: NEVER,
             stalled_until: 0,
             rests_until: 0,
             last_progress: at.now(),
@@ -109,7 +112,14 @@ impl Client {
     }
 
     pub fn is_healthy(&self) -> bool {
-        !self.has_stalled
+        !self.has_stalled && self.cut_off_at == NEVER
+    }
+
+    /// Tells it that its server has just halted, and returns whether that is news.
+    pub fn cut_off(&mut self, now: Micros) -> bool {
+        let is_news = self.cut_off_at == NEVER;
+        self.cut_off_at = self.cut_off_at.min(now);
+        is_news
     }
 
     /// Whether the next move is the server's.
@@ -210,7 +220,7 @@ impl Client {
             self.input.extend_from_slice(&socket.replies[..len]);
             socket.replies.drain(..len);
         });
-        let (now, mut taken) = (at.now(), 0);
+        let (now, mut taken) = (at.now().min(self.cut_off_at), 0);
         while taken < self.input.len() {
             let rest = &self.input[taken..];
             assert!(self.started > 0, "a reply to nothing: \"{}\"", rest.escape_ascii());
@@ -236,14 +246,14 @@ impl Client {
     /// Settles the calls that are still open when the server has let go.
     fn conclude(&mut self, at: &mut Surroundings) -> bool {
         assert!(
-            self.has_ended || self.has_stalled,
+            self.has_ended || !self.is_healthy(),
             "healthy connection {} was dropped",
             self.number
         );
         let all_arrived = self.is_healthy() && self.ending != Ending::Reset;
         let all_heard = all_arrived && self.ending != Ending::Close;
         assert!(!all_heard || self.input.is_empty(), "a reply is cut short");
-        let now = at.now();
+        let now = at.now().min(self.cut_off_at);
         for open in self.open.drain(..self.started) {
             let call = &mut at.history.calls[open.index];
             let is_complete = open.bytes.end <= self.written_bytes;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+use utsuwa::snapshot::Tally;
+
 /// Virtual microseconds. No two steps of a run share one, so they also give the order of events.
 pub type Micros = u64;
 
@@ -221,19 +223,41 @@ impl fmt::Debug for Call {
     }
 }
 
+/// One process. A run with restarts has several, one after another.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Server {
+    pub started: Micros,
+    /// The shard of each key.
+    pub owners: Vec<usize>,
+    /// What became of the items that the server before it saved.
+    pub tally: Tally,
+    /// When it halted, and each shard's count by then. The last server never does.
+    pub halted: Option<Micros>,
+    pub last_evictions: Vec<u64>,
+}
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct History {
     /// Those of one connection stand in the order in which it sent them.
     pub calls: Vec<Call>,
     /// From each of these moments on, how far the wall clock was ahead of the monotonic one.
     pub wall_offsets: Vec<(Micros, Micros)>,
-    /// The shard of each key.
-    pub owners: Vec<usize>,
+    pub servers: Vec<Server>,
     /// Whether a full cache refuses writes, as under `-M`.
     pub may_refuse: bool,
 }
 
 impl History {
+    /// The index of the server that had a call which started at `moment`.
+    pub fn server_at(&self, moment: Micros) -> usize {
+        self.servers.partition_point(|server| server.started <= moment) - 1
+    }
+
+    pub fn was_cut_off(&self, call: &Call) -> bool {
+        call.fate == Fate::MayHaveRun
+            && self.servers[self.server_at(call.start)].halted == Some(call.end)
+    }
+
     pub fn saw_pressure(&self) -> bool {
         self.calls.iter().any(|call| {
             matches!(&call.answer, Answer::Figures(shards) if shards.iter().any(|it| it.under_pressure))

@@ -4,6 +4,9 @@
 mod audit;
 mod client;
 mod cluster;
+#[allow(dead_code, reason = "only its loader is needed here")]
+#[path = "../restart/forge.rs"]
+mod forge;
 mod graph;
 mod history;
 mod hostile;
@@ -11,6 +14,7 @@ mod linearize;
 mod model;
 mod order;
 mod replies;
+mod restart;
 mod scenario;
 mod scenes;
 mod script;
@@ -23,6 +27,7 @@ use std::ops::Range;
 use std::{env, panic};
 
 use fastrand::Rng;
+use utsuwa::snapshot::Tally;
 
 use crate::cluster::figure;
 use crate::history::History;
@@ -60,15 +65,19 @@ const DISK_HARDSHIPS: [&str; 8] = [
     "extstore_io_timeouts",
 ];
 
+/// Changes the scenario that a seed draws.
+type Twist = fn(Scenario, &mut Rng) -> Scenario;
+
 /// Runs and checks one seed, and returns its history and its last `stats`.
-fn simulate(seed: u64, with_flash: bool) -> (History, String) {
+fn simulate(seed: u64, twists: &[Twist]) -> (History, String) {
     let mut rng = Rng::with_seed(seed);
-    let scenario = Scenario::draw(&mut rng);
-    let scenario = if with_flash { scenario.with_flash(&mut rng) } else { scenario };
+    let drawn = Scenario::draw(&mut rng);
+    let scenario = twists.iter().fold(drawn, |scenario, twist| twist(scenario, &mut rng));
     let run = panic::catch_unwind(|| {
         let (history, stats) = World::new(&scenario, rng.clone()).run();
         let may_evict = scenario.evicts && !scenario.ample_memory;
-        assert!(may_evict || figure(&stats, "evictions") == 0, "a needless eviction");
+        let earlier: u64 = history.servers.iter().flat_map(|it| &it.last_evictions).sum();
+        assert!(may_evict || earlier + figure(&stats, "evictions") == 0, "a needless eviction");
         audit::check(&history);
         (history, stats)
     });
@@ -95,7 +104,7 @@ fn every_promise_holds_under_seeded_faults() {
     assert!(!seeds.is_empty(), "UTSUWA_SEEDS names no seed: the end of a range is left out");
     let (mut calls, mut saw_pressure, mut hardships) = (0, false, HARDSHIPS.map(|name| (name, 0)));
     for seed in seeds.clone() {
-        let (history, stats) = simulate(seed, false);
+        let (history, stats) = simulate(seed, &[]);
         calls += history.calls.len();
         saw_pressure |= history.saw_pressure();
         hardships.iter_mut().for_each(|(name, sum)| *sum += figure(&stats, name));
@@ -110,7 +119,7 @@ fn every_promise_holds_on_a_slow_and_failing_disk() {
     let (seeds, mut hardships) =
         (chosen_seeds().unwrap_or(QUICK_SEEDS), DISK_HARDSHIPS.map(|name| (name, 0)));
     for seed in seeds.clone() {
-        let (_, stats) = simulate(seed, true);
+        let (_, stats) = simulate(seed, &[Scenario::with_flash]);
         hardships.iter_mut().for_each(|(name, sum)| *sum += figure(&stats, name));
     }
     println!("seeds {seeds:?}: {hardships:?}");
@@ -119,7 +128,35 @@ fn every_promise_holds_on_a_slow_and_failing_disk() {
 }
 
 #[test]
+fn every_promise_holds_across_restarts_with_other_shard_counts() {
+    let seeds = chosen_seeds().unwrap_or(QUICK_SEEDS);
+    let (mut tallies, mut cut_off, mut flash_reads) = (Vec::new(), 0, 0);
+    for seed in seeds.clone() {
+        let twists: &[Twist] = &[Scenario::with_restarts, Scenario::with_flash];
+        let has_flash = seed % 2 == 1;
+        let (history, stats) = simulate(seed, &twists[..1 + usize::from(has_flash)]);
+        tallies.extend(history.servers[1..].iter().map(|server| server.tally));
+        cut_off += history.calls.iter().filter(|call| history.was_cut_off(call)).count() as u64;
+        flash_reads += if has_flash { figure(&stats, "get_extstore") } else { 0 };
+    }
+    let sum = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum();
+    let hardships = [
+        ("restored", sum(|tally| tally.restored)),
+        ("expired", sum(|tally| tally.expired)),
+        ("no_room", sum(|tally| tally.no_room)),
+        ("no_flash", sum(|tally| tally.no_flash)),
+        ("calls cut off", cut_off),
+        ("get_extstore", flash_reads),
+    ];
+    println!("seeds {seeds:?}: {} restarts, {hardships:?}", tallies.len());
+    let is_thorough = hardships.iter().all(|&(_, sum)| sum > 0);
+    assert!(is_thorough || seeds != QUICK_SEEDS, "the quick seeds no longer reach every hardship");
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    assert!(simulate(1, false) == simulate(1, false));
-    assert!(simulate(1, true) == simulate(1, true));
+    let twists: &[Twist] = &[Scenario::with_flash, Scenario::with_restarts];
+    for count in 0..=twists.len() {
+        assert!(simulate(1, &twists[..count]) == simulate(1, &twists[..count]));
+    }
 }

@@ -2,7 +2,9 @@
 //!
 //! A call runs at an unknown moment between its start and its end, so a deadline is a span too.
 
-use crate::history::{Action, Answer, Call, History, Key, Micros, Mode, NEVER, SECOND, Value};
+use crate::history::{
+    Action, Answer, Call, History, Key, Micros, Mode, NEVER, SECOND, Server, Value,
+};
 use crate::scenario::MAX_VALUE_BYTES;
 
 /// How late an item may expire: if its TTL is an hour at most, and otherwise.
@@ -81,17 +83,28 @@ impl Model<'_> {
         }
     }
 
-    /// Whether the shard's count of evictions may have risen between the item's write and `call`.
+    /// Whether any server has owned up to losing items between the item's write and `call`.
     fn may_evict(&self, item: &Item, call: &Call) -> bool {
+        let [first, last] = [item.written_after, call.start].map(|at| self.history.server_at(at));
+        let mut loads = self.history.servers.iter().take(last + 1).skip(first + 1);
+        loads.any(|server| server.tally.no_room + server.tally.no_flash > 0)
+            || (first..=last).any(|server| self.may_have_evicted(server, item, call))
+    }
+
+    /// Whether the count of evictions of the key's shard may have risen in that time.
+    fn may_have_evicted(&self, server: usize, item: &Item, call: &Call) -> bool {
+        let Server { owners, last_evictions, .. } = &self.history.servers[server];
         let evictions = |reading: &&Call| match &reading.answer {
-            Answer::Figures(shards) => shards[self.history.owners[self.key.0]].evictions,
+            Answer::Figures(shards) => shards[owners[self.key.0]].evictions,
             _ => unreachable!("a reading has figures"),
         };
-        let earlier = self.readings.iter().filter(|reading| reading.end <= item.written_after);
-        let later = self.readings.iter().filter(|reading| reading.start >= call.end);
+        let readings = self.readings.iter().filter(|it| self.history.server_at(it.start) == server);
+        let earlier = readings.clone().filter(|reading| reading.end <= item.written_after);
+        let later = readings.filter(|reading| reading.start >= call.end).map(evictions);
         // Nothing is written after the last reading, so it also speaks for the gets around it.
-        let later = later.chain(self.readings.last());
-        earlier.map(evictions).max().or(Some(0)) < later.map(evictions).min()
+        let last = last_evictions.get(owners[self.key.0]).copied();
+        let last = last.or_else(|| self.readings.last().map(evictions));
+        earlier.map(evictions).max().or(Some(0)) < later.chain(last).min()
     }
 
     fn apply(&self, mut state: State, call: &Call) -> Option<State> {

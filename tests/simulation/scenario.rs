@@ -51,6 +51,11 @@ pub struct Scenario {
     pub lend: bool,
     /// How many files of the least size the flash tier has.
     pub flash_files: usize,
+    /// How often the server is still to save its cache and start again, and how often it has.
+    pub restarts_left: usize,
+    pub restarts_done: u64,
+    /// Whether the server before had as many shards, and so divided the flash files alike.
+    pub has_same_shards: bool,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -90,6 +95,9 @@ impl Scenario {
             idle_timeout: rng.bool(),
             lend: rng.bool(),
             flash_files: 0,
+            restarts_left: 0,
+            restarts_done: 0,
+            has_same_shards: false,
         };
         match rng.u8(..10) {
             0 => drawn.crammed(),
@@ -147,14 +155,37 @@ impl Scenario {
         }
     }
 
+    pub fn with_restarts(self, rng: &mut Rng) -> Self {
+        Self { restarts_left: rng.usize(1..=4), ..self }
+    }
+
+    /// The next server has other flags. Only as many shards as before can keep a flash tier.
+    pub fn after_restart(&self, rng: &mut Rng) -> Self {
+        let (any_count, has_flash) = (rng.u16(1..=64), self.flash_files > 0);
+        let shards = match has_flash {
+            true => pick(rng, &[self.shards, self.shards, self.shards, 1, 3]),
+            false => pick(rng, &[self.shards, 1, 2, 3, 16, any_count]),
+        };
+        Self {
+            shards,
+            entry_cores: pick(rng, &[1, 2, 64]).min(shards),
+            lend: rng.bool(),
+            restarts_left: self.restarts_left - 1,
+            restarts_done: self.restarts_done + 1,
+            has_same_shards: shards == self.shards,
+            ..self.clone()
+        }
+    }
+
     fn flash_settings(&self) -> Option<flash::Settings> {
+        let run = (1 + self.restarts_done) << 50;
         (self.flash_files > 0).then(|| flash::Settings {
             file_bytes: vec![Layout::least_file_bytes(self.shards); self.flash_files],
             item_bytes: 64,
             write_rate: None,
             read_budget_bytes: self.buffer_budget_bytes / 8,
-            run: 1 << 50,
-            previous_run: None,
+            run,
+            previous_run: self.has_same_shards.then_some(self.restarts_done << 50),
         })
     }
 

@@ -56,6 +56,11 @@ impl Workload {
         }
     }
 
+    /// Goes on with another server.
+    pub fn follow(&mut self, scenario: &Scenario) {
+        self.scenario = scenario.clone();
+    }
+
     /// What a connection must say first.
     pub fn greeting(&self) -> Option<Command> {
         self.scenario.logins.then(|| Command::general(Action::Login, false))

@@ -11,6 +11,7 @@ use utsuwa::store::Settings;
 use crate::client::{Client, Surroundings};
 use crate::cluster::{Cluster, figure};
 use crate::history::{History, Key, Micros, SECOND};
+use crate::restart;
 use crate::scenario::{CLIENTS_PER_GROUP, Scenario, pick};
 use crate::weather::Weather;
 use crate::workload::{Role, Workload};
@@ -45,6 +46,8 @@ pub struct World {
     speeds: Vec<f32>,
     /// For each core, until when the system does not run it.
     thaws: Vec<Micros>,
+    /// The rounds until the next restart, once that is in sight.
+    rounds_to_restart: Option<u32>,
 }
 
 impl World {
@@ -53,15 +56,14 @@ impl World {
         let weather = if scenario.flash_files > 0 { weather.with_disk() } else { weather };
         let cluster =
             Cluster::new(&scenario.settings(), scenario.entry_cores, rng.u64(..), weather);
-        let keys = (0..scenario.greedy_keys().end).map(Key);
         let history = History {
             calls: Vec::new(),
             wall_offsets: vec![(0, cluster.clock().unix_micros - cluster.clock().now.micros())],
-            owners: keys.map(|key| cluster.owner(key.name().as_bytes())).collect(),
+            servers: vec![restart::describe(&cluster, scenario)],
             may_refuse: !scenario.evicts && !scenario.ample_memory,
         };
         Self {
-            speeds: (0..scenario.shards).map(|_| pick(&mut rng, &[1.0, 0.7, 0.25])).collect(),
+            speeds: draw_speeds(scenario, &mut rng),
             at: Surroundings {
                 weather: Weather::draw(&mut rng),
                 workload: Workload::new(scenario, rng.fork()),
@@ -74,6 +76,7 @@ impl World {
             seats: Vec::new(),
             connections: 0,
             thaws: vec![0; scenario.shards.into()],
+            rounds_to_restart: None,
         }
     }
 
@@ -90,6 +93,9 @@ impl World {
         self.seat(Role::Prober, false, 2);
         self.seat(Role::Watcher, false, 3);
         self.play();
+        while self.scenario.restarts_left > 0 {
+            self.restart();
+        }
         self.seat(Role::Sweeper, false, 1);
         self.play();
         self.come_to_rest();
@@ -113,6 +119,11 @@ impl World {
             }
             if self.at.next_beat <= self.at.now() {
                 self.beat();
+            }
+            match &mut self.rounds_to_restart {
+                Some(0) => self.restart(),
+                Some(rounds) => *rounds -= 1,
+                None => {}
             }
             let mut actors = self.ready_actors();
             if actors.is_empty() {
@@ -153,9 +164,44 @@ impl World {
                 });
                 if client.step(at) {
                     seat.client = None;
+                    self.consider_restart();
                 }
             }
         }
+    }
+
+    /// Restarts are tied to the ends of connections, so that they fall all over a run of any length.
+    fn consider_restart(&mut self) {
+        let (left, rng) = (self.scenario.restarts_left, &mut self.at.rng);
+        let to_come: usize = self.seats.iter().map(|seat| 1 + seat.connections_left).sum();
+        if left > 0 && self.rounds_to_restart.is_none() && rng.usize(..to_come) < left {
+            self.rounds_to_restart = Some(rng.u32(..100));
+        }
+    }
+
+    /// Halts the server amid whatever is under way. The clients that it cuts off connect again.
+    fn restart(&mut self) {
+        let Surroundings { cluster, history, workload, rng, .. } = &mut self.at;
+        let mut stores = cluster.halt(|cores| rng.usize(..cores));
+        let now = cluster.clock().now.micros();
+        history.servers.last_mut().expect("a server was running").halted = Some(now);
+        for seat in &mut self.seats {
+            if let Some(client) = &mut seat.client
+                && client.cut_off(now)
+            {
+                (seat.role, seat.connections_left) =
+                    (client.role.clone(), seat.connections_left + 1);
+            }
+        }
+        if self.scenario.flash_files > 0 {
+            cluster.finish_writes(&mut stores);
+        }
+        self.scenario = self.scenario.after_restart(rng);
+        restart::save_and_load(cluster, stores, &self.scenario, (history, rng));
+        workload.follow(&self.scenario);
+        self.speeds = draw_speeds(&self.scenario, rng);
+        self.thaws = vec![0; self.scenario.shards.into()];
+        self.rounds_to_restart = None;
     }
 
     /// Sets the next beat, and brings about the rarer events.
@@ -209,6 +255,10 @@ impl World {
         }
         panic!("an idle core keeps waking");
     }
+}
+
+fn draw_speeds(scenario: &Scenario, rng: &mut Rng) -> Vec<f32> {
+    (0..scenario.shards).map(|_| pick(rng, &[1.0, 0.7, 0.25])).collect()
 }
 
 /// At rest, the shards have neither lost nor made up any of the memory that they passed around.

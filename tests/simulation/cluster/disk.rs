@@ -10,6 +10,9 @@ use utsuwa::store::flash::{DiskRequest, Transfer};
 
 const SECTOR_BYTES: usize = 512;
 
+/// No request takes longer.
+pub const LONGEST_DELAY: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fate {
     pub delay: Duration,
@@ -35,6 +38,7 @@ pub struct Disk {
 impl Disk {
     pub fn start(&mut self, request: DiskRequest, fate: Fate, now: Time) {
         assert_eq!(request.offset % 4096, 0, "direct I/O is aligned");
+        assert!(fate.delay <= LONGEST_DELAY);
         self.pending.push((now + fate.delay, fate.fault, request));
     }
 

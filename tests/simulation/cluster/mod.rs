@@ -11,26 +11,26 @@ pub mod host;
 mod io;
 mod kernel;
 mod operations;
+mod server;
 mod socket;
 mod thread;
 
-use std::cell::{RefCell, RefMut};
-use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::cell::RefMut;
 use std::time::Duration;
 
-use utsuwa::op::{Clock, KeyHasher, ShardId, Time};
-use utsuwa::runtime::parts::{Census, Driver, Shared, Slots, mesh};
-use utsuwa::runtime::{Listener, Rules};
-use utsuwa::shard::{Settings, Shard};
+use utsuwa::op::{Clock, KeyHasher, Time};
+use utsuwa::runtime::io::{Buffers, Io};
+use utsuwa::shard::Settings;
+use utsuwa::store::Store;
 
 use self::chance::{Calm, Chance};
-use self::host::{Process, login};
-use self::io::{Descriptor, SimulatedIo};
-use self::kernel::Kernel;
+use self::host::login;
+use self::io::SimulatedIo;
 pub use self::kernel::Link;
+use self::kernel::{Core, Kernel};
+use self::operations::Pool;
+use self::server::Server;
 pub use self::socket::Socket;
-use self::thread::Thread;
 
 /// What running a core costs.
 const STEP: Duration = Duration::from_micros(1);
@@ -39,10 +39,15 @@ const STEP: Duration = Duration::from_micros(1);
 const NAP: Duration = Duration::from_micros(200);
 
 pub struct Cluster {
+    hash_seed: u64,
     hasher: KeyHasher,
     needs_login: bool,
     kernel: Kernel,
-    threads: Vec<RefCell<Thread>>,
+    server: Server,
+    /// When the server's clock began, by the machine's.
+    started: Duration,
+    /// Those of a server that has halted, until the next starts.
+    halted_ios: Vec<SimulatedIo>,
 }
 
 impl Cluster {
@@ -58,44 +63,86 @@ impl Cluster {
         hash_seed: u64,
         chance: impl Chance + 'static,
     ) -> Self {
-        let (hasher, cores) = (KeyHasher::new(hash_seed), settings.store.shards);
-        let kernel = Kernel::new(cores);
+        let kernel = Kernel::new(settings.store.shards);
         kernel.state().chance = Box::new(chance);
-        #[allow(clippy::arc_with_non_send_sync, reason = "a driver takes nothing else")]
-        let shared = Arc::new(Shared {
-            listeners: vec![Listener { socket: Descriptor::LISTENER, rules: Rules::default() }],
-            services: Arc::new(Process),
-            spin: Duration::ZERO,
-            may_poll: hash_seed.is_multiple_of(2),
-            census: Census::new(settings.max_connections, entry_cores),
-            slots: settings.lend.then(|| Slots::new(cores)),
-        });
-        let start = |(id, lanes): (ShardId, _)| {
-            let io = SimulatedIo::new(kernel.clone(), id.index());
-            let driver = Driver::new(id, io, shared.clone(), lanes, mpsc::channel().0);
-            let shard = Shard::new(id, settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
-            let shard = shard.expect("address space for a store");
-            let (shared, kernel) = (shared.clone(), kernel.clone());
-            RefCell::new(Thread::new(move || {
-                serve(id, driver, shard, shared.slots.as_ref(), &kernel)
-            }))
+        let cluster = Self {
+            server: Server::start(&kernel, settings, (entry_cores, hash_seed), Default::default()),
+            hash_seed,
+            hasher: KeyHasher::new(hash_seed),
+            needs_login: settings.require_login,
+            kernel,
+            started: Duration::ZERO,
+            halted_ios: Vec::new(),
         };
-        let threads = (0..).map(ShardId).zip(mesh(cores)).map(start).collect();
-        let cluster = Self { hasher, needs_login: settings.require_login, kernel, threads };
         cluster.settle();
         cluster
     }
 
+    /// Ends the server without warning, as it does once its clients have had their time, and
+    /// returns its stores. `choose` picks the next core to run, of so many.
+    pub fn halt(&mut self, mut choose: impl FnMut(usize) -> usize) -> Vec<Store> {
+        while let running @ [_, ..] = &self.server.halt()[..] {
+            self.run(running[choose(running.len())]);
+        }
+        self.kernel.state().connections.iter_mut().for_each(|it| it.socket.released = true);
+        let stores;
+        (self.halted_ios, stores) =
+            (0..self.cores()).map(|core| self.server.dismantle(core)).unzip();
+        stores
+    }
+
+    /// Gives the halted stores' last writes to the disk, and waits out all that it has under way.
+    pub fn finish_writes(&mut self, stores: &mut [Store]) {
+        for (io, store) in self.halted_ios.iter_mut().zip(stores) {
+            store.unfinished_writes().into_iter().for_each(|write| io.transfer(write));
+        }
+        self.pass(disk::LONGEST_DELAY);
+    }
+
+    /// Starts the next server, whose clock shows `uptime`. With as many cores as the last, each
+    /// takes over the I/O of its predecessor, and with that its part of the disk.
+    pub fn restart(
+        &mut self,
+        settings: &Settings,
+        entry_cores: u16,
+        stores: Vec<Store>,
+        uptime: Time,
+    ) {
+        let mut ios = std::mem::take(&mut self.halted_ios);
+        for io in &mut ios {
+            io.enter(Some(Duration::ZERO)).expect("the simulated kernel does not fail");
+            while io.next_event().is_some() {}
+            *io.buffers() = Pool::new(io.buffers().count());
+        }
+        ios.retain(|_| stores.len() == self.cores());
+        self.started = self.clock().now.since(uptime);
+        self.kernel.state().clock.now = uptime;
+        self.kernel.state().cores = stores.iter().map(|_| Core::default()).collect();
+        self.server =
+            Server::start(&self.kernel, settings, (entry_cores, self.hash_seed), (ios, stores));
+        self.settle();
+    }
+
     pub fn cores(&self) -> usize {
-        self.threads.len()
+        self.server.cores()
+    }
+
+    pub fn hash_seed(&self) -> u64 {
+        self.hash_seed
     }
 
     pub fn owner(&self, key: &[u8]) -> usize {
         self.hasher.hash(key).shard(self.cores() as u16).index()
     }
 
+    /// The machine's clocks, which run on through a restart.
     pub fn clock(&self) -> Clock {
-        self.kernel.state().clock
+        Clock { now: self.uptime() + self.started, ..self.kernel.state().clock }
+    }
+
+    /// The server's own clock.
+    pub fn uptime(&self) -> Time {
+        self.kernel.state().clock.now
     }
 
     pub fn pass(&self, span: Duration) {
@@ -145,7 +192,8 @@ impl Cluster {
 
     /// The moments at which sleeping cores will wake by themselves.
     pub fn alarms(&self) -> impl Iterator<Item = Time> {
-        (0..self.cores()).filter_map(|core| self.kernel.state().cores[core].alarm)
+        let alarms = (0..self.cores()).filter_map(|core| self.kernel.state().cores[core].alarm);
+        alarms.map(|alarm| alarm + self.started)
     }
 
     /// The end of a sleep so short that its core may have work in hand.
@@ -156,7 +204,7 @@ impl Cluster {
     /// Runs a core until it enters the kernel or is preempted.
     pub fn run(&self, core: usize) {
         self.pass(STEP);
-        self.threads[core].borrow_mut().resume();
+        self.server.run(core);
     }
 
     /// Runs the cores in turn until all are sound asleep.
@@ -193,23 +241,4 @@ impl Cluster {
 pub fn figure(stats: &str, name: &str) -> u64 {
     let row = stats.lines().find_map(|line| line.strip_prefix(&format!("STAT {name} ")));
     row.and_then(|figure| figure.parse().ok()).unwrap_or_else(|| panic!("stats lack {name}"))
-}
-
-/// What a core's executor does.
-fn serve(
-    id: ShardId,
-    mut driver: Driver<SimulatedIo>,
-    mut shard: Shard,
-    slots: Option<&Slots>,
-    kernel: &Kernel,
-) {
-    loop {
-        if driver.turn(&mut shard).expect("the simulated kernel does not fail") {
-            shard.maintain();
-        }
-        if std::mem::take(&mut kernel.state().cores[id.index()].audit_due) {
-            slots.iter().for_each(|slots| slots.reclaim(id, &mut shard));
-            shard.check();
-        }
-    }
 }

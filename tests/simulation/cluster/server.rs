@@ -1,0 +1,111 @@
+//! One process of the server: a thread for each core, from its start until all have halted.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use utsuwa::op::{KeyHasher, ShardId};
+use utsuwa::runtime::parts::{Census, Driver, Shared, Slots, mesh};
+use utsuwa::runtime::{Listener, Rules};
+use utsuwa::shard::{Settings, Shard};
+use utsuwa::store::Store;
+
+use super::host::Process;
+use super::io::{Descriptor, SimulatedIo};
+use super::kernel::Kernel;
+use super::thread::Thread;
+
+type Halted = Option<(Driver<SimulatedIo>, Shard)>;
+
+pub struct Server {
+    kernel: Kernel,
+    shared: Arc<Shared<Descriptor>>,
+    threads: Vec<RefCell<Thread>>,
+    must_halt: Rc<Cell<bool>>,
+    halted: Rc<[RefCell<Halted>]>,
+}
+
+impl Server {
+    /// The cores for which there is no I/O or no store get new ones.
+    pub fn start(
+        kernel: &Kernel,
+        settings: &Settings,
+        (entry_cores, hash_seed): (u16, u64),
+        (ios, stores): (Vec<SimulatedIo>, Vec<Store>),
+    ) -> Self {
+        let (hasher, cores) = (KeyHasher::new(hash_seed), settings.store.shards);
+        #[allow(clippy::arc_with_non_send_sync, reason = "a driver takes nothing else")]
+        let shared = Arc::new(Shared {
+            listeners: vec![Listener { socket: Descriptor::LISTENER, rules: Rules::default() }],
+            services: Arc::new(Process),
+            spin: Duration::ZERO,
+            may_poll: hash_seed.is_multiple_of(2),
+            census: Census::new(settings.max_connections, entry_cores),
+            slots: settings.lend.then(|| Slots::new(cores)),
+        });
+        let must_halt = Rc::new(Cell::new(false));
+        let halted: Rc<[RefCell<Halted>]> = (0..cores).map(|_| RefCell::default()).collect();
+        let (mut ios, mut stores) = (ios.into_iter(), stores.into_iter());
+        let start = |(id, lanes): (ShardId, _)| {
+            let io = ios.next().unwrap_or_else(|| SimulatedIo::new(kernel.clone(), id.index()));
+            let mut driver = Driver::new(id, io, shared.clone(), lanes, mpsc::channel().0);
+            let (settings, hasher, host) =
+                (settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
+            let mut shard = match stores.next() {
+                Some(store) => Shard::with_store(id, settings, hasher, host, store),
+                None => Shard::new(id, settings, hasher, host).expect("address space for a store"),
+            };
+            let (shared, kernel) = (shared.clone(), kernel.clone());
+            let (must_halt, halted) = (must_halt.clone(), halted.clone());
+            RefCell::new(Thread::new(move || {
+                while !must_halt.get() {
+                    serve(id, &mut driver, &mut shard, shared.slots.as_ref(), &kernel);
+                }
+                halted[id.index()].replace(Some((driver, shard)));
+            }))
+        };
+        let threads = (0..).map(ShardId).zip(mesh(cores)).map(start).collect();
+        Self { kernel: kernel.clone(), shared, threads, must_halt, halted }
+    }
+
+    pub fn cores(&self) -> usize {
+        self.threads.len()
+    }
+
+    /// Runs a core until it enters the kernel, is preempted or halts.
+    pub fn run(&self, core: usize) {
+        self.threads[core].borrow_mut().resume();
+    }
+
+    /// Has every core end with the turn that it is in, and names those that have yet to.
+    pub fn halt(&self) -> Vec<usize> {
+        self.must_halt.set(true);
+        (0..self.cores()).filter(|&core| self.halted[core].borrow().is_none()).collect()
+    }
+
+    /// Takes the I/O and the store of a core, once all have halted. Its sockets close.
+    pub fn dismantle(&self, core: usize) -> (SimulatedIo, Store) {
+        let (mut driver, mut shard) = self.halted[core].take().expect("the core has halted");
+        self.shared.slots.iter().for_each(|slots| slots.reclaim(ShardId(core as u16), &mut shard));
+        let io = std::mem::replace(driver.io(), SimulatedIo::new(self.kernel.clone(), core));
+        (io, shard.into_store().expect("a core that has halted borrows nothing"))
+    }
+}
+
+/// What a core's executor does for one turn.
+fn serve(
+    id: ShardId,
+    driver: &mut Driver<SimulatedIo>,
+    shard: &mut Shard,
+    slots: Option<&Slots>,
+    kernel: &Kernel,
+) {
+    if driver.turn(shard).expect("the simulated kernel does not fail") {
+        shard.maintain();
+    }
+    if std::mem::take(&mut kernel.state().cores[id.index()].audit_due) {
+        slots.iter().for_each(|slots| slots.reclaim(id, shard));
+        shard.check();
+    }
+}

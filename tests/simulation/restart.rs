@@ -1,0 +1,61 @@
+//! A restart under `-e`: the halted stores go through a real file into those of the next server.
+
+use std::fs::File;
+use std::time::Duration;
+
+use fastrand::Rng;
+use utsuwa::op::Time;
+use utsuwa::snapshot::{Gap, Header, Moment, Saver};
+use utsuwa::store::Store;
+
+use crate::cluster::Cluster;
+use crate::forge;
+use crate::history::{History, Key, Server};
+use crate::scenario::{Scenario, pick};
+
+/// From no time at all to longer than every TTL that ends during a run.
+const DOWN_MICROS: [u64; 6] = [0, 1234, 400_000, 1_100_000, 5_000_000, 120_000_000];
+
+/// Saves `stores`, which have just halted, and starts the server of `next` from the file.
+pub fn save_and_load(
+    cluster: &mut Cluster,
+    stores: Vec<Store>,
+    next: &Scenario,
+    (history, rng): (&mut History, &mut Rng),
+) {
+    let now = cluster.uptime();
+    let last = history.servers.last_mut().expect("a server was running");
+    last.last_evictions = stores.iter().map(|store| store.report(now).evictions()).collect();
+    let has_logs = stores.iter().all(|store| store.flash_state().is_some());
+
+    let file = tempfile::tempfile().unwrap();
+    let header = save(&file, stores, (cluster.hash_seed(), rng.u64(..)), now);
+    let (down, settings) = (Duration::from_micros(pick(rng, &DOWN_MICROS)), next.settings());
+    cluster.pass(down);
+    let (stores, tally) = forge::load(&file, header, down, &settings.store);
+    assert_eq!((tally.lost, tally.too_large), (0, 0), "{tally:?}");
+    assert!(tally.no_room == 0 || !next.ample_memory, "{tally:?}");
+    assert!(tally.no_flash == 0 || !has_logs || header.shards != next.shards, "{tally:?}");
+
+    cluster.restart(&settings, next.entry_cores, stores, Gap::after(&header, down).now);
+    history.servers.push(Server { tally, ..describe(cluster, next) });
+}
+
+/// The server that has just started.
+pub fn describe(cluster: &Cluster, scenario: &Scenario) -> Server {
+    let keys = (0..scenario.greedy_keys().end).map(Key);
+    Server {
+        started: cluster.clock().now.micros(),
+        owners: keys.map(|key| cluster.owner(key.name().as_bytes())).collect(),
+        ..Server::default()
+    }
+}
+
+fn save(file: &File, stores: Vec<Store>, (seed, nonce): (u64, u64), now: Time) -> Header {
+    let legacies: Vec<_> = stores.iter().map(|store| store.legacy(now)).collect();
+    let header = Header::new(&legacies, seed, nonce, now, Moment::default());
+    let saver = Saver::begin(file, header).unwrap();
+    stores.into_iter().for_each(|store| saver.save(store).unwrap());
+    saver.finish().unwrap();
+    Header::read(file).unwrap().expect("the file has a header")
+}
