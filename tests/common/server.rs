@@ -11,12 +11,16 @@ use tempfile::NamedTempFile;
 
 use super::{Client, eventually};
 
-/// The binary, deaf to any settings in the environment that the tests were started from. Only
-/// `UTSUWA_IO` gets through, so that any test can be run on either driver.
+/// The settings that get through, so that any test can be run on either driver, and with lending.
+const MODES: [&str; 2] = ["UTSUWA_IO", "UTSUWA_LEND"];
+
+/// The binary, deaf to any other settings in the environment that the tests were started from.
 pub fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_utsuwa"));
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"UTSUWA_") && name != "UTSUWA_IO" {
+        if name.as_encoded_bytes().starts_with(b"UTSUWA_")
+            && !MODES.iter().any(|mode| name == *mode)
+        {
             command.env_remove(name);
         }
     }

@@ -13,6 +13,15 @@ fn is_served(client: &mut Client) -> bool {
     client.try_send("mn\r\n").is_ok() && client.try_expect(b"MN\r\n").is_ok()
 }
 
+/// Otherwise a run of these tests in another mode would only repeat the first.
+#[test]
+fn the_server_is_in_the_mode_that_this_run_asks_for() {
+    let asks_for = |name, value| std::env::var(name).is_ok_and(|given| given == value);
+    let settings = Server::with_shards(2, &[]).connect().stats_of("settings");
+    assert!(settings.text("io_driver") == "epoll" || !asks_for("UTSUWA_IO", "epoll"));
+    assert!(settings.text("lend") == "yes" || !asks_for("UTSUWA_LEND", "true"));
+}
+
 #[test]
 fn the_connection_limit_holds_for_the_whole_server() {
     const LIMIT: usize = 50;
