@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Map, json};
 
-use super::History;
+use super::history::History;
 use super::tables::{self, Cell, Table, Value};
 
 /// Text is for people, who need no more of a table than this.

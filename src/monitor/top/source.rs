@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Instant;
 
-use super::Sample;
+use super::history::Sample;
 use crate::monitor::connector::Connection;
 use crate::monitor::{Connector, Error, Stats};
 

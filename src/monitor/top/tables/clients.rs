@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Value::{BytesPerSec, Count, Secs, Text};
 use super::{Cell, Table, Value};
 use crate::monitor::Stats;
-use crate::monitor::top::History;
+use crate::monitor::top::history::History;
 
 const COUNTERS: [&str; 3] = ["requests", "bytes_read", "bytes_written"];
 const NOBODY: &str = "No connection is listed yet.";

@@ -2,7 +2,7 @@
 
 use super::Value::{Bytes, Count, Micros, Secs, Text};
 use super::{Table, Value};
-use crate::monitor::top::History;
+use crate::monitor::top::history::History;
 
 const UNREPORTED: &str = "This server does not report latency.";
 

@@ -8,7 +8,7 @@ use ratatui::symbols::Marker;
 use ratatui::text::Line;
 use ratatui::widgets::{self, Axis, Dataset, GraphType, RenderDirection, Sparkline};
 
-use super::panel;
+use super::panel::panel;
 use crate::monitor::top::history::{History, Point};
 use crate::monitor::top::units;
 

@@ -4,6 +4,7 @@
 
 mod charts;
 mod choice;
+mod panel;
 mod shards;
 mod table;
 #[cfg(test)]
@@ -12,12 +13,11 @@ mod tests;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Max};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Color, Style, Stylize};
+use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Padding, Paragraph, Wrap};
 
-use super::history::share;
-use super::{History, tables, units};
+use super::history::{History, share};
+use super::{tables, units};
 use charts::Chart;
 pub use choice::{Choice, View};
 
@@ -171,25 +171,4 @@ fn summary_line(history: &History, width: u16) -> Line<'static> {
         line.push_span("  ");
     }
     line
-}
-
-/// Draws a frame with a title and, if it fits, a note. Returns the room inside.
-fn panel(frame: &mut Frame, area: Rect, title: Line, note: &str) -> Rect {
-    let mut block = Block::bordered()
-        .border_type(BorderType::Rounded)
-        .border_style(Color::DarkGray)
-        .title_style(Style::reset())
-        .padding(Padding::horizontal(1));
-    let note = Line::from(format!(" {note} ").dim()).right_aligned();
-    if note.width() > 2 && title.width() + note.width() + 2 < usize::from(area.width) {
-        block = block.title(note);
-    }
-    let block = block.title(title);
-    frame.render_widget(&block, area);
-    block.inner(area)
-}
-
-/// Says why a panel is empty.
-fn placeholder(frame: &mut Frame, area: Rect, text: &str) {
-    frame.render_widget(Paragraph::new(text.dim()).wrap(Wrap { trim: true }), area);
 }

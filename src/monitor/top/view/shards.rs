@@ -7,8 +7,9 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Bar, BarChart};
 
-use super::{panel, table};
-use crate::monitor::top::History;
+use super::panel::panel;
+use super::table;
+use crate::monitor::top::history::History;
 use crate::monitor::top::tables::{self, Table, Value};
 
 const LABEL_WIDTH: usize = 4;

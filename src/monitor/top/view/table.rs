@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span, Text};
 
-use super::{panel, placeholder};
+use super::panel::{panel, placeholder};
 use crate::monitor::top::tables::{Cell, Table, Value};
 
 const GAP: &str = "  ";
