@@ -160,13 +160,14 @@ def check_dashboard(port: int, cache: int) -> None:
 
 def main(binary: str) -> None:
     with contextlib.ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=Path(binary).parent)))
         cache, metrics, web = (stack.enter_context(free_port()) for _ in range(3))
         flags = f"-l notls:127.0.0.1 -p {cache} -m 64 -t 4 --metrics-listen 127.0.0.1:{metrics}"
-        # Some of the rules are about TLS, which has metrics only where it is on.
+        # TLS, the flash tier and -e have metrics only where they are on.
         identity = DEPLOY.parent / "tests/wire/tls/fixtures/v1.pem"
         tls = ["-Z", "-o", f"ssl_chain_cert={identity}"]
-        server = stack.enter_context(running(binary, *flags.split(), *tls))
+        files = ["-o", f"ext_path={directory / 'flash'}:8M", "-e", str(directory / "memory")]
+        server = stack.enter_context(running(binary, *flags.split(), *tls, *files))
         prometheus = running(
             "prometheus",
             f"--config.file={configure(directory, metrics)}",
