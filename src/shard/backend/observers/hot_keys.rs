@@ -80,15 +80,23 @@ mod tests {
 
     use super::*;
     use crate::op::KeyHasher;
-    use crate::shard::backend::observers::SAMPLES_PER_SEC;
+    use crate::shard::backend::observers::samples_per_sec;
     use crate::shard::sampler::Sampler;
 
     const END: Time = Time::from_micros(4_000_000);
 
     /// Four seconds of 100,000 requests a second, each for the key and bytes that `next` gives.
-    fn after(mut next: impl FnMut(u64, &mut fastrand::Rng) -> (u32, usize)) -> HotKeys {
+    fn after(next: impl FnMut(u64, &mut fastrand::Rng) -> (u32, usize)) -> HotKeys {
+        one_shard_after(1, next)
+    }
+
+    /// The same for one shard of so many.
+    fn one_shard_after(
+        shards: u16,
+        mut next: impl FnMut(u64, &mut fastrand::Rng) -> (u32, usize),
+    ) -> HotKeys {
         let (hasher, mut rng) = (KeyHasher::new(1), fastrand::Rng::with_seed(1));
-        let (mut sampler, mut hot_keys) = (Sampler::new(SAMPLES_PER_SEC), HotKeys::new());
+        let (mut sampler, mut hot_keys) = (Sampler::new(samples_per_sec(shards)), HotKeys::new());
         for request in 0..400_000 {
             let (now, (key, bytes)) = (Time::from_micros(request * 10), next(request, &mut rng));
             sampler.handle_time(now);
@@ -117,6 +125,20 @@ mod tests {
         assert_eq!(Vec::from_iter(listed.iter().map(|hot| &hot.key[..])), [[0; 4], [1, 0, 0, 0]]);
         assert_near(listed[0].bytes_per_sec, 4.5e6, 0.05);
         assert_near(listed[1].requests_per_sec, 300.0, 0.4);
+    }
+
+    #[test]
+    fn three_thousandths_of_all_requests_are_found_at_any_number_of_shards() {
+        for shards in [2, 16, 64, 256] {
+            let share = 0.003 * f64::from(shards);
+            let mut hot_keys = one_shard_after(shards, |_, rng| match rng.f64() < share {
+                true => (0, 100),
+                false => (rng.u32(1..100_000), 100),
+            });
+            let listed = Vec::from_iter(hot_keys.list(END));
+            assert_eq!(Vec::from_iter(listed.iter().map(|hot| &hot.key[..])), [[0; 4]], "{shards}");
+            assert_near(listed[0].requests_per_sec, 1e5 * share, 0.3);
+        }
     }
 
     #[test]

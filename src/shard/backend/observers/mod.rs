@@ -25,7 +25,13 @@ use crate::shard::sampler::Sampler;
 use crate::shard::settings::Settings;
 use crate::store::{self, EvictionLog};
 
-const SAMPLES_PER_SEC: u32 = 8192;
+/// The samples that one of so many shards takes in a second.
+///
+/// The server has one budget, so that sampling costs no more when the same load is spread wider. A
+/// key is no harder to find for it, since its share of its own shard's requests grows in step.
+fn samples_per_sec(shards: u16) -> u32 {
+    (16_384 / u32::from(shards)).clamp(256, 8192)
+}
 
 /// From this many evictions a second on, only a sample of them is looked at.
 const EVICTIONS_NOTED_PER_SEC: f64 = 1024.0;
@@ -68,7 +74,7 @@ impl Observers {
             feeds: Feeds::new(settings.store.shard, settings.store.shards),
             requests: 0,
             meta_requests: 0,
-            sampler: Sampler::new(SAMPLES_PER_SEC),
+            sampler: Sampler::new(samples_per_sec(settings.store.shards)),
             sees_all: settings.detail,
             is_detailed: settings.detail,
             watched: Kinds::NONE,
