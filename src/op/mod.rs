@@ -3,6 +3,7 @@
 //! All three protocols lower to [`Op`], so each rule about CAS, expiry or staleness is written
 //! once, in the store that runs it.
 
+pub(crate) mod bulk;
 mod hash;
 mod time;
 

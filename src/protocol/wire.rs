@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use crate::op::{MAX_KEY_BYTES, Op, Outcome, Value};
+use crate::op::{MAX_KEY_BYTES, Op, Outcome, Value, bulk};
 
 pub const BAD_FORMAT: &str = "CLIENT_ERROR bad command line format";
 pub const BAD_CHUNK: &str = "CLIENT_ERROR bad data chunk";
@@ -115,17 +115,19 @@ pub trait Put {
         self.bytes(&encoded[..len])
     }
 
-    #[inline]
-    fn value(&mut self, value: &impl Value) -> &mut Self {
-        value.pieces(|piece| _ = self.bytes(piece));
-        self
-    }
+    fn value(&mut self, value: &impl Value) -> &mut Self;
 }
 
 impl Put for BytesMut {
     #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.extend_from_slice(bytes);
+        self
+    }
+
+    #[inline]
+    fn value(&mut self, value: &impl Value) -> &mut Self {
+        value.pieces(|piece| bulk::append(self, piece));
         self
     }
 }

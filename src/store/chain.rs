@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use super::class::{BLOCK_BYTES, BLOCK_DATA_BYTES, Class, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES};
 use super::item::{self, Item, Shape};
 use super::slab::{Chunk, PageUse, Slab};
-use crate::op::Value;
+use crate::op::{Value, bulk};
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -161,7 +161,7 @@ impl Writer {
     pub fn write(&mut self, slab: &mut Slab, mut data: &[u8]) {
         while !data.is_empty() && (!self.space.is_empty() || self.extend(slab)) {
             let (now, later) = data.split_at(data.len().min(self.space.len()));
-            slab.bytes_mut(self.last)[self.space.start..][..now.len()].copy_from_slice(now);
+            bulk::copy(&mut slab.bytes_mut(self.last)[self.space.start..][..now.len()], now);
             self.space.start += now.len();
             data = later;
         }

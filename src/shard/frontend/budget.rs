@@ -12,6 +12,7 @@
 use bytes::BytesMut;
 
 use super::spares::{Class, Spares};
+use crate::op::bulk;
 use crate::protocol::LONGEST_BUFFERED_LINE_BYTES;
 use crate::shard::buffer::{Account, Buffer};
 
@@ -59,7 +60,7 @@ impl Budget {
 
     pub fn copy_of(&mut self, bytes: &[u8]) -> Buffer {
         let mut buffer = self.take(bytes.len());
-        buffer.tail().extend_from_slice(bytes);
+        bulk::append(buffer.tail(), bytes);
         buffer
     }
 
@@ -119,13 +120,13 @@ impl Budget {
             let larger = self.take(buffer.pending().len() + bytes.len());
             self.move_into(buffer, larger);
         }
-        buffer.tail().extend_from_slice(bytes);
+        bulk::append(buffer.tail(), bytes);
     }
 
     /// Moves what is pending to the front of `other`, which takes the buffer's place.
     pub fn move_into(&mut self, buffer: &mut Buffer, mut other: Buffer) {
         assert!(buffer.pending().len() <= other.free_bytes(), "the bytes fit their new buffer");
-        other.tail().extend_from_slice(buffer.pending());
+        bulk::append(other.tail(), buffer.pending());
         self.put(std::mem::replace(buffer, other));
     }
 

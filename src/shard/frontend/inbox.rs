@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::budget::Budget;
+use crate::op::bulk;
 use crate::shard::buffer::{Account, Buffer};
 
 /// The front grows to this size at most, unless it is reserved for one value.
@@ -173,7 +174,7 @@ impl Inbox {
 #[inline]
 fn fill<'a>(buffer: &mut Buffer, bytes: &'a [u8]) -> &'a [u8] {
     let (fitting, rest) = bytes.split_at(bytes.len().min(buffer.free_bytes()));
-    buffer.tail().extend_from_slice(fitting);
+    bulk::append(buffer.tail(), fitting);
     rest
 }
 

@@ -10,7 +10,7 @@
 
 use twox_hash::XxHash3_64;
 
-use crate::op::Value;
+use crate::op::{Value, bulk};
 
 const CHECKSUM_BYTES: usize = size_of::<u64>();
 
@@ -24,7 +24,7 @@ pub fn write(record: &mut [u8], position: u64, key: &[u8], value: &impl Value) {
     let (checksum, body) = record.split_at_mut(CHECKSUM_BYTES);
     let mut at = 0;
     let mut add = |piece: &[u8]| {
-        body[at..][..piece.len()].copy_from_slice(piece);
+        bulk::copy(&mut body[at..][..piece.len()], piece);
         at += piece.len();
     };
     add(key);
