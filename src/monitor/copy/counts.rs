@@ -21,6 +21,15 @@ impl Counts {
         self.first_failure.get_or_insert_with(why);
     }
 
+    pub fn add(&mut self, other: Self) {
+        self.copied += other.copied;
+        self.present += other.present;
+        self.gone += other.gone;
+        self.stale += other.stale;
+        self.failed += other.failed;
+        self.first_failure = self.first_failure.take().or(other.first_failure);
+    }
+
     pub fn first_failure(&self) -> Option<&str> {
         self.first_failure.as_deref()
     }

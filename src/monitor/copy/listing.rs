@@ -1,4 +1,4 @@
-//! The source's keys, as it streams them. Only those of one batch are ever held.
+//! The source's keys, as it streams them. Only those of a few batches are ever held.
 
 use std::time::{Duration, Instant};
 

@@ -1,8 +1,9 @@
 //! `utsuwa copy`: warms one server from another, with commands that memcached has too.
 //!
-//! One connection lists the source's keys, a second reads their values, and a third adds them to
-//! the target.
+//! One connection lists the source's keys, and hands them to workers in batches. Each worker reads
+//! the values on a connection of its own, and adds them to the target on another.
 
+mod batches;
 mod counts;
 mod link;
 mod listing;
@@ -12,10 +13,13 @@ mod transfer;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use self::batches::Batches;
 use self::counts::Counts;
 use self::link::Link;
 use self::listing::Listing;
@@ -23,12 +27,8 @@ use self::side::{Accesses, Side};
 use self::transfer::Transfer;
 use super::{Access, Address, Connector, Error, Stats};
 
-/// A batch's commands, and the target's replies, fit the smallest buffers that sockets have.
-const BATCH_KEYS: usize = 1000;
-const BATCH_KEY_BYTES: usize = 24 << 10;
-
-/// Under `--rate`, batches are small enough for this many a second.
-const PACED_BATCHES_PER_SEC: u32 = 50;
+/// One connection's writes take effect in order, so only several can keep many shards busy.
+const WORKERS: usize = 8;
 
 const BAR: &str = "{wide_bar} {human_pos} of {human_len} keys, {eta} left";
 
@@ -56,17 +56,30 @@ pub struct Args {
 /// Prints the counts, even of a copy that breaks off. Any failed item makes it an error.
 pub fn run(args: Args) -> Result<(), Error> {
     let (listing, source_stats) = connect(Side::FROM, &args.from, &args.access.from)?;
-    let (source, _) = connect(Side::FROM, &args.from, &args.access.from)?;
-    let (target, target_stats) = connect(Side::TO, &args.to, &args.access.to)?;
-    let mut transfer = Transfer::new(source, target, &target_stats)?;
+    let transfer = |_| {
+        let (source, _) = connect(Side::FROM, &args.from, &args.access.from)?;
+        let (target, target_stats) = connect(Side::TO, &args.to, &args.access.to)?;
+        Transfer::new(source, target, &target_stats)
+    };
+    let transfers = (0..WORKERS).map(transfer).collect::<Result<Vec<_>, _>>()?;
 
     let bar = ProgressBar::new(source_stats.number("curr_items").unwrap_or(0.0) as u64)
         .with_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
     let (mut counts, begun) = (Counts::default(), Instant::now());
-    let result = copy(&args, Listing::begin(listing)?, &mut transfer, &bar, &mut counts);
+    let batches =
+        &Mutex::new(Batches::new(Listing::begin(listing)?, &args.prefix, args.rate, &bar));
+    let mut results = Vec::new();
+    thread::scope(|scope| {
+        let start = |transfer| scope.spawn(move || work(transfer, batches));
+        for worker in transfers.into_iter().map(start).collect::<Vec<_>>() {
+            let (own_counts, result) = worker.join().expect("a panic ends the process");
+            counts.add(own_counts);
+            results.push(result);
+        }
+    });
     bar.finish_and_clear();
     let _ = writeln!(io::stdout(), "{counts}, in {:.1} s", begun.elapsed().as_secs_f64());
-    result?;
+    results.into_iter().collect::<Result<(), _>>()?;
     counts
         .first_failure()
         .map_or(Ok(()), |why| Err(Error(format!("some items failed; first, {why}"))))
@@ -84,41 +97,12 @@ fn connect(side: Side, address: &Address, access: &Access) -> Result<(Link, Stat
     connect().map_err(|Error(text)| Error(side.reword(&text)))
 }
 
-fn copy(
-    args: &Args,
-    mut listing: Listing,
-    transfer: &mut Transfer,
-    bar: &ProgressBar,
-    counts: &mut Counts,
-) -> Result<(), Error> {
-    let is_wanted = |key: &[u8]| {
-        args.prefix.is_empty()
-            || args.prefix.iter().any(|text| key.starts_with(text.as_encoded_bytes()))
-    };
-    let paced_keys = args.rate.map(|rate| rate.get().div_ceil(PACED_BATCHES_PER_SEC) as usize);
-    let most_keys = BATCH_KEYS.min(paced_keys.unwrap_or(BATCH_KEYS));
-    let mut not_before = Instant::now();
-    loop {
-        let (mut keys, mut key_bytes) = (Vec::with_capacity(most_keys), 0);
-        while keys.len() < most_keys
-            && key_bytes < BATCH_KEY_BYTES
-            && let Some(key) = listing.next_key()?
-        {
-            bar.inc(1);
-            if is_wanted(&key) {
-                key_bytes += key.len();
-                keys.push(key);
-            }
-        }
-        if keys.is_empty() {
-            return Ok(());
-        }
-        if let Some(rate) = args.rate {
-            // Time that was lost is not made up for by a burst.
-            not_before = (not_before + Duration::from_secs(keys.len() as u64) / rate.get())
-                .max(Instant::now());
-            std::thread::sleep(not_before.saturating_duration_since(Instant::now()));
-        }
-        transfer.copy(keys, counts)?;
-    }
+/// Copies batches until none is left. An error ends the other workers too.
+fn work(mut transfer: Transfer, batches: &Mutex<Batches<'_>>) -> (Counts, Result<(), Error>) {
+    let batches = || batches.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut counts = Counts::default();
+    let result = std::iter::from_fn(|| batches().next().transpose())
+        .try_for_each(|keys| transfer.copy(keys?, &mut counts));
+    batches().end();
+    (counts, result)
 }
