@@ -9,6 +9,8 @@ mod driver;
 mod floor;
 mod items;
 mod load;
+#[path = "../../tests/common/not_run.rs"]
+mod not_run;
 mod process;
 mod ring;
 mod server;

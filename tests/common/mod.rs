@@ -6,26 +6,20 @@
 
 pub mod binary;
 mod client;
+mod not_run;
 mod server;
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports, reason = "each test target uses its own part of these helpers")]
 pub use self::{
     client::{Client, Stats, show},
+    not_run::say_not_run,
     server::{Port, Server, command},
 };
 
 /// How long anything may take before a test calls it a hang.
 pub const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Says, past the capture of output, that the current test lacks what it needs on this machine.
-pub fn say_not_run(since: &str) {
-    let test = std::thread::current();
-    let line = format!("NOT RUN: {}, since {since}\n", test.name().unwrap_or_default());
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
 
 /// Waits for something that the server does in its own time.
 #[track_caller]

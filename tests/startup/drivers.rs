@@ -6,9 +6,7 @@ use std::thread;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::common::{Server, say_not_run};
-use crate::{assert_refused, started, through_shell, utsuwa};
-
-const NOTICE: &str = "serving with epoll";
+use crate::{EPOLL_NOTICE, assert_refused, started, through_shell, utsuwa};
 
 /// Checks that keys of all shards are served, and returns the driver.
 #[track_caller]
@@ -26,7 +24,7 @@ fn assert_falls_back(command: impl Fn(&str) -> Command, words: &[&str]) {
     let server = started(command("auto"));
     assert_eq!(driver_of(&server), "epoll");
     let log = server.stderr();
-    let notices: Vec<_> = log.lines().filter(|line| line.contains(NOTICE)).collect();
+    let notices: Vec<_> = log.lines().filter(|line| line.contains(EPOLL_NOTICE)).collect();
     assert!(matches!(notices[..], [line] if words.iter().all(|word| line.contains(word))), "{log}");
 
     let mut insistent = command("uring");
@@ -35,7 +33,7 @@ fn assert_falls_back(command: impl Fn(&str) -> Command, words: &[&str]) {
 }
 
 fn can_run(needs_root: bool) -> bool {
-    if started(utsuwa(&["--io=auto", "-t1"])).stderr().contains(NOTICE) {
+    if started(utsuwa(&["--io=auto", "-t1"])).stderr().contains(EPOLL_NOTICE) {
         say_not_run("io_uring is refused");
     } else if needs_root && !nix::unistd::geteuid().is_root() {
         say_not_run("only root can become another user");
@@ -61,7 +59,7 @@ fn the_driver_that_is_asked_for_serves_without_a_notice() {
     command.env("UTSUWA_IO", "EPOLL");
     let server = started(command);
     assert_eq!(driver_of(&server), "epoll");
-    assert!(!server.stderr().contains(NOTICE));
+    assert!(!server.stderr().contains(EPOLL_NOTICE));
 }
 
 #[test]

@@ -21,6 +21,9 @@ use common::{Port, Server};
 /// How every start-up line begins.
 const STARTED: &str = "utsuwa: version ";
 
+/// Part of the line that is logged where io_uring is refused.
+const EPOLL_NOTICE: &str = "serving with epoll";
+
 fn utsuwa(flags: &[&str]) -> Command {
     let mut command = common::command();
     command.args(flags);

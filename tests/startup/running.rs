@@ -6,15 +6,13 @@ use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
 
 use crate::common::Server;
-use crate::{STARTED, started, status_field, thread_fields, through_shell, utsuwa};
+use crate::{EPOLL_NOTICE, STARTED, started, status_field, thread_fields, through_shell, utsuwa};
 
 #[test]
 fn a_plain_start_logs_one_line_with_addresses_shards_cores_and_memory() {
     let server = started(utsuwa(&["-u", "root", "-m 16", "-t 2", "-c 100"]));
     let log = server.stderr();
-    // Where io_uring is refused, a notice says so.
-    let is_other = |line: &&str| !line.contains("serving with epoll, since");
-    assert_eq!(log.lines().filter(is_other).count(), 1, "{log}");
+    assert_eq!(log.lines().count(), 1 + usize::from(log.contains(EPOLL_NOTICE)), "{log}");
     for word in [&server.addr().to_string(), "2 shards", "pinned to core", "16 MiB"] {
         assert!(log.contains(word), "{log}");
     }

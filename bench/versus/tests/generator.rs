@@ -17,6 +17,7 @@ use crate::load::session::{Session, Tally, Traffic};
 use crate::load::worker::Schedule;
 use crate::load::workload::{Protocol, Workload};
 use crate::load::{self, Report, Timing};
+use crate::not_run::say_not_run;
 use crate::ring::Ring;
 use crate::{Result, binary};
 
@@ -161,10 +162,7 @@ fn the_floor_and_the_load_agree_however_the_bytes_are_cut() {
 #[test]
 fn megabyte_values_cross_real_rings_in_both_directions() {
     if let Err(cause) = Ring::new(1) {
-        // Past the capture of output.
-        let test = thread::current();
-        let line = format!("NOT RUN: {}, since {cause}\n", test.name().unwrap_or_default());
-        return std::io::stderr().write_all(line.as_bytes()).unwrap();
+        return say_not_run(&cause.to_string());
     }
     let sizes = Workload { value_bytes: 1 << 20, set_percent: 50, ..Workload::default() };
     let workload = Workload { connections: 3, pipeline: 8, ..sizes };
