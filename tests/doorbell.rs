@@ -1,7 +1,7 @@
 //! Model-checks the park and wake handshake: loom runs the real doorbell under the interleavings
 //! and the stale reads that the memory model allows. A lost wake-up shows as a deadlock.
 
-#[path = "../src/runtime/doorbell.rs"]
+#[path = "../src/runtime/mesh/doorbell.rs"]
 mod doorbell;
 
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 //! and an owner that is never called shows as a deadlock.
 #![allow(unsafe_code)]
 
-#[path = "../src/runtime/slot.rs"]
+#[path = "../src/runtime/mesh/slot.rs"]
 mod slot;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::lending::Slots;
+use super::mesh::lending::Slots;
 use super::plan::{Listener, Services};
 use crate::op::ShardId;
 

@@ -10,10 +10,11 @@ mod buffer;
 mod host;
 mod ids;
 mod pool;
-mod sampler;
 mod settings;
 
 mod exchange;
+
+mod observe;
 
 mod backend;
 mod frontend;

@@ -16,8 +16,8 @@ use super::passwords::Passwords;
 use super::settings::{PasswordFile, Settings, TlsSettings};
 use super::tls::Certificates;
 use crate::op::ShardId;
+use crate::runtime::net::tls;
 use crate::runtime::plan::{ClientCertificates, Services};
-use crate::runtime::tls;
 
 type Reloaded = Result<(), String>;
 

@@ -34,7 +34,7 @@ pub use self::settings::{
     Endpoint, Listen, PasswordFile, Security, Settings, TlsSettings, TlsVersion,
 };
 use self::supervisor::Signals;
-use super::cores::Cores;
+use super::core::Cores;
 use super::memory_file::MemoryFile;
 use super::plan::{Listener, Plan};
 use crate::{monitor, shard};

@@ -7,8 +7,8 @@ use super::rankings::{HotKeyRanking, LatencyRanking};
 use super::stream::Stream;
 use crate::op::{Clock, ShardId};
 use crate::protocol::{Admin, Voice};
-use crate::shard::backend::Detail;
 use crate::shard::ids::ConnId;
+use crate::shard::observe::Detail;
 use crate::store::{DumpCursor, Report, Survey};
 
 /// A listing comes home when it has this much output.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::parts::Row;
 use crate::protocol::Escaped;
-use crate::shard::backend::Traffic;
+use crate::shard::observe::Traffic;
 
 /// When twice this many prefixes have been seen, the lighter half is dropped.
 const PREFIXES_KEPT: usize = 1024;

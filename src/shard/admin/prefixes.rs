@@ -2,7 +2,7 @@
 
 use super::broadcast::{Broadcast, Visit};
 use super::parts::{Controls, Parts};
-use crate::shard::backend::prefix_of;
+use crate::shard::observe::prefix_of;
 use crate::store::Survey;
 
 /// With this many over all shards, a tenth of the memory has a standard error of 2.4%.

@@ -3,8 +3,8 @@
 use super::parts::Row;
 use crate::op::{ShardId, Time};
 use crate::protocol::Escaped;
-use crate::shard::backend::HotKey;
-use crate::shard::frontend::{ByKind, Latency, SLOWEST_KEPT, Slow, Times};
+use crate::shard::observe::HotKey;
+use crate::shard::observe::{ByKind, Latency, SLOWEST_KEPT, Slow, Times};
 
 /// So many keys are listed for their requests, and as many for their bytes.
 const HOT_KEYS_SHOWN: usize = 20;

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use super::parts::WatchCounts;
 use crate::op::Time;
 use crate::protocol::watch;
-use crate::shard::backend::Line;
+use crate::shard::observe::Line;
 
 const SLICE_BYTES: usize = 64 << 10;
 

@@ -1,8 +1,8 @@
 //! Deleting the items under a prefix, and telling watchers what a deletion took.
 
-use super::observers::Observers;
 use crate::op::{Clock, Delete, ItemInfo, Op, Outcome, Request, Time};
 use crate::protocol::watch::Event;
+use crate::shard::observe::Observers;
 use crate::store::{DumpCursor, Store};
 
 /// A slice makes at most this many steps through a store, and ends once it has freed this much.

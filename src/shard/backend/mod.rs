@@ -7,7 +7,6 @@ mod allowance;
 mod call_log;
 mod deletions;
 mod direct;
-mod observers;
 mod suspended;
 
 use std::io;
@@ -16,10 +15,8 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 pub use self::allowance::Note;
-pub use self::observers::{Detail, HotKey, Line, Traffic, prefix_of};
 
 use self::allowance::Allowance;
-use self::observers::{Observers, Watcher};
 use self::suspended::Suspended;
 use crate::op::{
     Clock, Get, KeyHash, Lease, Op, Outcome, Postponed, Request, ShardId, Ticket, Time,
@@ -29,6 +26,7 @@ use crate::protocol::watch::{self, ConnectionEvent, Filter, Kind};
 use crate::shard::exchange::{Batch, Calls, Payload, Reason, Run};
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
+use crate::shard::observe::{Observers, Watcher};
 use crate::shard::settings::Settings;
 use crate::store::{DumpCursor, Store};
 

@@ -1,9 +1,7 @@
 //! The state of one connection. An idle one holds no memory but this.
 
 use super::budget::LEAST_SHARE_BYTES;
-use super::counters::Totals;
 use super::inbox::Inbox;
-use super::latency::Stopwatch;
 use super::pace::Pace;
 use super::window::Window;
 use crate::op::Time;
@@ -12,6 +10,8 @@ use crate::shard::buffer::Account;
 use crate::shard::exchange::{Caller, Place};
 use crate::shard::host::Peer;
 use crate::shard::ids::{ConnId, SocketId};
+use crate::shard::observe::Stopwatch;
+use crate::shard::observe::Totals;
 
 /// A busy connection stops reading when this much of its input is waiting.
 const READ_AHEAD_BYTES: usize = 64 << 10;

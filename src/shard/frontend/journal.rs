@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use super::connection::Connection;
-use super::counters::Counters;
-use super::latency::Latency;
 use crate::protocol::watch::{CloseReason, ConnectionEvent};
 use crate::protocol::{Admin, Voice};
 use crate::shard::ids::ConnId;
+use crate::shard::observe::Counters;
+use crate::shard::observe::Latency;
 
 /// What becomes of a connection's admin command.
 #[derive(Debug)]

@@ -11,10 +11,8 @@
 mod budget;
 mod connection;
 mod connections;
-mod counters;
 mod inbox;
 mod journal;
-mod latency;
 mod pace;
 mod reader;
 mod scheduler;
@@ -31,9 +29,7 @@ use std::time::Duration;
 
 pub use self::connection::{Connection, Intake, Origin, Phase};
 pub use self::connections::Connections;
-pub use self::counters::{Counters, Gauges};
 pub use self::journal::AdminEvent;
-pub use self::latency::{ByKind, Latency, SLOWEST_KEPT, Slow, Times};
 
 use self::budget::Budget;
 use self::connection::Input;
@@ -50,6 +46,7 @@ use crate::shard::buffer::Buffer;
 use crate::shard::exchange::{Batch, Router, Traffic};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
+use crate::shard::observe::{Counters, Gauges, Latency};
 use crate::shard::pool::Pool;
 use crate::shard::settings::Settings;
 

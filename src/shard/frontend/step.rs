@@ -11,10 +11,10 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 use super::budget::Budget;
-use super::latency::{ByKind, Largest};
 use crate::op::{Get, KeyHash, Op, ShardId};
 use crate::protocol::Call;
 use crate::shard::exchange::{BatchId, Caller, Calls, Payload, Reason, Router};
+use crate::shard::observe::{ByKind, Largest};
 
 /// The least that a command weighs, which limits how many a window holds.
 pub const LEAST_WEIGHT: usize = 256;

@@ -7,8 +7,8 @@
 
 use std::time::Duration;
 
-use super::io::Io;
 use crate::op::Time;
+use crate::runtime::io::Io;
 
 /// An absence in this range means that a neighbour ran and then stopped by itself.
 const USEFUL: std::ops::Range<Duration> = Duration::from_micros(5)..Duration::from_millis(1);

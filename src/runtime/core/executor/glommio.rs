@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::Executor;
 use crate::op::ShardId;
-use crate::runtime::driver::Driver;
+use crate::runtime::core::driver::Driver;
 use crate::runtime::io::{Common, Refusal, Ring, unregister_buffers_made_by};
 use crate::runtime::start_error::StartError;
 use crate::shard::Shard;

@@ -7,8 +7,8 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::lending::Slots;
 use crate::op::ShardId;
+use crate::runtime::mesh::lending::Slots;
 use crate::shard::Shard;
 use crate::store::Store;
 

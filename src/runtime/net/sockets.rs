@@ -8,10 +8,10 @@ use std::io;
 use std::net::Shutdown;
 use std::time::Duration;
 
-use super::io::{Buffers, Io, Payload, Received, Socket};
 use super::tls::Session;
 use crate::op::Time;
 use crate::protocol::Dialects;
+use crate::runtime::io::{Buffers, Io, Payload, Received, Socket};
 use crate::shard::{ConnId, Intake, Origin, Shard};
 
 /// How many buffers for TLS records are kept for reuse.

@@ -1,8 +1,8 @@
 //! The keys that a shard has lately been asked for most, by requests or by bytes.
 
 use super::heavy_hitters::{Counts, HeavyHitters};
+use super::sampler::Sample;
 use crate::op::{KeyHash, Time};
-use crate::shard::sampler::Sample;
 
 /// A key is listed if it has this share of its shard's requests or bytes,
 const LEAST_SHARE: f64 = 0.001;
@@ -80,8 +80,8 @@ mod tests {
 
     use super::*;
     use crate::op::KeyHasher;
-    use crate::shard::backend::observers::samples_per_sec;
-    use crate::shard::sampler::Sampler;
+    use crate::shard::observe::observers::samples_per_sec;
+    use crate::shard::observe::sampler::Sampler;
 
     const END: Time = Time::from_micros(4_000_000);
 

@@ -10,8 +10,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::{TimeVal, TimeValLike};
 use socket2::{SockAddr, SockRef};
 
-use super::shared::Shared;
 use crate::op::Time;
+use crate::runtime::shared::Shared;
 use crate::shard::{Network, Peer, Process, SocketId, Usage};
 
 /// Allocations from this size up are mappings of their own, which `free` returns at once. That

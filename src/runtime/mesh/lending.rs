@@ -34,7 +34,7 @@ impl Slots {
     }
 
     #[inline]
-    pub(super) fn lay_out(&self, core: ShardId, shard: &mut Shard) {
+    pub(in crate::runtime) fn lay_out(&self, core: ShardId, shard: &mut Shard) {
         if let Some(loan) = shard.lend_backend() {
             self.0[core.index()].slot.lay_out(loan);
         }
@@ -52,7 +52,7 @@ impl Slots {
 ///
 /// A lone client's batches are tiny, so the cache misses of each would follow those of the last.
 /// Held together for a moment, the backends can fetch their buckets and items side by side.
-pub(super) struct Borrower {
+pub(in crate::runtime) struct Borrower {
     core: ShardId,
     loans: Vec<(ShardId, Message, Box<Loan>)>,
 }

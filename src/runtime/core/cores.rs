@@ -10,17 +10,18 @@ use std::time::{Duration, Instant};
 
 use super::driver::Mail;
 use super::halt::Halt;
-use super::io::transfer_now;
-use super::lending::Slots;
-use super::memory_file::MemoryFile;
-use super::plan::Plan;
-use super::seed::Seed;
-use super::shared::{Census, Shared};
-use super::sockets::Arrival;
-use super::start_error::StartError;
+use super::host;
+use super::launch::Launch;
 use super::threads::Threads;
-use super::{host, lanes};
 use crate::op::{KeyHasher, ShardId};
+use crate::runtime::io::transfer_now;
+use crate::runtime::memory_file::MemoryFile;
+use crate::runtime::mesh::lanes;
+use crate::runtime::mesh::lending::Slots;
+use crate::runtime::net::sockets::Arrival;
+use crate::runtime::plan::Plan;
+use crate::runtime::shared::{Census, Shared};
+use crate::runtime::start_error::StartError;
 use crate::store::Store;
 
 /// How long a client may take over its last replies before the server exits without it.
@@ -98,7 +99,7 @@ impl Cores {
         let all_ready = Arc::new(Barrier::new(usize::from(cores) + 1));
         for ((id, inbox), lanes) in (0..).map(ShardId).zip(inboxes).zip(mesh) {
             let (report, outcome) = mpsc::channel();
-            let seed = Seed {
+            let launch = Launch {
                 id,
                 is_pinned: cpus[id.index()].is_some(),
                 settings: settings.clone(),
@@ -112,7 +113,7 @@ impl Cores {
                 report,
                 all_ready: all_ready.clone(),
             };
-            inbox.send(seed).expect("each thread waits for its seed");
+            inbox.send(launch).expect("each thread waits for its launch");
             outcome.recv().map_or(Ok(()), Err)?;
         }
         all_ready.wait();

@@ -12,18 +12,18 @@ use std::time::Instant;
 use core_affinity::CoreId;
 
 use super::executor::{Executor, Glommio, PlainLoop};
-use super::io::Common;
-use super::plan::IoChoice;
-use super::seed::Seed;
-use super::start_error::StartError;
+use super::launch::Launch;
 use crate::op::ShardId;
+use crate::runtime::io::Common;
+use crate::runtime::plan::IoChoice;
+use crate::runtime::start_error::StartError;
 
-/// Threads that wait for their seeds.
+/// Threads that wait for their launch.
 pub struct Threads {
     pub io_driver: &'static str,
     /// Why `auto` did not take io_uring.
     pub notice: Option<String>,
-    pub inboxes: Vec<Sender<Seed>>,
+    pub inboxes: Vec<Sender<Launch>>,
 }
 
 impl Threads {
@@ -75,15 +75,15 @@ fn start_one<E: Executor>(
     cpu: Option<usize>,
     common: Arc<Common>,
     handles: &mut Vec<JoinHandle<()>>,
-) -> Result<Sender<Seed>, StartError> {
-    let ((inbox, seeds), (report, outcome)) = (mpsc::channel::<Seed>(), mpsc::channel());
+) -> Result<Sender<Launch>, StartError> {
+    let ((inbox, launches), (report, outcome)) = (mpsc::channel::<Launch>(), mpsc::channel());
     // The thread is pinned first, so that all its memory comes from its own NUMA node.
     let run = move || match pin(cpu).and_then(|()| E::new(id, common).map_err(E::explain)) {
         Err(error) => drop(report.send(error)),
         Ok((executor, io)) => {
             drop(report);
-            if let Ok(seed) = seeds.recv() {
-                seed.run(executor, io);
+            if let Ok(launch) = launches.recv() {
+                launch.run(executor, io);
             }
         }
     };

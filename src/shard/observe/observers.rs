@@ -2,26 +2,16 @@
 //!
 //! Unless somebody watches or `stats detail` is on, a call costs two counters and one countdown.
 
-mod detail;
-mod feeds;
-mod heavy_hitters;
-mod hot_keys;
-mod prefixes;
-
-pub use self::detail::Detail;
-pub use self::feeds::{Line, Watcher};
-pub use self::hot_keys::HotKey;
-pub use self::prefixes::{Traffic, prefix_of};
-
-use self::feeds::Feeds;
-use self::hot_keys::HotKeys;
-use self::prefixes::PrefixTraffic;
+use super::detail::Detail;
+use super::feeds::{Feeds, Watcher};
+use super::hot_keys::HotKeys;
+use super::prefixes::{PrefixTraffic, Traffic};
+use super::sampler::Sampler;
 use crate::op::{Clock, KeyHash, Op, Outcome, Time};
 use crate::protocol::watch::{Event, Filter, Kind, Kinds, StoreStatus};
 use crate::protocol::{Call, Style};
 use crate::shard::exchange::Caller;
 use crate::shard::ids::SocketId;
-use crate::shard::sampler::Sampler;
 use crate::shard::settings::Settings;
 use crate::store::{self, EvictionLog};
 
@@ -29,7 +19,7 @@ use crate::store::{self, EvictionLog};
 ///
 /// The server has one budget, so that sampling costs no more when the same load is spread wider. A
 /// key is no harder to find for it, since its share of its own shard's requests grows in step.
-fn samples_per_sec(shards: u16) -> u32 {
+pub(super) fn samples_per_sec(shards: u16) -> u32 {
     (16_384 / u32::from(shards)).clamp(256, 8192)
 }
 
@@ -84,13 +74,13 @@ impl Observers {
     }
 
     #[inline]
-    pub(super) fn begin_batch(&mut self, now: Time) {
+    pub fn begin_batch(&mut self, now: Time) {
         self.sampler.handle_time(now);
     }
 
     /// Notes a call that has run.
     #[inline(always)]
-    pub(super) fn observe<V>(
+    pub fn observe<V>(
         &mut self,
         hash: KeyHash,
         call: &Call,
@@ -120,7 +110,7 @@ impl Observers {
 
     /// Takes the store's notes on its evictions, and tells it how many to make from now on.
     #[cold]
-    pub(super) fn observe_evictions(&mut self, log: &mut EvictionLog, clock: Clock) {
+    pub fn observe_evictions(&mut self, log: &mut EvictionLog, clock: Clock) {
         let (sec, [this, last]) = &mut self.eviction_secs;
         if *sec != clock.now.secs() {
             (*sec, *this, *last) = (clock.now.secs(), 0.0, *this);
@@ -150,7 +140,7 @@ impl Observers {
     }
 
     /// Says whether there was room for another watcher.
-    pub(super) fn add_watcher(&mut self, watcher: Watcher, filter: Filter, prefix: &[u8]) -> bool {
+    pub fn add_watcher(&mut self, watcher: Watcher, filter: Filter, prefix: &[u8]) -> bool {
         let is_added = self.feeds.open(watcher, filter, prefix);
         self.review();
         is_added

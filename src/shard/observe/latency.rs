@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+use super::sampler::Sampler;
 use crate::op::{MAX_KEY_BYTES, Time};
 use crate::shard::host::Peer;
-use crate::shard::sampler::Sampler;
 
 const SAMPLES_PER_SEC: u32 = 1024;
 
@@ -99,7 +99,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             sampler: Sampler::new(SAMPLES_PER_SEC),
             times: Default::default(),
@@ -111,7 +111,7 @@ impl Latency {
 
     /// Adds a step's requests to their window, whose first step starts the stopwatch.
     #[inline]
-    pub(super) fn start_step(
+    pub fn start_step(
         &mut self,
         watch: &mut Stopwatch,
         requests: ByKind<u32>,
@@ -130,7 +130,7 @@ impl Latency {
 
     /// Whether a window that ends in the turn of `now` is worth [`Self::record`].
     #[inline]
-    pub(super) fn wants(&self, watch: &Stopwatch, now: Time) -> bool {
+    pub fn wants(&self, watch: &Stopwatch, now: Time) -> bool {
         watch.windows > 0.0
             || now.micros().saturating_sub(watch.began.micros()) >= SLOW.as_micros() as u64
                 && watch.requests != [0; 2]
@@ -138,7 +138,7 @@ impl Latency {
     }
 
     #[cold]
-    pub(super) fn record(&mut self, watch: Stopwatch, ended: Time, largest: Largest, peer: Peer) {
+    pub fn record(&mut self, watch: Stopwatch, ended: Time, largest: Largest, peer: Peer) {
         let took = ended.since(watch.began);
         let micros = (took.as_micros() as u64).min(LONGEST_MICROS);
         for (kind, times) in self.times.iter_mut().enumerate() {

@@ -9,9 +9,9 @@ use socket2::Socket;
 
 pub use self::glommio::Glommio;
 use super::driver::Driver;
-use super::io::{AttachFiles, Common, Epoll, Io};
-use super::start_error::StartError;
 use crate::op::ShardId;
+use crate::runtime::io::{AttachFiles, Common, Epoll, Io};
+use crate::runtime::start_error::StartError;
 use crate::shard::Shard;
 
 pub trait Executor: Sized + 'static {

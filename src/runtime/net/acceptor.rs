@@ -3,12 +3,12 @@
 use std::io;
 use std::time::Duration;
 
-use super::io::{Io, Socket};
-use super::shared::Shared;
 use super::sockets::Arrival;
 use super::tls::Session;
 use crate::op::{ShardId, Time};
 use crate::protocol::TOO_MANY_CONNECTIONS;
+use crate::runtime::io::{Io, Socket};
+use crate::runtime::shared::Shared;
 
 /// How long to wait after a failure, such as for want of descriptors. Clients queue meanwhile.
 const RETRY_DELAY: Duration = Duration::from_millis(50);

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use super::acceptor::{Accepted, Acceptor};
 use super::halt::Halt;
-use super::io::{Buffers, Event, Io};
-use super::lanes::{Lanes, Urgency};
-use super::lending::Borrower;
 use super::polling::Polling;
 use super::reloads::Reloads;
-use super::shared::Shared;
-use super::sockets::{Arrival, Sockets};
 use super::yield_backoff::YieldBackoff;
 use crate::op::{ShardId, Time};
+use crate::runtime::io::{Buffers, Event, Io};
+use crate::runtime::mesh::lanes::{Lanes, Urgency};
+use crate::runtime::mesh::lending::Borrower;
+use crate::runtime::net::acceptor::{Accepted, Acceptor};
+use crate::runtime::net::sockets::{Arrival, Sockets};
+use crate::runtime::shared::Shared;
 use crate::shard::{Action, Message, Shard};
 
 /// Under load, maintenance gets one slice in this time. An idle core gives it every turn.

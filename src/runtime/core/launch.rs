@@ -11,16 +11,16 @@ use super::driver::{Driver, Mail};
 use super::executor::Executor;
 use super::halt::Halt;
 use super::host::{self, Machine};
-use super::io::AttachFiles;
-use super::io::Io;
-use super::lanes::Lanes;
-use super::shared::Shared;
-use super::start_error::StartError;
 use crate::op::{KeyHasher, ShardId};
+use crate::runtime::io::AttachFiles;
+use crate::runtime::io::Io;
+use crate::runtime::mesh::lanes::Lanes;
+use crate::runtime::shared::Shared;
+use crate::runtime::start_error::StartError;
 use crate::shard::{self, Shard};
 use crate::store::Store;
 
-pub struct Seed {
+pub struct Launch {
     pub id: ShardId,
     pub is_pinned: bool,
     pub settings: shard::Settings,
@@ -37,7 +37,7 @@ pub struct Seed {
     pub all_ready: Arc<Barrier>,
 }
 
-impl Seed {
+impl Launch {
     pub fn run<E: Executor>(self, executor: E, mut io: E::Io) {
         if let Some(Err(error)) = self.flash_files.map(|files| io.attach_files(files)) {
             return drop(self.report.send(StartError::Thread(error)));

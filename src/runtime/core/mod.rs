@@ -1,0 +1,14 @@
+//! One core's thread, from its start to its halt: the executor, and the driver that it runs.
+
+mod cores;
+pub mod driver;
+mod executor;
+mod halt;
+mod host;
+mod launch;
+mod polling;
+mod reloads;
+mod threads;
+mod yield_backoff;
+
+pub use cores::Cores;

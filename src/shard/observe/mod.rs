@@ -1,0 +1,19 @@
+//! What a shard counts, samples and reports about its traffic.
+
+mod counters;
+mod detail;
+mod feeds;
+mod heavy_hitters;
+mod hot_keys;
+mod latency;
+mod observers;
+mod prefixes;
+mod sampler;
+
+pub use self::counters::{Counters, Gauges, Totals};
+pub use self::detail::Detail;
+pub use self::feeds::{Line, Watcher};
+pub use self::hot_keys::HotKey;
+pub use self::latency::{ByKind, Largest, Latency, SLOWEST_KEPT, Slow, Stopwatch, Times};
+pub use self::observers::Observers;
+pub use self::prefixes::{Traffic, prefix_of};
