@@ -144,15 +144,21 @@ impl Connector {
 
     /// Words an error that a connection met, with its likely cure.
     pub fn explain(&self, error: &io::Error) -> Error {
+        // A server listens while it loads, and one that wants TLS hangs up on plain text at once.
+        let is_silent = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
         let cure = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => "; check --tls-ca and --tls-name",
             Some(rustls::Error::AlertReceived(_)) => "; check --tls-cert",
             _ if error.kind() == ErrorKind::Unsupported => "",
+            _ if is_silent && self.tls.is_some() => {
+                "; it may be loading its saved cache, be stalled, or not use TLS: see its log"
+            }
+            _ if is_silent => "; it may be loading its saved cache, or be stalled: see its log",
             _ if self.tls.is_some() => "; does it use TLS, or want --tls-cert?",
             _ => "; if it uses TLS, pass --tls-ca",
         };
         let cause = match error.kind() {
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => format!("no reply within {TIMEOUT:?}"),
+            _ if is_silent => format!("no reply within {TIMEOUT:?}"),
             ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
             _ => error.to_string(),
         };

@@ -57,3 +57,13 @@ fn a_server_that_is_absent_or_hangs_fails() {
     server.signal(Signal::SIGSTOP);
     assert_refused(utsuwa(&["ping", &server.addr().to_string()]), 1, &["no reply within"]);
 }
+
+/// A server that loads has opened its listener, and does not accept yet.
+#[test]
+fn a_server_that_is_still_loading_is_not_taken_for_one_with_tls() {
+    let loading = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let output = utsuwa(&["ping", &loading.local_addr().unwrap().to_string()]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap().to_lowercase();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(message.contains("loading its saved cache") && !message.contains("tls"), "{message}");
+}
