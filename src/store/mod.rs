@@ -3,83 +3,45 @@
 //! The store has no clock and no source of chance, so the same calls give the same results. Every
 //! call does a bounded amount of work, whatever the store's size. `docs/memory.md` has the design.
 
-// Memory.
-mod class;
-mod pages;
-mod region;
-mod slab;
-
-// What lives in it.
-mod balance;
-mod chain;
-mod deadlines;
-mod departed;
-mod epoch;
-mod history;
-mod index;
-mod item;
-mod items;
-mod lru;
-mod table;
-
-// Values on flash.
+mod arena;
+mod eviction;
+mod expiry;
 pub mod flash;
-mod stubs;
-
-// Finding and giving back memory.
-mod compact;
-mod evict;
-mod line;
+mod index;
+mod inspect;
+mod items;
+mod ops;
+mod persist;
 mod reclaim;
-mod sweep;
-mod tables;
-mod work;
-
-// Operations.
-mod count;
-mod get;
-mod put;
-mod write;
-
-// Outliving the process.
-mod drain;
-mod restore;
-mod saved;
-
-// Looking inside.
-mod check;
-mod dump;
-mod eviction_log;
-mod miniature;
-mod report;
-mod sizing;
-mod survey;
-mod tally;
-
 mod settings;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::io;
 
-pub use chain::StoredValue;
-pub use drain::Drain;
-pub use dump::DumpCursor;
-pub use eviction_log::EvictionLog;
+pub use arena::chain::StoredValue;
+pub use eviction::log::EvictionLog;
+pub use inspect::dump::DumpCursor;
+pub use inspect::report::Report;
+pub use inspect::survey::Survey;
+pub use persist::drain::Drain;
+pub use persist::restore::{Refusal, Restore, least_restore_bytes};
+pub use persist::saved::{Legacy, Marks, Queue, SavedItem};
 pub use reclaim::Shrunk;
-pub use report::Report;
-pub use restore::{Refusal, Restore, least_restore_bytes};
-pub use saved::{Legacy, Marks, Queue, SavedItem};
 pub use settings::Settings;
-pub use survey::Survey;
 
+use self::arena::slab::PAGE_COST_BYTES;
+use self::arena::{class, item};
 use self::flash::DiskRequest;
+use self::flash::stubs::{fetch, rescue};
+use self::inspect::sizing::Sizing;
+use self::inspect::{audit, dump};
 use self::items::Items;
+use self::items::counters::Tally;
+use self::ops::{count, get, put};
 use self::reclaim::Reclaimer;
-use self::sizing::Sizing;
-use self::slab::PAGE_COST_BYTES;
-use self::stubs::{fetch, rescue};
-use self::tally::Tally;
+use self::reclaim::evict;
 use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Ticket, Time};
 
 /// Enough of an item for its header and most keys.
@@ -360,7 +322,7 @@ impl Store {
 
     /// Panics unless all accounting adds up. It reads the whole store, so it is for tests.
     pub fn check(&self) {
-        check::check(&self.items, &self.reclaimer);
+        audit::check(&self.items, &self.reclaimer);
     }
 
     #[inline(always)]

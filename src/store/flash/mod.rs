@@ -14,6 +14,7 @@ mod record;
 mod report;
 mod rereads;
 mod settings;
+pub(super) mod stubs;
 mod throttle;
 mod tier;
 mod writes;

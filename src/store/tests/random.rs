@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::super::class::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
 use super::model::{Model, plain};
 use super::*;
 use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId};
+use crate::store::arena::class::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
 
 const LEAST_BYTES: usize = 512 * KIB;
 const MAX_VALUE_BYTES: usize = LEAST_BYTES / 2;

@@ -1,0 +1,230 @@
+//! Values too large for one chunk.
+//!
+//! A value runs through whole pages, then 2 KiB blocks, and ends in its item's own chunk. Every
+//! link is full, so only the item's chunk is ever rounded up, and an append keeps the whole pages
+//! where they are. Each link points both ways, so that it can be moved.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::class::{BLOCK_BYTES, BLOCK_DATA_BYTES, Class, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES};
+use super::item::{self, Item, Shape};
+use super::slab::{Chunk, PageUse, Slab};
+use crate::op::{Value, bulk};
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Link {
+    /// The item itself, for the first link.
+    prev: Chunk,
+    next: Chunk,
+}
+
+const _: () = assert!(size_of::<Link>() == LINK_BYTES);
+
+/// A value where it lies in the store.
+#[derive(Clone, Copy)]
+pub struct StoredValue<'a> {
+    slab: &'a Slab,
+    first: Option<Chunk>,
+    len: u32,
+    inline: &'a [u8],
+}
+
+impl<'a> StoredValue<'a> {
+    #[inline(always)]
+    pub(in crate::store) fn of(slab: &'a Slab, item: Item<'a>) -> Self {
+        Self { slab, first: item.first_link(), len: item.len() as u32, inline: item.inline() }
+    }
+
+    /// A value that lies outside the slab.
+    pub(in crate::store) fn elsewhere(slab: &'a Slab, bytes: &'a [u8]) -> Self {
+        Self { slab, first: None, len: bytes.len() as u32, inline: bytes }
+    }
+}
+
+impl Value for StoredValue<'_> {
+    #[inline]
+    fn pieces<'v>(&'v self, mut each: impl FnMut(&'v [u8])) {
+        let mut left = self.len as usize;
+        for link in links(self.slab, self.first) {
+            let len = if left >= PAGE_DATA_BYTES { PAGE_DATA_BYTES } else { BLOCK_DATA_BYTES };
+            let next = self.slab.get::<Link>(link).next;
+            self.slab.prefetch(next, 2);
+            self.slab.prefetch(link.extrapolate(next), 1);
+            each(&self.slab.bytes(link)[LINK_BYTES..][..len]);
+            left -= len;
+        }
+        each(self.inline);
+    }
+}
+
+impl fmt::Debug for StoredValue<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "StoredValue({} bytes)", self.len)
+    }
+}
+
+#[inline]
+fn links(slab: &Slab, first: Option<Chunk>) -> impl Iterator<Item = Chunk> {
+    std::iter::successors(first, |&link| slab.get::<Link>(link).next.some())
+}
+
+/// Frees `first` and the links after it, and says how many they were.
+#[inline]
+pub fn free(slab: &mut Slab, first: Option<Chunk>) -> usize {
+    let (mut next, mut count) = (first, 0);
+    while let Some(link) = next {
+        (next, count) = (slab.get::<Link>(link).next.some(), count + 1);
+        slab.free(link);
+    }
+    count
+}
+
+/// Follows an item that was copied to `new`.
+pub fn item_moved(slab: &mut Slab, new: Chunk) {
+    if let Some(first) = Item::at(slab, new).first_link() {
+        slab.get_mut::<Link>(first).prev = new;
+    }
+}
+
+/// Follows a link that was copied to `new`.
+pub fn link_moved(slab: &mut Slab, new: Chunk) {
+    let Link { prev, next } = *slab.get(new);
+    point(slab, prev, new);
+    if let Some(next) = next.some() {
+        slab.get_mut::<Link>(next).prev = new;
+    }
+}
+
+/// A chunk in use, and if it is a link those before it, back to its item.
+pub fn toward_item(slab: &Slab, from: Chunk) -> impl Iterator<Item = Chunk> {
+    let before = |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<Link>(chunk).prev);
+    std::iter::successors(Some(from), before)
+}
+
+pub fn is_item(slab: &Slab, chunk: Chunk) -> bool {
+    matches!(slab.use_of(chunk.page()), PageUse::Chunks(class) if class.holds_items())
+}
+
+/// Makes `link` the one that follows an item or another link.
+fn point(slab: &mut Slab, from: Chunk, link: Chunk) {
+    match is_item(slab, from) {
+        true => item::set_first_link(slab, from, link),
+        false => slab.get_mut::<Link>(from).next = link,
+    }
+}
+
+/// The whole pages of a value whose item is gone.
+#[derive(Clone, Copy, Debug)]
+pub struct LoosePages {
+    first: Chunk,
+    last: Chunk,
+    count: usize,
+}
+
+/// Takes a value apart: its whole pages stay, and the rest is copied to `rest` and freed.
+pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> LoosePages {
+    let item = Item::at(slab, chunk);
+    let (first, count) = (item.first_link(), item.shape().pages);
+    let last = links(slab, first).take(count).last();
+    let blocks = last.map_or(first, |last| slab.get::<Link>(last).next.some());
+    rest.clear();
+    for block in links(slab, blocks) {
+        rest.extend_from_slice(&slab.bytes(block)[LINK_BYTES..BLOCK_BYTES]);
+    }
+    rest.extend_from_slice(item.inline());
+    free(slab, blocks);
+    LoosePages { first: first.unwrap_or_default(), last: last.unwrap_or_default(), count }
+}
+
+/// Fills in the value of a newly laid out item, taking links as it reaches them.
+#[derive(Debug)]
+pub struct Writer {
+    item: Chunk,
+    /// The last link so far, or the item.
+    last: Chunk,
+    pages_left: usize,
+    blocks_left: usize,
+    /// What is still empty of the last link.
+    space: std::ops::Range<usize>,
+    inline_written: usize,
+}
+
+impl Writer {
+    pub fn new(item: Chunk, shape: &Shape) -> Self {
+        let (pages_left, blocks_left) = (shape.pages, shape.blocks);
+        Self { item, last: item, pages_left, blocks_left, space: 0..0, inline_written: 0 }
+    }
+
+    pub fn write(&mut self, slab: &mut Slab, mut data: &[u8]) {
+        while !data.is_empty() && (!self.space.is_empty() || self.extend(slab)) {
+            let (now, later) = data.split_at(data.len().min(self.space.len()));
+            bulk::copy(&mut slab.bytes_mut(self.last)[self.space.start..][..now.len()], now);
+            self.space.start += now.len();
+            data = later;
+        }
+        item::inline_mut(slab, self.item)[self.inline_written..][..data.len()]
+            .copy_from_slice(data);
+        self.inline_written += data.len();
+    }
+
+    /// Begins the value with `pages`, as they are.
+    pub fn adopt(&mut self, slab: &mut Slab, pages: LoosePages) {
+        if pages.count > 0 {
+            item::set_first_link(slab, self.item, pages.first);
+            item_moved(slab, self.item);
+            slab.get_mut::<Link>(pages.last).next = Chunk::NONE;
+            self.last = pages.last;
+            self.pages_left -= pages.count;
+        }
+    }
+
+    /// Writes what `pages` hold and frees each as it goes, so a value never needs room twice.
+    pub fn drain(&mut self, slab: &mut Slab, pages: LoosePages) {
+        let mut page = pages.first;
+        for _ in 0..pages.count {
+            let data: [u8; PAGE_BYTES] = *slab.bytes(page).first_chunk().expect("a whole page");
+            let next = slab.get::<Link>(page).next;
+            slab.free(std::mem::replace(&mut page, next));
+            self.write(slab, &data[LINK_BYTES..]);
+        }
+    }
+
+    fn extend(&mut self, slab: &mut Slab) -> bool {
+        let (class, left) = match (self.pages_left, self.blocks_left) {
+            (0, 0) => return false,
+            (0, _) => (Class::BLOCK, &mut self.blocks_left),
+            _ => (Class::WHOLE_PAGE, &mut self.pages_left),
+        };
+        *left -= 1;
+        let link = slab.allocate(class);
+        *slab.get_mut(link) = Link { prev: self.last, next: Chunk::NONE };
+        point(slab, self.last, link);
+        (self.last, self.space) = (link, LINK_BYTES..class.chunk_bytes());
+        true
+    }
+}
+
+/// Checks that an item's chunks are those of its shape, and adds its links to `owned`.
+pub fn check(slab: &Slab, chunk: Chunk, owned: &mut Vec<Chunk>) {
+    let item = Item::at(slab, chunk);
+    let shape = item.shape();
+    assert!(shape.head.can_take(slab.class_of(chunk)));
+    assert_eq!(
+        (item.inline().len(), item.footprint_bytes()),
+        (shape.inline_len, shape.footprint_bytes)
+    );
+    let (mut prev, mut count) = (chunk, 0);
+    for link in links(slab, item.first_link()) {
+        let class = if count < shape.pages { Class::WHOLE_PAGE } else { Class::BLOCK };
+        assert_eq!(
+            (slab.use_of(link.page()), slab.get::<Link>(link).prev),
+            (PageUse::Chunks(class), prev)
+        );
+        owned.push(link);
+        (prev, count) = (link, count + 1);
+    }
+    assert_eq!(count, shape.pages + shape.blocks);
+}

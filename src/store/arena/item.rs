@@ -1,0 +1,282 @@
+//! The layout of an item's own chunk.
+//!
+//! ```text
+//! 0       4       8     16         20      24     28
+//! | newer | older | CAS |  expiry  | stamp | bits | key | flags? | chain? | end of the value |
+//! ```
+//!
+//! Client flags take 4 bytes unless they are 0. An item too large for one chunk has a chain field,
+//! its first link and the value's whole length, and keeps only what does not fill a link.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::class::{BLOCK_DATA_BYTES, Class, LARGEST_HEAD_BYTES, PAGE_DATA_BYTES, ShownClass};
+use super::slab::{Chunk, Slab};
+use crate::op::MAX_KEY_BYTES;
+use crate::store::flash::Span;
+
+/// The value of [`Field::SEGMENT`] that marks a stub, whose value is the span of a record on flash.
+pub const STUB_SEGMENT: u32 = 4;
+
+const HEADER_BYTES: usize = size_of::<Header>();
+const FLAGS_BYTES: usize = size_of::<u32>();
+const CHAIN_BYTES: usize = size_of::<ChainField>();
+
+const _: () =
+    assert!(HEADER_BYTES == 28 && LARGEST_HEAD_BYTES <= Field::INLINE_LEN.most() as usize);
+const _: () = assert!(
+    HEADER_BYTES + MAX_KEY_BYTES + FLAGS_BYTES + CHAIN_BYTES + BLOCK_DATA_BYTES
+        <= LARGEST_HEAD_BYTES
+);
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, packed(4))]
+pub struct Header {
+    pub newer: Chunk,
+    pub older: Chunk,
+    pub cas: u64,
+    /// Only the [`Epoch`](crate::store::expiry::epoch::Epoch) can read or write these two.
+    pub expiry: u32,
+    pub stamp: u32,
+    bits: u32,
+}
+
+/// Some of a header's bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    shift: u32,
+    width: u32,
+}
+
+impl Field {
+    const KEY_LEN: Self = Self { shift: 0, width: 8 };
+    const INLINE_LEN: Self = Self::KEY_LEN.then(12);
+    const HAS_FLAGS: Self = Self::INLINE_LEN.then(1);
+    const CHAINED: Self = Self::HAS_FLAGS.then(1);
+    pub const SEGMENT: Self = Self::CHAINED.then(3);
+    /// Uses that the LRU has yet to reward.
+    pub const HITS: Self = Self::SEGMENT.then(2);
+    /// The item has been in WARM.
+    pub const VETERAN: Self = Self::HITS.then(1);
+    pub const FETCHED: Self = Self::VETERAN.then(1);
+    pub const STALE: Self = Self::FETCHED.then(1);
+    pub const LEASED: Self = Self::STALE.then(1);
+    pub const BINARY_KEY: Self = Self::LEASED.then(1);
+
+    const fn then(self, width: u32) -> Self {
+        assert!(self.shift + self.width + width <= u32::BITS);
+        Self { shift: self.shift + self.width, width }
+    }
+
+    pub const fn most(self) -> u32 {
+        (1 << self.width) - 1
+    }
+}
+
+impl Header {
+    #[inline(always)]
+    pub fn get(&self, field: Field) -> u32 {
+        self.bits >> field.shift & field.most()
+    }
+
+    #[inline(always)]
+    pub fn is(&self, field: Field) -> bool {
+        self.get(field) != 0
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, field: Field, value: impl Into<u32>) {
+        let value = value.into();
+        debug_assert!(value <= field.most());
+        self.bits = self.bits & !(field.most() << field.shift) | value << field.shift;
+    }
+
+    #[inline(always)]
+    pub fn is_stub(&self) -> bool {
+        self.get(Field::SEGMENT) == STUB_SEGMENT
+    }
+
+    /// Takes over all of `old` that does not describe its layout or its place in a queue.
+    pub fn inherit(&mut self, old: &Self) {
+        (self.cas, self.expiry, self.stamp) = (old.cas, old.expiry, old.stamp);
+        for mark in [Field::VETERAN, Field::FETCHED, Field::STALE, Field::LEASED, Field::BINARY_KEY]
+        {
+            self.set(mark, old.get(mark));
+        }
+    }
+
+    #[inline(always)]
+    fn flags_offset(&self) -> usize {
+        HEADER_BYTES + self.get(Field::KEY_LEN) as usize
+    }
+
+    #[inline(always)]
+    fn chain_offset(&self) -> usize {
+        self.flags_offset() + self.get(Field::HAS_FLAGS) as usize * FLAGS_BYTES
+    }
+
+    #[inline(always)]
+    fn inline_offset(&self) -> usize {
+        self.chain_offset() + self.get(Field::CHAINED) as usize * CHAIN_BYTES
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct ChainField {
+    first: Chunk,
+    len: u32,
+}
+
+/// The chunks that an item takes. [`Slab::class_for`] may choose a larger head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub head: Class,
+    pub pages: usize,
+    pub blocks: usize,
+    pub inline_len: usize,
+    pub len: usize,
+    pub footprint_bytes: usize,
+}
+
+impl Shape {
+    #[inline]
+    pub fn new(key_len: usize, flags: u32, len: usize) -> Self {
+        let fixed = HEADER_BYTES + key_len + usize::from(flags != 0) * FLAGS_BYTES;
+        let (fixed, pages, blocks, inline_len) = if fixed + len <= LARGEST_HEAD_BYTES {
+            (fixed, 0, 0, len)
+        } else {
+            let (pages, rest) = (len / PAGE_DATA_BYTES, len % PAGE_DATA_BYTES);
+            (fixed + CHAIN_BYTES, pages, rest / BLOCK_DATA_BYTES, rest % BLOCK_DATA_BYTES)
+        };
+        let head = Class::holding(fixed + inline_len);
+        Self { head, pages, blocks, inline_len, len, footprint_bytes: fixed + len }
+    }
+
+    #[inline]
+    pub fn is_chained(&self) -> bool {
+        self.inline_len < self.len
+    }
+}
+
+/// Lays out an item in `chunk`, all but its value, and returns its header with nothing else set.
+#[inline]
+pub fn format<'a>(
+    slab: &'a mut Slab,
+    chunk: Chunk,
+    shape: &Shape,
+    key: &[u8],
+    flags: u32,
+) -> &'a mut Header {
+    let mut header = Header::zeroed();
+    header.set(Field::KEY_LEN, key.len() as u32);
+    header.set(Field::INLINE_LEN, shape.inline_len as u32);
+    header.set(Field::HAS_FLAGS, flags != 0);
+    header.set(Field::CHAINED, shape.is_chained());
+    let bytes = slab.bytes_mut(chunk);
+    bytes[HEADER_BYTES..][..key.len()].copy_from_slice(key);
+    if flags != 0 {
+        bytes[header.flags_offset()..][..FLAGS_BYTES].copy_from_slice(&flags.to_ne_bytes());
+    }
+    if shape.is_chained() {
+        let field = ChainField { first: Chunk::NONE, len: shape.len as u32 };
+        bytes[header.chain_offset()..][..CHAIN_BYTES].copy_from_slice(bytemuck::bytes_of(&field));
+    }
+    let place = slab.get_mut(chunk);
+    *place = header;
+    place
+}
+
+#[inline]
+pub fn inline_mut(slab: &mut Slab, chunk: Chunk) -> &mut [u8] {
+    let header: Header = *slab.get(chunk);
+    &mut slab.bytes_mut(chunk)[header.inline_offset()..][..header.get(Field::INLINE_LEN) as usize]
+}
+
+pub fn set_first_link(slab: &mut Slab, chunk: Chunk, first: Chunk) {
+    let offset = slab.get::<Header>(chunk).chain_offset();
+    slab.bytes_mut(chunk)[offset..][..size_of::<Chunk>()]
+        .copy_from_slice(bytemuck::bytes_of(&first));
+}
+
+/// A stored item, to read.
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    pub header: &'a Header,
+    bytes: &'a [u8],
+}
+
+impl<'a> Item<'a> {
+    #[inline(always)]
+    pub fn at(slab: &'a Slab, chunk: Chunk) -> Self {
+        Self { header: slab.get(chunk), bytes: slab.bytes(chunk) }
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> &'a [u8] {
+        &self.bytes[HEADER_BYTES..self.header.flags_offset()]
+    }
+
+    #[inline(always)]
+    pub fn has_key(self, key: &[u8]) -> bool {
+        self.key() == key
+    }
+
+    #[inline(always)]
+    pub fn flags(self) -> u32 {
+        if self.header.is(Field::HAS_FLAGS) { self.read(self.header.flags_offset()) } else { 0 }
+    }
+
+    /// The part of the value that follows the chain.
+    #[inline(always)]
+    pub fn inline(self) -> &'a [u8] {
+        &self.bytes[self.header.inline_offset()..][..self.header.get(Field::INLINE_LEN) as usize]
+    }
+
+    #[inline(always)]
+    pub fn first_link(self) -> Option<Chunk> {
+        self.chain().and_then(|chain| chain.first.some())
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.chain().map_or(self.header.get(Field::INLINE_LEN), |chain| chain.len) as usize
+    }
+
+    /// Where the value is, if this is a stub.
+    #[inline(always)]
+    pub fn span(self) -> Option<Span> {
+        if self.header.is_stub() { Span::decode(self.inline()) } else { None }
+    }
+
+    /// The length of the value as clients know it. For a stub, [`Self::len`] is that of its span.
+    #[inline(always)]
+    pub fn value_len(self) -> usize {
+        self.span().map_or_else(|| self.len(), |span| span.value_len(self.key().len()))
+    }
+
+    #[inline(always)]
+    pub fn footprint_bytes(self) -> usize {
+        self.header.inline_offset() + self.len()
+    }
+
+    #[inline(always)]
+    pub fn shown_class(self) -> ShownClass {
+        ShownClass::of_item(self.footprint_bytes())
+    }
+
+    #[inline]
+    pub fn shape(self) -> Shape {
+        Shape::new(self.key().len(), self.flags(), self.len())
+    }
+
+    #[inline(always)]
+    fn chain(self) -> Option<ChainField> {
+        self.header.is(Field::CHAINED).then(|| self.read(self.header.chain_offset()))
+    }
+
+    #[inline(always)]
+    fn read<T: Pod>(self, offset: usize) -> T {
+        bytemuck::pod_read_unaligned(&self.bytes[offset..][..size_of::<T>()])
+    }
+}

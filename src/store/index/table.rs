@@ -1,0 +1,106 @@
+//! An array of buckets on slab pages, addressed by linear hashing.
+//!
+//! It grows and shrinks by one bucket at a time. With `len` buckets and `2^n >= len`, a hash lives
+//! at its low `n` bits, or at its low `n - 1` bits if that bucket does not exist yet.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::store::arena::class::PAGE_BYTES;
+use crate::store::arena::pages::PageId;
+use crate::store::arena::slab::{Chunk, PageUse, Slab};
+
+#[derive(Debug)]
+pub struct Table<B> {
+    directory: Vec<PageId>,
+    len: usize,
+    /// `2^n - 1`.
+    mask: usize,
+    bucket: PhantomData<B>,
+}
+
+impl<B: Pod> Table<B> {
+    pub const PER_PAGE: usize = PAGE_BYTES / size_of::<B>();
+
+    pub fn new() -> Self {
+        Self { directory: Vec::new(), len: 0, mask: 0, bucket: PhantomData }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn pages(&self) -> usize {
+        self.directory.len()
+    }
+
+    /// Whether [`Self::push`] would take a page.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len.is_multiple_of(Self::PER_PAGE)
+    }
+
+    #[inline(always)]
+    pub fn position(&self, hash: u64) -> usize {
+        let position = hash as usize & self.mask;
+        std::hint::select_unpredictable(position < self.len, position, position & (self.mask >> 1))
+    }
+
+    #[inline(always)]
+    pub fn bucket(&self, position: usize) -> Chunk {
+        let page = self.directory[position / Self::PER_PAGE];
+        Chunk::at(page, position % Self::PER_PAGE * size_of::<B>())
+    }
+
+    #[inline(always)]
+    pub fn home(&self, hash: u64) -> Chunk {
+        self.bucket(self.position(hash))
+    }
+
+    /// How many low bits all the hashes at `position` have in common.
+    pub fn depth(&self, position: usize) -> u32 {
+        let half = self.mask.div_ceil(2);
+        self.mask.count_ones() - u32::from(position < half && position + half >= self.len)
+    }
+
+    /// The bucket that holds the hashes of `position` while that does not exist.
+    pub fn parent(position: usize) -> usize {
+        position.checked_ilog2().map_or(0, |top_bit| position ^ 1 << top_bit)
+    }
+
+    /// Adds a bucket. The caller moves over what belongs there from its parent.
+    pub fn push(&mut self, slab: &mut Slab, bucket: B) {
+        if self.is_full() {
+            self.directory.push(slab.take_table_page(self.directory.len()));
+        }
+        *slab.get_mut(self.bucket(self.len)) = bucket;
+        self.set_len(self.len + 1);
+    }
+
+    pub fn truncate(&mut self, slab: &mut Slab, len: usize) {
+        self.set_len(len);
+        self.directory.drain(len.div_ceil(Self::PER_PAGE)..).for_each(|page| slab.give_page(page));
+    }
+
+    fn set_len(&mut self, len: usize) {
+        self.len = len;
+        self.mask = len.next_power_of_two() - 1;
+    }
+
+    /// Moves `page` to the lowest free one, if it is this table's page at `position`.
+    pub fn relocate(&mut self, slab: &mut Slab, page: PageId, position: usize) {
+        if let Some(entry) = self.directory.get_mut(position).filter(|entry| **entry == page) {
+            *entry = slab.take_table_page(position);
+            slab.copy(Chunk::at(page, 0), Chunk::at(*entry, 0), PAGE_BYTES);
+        }
+    }
+
+    pub fn check(&self, slab: &Slab) {
+        assert_eq!(self.directory.len(), self.len.div_ceil(Self::PER_PAGE));
+        for (position, &page) in self.directory.iter().enumerate() {
+            assert_eq!(slab.use_of(page), PageUse::Table { position });
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! A snapshot of one store's figures, or the sum of several, under memcached's names.
+
+use std::fmt;
+
+use super::sizing::{Misses, PERCENTS, Sizing};
+use crate::op::Time;
+use crate::store::arena::class::{Class, PAGE_BYTES, ShownClass};
+use crate::store::arena::item::Header;
+use crate::store::arena::slab::PAGE_COST_BYTES;
+use crate::store::eviction::lru::{Moves, Segment};
+use crate::store::flash;
+use crate::store::items::Items;
+use crate::store::items::counters::{self, AGE_BOUNDS, ClassEvent, Event, Sizes, Tally};
+use crate::store::reclaim::Reclaimer;
+use crate::store::reclaim::resize;
+
+type Row<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>, u64);
+
+/// What memcached counts, and cannot happen to a store that only one core uses at a time.
+const IMPOSSIBLE: [&str; 8] = [
+    "lrutail_reflocked",
+    "lru_bumps_dropped",
+    "slab_reassign_running",
+    "slab_reassign_evictions_nomem",
+    "slab_reassign_inline_reclaim",
+    "slab_reassign_busy_items",
+    "slab_reassign_busy_deletes",
+    "slab_reassign_busy_nomem",
+];
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Occupancy {
+    pages: u64,
+    free_chunks: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    tally: Box<Tally>,
+    sizes: Box<Sizes>,
+    /// By the id that clients see, then by [`Segment`].
+    items: Vec<[u64; Segment::COUNT]>,
+    /// By [`Class`].
+    classes: Vec<Occupancy>,
+    moves: [Moves; ShownClass::END],
+    sampled_misses: Misses,
+    is_sweeping: bool,
+    is_index_growing: bool,
+    buckets: u64,
+    index_bytes: u64,
+    history_bytes: u64,
+    committed_pages: u64,
+    free_pages: u64,
+    /// How long the item at the old end of each [`Segment`] has been idle.
+    oldest_idle_secs: [u32; Segment::ALL.len()],
+    flash: Option<flash::Report>,
+}
+
+impl Report {
+    pub(in crate::store) fn of(items: &Items, reclaimer: &Reclaimer, sizing: &Sizing, now: Time) -> Self {
+        let occupancy = |class| Occupancy {
+            pages: items.slab.pages_of(class) as u64,
+            free_chunks: items.slab.free_chunks(class) as u64,
+        };
+        let epoch = items.epoch.at(now);
+        let oldest_idle_secs = |segment| {
+            let oldest = items.lru.oldest(segment).map(|at| items.slab.get::<Header>(at));
+            oldest
+                .filter(|header| epoch.death(header).is_none())
+                .map_or(0, |header| epoch.idle_secs(header))
+        };
+        Self {
+            tally: items.tally.clone(),
+            sizes: items.sizes.clone(),
+            items: items.lru.census().iter().map(|counts| counts.map(u64::from)).collect(),
+            classes: Class::all().map(occupancy).collect(),
+            moves: items.lru.moves,
+            sampled_misses: sizing.misses(),
+            is_sweeping: reclaimer.is_sweeping(items),
+            is_index_growing: resize::index_can_grow(items),
+            buckets: items.index.buckets() as u64,
+            index_bytes: items.index.bytes(&items.slab) as u64,
+            history_bytes: items.history.bytes() as u64,
+            committed_pages: items.slab.pages().top() as u64,
+            free_pages: items.slab.pages().holes() as u64,
+            oldest_idle_secs: Segment::ALL.map(oldest_idle_secs),
+            flash: items.flash.as_ref().map(|tier| {
+                tier.report(items.lru.len(Segment::Flash), items.tail().map(|(_, span)| span))
+            }),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.tally.merge(&other.tally);
+        self.sizes.merge(&other.sizes);
+        self.items.resize(ShownClass::END, [0; Segment::COUNT]);
+        counters::add(self.items.as_flattened_mut(), other.items.as_flattened());
+        self.classes.resize(Class::COUNT, Occupancy::default());
+        for (mine, theirs) in self.classes.iter_mut().zip(&other.classes) {
+            mine.pages += theirs.pages;
+            mine.free_chunks += theirs.free_chunks;
+        }
+        for (mine, theirs) in self.moves.iter_mut().zip(&other.moves) {
+            mine.to_cold += theirs.to_cold;
+            mine.to_warm += theirs.to_warm;
+            mine.within_warm += theirs.within_warm;
+        }
+        counters::add(&mut self.sampled_misses.0, &other.sampled_misses.0);
+        self.is_sweeping |= other.is_sweeping;
+        self.is_index_growing |= other.is_index_growing;
+        self.buckets += other.buckets;
+        self.index_bytes += other.index_bytes;
+        self.history_bytes += other.history_bytes;
+        self.committed_pages += other.committed_pages;
+        self.free_pages += other.free_pages;
+        for (mine, theirs) in self.oldest_idle_secs.iter_mut().zip(other.oldest_idle_secs) {
+            *mine = theirs.max(*mine);
+        }
+        if let Some(theirs) = &other.flash {
+            self.flash.get_or_insert_default().merge(theirs);
+        }
+    }
+
+    pub fn item_count(&self) -> u64 {
+        self.items.as_flattened().iter().sum()
+    }
+
+    /// The headers, keys and values of all items.
+    pub fn bytes(&self) -> u64 {
+        self.sizes.bytes_by_class.iter().sum()
+    }
+
+    /// The memory taken from the system so far, which the limit bounds.
+    pub fn committed_bytes(&self) -> u64 {
+        self.committed_pages * PAGE_COST_BYTES as u64
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.tally.of_all(ClassEvent::Evicted)
+    }
+
+    fn hits(&self) -> u64 {
+        ClassEvent::HITS.into_iter().map(|event| self.tally.of_all(event)).sum()
+    }
+
+    /// The store's rows of `stats`.
+    pub fn general(&self, row: Row<'_>) {
+        let (of, of_all) = (|event| self.tally.of(event), |event| self.tally.of_all(event));
+        let moves = |count: fn(&Moves) -> u64| self.moves.iter().map(count).sum();
+        let rows = [
+            ("cmd_get", self.hits() + of(Event::GetMiss)),
+            ("cmd_set", of_all(ClassEvent::Put)),
+            ("cmd_touch", of_all(ClassEvent::TouchHit) + of(Event::TouchMiss)),
+            ("get_hits", self.hits()),
+            ("get_misses", of(Event::GetMiss)),
+            ("get_expired", of(Event::GetExpired)),
+            ("get_flushed", of(Event::GetFlushed)),
+            ("delete_misses", of(Event::DeleteMiss)),
+            ("delete_hits", of_all(ClassEvent::DeleteHit)),
+            ("incr_misses", of(Event::IncrMiss)),
+            ("incr_hits", of_all(ClassEvent::IncrHit)),
+            ("decr_misses", of(Event::DecrMiss)),
+            ("decr_hits", of_all(ClassEvent::DecrHit)),
+            ("cas_misses", of(Event::CasMiss)),
+            ("cas_hits", of_all(ClassEvent::CasHit)),
+            ("cas_badval", of_all(ClassEvent::CasMismatch)),
+            ("touch_hits", of_all(ClassEvent::TouchHit)),
+            ("touch_misses", of(Event::TouchMiss)),
+            ("store_too_large", of(Event::TooLarge)),
+            ("store_no_memory", of_all(ClassEvent::NoMemory)),
+            ("store_postponed", of(Event::Postponed)),
+            ("hash_power_level", self.buckets.next_power_of_two().ilog2().into()),
+            ("hash_bytes", self.index_bytes),
+            ("hash_is_expanding", self.is_index_growing.into()),
+            ("eviction_history_bytes", self.history_bytes),
+            ("slab_reassign_rescues", of(Event::ItemMoved)),
+            ("slab_reassign_chunk_rescues", of(Event::LinkMoved)),
+            ("slabs_moved", of(Event::PageMoved)),
+            ("slab_global_page_pool", self.free_pages),
+            ("bytes", self.bytes()),
+            ("curr_items", self.item_count()),
+            ("total_items", of(Event::Stored)),
+            ("expired_unfetched", of_all(ClassEvent::ExpiredUnfetched)),
+            ("evicted_unfetched", of_all(ClassEvent::EvictedUnfetched)),
+            ("evicted_active", of_all(ClassEvent::EvictedActive)),
+            ("evictions", self.evictions()),
+            ("reclaimed", of_all(ClassEvent::Reclaimed)),
+            ("direct_reclaims", of_all(ClassEvent::DirectReclaim)),
+            ("crawler_reclaimed", of_all(ClassEvent::Swept)),
+            ("crawler_items_checked", of_all(ClassEvent::SweepChecked)),
+            ("lru_crawler_starts", of(Event::SweepRound)),
+            ("lru_crawler_running", self.is_sweeping.into()),
+            ("lru_maintainer_juggles", of(Event::MaintenanceSlice)),
+            ("moves_to_cold", moves(|moves| moves.to_cold)),
+            ("moves_to_warm", moves(|moves| moves.to_warm)),
+            ("moves_within_lru", moves(|moves| moves.within_warm)),
+        ];
+        let rows = rows.into_iter().chain(IMPOSSIBLE.map(|name| (name, 0)));
+        rows.for_each(|(name, value)| row(format_args!("{name}"), value));
+        self.flash.iter().for_each(|flash| flash.general(row));
+    }
+
+    /// `stats extstore`.
+    pub fn extstore(&self, row: Row<'_>) {
+        self.flash.iter().for_each(|flash| flash.logs(row));
+    }
+
+    /// `stats slabs`. A group of classes shows the chunk size of the one with the most pages.
+    pub fn slabs(&self, row: Row<'_>) {
+        let mut active = 0;
+        for (id, items) in self.items.iter().enumerate() {
+            let members = || {
+                let all = Class::all().zip(&self.classes);
+                all.filter(|(class, _)| {
+                    ShownClass::of_class(*class).is_some_and(|c| c.index() == id)
+                })
+            };
+            let Some((main, _)) = members().max_by_key(|(_, held)| held.pages) else { continue };
+            let pages = members().map(|(_, held)| held.pages).sum();
+            let free_chunks = members().map(|(_, held)| held.free_chunks).sum();
+            let chunks =
+                members().map(|(class, held)| held.pages * class.chunks_per_page() as u64).sum();
+            if pages == 0 && *items == [0; Segment::COUNT] {
+                continue;
+            }
+            let of = |event| self.tally.of_class(id, event);
+            let rows = [
+                ("chunk_size", main.chunk_bytes() as u64),
+                ("chunks_per_page", main.chunks_per_page() as u64),
+                ("total_pages", pages),
+                ("total_chunks", chunks),
+                ("used_chunks", chunks - free_chunks),
+                ("free_chunks", free_chunks),
+                ("free_chunks_end", 0),
+                ("mem_requested", self.sizes.bytes_by_class[id]),
+                ("get_hits", ClassEvent::HITS.into_iter().map(of).sum()),
+                ("cmd_set", of(ClassEvent::Put)),
+                ("delete_hits", of(ClassEvent::DeleteHit)),
+                ("incr_hits", of(ClassEvent::IncrHit)),
+                ("decr_hits", of(ClassEvent::DecrHit)),
+                ("cas_hits", of(ClassEvent::CasHit)),
+                ("cas_badval", of(ClassEvent::CasMismatch)),
+                ("touch_hits", of(ClassEvent::TouchHit)),
+            ];
+            rows.into_iter().for_each(|(name, value)| row(format_args!("{id}:{name}"), value));
+            active += 1;
+        }
+        row(format_args!("active_slabs"), active);
+        row(format_args!("total_malloced"), self.committed_pages * PAGE_BYTES as u64);
+    }
+
+    /// `stats items`. All classes share the queues, and so have the same ages.
+    pub fn items(&self, row: Row<'_>) {
+        for (id, items) in
+            self.items.iter().enumerate().filter(|(_, items)| **items != [0; Segment::COUNT])
+        {
+            let of = |event| self.tally.of_class(id, event);
+            let rows = [
+                ("number", items.iter().sum()),
+                ("number_hot", items[Segment::Hot as usize]),
+                ("number_warm", items[Segment::Warm as usize]),
+                (
+                    "number_cold",
+                    [Segment::Cold, Segment::Flash, Segment::Retained]
+                        .map(|queue| items[queue as usize])
+                        .iter()
+                        .sum(),
+                ),
+                ("number_temp", items[Segment::Temp as usize]),
+                ("age_hot", self.oldest_idle_secs[Segment::Hot as usize].into()),
+                ("age_warm", self.oldest_idle_secs[Segment::Warm as usize].into()),
+                ("age", self.oldest_idle_secs.into_iter().fold(0, u32::max).into()),
+                ("mem_requested", self.sizes.bytes_by_class[id]),
+                ("evicted", of(ClassEvent::Evicted)),
+                ("evicted_nonzero", of(ClassEvent::EvictedWithTtl)),
+                ("evicted_time", self.tally.evicted_idle_secs[id].into()),
+                ("outofmemory", of(ClassEvent::NoMemory)),
+                ("tailrepairs", 0),
+                ("reclaimed", of(ClassEvent::Reclaimed)),
+                ("expired_unfetched", of(ClassEvent::ExpiredUnfetched)),
+                ("evicted_unfetched", of(ClassEvent::EvictedUnfetched)),
+                ("evicted_active", of(ClassEvent::EvictedActive)),
+                ("crawler_reclaimed", of(ClassEvent::Swept)),
+                ("crawler_items_checked", of(ClassEvent::SweepChecked)),
+                ("lrutail_reflocked", 0),
+                ("moves_to_cold", self.moves[id].to_cold),
+                ("moves_to_warm", self.moves[id].to_warm),
+                ("moves_within_lru", self.moves[id].within_warm),
+                ("direct_reclaims", of(ClassEvent::DirectReclaim)),
+                ("hits_to_hot", of(ClassEvent::HitInHot)),
+                ("hits_to_warm", of(ClassEvent::HitInWarm)),
+                ("hits_to_cold", of(ClassEvent::HitInCold)),
+                ("hits_to_temp", of(ClassEvent::HitInTemp)),
+            ];
+            rows.into_iter()
+                .for_each(|(name, value)| row(format_args!("items:{id}:{name}"), value));
+        }
+    }
+
+    /// `stats sizing`.
+    pub fn sizing(&self, row: Row<'_>) {
+        let misses = self.tally.of(Event::GetMiss);
+        let gets = self.hits() + misses;
+        for (percent, misses) in PERCENTS.into_iter().zip(self.sampled_misses.estimate(misses)) {
+            row(format_args!("{percent}:gets"), gets);
+            row(format_args!("{percent}:misses"), misses.min(gets));
+        }
+        let mut younger = 0;
+        for (bound, count) in AGE_BOUNDS.into_iter().zip(self.tally.evicted_by_age) {
+            younger += count;
+            row(format_args!("eviction_age:le_{bound}"), younger);
+        }
+        row(format_args!("eviction_age:count"), self.evictions());
+        row(format_args!("eviction_age:sum"), self.tally.evicted_age_sum);
+    }
+
+    /// `stats sizes`.
+    pub fn sizes(&self, row: Row<'_>) {
+        self.sizes.rows().for_each(|(bytes, items)| row(format_args!("{bytes}"), items));
+    }
+}

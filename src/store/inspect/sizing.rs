@@ -1,0 +1,201 @@
+//! What the misses would have been with other amounts of memory.
+//!
+//! A sample of the keys, chosen by hash, runs through miniatures of the store that are scaled down
+//! by the same rate (Waldspurger and others: SHARDS, FAST 2015; miniature simulations, ATC 2017).
+//! The real misses are known, so only each miniature's difference from the one of the real size is
+//! used. That cancels most of the sample's luck, and all the hits of a heavy key.
+//!
+//! Whether the sample has one very large value or none would decide how full a miniature is. So
+//! large values are sampled more often, in proportion to their size, and weigh that much less.
+
+use std::io;
+
+use super::miniature::{Key, Miniature};
+use crate::op::{Deadline, Get, KeyHash, KeyHasher, Op, Outcome, Put, PutMode, Request};
+use crate::store::arena::item::Shape;
+use crate::store::items::{Items, Reply};
+use crate::store::settings::Settings;
+
+/// The amounts of memory, in percent of the real one.
+pub const PERCENTS: [usize; 4] = [50, 100, 200, 400];
+const REAL: usize = 1;
+
+/// About how many keys the miniatures of the real size hold on all shards together, and the fewest
+/// on one. The rate of sampling follows from that and from the items' mean size.
+const SAMPLED_KEYS: usize = 2048;
+const LEAST_SAMPLED_KEYS: usize = 256;
+
+/// A value is large from about this many times the mean size.
+const LARGE_IN_MEANS: usize = 4;
+
+/// The mean size starts as if the store held these items. They are large, because a sample that
+/// shrinks loses nothing, while one that grows knows no past of its new keys.
+const PRIOR_ITEMS: usize = 2;
+const PRIOR_BYTES: usize = PRIOR_ITEMS * 4096;
+
+/// A key's draw is below this, and it is sampled if that is small enough.
+const DRAWS: u64 = 1 << 32;
+
+/// How far a sample's misses can be from the real ones by luck. More than that is the work of a few
+/// keys that are never stored, and no amount of memory changes it.
+const MOST_LUCK: f64 = 1.25;
+
+/// The miniatures' misses, scaled to all keys.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Misses(pub [u64; PERCENTS.len()]);
+
+impl Misses {
+    /// The misses for each of [`PERCENTS`]. Less memory adds what the sample adds, and more memory
+    /// saves the part that the sample saves.
+    pub fn estimate(&self, real: u64) -> [u64; PERCENTS.len()] {
+        let (real, sampled) = (real as f64, self.0[REAL] as f64);
+        let luck = (real / sampled.max(1.0)).clamp(MOST_LUCK.recip(), MOST_LUCK);
+        self.0.map(|misses| {
+            let extra = misses as f64 - sampled;
+            (real + if extra < 0.0 { extra * luck } else { extra }) as u64
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Sizing {
+    /// One key in `2^shift` is sampled whatever its size: those whose draw is below `threshold`.
+    shift: u32,
+    threshold: u64,
+    /// So is a key whose draw is below its value's length times this.
+    draws_per_byte: u64,
+    keys: usize,
+    limit_bytes: usize,
+    miniatures: Vec<Miniature>,
+    misses: Misses,
+}
+
+#[inline(always)]
+fn draw(id: u64) -> u64 {
+    id >> 16
+}
+
+/// What an item takes of the limit, with its rounding and its part of the tables.
+fn cost_bytes(footprint_bytes: usize) -> usize {
+    footprint_bytes + footprint_bytes / 32 + 12
+}
+
+impl Sizing {
+    pub fn new(settings: &Settings, hasher: &KeyHasher) -> io::Result<Self> {
+        let keys = (SAMPLED_KEYS / usize::from(settings.shards)).max(LEAST_SAMPLED_KEYS);
+        let miniature =
+            |percent| Miniature::new(3 * keys * percent / 100, settings, hasher.clone());
+        let mut sizing = Self {
+            shift: 0,
+            threshold: DRAWS,
+            draws_per_byte: 0,
+            keys,
+            limit_bytes: 0,
+            miniatures: PERCENTS.into_iter().map(miniature).collect::<io::Result<_>>()?,
+            misses: Default::default(),
+        };
+        sizing.review(settings.limit_bytes, 0, 0);
+        Ok(sizing)
+    }
+
+    pub fn misses(&self) -> Misses {
+        self.misses
+    }
+
+    pub fn reset_counters(&mut self) {
+        self.misses = Default::default();
+    }
+
+    /// Takes note of a request that the store has run.
+    #[inline(always)]
+    pub fn observe(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
+        let len = match *outcome {
+            Outcome::Found(item, _) => item.len,
+            Outcome::Stored { len, .. } => len,
+            _ => 0,
+        };
+        if self.is_sampled(request.hash, len) {
+            self.simulate(items, request, outcome);
+        }
+    }
+
+    #[inline(always)]
+    fn is_sampled(&self, hash: KeyHash, len: u32) -> bool {
+        draw(hash.store_bits()) < self.threshold.max(self.draws_per_byte * u64::from(len))
+    }
+
+    #[cold]
+    fn simulate(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
+        let (id, epoch) = (request.hash.store_bits(), &items.epoch);
+        let key = &Key::new(id, &items.hasher);
+        match (*request.op, *outcome) {
+            (_, Outcome::Postponed(_)) => {}
+            (Op::Read { .. }, _) => self.get(items, key, id, &Get::READ, outcome),
+            (Op::Get(get @ Get { bump: true, counted: true, .. }), _) => {
+                self.get(items, key, id, &get, outcome)
+            }
+            (Op::Count(_) | Op::Put(Put { mode: PutMode::Concat { .. }, .. }), _) => {
+                self.miniatures.iter_mut().for_each(|cache| _ = cache.get(key, None, epoch));
+            }
+            (Op::Put(put), Outcome::Stored { len, .. }) => {
+                self.review(items.settings.limit_bytes, items.index.items(), items.lru.bytes());
+                if self.is_sampled(request.hash, len) {
+                    let shape = Shape::new(request.key.len(), put.flags, len as usize);
+                    let (bytes, deadline) =
+                        (self.weigh(shape.footprint_bytes), items.deadline(put.ttl));
+                    self.miniatures
+                        .iter_mut()
+                        .for_each(|cache| cache.put(key, bytes, deadline, epoch));
+                }
+            }
+            (Op::Delete(delete), Outcome::Deleted | Outcome::Miss) if !delete.invalidate => {
+                self.miniatures.iter_mut().for_each(|cache| cache.delete(key, epoch));
+            }
+            _ => {}
+        }
+    }
+
+    /// Where only a miniature misses, the client would have stored the item again.
+    fn get(&mut self, items: &Items, key: &Key, id: u64, get: &Get, outcome: &Reply) {
+        let touch: Option<Deadline> = get.touch.map(|ttl| items.deadline(ttl));
+        let weight = u64::from(touch.is_none() && draw(id) < self.threshold) << self.shift;
+        let refill = match outcome {
+            Outcome::Found(item, _) => {
+                Some((self.weigh(item.footprint_bytes as usize), touch.unwrap_or(item.deadline)))
+            }
+            _ => None,
+        };
+        for (cache, misses) in self.miniatures.iter_mut().zip(&mut self.misses.0) {
+            if !cache.get(key, touch, &items.epoch) {
+                *misses += weight;
+                refill.inspect(|&(bytes, deadline)| cache.put(key, bytes, deadline, &items.epoch));
+            }
+        }
+    }
+
+    /// What a sampled item takes in a miniature: less, if it was more likely to be sampled.
+    fn weigh(&self, footprint_bytes: usize) -> usize {
+        let bytes = cost_bytes(footprint_bytes);
+        let large_bytes = (self.threshold / self.draws_per_byte) as usize;
+        bytes.min(large_bytes).max(bytes >> self.shift)
+    }
+
+    /// Follows the limit and the mean size, once the sample is half as large again as it should
+    /// be, or half as large.
+    fn review(&mut self, limit_bytes: usize, items: usize, bytes: usize) {
+        let capacity = limit_bytes / cost_bytes((bytes + PRIOR_BYTES) / (items + PRIOR_ITEMS));
+        let is_too_large = capacity >> self.shift > self.keys * 3 / 2;
+        let is_too_small = capacity >> self.shift < self.keys / 2 && self.shift > 0;
+        if !is_too_large && !is_too_small && limit_bytes == self.limit_bytes {
+            return;
+        }
+        self.shift = (capacity * 4 / 3 / self.keys).max(1).ilog2();
+        (self.threshold, self.limit_bytes) = (DRAWS >> self.shift, limit_bytes);
+        self.draws_per_byte =
+            (DRAWS * (self.keys / LARGE_IN_MEANS) as u64).div_ceil(limit_bytes as u64);
+        for (cache, percent) in self.miniatures.iter_mut().zip(PERCENTS) {
+            cache.set_capacity((limit_bytes >> self.shift) * percent / 100);
+            cache.retain(|id| draw(id) < self.threshold);
+        }
+    }
+}

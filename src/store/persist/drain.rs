@@ -1,0 +1,161 @@
+//! Emptying a store for a save, hottest item first, while its memory goes back to the kernel.
+//!
+//! Each queue goes from its new end to its old end, so that a loader which adds at the old end
+//! gets the same order back.
+
+use super::saved::{Marks, Queue, SavedItem};
+use crate::op::{Deadline, KeyHash};
+use crate::store::arena::chain::StoredValue;
+use crate::store::arena::item::{Field, Header, Item};
+use crate::store::arena::slab::Chunk;
+use crate::store::eviction::lru::Segment;
+use crate::store::items::Items;
+use crate::store::reclaim::compact::Compactor;
+use crate::store::work::Work;
+
+/// The order of a save: a queue, and whether only its items that were used since they entered.
+/// Those have shown their worth as WARM's have, and the rest of HOT and TEMP has not. Stubs go
+/// before COLD, since one cold value takes the memory of many.
+const STAGES: [(Segment, bool); 8] = [
+    (Segment::Hot, true),
+    (Segment::Temp, true),
+    (Segment::Warm, false),
+    (Segment::Hot, false),
+    (Segment::Temp, false),
+    (Segment::Flash, false),
+    (Segment::Cold, false),
+    (Segment::Retained, false),
+];
+
+/// A rank is the stage, and in this many bits below it the part of the stage that is done.
+const PROGRESS_BITS: u32 = 24;
+
+/// Items leave the index this many at a time, so that their buckets load side by side.
+const GROUP: usize = 32;
+
+/// Memory goes back once this many pages are free, or a 64th of the store if that is less.
+const RELEASED_AT_ONCE: usize = 256;
+
+pub struct Drain {
+    items: Items,
+    compactor: Compactor,
+    /// How many items each stage has.
+    lens: [usize; STAGES.len()],
+    stage: usize,
+    taken_in_stage: usize,
+    group: Vec<(Chunk, KeyHash)>,
+}
+
+impl Drain {
+    pub(in crate::store) fn new(mut items: Items) -> Self {
+        let mut left = Segment::ALL.map(|segment| items.lru.len(segment));
+        let lens = STAGES.map(|(segment, only_used)| {
+            let left = &mut left[segment as usize];
+            let len = if only_used { bring_used_forward(&mut items, segment) } else { *left };
+            *left -= len;
+            len
+        });
+        Self {
+            items,
+            compactor: Compactor::new(),
+            lens,
+            stage: 0,
+            taken_in_stage: 0,
+            group: Vec::with_capacity(GROUP),
+        }
+    }
+
+    /// How cold the next item is, in a measure that compares across stores.
+    pub fn rank(&self) -> u32 {
+        let len = self.lens.get(self.stage).map_or(1, |len| len + 1);
+        (self.stage as u32) << PROGRESS_BITS | ((self.taken_in_stage << PROGRESS_BITS) / len) as u32
+    }
+
+    /// Removes live items for as long as `take` accepts them, and dead ones on the way.
+    pub fn take_while(&mut self, mut take: impl FnMut(&SavedItem<'_, StoredValue<'_>>) -> bool) {
+        while let Some(&len) = self.lens.get(self.stage) {
+            let wanted = GROUP.min(len - self.taken_in_stage);
+            let taken = self.take_group(wanted, &mut take);
+            self.taken_in_stage += taken;
+            if taken < wanted {
+                break;
+            }
+            if self.taken_in_stage == len {
+                (self.stage, self.taken_in_stage) = (self.stage + 1, 0);
+            }
+        }
+        self.release_memory();
+    }
+
+    fn take_group(
+        &mut self,
+        wanted: usize,
+        take: &mut impl FnMut(&SavedItem<'_, StoredValue<'_>>) -> bool,
+    ) -> usize {
+        let items = &mut self.items;
+        let mut next = items.lru.newest(STAGES[self.stage].0);
+        while let Some(chunk) = next.filter(|_| self.group.len() < wanted) {
+            let header: &Header = items.slab.get(chunk);
+            next = header.older.some();
+            items.slab.prefetch(header.older, 3);
+            items.slab.prefetch(chunk.extrapolate(header.older), 3);
+            if items.epoch.death(header).is_none() && !take(&describe(items, chunk)) {
+                break;
+            }
+            items.slab.prefetch_page_of(chunk);
+            self.group.push((chunk, items.prepare_to_unlink(chunk)));
+        }
+        self.group.iter().for_each(|&(_, hash)| items.index.prefetch_overflow(&items.slab, hash));
+        self.group.drain(..).map(|(chunk, hash)| items.remove(chunk, hash)).count()
+    }
+
+    /// Closes the gaps that the items left, which lie all over a store that has aged.
+    fn release_memory(&mut self) {
+        let (items, work) = (&mut self.items, &mut Work::slice());
+        while self.compactor.pack(items, work) {}
+        if items.slab.pages().holes() >= RELEASED_AT_ONCE.min(items.slab.pages().limit() / 64) {
+            while items.slab.pages().holes() > 0 {
+                self.compactor.lower_top(items, work);
+            }
+        }
+    }
+}
+
+/// Moves a queue's used items to its new end, in their order, and counts them.
+fn bring_used_forward(items: &mut Items, segment: Segment) -> usize {
+    let (mut next, mut used) = (items.lru.oldest(segment), 0);
+    for _ in 0..items.lru.len(segment) {
+        let Some(chunk) = next else { break };
+        let header: &Header = items.slab.get(chunk);
+        next = header.newer.some();
+        if header.is(Field::HITS) {
+            items.lru.relink(&mut items.slab, chunk, segment);
+            used += 1;
+        }
+    }
+    used
+}
+
+fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue<'_>> {
+    let item = Item::at(&items.slab, chunk);
+    let header = item.header;
+    SavedItem {
+        key: item.key(),
+        value: StoredValue::of(&items.slab, item),
+        value_bytes: item.len(),
+        flags: item.flags(),
+        cas: header.cas,
+        expiry: Some(items.epoch.deadline(header))
+            .filter(|&at| at != Deadline::NEVER)
+            .map(Deadline::time),
+        idle_secs: items.epoch.idle_secs(header),
+        queue: match Segment::of(header) {
+            Segment::Hot => Queue::Hot,
+            Segment::Warm => Queue::Warm,
+            Segment::Cold | Segment::Retained => Queue::Cold,
+            Segment::Flash => Queue::Flash,
+            Segment::Temp => Queue::Temp,
+        },
+        marks: Marks::of(header),
+    }
+}

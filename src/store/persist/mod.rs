@@ -1,0 +1,5 @@
+//! Outliving the process: items out of a store that ends, and into one that begins.
+
+pub mod drain;
+pub mod restore;
+pub mod saved;

@@ -1,0 +1,70 @@
+//! An item outside any store: all that a restart keeps of it, in terms that no layout affects.
+
+use crate::op::Time;
+use crate::store::arena::item::{Field, Header};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SavedItem<'a, V> {
+    pub key: &'a [u8],
+    /// For an item in [`Queue::Flash`], what the flash tier needs to find the value.
+    pub value: V,
+    pub value_bytes: usize,
+    pub flags: u32,
+    pub cas: u64,
+    pub expiry: Option<Time>,
+    pub idle_secs: u32,
+    pub queue: Queue,
+    pub marks: Marks,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    Hot,
+    Warm,
+    Cold,
+    Temp,
+    Flash,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub fetched: bool,
+    pub stale: bool,
+    pub leased: bool,
+    pub binary_key: bool,
+    pub was_warm: bool,
+    /// Uses that the LRU has yet to reward.
+    pub hits: u8,
+}
+
+impl Marks {
+    #[inline]
+    pub(super) fn of(header: &Header) -> Self {
+        Self {
+            fetched: header.is(Field::FETCHED),
+            stale: header.is(Field::STALE),
+            leased: header.is(Field::LEASED),
+            binary_key: header.is(Field::BINARY_KEY),
+            was_warm: header.is(Field::VETERAN),
+            hits: header.get(Field::HITS) as u8,
+        }
+    }
+
+    #[inline]
+    pub(super) fn set_in(self, header: &mut Header) {
+        header.set(Field::FETCHED, self.fetched);
+        header.set(Field::STALE, self.stale);
+        header.set(Field::LEASED, self.leased);
+        header.set(Field::BINARY_KEY, self.binary_key);
+        header.set(Field::VETERAN, self.was_warm);
+        header.set(Field::HITS, Field::HITS.most().min(self.hits.into()));
+    }
+}
+
+/// What a store leaves to its successors beside its items.
+#[derive(Clone, Copy, Debug)]
+pub struct Legacy {
+    pub last_cas: u64,
+    pub pending_flush: Option<Time>,
+    pub items: u64,
+}

@@ -1,0 +1,365 @@
+//! Reclaiming memory, in the order that loses least: dead items, gaps, oversized tables, and only
+//! then live items.
+//!
+//! That happens for a write that finds no room, and between requests in slices of maintenance.
+//! Either does a bounded amount of work. A write that needs more is postponed and joins a line.
+
+pub mod compact;
+pub mod evict;
+pub mod resize;
+mod sweep;
+mod waiting;
+
+use std::time::Duration;
+
+use self::compact::Compactor;
+use self::evict::Evictor;
+use self::sweep::Sweep;
+use self::waiting::{Line, WriteId};
+use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Ticket, Time};
+use crate::store::arena::class::{Class, ShownClass};
+use crate::store::arena::item::Shape;
+use crate::store::arena::pages::PageId;
+use crate::store::arena::slab::{PAGE_COST_BYTES, Slab};
+use crate::store::flash::Tier;
+use crate::store::flash::stubs::{demote, rescue};
+use crate::store::items::Items;
+use crate::store::items::counters::{ClassEvent, Event};
+use crate::store::settings::Settings;
+use crate::store::work::Work;
+
+/// A write waits this long for flash to take its victims, and then evicts them.
+const LONGEST_HOLD: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// Another try will get further.
+    Unfinished,
+    /// The flash tier's write buffers are full.
+    Congested,
+    /// Other shards may have memory to give.
+    Asking,
+    /// Only live items are left, and they may not be evicted.
+    Full,
+}
+
+impl<V> From<Shortage> for Outcome<V> {
+    fn from(shortage: Shortage) -> Self {
+        match shortage {
+            Shortage::Unfinished => Self::Postponed(Postponed::Evicting),
+            Shortage::Congested => Self::Postponed(Postponed::Pending(Tier::WRITE_BUFFER)),
+            Shortage::Asking => Self::Postponed(Postponed::Pending(Ticket::MEMORY)),
+            Shortage::Full => Self::OutOfMemory,
+        }
+    }
+}
+
+/// What a write takes beyond what the item it replaces gives back.
+#[derive(Clone, Copy, Debug)]
+pub struct Need {
+    head: Option<Class>,
+    blocks: usize,
+    pages: usize,
+    pages_returned: usize,
+    is_new_key: bool,
+    footprint_bytes: usize,
+}
+
+impl Need {
+    /// A prepend `shifts` the old pages, and is one page ahead of those that it has freed.
+    #[inline(always)]
+    pub fn new(new: &Shape, old: Option<Shape>, shifts: bool) -> Self {
+        let (old_blocks, pages_returned) = old.map_or((0, 0), |old| (old.blocks, old.pages));
+        Self {
+            head: old.is_none_or(|old| old.head != new.head).then_some(new.head),
+            blocks: new.blocks.saturating_sub(old_blocks),
+            pages: new.pages + usize::from(shifts && pages_returned > 0),
+            pages_returned,
+            is_new_key: old.is_none(),
+            footprint_bytes: new.footprint_bytes,
+        }
+    }
+
+    /// The free pages that it takes, given the free chunks there are.
+    #[inline(always)]
+    pub fn free_pages(&self, slab: &Slab) -> usize {
+        let lacks = |class, chunks| usize::from(slab.free_chunks(class) < chunks);
+        let for_chunks = self.head.map_or(0, |class| lacks(class, 1))
+            + lacks(Class::BLOCK, self.blocks)
+            + lacks(Class::OVERFLOW, self.is_new_key.into());
+        (self.pages + for_chunks).saturating_sub(self.pages_returned)
+    }
+}
+
+/// How far a store got in giving up memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Shrunk {
+    /// The lowest limit that it fits now.
+    pub bytes: usize,
+    /// False if it stopped only because its work was used up.
+    pub is_final: bool,
+}
+
+#[derive(Debug)]
+pub struct Reclaimer {
+    sweep: Sweep,
+    compactor: Compactor,
+    evictor: Evictor,
+    line: Line,
+    /// Live items stay, because other shards may have memory to give.
+    pub asks_first: bool,
+    sweeps_first: bool,
+    is_trimming: bool,
+}
+
+impl Reclaimer {
+    pub fn new(hasher: &KeyHasher) -> Self {
+        Self {
+            sweep: Sweep::new(),
+            compactor: Compactor::new(),
+            evictor: Evictor::new(hasher),
+            line: Line::default(),
+            asks_first: false,
+            sweeps_first: false,
+            is_trimming: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn make_room(
+        &mut self,
+        items: &mut Items,
+        need: &Need,
+        hash: KeyHash,
+    ) -> Result<(), Shortage> {
+        let write = WriteId { hash, footprint_bytes: need.footprint_bytes };
+        let is_alone = self.line.is_empty();
+        let promised = if is_alone { 0 } else { self.line.pages_ahead(write, items.epoch.now()) };
+        let may_wait = is_alone || self.line.waited(write, items.epoch.now()) < LONGEST_HOLD;
+        let work = &mut Work::request();
+        let room = self.free_enough(items, need, (promised, may_wait), work);
+        if work.spent_by_request() > 0 {
+            items.meter.add_work(work.spent_by_request());
+            items
+                .tally
+                .count_in(ShownClass::of_item(need.footprint_bytes), ClassEvent::DirectReclaim);
+        }
+        if !(is_alone && room.is_ok()) {
+            self.note_try(items, need, write, room);
+        }
+        room
+    }
+
+    /// Makes room for something that can do without, and so never joins the line or jumps it.
+    pub fn try_make_room(&mut self, items: &mut Items, need: &Need) -> Result<(), Shortage> {
+        if !self.line.is_empty() {
+            return Err(Shortage::Unfinished);
+        }
+        let work = &mut Work::request();
+        let room = self.free_enough(items, need, (0, true), work);
+        items.meter.add_work(work.spent_by_request());
+        room
+    }
+
+    /// Frees what `need` takes, beside up to `promised_pages` of those that are free already.
+    #[inline(always)]
+    fn free_enough(
+        &mut self,
+        items: &mut Items,
+        need: &Need,
+        (promised_pages, may_wait): (usize, bool),
+        work: &mut Work,
+    ) -> Result<(), Shortage> {
+        let pages = items.slab.pages();
+        let set_aside = pages.available().min(promised_pages + pages.excess());
+        let wanted = set_aside + extra_pages(items);
+        while items.slab.pages().available() < wanted + need.free_pages(&items.slab) {
+            if work.is_spent() {
+                return Err(Shortage::Unfinished);
+            }
+            if may_wait && demote::is_congested(items) {
+                return Err(Shortage::Congested);
+            }
+            // Rather than wait for a sweep that finds little, a small write evicts.
+            let hurries = items.settings.evict && need.pages == 0 && work.is_short();
+            if !hurries && self.sweep.step(items, work) || self.free_unused(items, work) {
+                continue;
+            }
+            let is_too_small = items.limit_bytes < vital_bytes(items, need.footprint_bytes);
+            if self.asks_first || items.settings.evict && is_too_small {
+                return Err(Shortage::Asking);
+            }
+            if !self.evict(items, work) {
+                let fits = items.slab.pages().available() >= need.free_pages(&items.slab);
+                return if fits { Ok(()) } else { Err(Shortage::Full) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps a postponed write's place in the line, and gives up any other's.
+    #[cold]
+    fn note_try(
+        &mut self,
+        items: &mut Items,
+        need: &Need,
+        write: WriteId,
+        room: Result<(), Shortage>,
+    ) {
+        if let (Err(Shortage::Congested), Some(tier)) = (room, &mut items.flash) {
+            tier.hold();
+        }
+        if let Err(Shortage::Unfinished | Shortage::Asking | Shortage::Congested) = room {
+            let pages = need.free_pages(&items.slab) + extra_pages(items);
+            self.line.wait(write, pages, items.epoch.now());
+            items.tally.count(Event::Postponed);
+        } else {
+            self.line.leave(write);
+        }
+        if room == Err(Shortage::Full) {
+            items.tally.count_in(ShownClass::of_item(need.footprint_bytes), ClassEvent::NoMemory);
+        }
+    }
+
+    /// Takes one step towards a free page that needs no sweep and loses nothing, if any is left.
+    #[inline]
+    fn free_unused(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        self.compactor.pack(items, work) || resize::shrink(items, work)
+    }
+
+    #[inline]
+    fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        items.settings.evict && self.evictor.evict(items, work)
+    }
+
+    #[inline]
+    pub fn evicted_bytes(&self) -> u64 {
+        self.evictor.evicted_bytes()
+    }
+
+    #[inline]
+    pub fn has_line(&self) -> bool {
+        !self.line.is_empty()
+    }
+
+    pub fn wanted_bytes(&self, items: &Items, now: Time) -> usize {
+        let pages =
+            items.slab.pages().used() - items.slab.pages_to_pack() + self.line.demand(now).0;
+        pages * PAGE_COST_BYTES
+    }
+
+    pub fn vital_bytes(&self, items: &Items, now: Time) -> usize {
+        vital_bytes(items, self.line.demand(now).1)
+    }
+
+    pub fn shrink(&mut self, items: &mut Items, target_bytes: usize, may_evict: bool) -> Shrunk {
+        let (promised, _) = self.line.demand(items.epoch.now());
+        let bytes = |items: &Items| (items.slab.pages().top() + promised) * PAGE_COST_BYTES;
+        let work = &mut Work::request();
+        while bytes(items) > target_bytes && !work.is_spent() {
+            if items.slab.pages().holes() > 0 {
+                self.compactor.lower_top(items, work);
+            } else if !(self.sweep.step(items, work)
+                || self.free_unused(items, work)
+                || may_evict && !demote::is_congested(items) && self.evict(items, work))
+            {
+                break;
+            }
+        }
+        Shrunk { bytes: bytes(items), is_final: !work.is_spent() }
+    }
+
+    pub fn is_sweeping(&self, items: &Items) -> bool {
+        self.sweep.due(items) == Some(Time::START)
+    }
+
+    #[cold]
+    pub fn begin_flush(&mut self, items: &mut Items) {
+        self.sweep.visit_all(items.slab.pages().top());
+        items.history.aim_for(0);
+        items.lru.balance.reset();
+        items.tally.count(Event::SweepRound);
+        self.is_trimming = true;
+        // A page for every flush: the sweep goes round long before the stamps can.
+        self.sweep.step_after_flush(items, &mut Work::slice());
+    }
+
+    pub fn will_sweep_flushed(&self, page: PageId) -> bool {
+        self.sweep.will_reach(page)
+    }
+
+    #[inline]
+    pub fn maintenance_due(&self, items: &Items) -> Option<Time> {
+        if self.is_trimming || self.can_approach_limit(items) || resize::can_resize(items) {
+            return Some(Time::START);
+        }
+        let others = [items.epoch.pending_flush(), rescue::due(items)];
+        others.into_iter().flatten().chain(self.sweep.due(items)).min()
+    }
+
+    pub fn maintain(&mut self, items: &mut Items) {
+        items.tally.count(Event::MaintenanceSlice);
+        // Neither a stream of expiries nor a long shrink may keep the other waiting.
+        self.sweeps_first = !self.sweeps_first;
+        let work = &mut Work::slice();
+        while !work.is_spent()
+            && (self.sweeps_first && self.sweep.step_if_due(items, work)
+                || rescue::step(items, work)
+                || resize::resize(items, work)
+                || self.approach_limit(items, work)
+                || self.sweep.step_if_due(items, work)
+                || self.trim(items, work))
+        {}
+    }
+
+    /// A store that may not evict stays above a lowered limit until enough items have gone.
+    #[inline]
+    fn can_approach_limit(&self, items: &Items) -> bool {
+        let pages = items.slab.pages();
+        pages.excess() > 0
+            && !demote::is_congested(items)
+            && (pages.holes() > 0
+                || items.slab.page_to_pack().is_some()
+                || items.settings.evict && !self.asks_first && items.index.items() > 0)
+    }
+
+    /// Frees pages before it moves any, so that little is moved only to be evicted.
+    fn approach_limit(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        if !self.can_approach_limit(items) {
+            return false;
+        }
+        let pages = items.slab.pages();
+        let must_free = pages.used() > pages.limit() && !pages.is_hole(pages.highest());
+        if !(must_free
+            && (self.sweep.step(items, work)
+                || self.free_unused(items, work)
+                || !self.asks_first && self.evict(items, work)))
+        {
+            self.compactor.lower_top(items, work);
+        }
+        true
+    }
+
+    /// Once a flush has been swept, closes the gaps and returns the free pages.
+    fn trim(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        if self.is_trimming && !self.compactor.pack(items, work) {
+            self.is_trimming = items.slab.pages().holes() > 0;
+            if self.is_trimming {
+                self.compactor.lower_top(items, work);
+            }
+        }
+        self.is_trimming
+    }
+}
+
+/// What a write leaves free beside its own pages.
+#[inline(always)]
+fn extra_pages(items: &Items) -> usize {
+    resize::pages_to_grow(items) + demote::spare_pages(items)
+}
+
+/// The least limit under which evicting is sure to make room for an item.
+#[inline]
+fn vital_bytes(items: &Items, footprint_bytes: usize) -> usize {
+    Settings::min_limit_bytes(footprint_bytes.min(items.settings.max_value_bytes))
+}
