@@ -47,6 +47,20 @@ use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Reques
 /// Enough of an item for its header and most keys.
 const LEAST_PREFETCHED_BYTES: usize = 80;
 
+/// What [`Store::read`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Read<'a> {
+    /// A live item that is not stale, and whose value lies in one piece and fits.
+    Hit {
+        flags: u32,
+        cas: u64,
+        value: &'a [u8],
+    },
+    Miss,
+    /// Nothing was changed or counted: use [`Store::execute`].
+    Other,
+}
+
 #[derive(Debug)]
 pub struct Store {
     items: Items,
@@ -112,10 +126,37 @@ impl Store {
         outcome.map_value(|chunk| items.value(chunk))
     }
 
-    /// Starts the disk read that a request will need, and changes nothing else. Returns false if
-    /// there is no use in doing so for more requests.
-    pub fn read_ahead(&mut self, request: Request<'_>) -> bool {
-        self.items.flash.is_some() && fetch::read_ahead(&mut self.items, &request)
+    /// Sets the time for the calls of [`Self::read`] that follow.
+    #[inline(always)]
+    pub fn set_time(&mut self, now: Time) {
+        self.advance(now);
+    }
+
+    /// Runs [`Op::Read`] in its usual cases, with less work than [`Self::execute`].
+    #[inline(always)]
+    pub fn read(&mut self, key: &[u8], hash: KeyHash, room_bytes: usize) -> Read<'_> {
+        let Self { items, sizing, .. } = self;
+        let request = Request { key, hash, op: &Op::READ, value: &[] };
+        if let Some(chunk) = items.index.find(&items.slab, hash, key) {
+            let item = item::Item::at(&items.slab, chunk);
+            let is_special = item.header.is_stub() || item.header.is(item::Field::STALE);
+            if is_special || item.first_link().is_some() || item.len() > room_bytes {
+                return Read::Other;
+            }
+        }
+        let outcome = get::read(items, &request, false, room_bytes);
+        sizing.observe(items, &request, &outcome);
+        let Outcome::Found(ItemInfo { flags, cas, .. }, Some(chunk)) = outcome else {
+            return Read::Miss;
+        };
+        Read::Hit { flags, cas, value: item::Item::at(&items.slab, chunk).inline() }
+    }
+
+    /// Starts the disk read that a request will need, and changes nothing else. The value that it
+    /// will return, from memory or flash, is taken off `room_bytes`. Returns false if that does not
+    /// fit, or if for another reason there is no use in reading further ahead.
+    pub fn read_ahead(&mut self, request: Request<'_>, room_bytes: &mut usize) -> bool {
+        self.items.flash.is_some() && fetch::read_ahead(&mut self.items, &request, room_bytes)
     }
 
     /// Whether the disk has a request or is to get one, or anything waits for the disk.

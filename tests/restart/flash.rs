@@ -39,7 +39,7 @@ fn every_value_of_a_version_1_flash_file_comes_back() {
     for key in (0..8).map(|id| format!("k{id}").into_bytes()) {
         let hash = KeyHasher::new(header.hash_seed).hash(&key);
         let request = Request { key: &key, hash, op: &Op::READ, value: &[] };
-        store.read_ahead(request);
+        store.read_ahead(request, &mut { usize::MAX });
         let mut read = store.poll_disk().expect("the value is on flash");
         let Transfer::Read(buffer) = &mut read.transfer else { panic!("{read:?}") };
         let result = (&FLASH[read.offset as usize..]).read(buffer);

@@ -254,7 +254,7 @@ impl Backend {
     fn read_ahead(&mut self, calls: &Calls, indexes: Range<usize>) {
         for (hash, call) in indexes.map(|index| calls.get(index)) {
             let request = Request { key: call.key, hash, op: &call.op, value: call.value };
-            if !self.store.read_ahead(request) {
+            if !self.store.read_ahead(request, &mut { usize::MAX }) {
                 return;
             }
         }

@@ -57,7 +57,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub(in crate::store) fn of(items: &Items, reclaimer: &Reclaimer, sizing: &Sizing, now: Time) -> Self {
+    pub(in crate::store) fn of(
+        items: &Items,
+        reclaimer: &Reclaimer,
+        sizing: &Sizing,
+        now: Time,
+    ) -> Self {
         let occupancy = |class| Occupancy {
             pages: items.slab.pages_of(class) as u64,
             free_chunks: items.slab.free_chunks(class) as u64,

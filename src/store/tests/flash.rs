@@ -118,7 +118,7 @@ fn reads_ahead_go_out_together_within_their_half_of_the_budget() {
     let started = (1..700).take_while(|&id| {
         let (key, op) = (&key('f', id), &Op::READ);
         let hash = tiered.rig.hasher.hash(key);
-        tiered.rig.store.read_ahead(Request { key, hash, op, value: &[] })
+        tiered.rig.store.read_ahead(Request { key, hash, op, value: &[] }, &mut { usize::MAX })
     });
     assert_eq!(started.count(), 128 * KIB / (8 * KIB));
     begin_read(&mut tiered, 600);

@@ -5,7 +5,7 @@
 //! delete, a flush or a rescue.
 
 use super::stub;
-use crate::op::{Op, Outcome, Postponed, PutMode, Request};
+use crate::op::{Get, Op, Outcome, Postponed, PutMode, Request};
 use crate::store::arena::item::Item;
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
@@ -53,7 +53,13 @@ fn wanted(items: &Items, request: &Request<'_>) -> Option<(Chunk, Span, Use)> {
 }
 
 /// Starts the read that a request will need. Returns false if no more should be started.
-pub fn read_ahead(items: &mut Items, request: &Request<'_>) -> bool {
+pub fn read_ahead(items: &mut Items, request: &Request<'_>, room_bytes: &mut usize) -> bool {
+    let sends_value = matches!(request.op, Op::Read { .. } | Op::Get(Get { with_value: true, .. }));
+    if sends_value && let Some(chunk) = items.index.find(&items.slab, request.hash, request.key) {
+        let len = Item::at(&items.slab, chunk).value_len();
+        let Some(left) = room_bytes.checked_sub(len) else { return false };
+        *room_bytes = left;
+    }
     wanted(items, request).is_none_or(|(_, span, _)| stub::tier(&mut items.flash).read_ahead(span))
 }
 
