@@ -30,7 +30,21 @@ pub fn password_file(
         notices.push(format!("ignoring {VARIABLE}, which counts only with -S and without -Y"));
     }
     let path = anchor(if sasl { &sasl_file } else { &flags.auth_file })?;
-    Ok(path.map(|path| PasswordFile { path, sasl }))
+    let (monitor_users, admin_users) = (flags.monitor_users.concat(), flags.admin_users.concat());
+    if path.is_none() && !(monitor_users.is_empty() && admin_users.is_empty()) {
+        return Err("--monitor-users and --admin-users name logins: add -Y FILE".into());
+    } else if let Some(name) = monitor_users.iter().find(|name| admin_users.contains(name)) {
+        return Err(format!("{name} is in --monitor-users and --admin-users: remove it from one"));
+    }
+    Ok(path.map(|path| PasswordFile { path, sasl, monitor_users, admin_users }))
+}
+
+/// An empty list is an error, since it would leave every login all rights.
+pub fn user_names(list: &str) -> Result<Vec<String>, &'static str> {
+    let names = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
+    Some(Vec::from_iter(names.map(String::from)))
+        .filter(|names| !names.is_empty())
+        .ok_or("give one or more user names, with commas between them")
 }
 
 pub fn tls(

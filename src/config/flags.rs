@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
 
-use super::{listeners, values};
+use super::{access, listeners, values};
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::IoChoice;
@@ -121,6 +121,14 @@ pub struct Flags {
     /// Require SASL PLAIN of binary clients, from -Y or the file in MEMCACHED_SASL_PWDB
     #[arg(short = 'S', long, help_heading = ACCESS)]
     pub enable_sasl: bool,
+
+    /// Logins that may only run stats and watch
+    #[arg(long, value_name = "NAMES", value_parser = access::user_names, help_heading = ACCESS)]
+    pub monitor_users: Vec<std::vec::Vec<String>>,
+
+    /// The only logins that may flush, reload, list keys or change settings [default: all others]
+    #[arg(long, value_name = "NAMES", value_parser = access::user_names, help_heading = ACCESS)]
+    pub admin_users: Vec<std::vec::Vec<String>>,
 
     /// Protocols that clients may speak; ascii includes meta
     #[arg(short = 'B', long, value_name = "NAME", default_value = "auto", help_heading = ACCESS)]

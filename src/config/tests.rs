@@ -190,7 +190,12 @@ fn memcacheds_password_variable_counts_only_with_sasl_and_without_a_password_fla
         [("-S", Some(("/db", true)), 0), ("-S -Y /y", Some(("/y", false)), 1), ("", None, 1)]
     {
         let settings = with_variables(line, &[("MEMCACHED_SASL_PWDB", "/db")]);
-        let file = file.map(|(path, sasl)| PasswordFile { path: path.into(), sasl });
+        let file = file.map(|(path, sasl)| PasswordFile {
+            path: path.into(),
+            sasl,
+            monitor_users: vec![],
+            admin_users: vec![],
+        });
         assert_eq!(settings.shard.require_login, file.is_some());
         assert_eq!((settings.password_file, settings.notices.len()), (file, notices), "{line}");
     }

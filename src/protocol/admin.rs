@@ -20,19 +20,23 @@ pub enum Admin {
     Watch(Filter),
     Stats(Group),
     ResetStats,
-    Detail(Detail),
+    Detail(DetailCommand),
     /// Lists at most `limit` items of these classes.
     Dump {
         listing: Listing,
         classes: Classes,
         limit: u64,
     },
+    /// Asks for the sweep of expired items, which runs all the time.
+    Crawl,
     MemoryLimit {
         mebibytes: u32,
     },
     Automove(u8),
     Verbosity(u32),
     RefreshCerts,
+    /// Closes the connections of users who are no longer in the password file.
+    CheckLogins,
     Shutdown {
         valid_mode: bool,
     },
@@ -48,6 +52,7 @@ pub enum Group {
     Sizes,
     Extstore,
     Conns,
+    Clients,
     Shards,
     HotKeys,
     Prefixes,
@@ -56,7 +61,7 @@ pub enum Group {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Detail {
+pub enum DetailCommand {
     On,
     Off,
     Dump,
@@ -93,15 +98,16 @@ impl Admin {
             (b"extstore", _) => Self::Stats(Group::Extstore),
             (b"sizes", _) => Self::Stats(Group::Sizes),
             (b"conns", _) => Self::Stats(Group::Conns),
+            (b"clients", _) => Self::Stats(Group::Clients),
             (b"shards", _) => Self::Stats(Group::Shards),
             (b"hotkeys", _) => Self::Stats(Group::HotKeys),
             (b"prefixes", _) => Self::Stats(Group::Prefixes),
             (b"latency", _) => Self::Stats(Group::Latency),
             (b"sizing", _) => Self::Stats(Group::Sizing),
             (b"reset", _) => Self::ResetStats,
-            (b"detail", Some(b"on")) => Self::Detail(Detail::On),
-            (b"detail", Some(b"off")) => Self::Detail(Detail::Off),
-            (b"detail", Some(b"dump")) => Self::Detail(Detail::Dump),
+            (b"detail", Some(b"on")) => Self::Detail(DetailCommand::On),
+            (b"detail", Some(b"off")) => Self::Detail(DetailCommand::Off),
+            (b"detail", Some(b"dump")) => Self::Detail(DetailCommand::Dump),
             _ => return None,
         })
     }
@@ -114,19 +120,20 @@ impl Admin {
             Self::Watch(_) => "watch",
             Self::Stats(_) | Self::ResetStats | Self::Detail(_) => "stats",
             Self::Dump { listing: Listing::Cache, .. } => "stats",
-            Self::Dump { .. } => "lru_crawler",
+            Self::Dump { .. } | Self::Crawl => "lru_crawler",
             Self::MemoryLimit { .. } => "cache_memlimit",
             Self::Automove(_) => "slabs",
             Self::Verbosity(_) => "verbosity",
             Self::RefreshCerts => "refresh_certs",
+            Self::CheckLogins => "check_logins",
             Self::Shutdown { .. } => "shutdown",
         }
     }
 
     /// The refusal of a command that a flag has turned off.
-    pub fn forbidden(self) -> Refusal {
-        Refusal::Fixed(match self {
-            Self::Flush(_) => return Refusal::FlushForbidden,
+    pub fn forbidden(self) -> AdminError {
+        AdminError::Fixed(match self {
+            Self::Flush(_) => return AdminError::FlushForbidden,
             Self::Shutdown { .. } => "SERVER_ERROR: shutdown not enabled",
             Self::DeletePrefix => "CLIENT_ERROR delete_prefix not allowed",
             Self::Watch(_) => "CLIENT_ERROR watch commands not allowed",
@@ -145,7 +152,7 @@ impl Admin {
 
 /// Why an admin command was not carried out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum AdminError {
     Fixed(&'static str),
     FlushForbidden,
     BadShutdownMode,
@@ -156,12 +163,12 @@ pub enum Refusal {
 
 /// The protocol in which an admin command is answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Voice {
+pub enum ReplyFormat {
     Text { noreply: bool },
     Binary(Head),
 }
 
-impl Voice {
+impl ReplyFormat {
     /// Says that `admin` was carried out.
     pub fn done(self, admin: Admin, out: &mut BytesMut) {
         self.finish(if admin == Admin::ResetStats { "RESET" } else { "OK" }, out);
@@ -202,23 +209,23 @@ impl Voice {
         self.finish("END", out);
     }
 
-    pub fn refuse(self, refusal: &Refusal, out: &mut BytesMut) {
+    pub fn refuse(self, refusal: &AdminError, out: &mut BytesMut) {
         let _ = match (self, refusal) {
             (Self::Text { noreply: true }, _) => return,
-            (Self::Binary(head), Refusal::FlushForbidden) => {
+            (Self::Binary(head), AdminError::FlushForbidden) => {
                 return Reply::failure(head, Status::AuthFailure).write(out);
             }
             (Self::Binary(head), _) => return Reply::failure(head, Status::NotFound).write(out),
-            (_, Refusal::Fixed(line)) => out.write_str(line),
-            (_, Refusal::FlushForbidden) => out.write_str("CLIENT_ERROR flush_all not allowed"),
-            (_, Refusal::BadShutdownMode) => out.write_str("CLIENT_ERROR invalid shutdown mode"),
-            (_, Refusal::MemoryBelow { mebibytes }) => {
+            (_, AdminError::Fixed(line)) => out.write_str(line),
+            (_, AdminError::FlushForbidden) => out.write_str("CLIENT_ERROR flush_all not allowed"),
+            (_, AdminError::BadShutdownMode) => out.write_str("CLIENT_ERROR invalid shutdown mode"),
+            (_, AdminError::MemoryBelow { mebibytes }) => {
                 write!(out, "MEMLIMIT_TOO_SMALL cannot set maxbytes to less than {mebibytes}m")
             }
-            (_, Refusal::MemoryAbove { mebibytes }) => {
+            (_, AdminError::MemoryAbove { mebibytes }) => {
                 write!(out, "MEMLIMIT_ADJUST_FAILED cannot set maxbytes to more than {mebibytes}m")
             }
-            (_, Refusal::Reload(cause)) => {
+            (_, AdminError::Reload(cause)) => {
                 write!(out, "SERVER_ERROR {}", cause.replace(['\r', '\n'], " "))
             }
         };

@@ -1,6 +1,6 @@
 //! What a parser yields, whichever protocol it read.
 
-use super::admin::{Admin, Voice};
+use super::admin::{Admin, ReplyFormat};
 use super::call::Call;
 use super::packet::Status;
 use super::reply::Reply;
@@ -20,8 +20,10 @@ pub enum Command<'a> {
     Reply(Reply),
     /// Concerns the whole server, and waits for all earlier commands of its connection.
     /// The bytes are the prefix of the keys that it is limited to.
-    Admin(Admin, Voice, &'a [u8]),
+    Admin(Admin, ReplyFormat, &'a [u8]),
     Login(Login<'a>),
+    /// Stands in for a command that the login's role may not run.
+    Denied(Reply),
     /// Ends the connection after this last reply.
     Close(Reply),
     /// Input that asks for nothing, such as the value behind a refused header.
@@ -39,7 +41,7 @@ impl Command<'_> {
 pub struct Login<'a> {
     pub user: &'a [u8],
     pub password: &'a [u8],
-    pub(super) voice: Voice,
+    pub(super) format: ReplyFormat,
 }
 
 impl Login<'_> {
@@ -47,11 +49,11 @@ impl Login<'_> {
     pub const MAX_BYTES: usize = 4096;
 
     pub fn verdict(&self, accepted: bool) -> Reply {
-        match (self.voice, accepted) {
-            (Voice::Text { .. }, true) => Reply::Line("STORED"),
-            (Voice::Text { .. }, false) => Reply::Line("CLIENT_ERROR authentication failure"),
-            (Voice::Binary(head), true) => Reply::Packet(head, "Authenticated"),
-            (Voice::Binary(head), false) => Reply::failure(head, Status::AuthFailure),
+        match (self.format, accepted) {
+            (ReplyFormat::Text { .. }, true) => Reply::Line("STORED"),
+            (ReplyFormat::Text { .. }, false) => Reply::Line("CLIENT_ERROR authentication failure"),
+            (ReplyFormat::Binary(head), true) => Reply::Packet(head, "Authenticated"),
+            (ReplyFormat::Binary(head), false) => Reply::failure(head, Status::AuthFailure),
         }
     }
 }

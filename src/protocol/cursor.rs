@@ -1,5 +1,6 @@
 //! Where a connection stands in its input. The reader of each protocol moves it on.
 
+use super::role::Role;
 use crate::op::Ttl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -7,7 +8,14 @@ pub struct Cursor {
     pub state: State,
     /// Bytes to throw away first: the value behind a refused header.
     pub skip_bytes: u32,
-    pub logged_in: bool,
+    pub role: Role,
+}
+
+impl Cursor {
+    #[inline]
+    pub fn is_logged_in(&self) -> bool {
+        self.role != Role::Anonymous
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,6 +19,7 @@ mod meta;
 mod packet;
 mod parser;
 mod reply;
+mod role;
 mod settings;
 mod text;
 pub mod watch;
@@ -27,13 +28,14 @@ mod wire;
 #[cfg(test)]
 mod tests;
 
-pub use admin::{Admin, Classes, Detail, Group, Refusal, Voice};
+pub use admin::{Admin, AdminError, Classes, DetailCommand, Group, ReplyFormat};
 pub use call::{Call, Style};
 pub use command::{Command, Login, Step};
 pub use context::Context;
 pub use listing::{Escaped, Listing};
 pub use parser::Parser;
 pub use reply::{Reply, VERSION};
+pub use role::Role;
 pub use settings::{Counters, Dialects, Settings};
 pub use text::LONGEST_BUFFERED_LINE_BYTES;
 

@@ -5,6 +5,7 @@ use super::command::{Command, Step};
 use super::context::Context;
 use super::cursor::{Cursor, State};
 use super::packet::REQUEST_MAGIC;
+use super::role::{self, Role};
 use super::settings::Dialects;
 use super::{binary, meta, text};
 
@@ -25,17 +26,18 @@ impl Parser {
             Dialects::Text => State::Line,
             Dialects::Binary => State::Packet,
         };
-        Self { cursor: Cursor { state, skip_bytes: 0, logged_in: !context.logins } }
+        let role = if context.logins { Role::Anonymous } else { Role::Admin };
+        Self { cursor: Cursor { state, skip_bytes: 0, role } }
     }
 
     /// A parser for the process's own connections, which speak text and need no login.
     pub fn trusted() -> Self {
-        Self { cursor: Cursor { state: State::Line, skip_bytes: 0, logged_in: true } }
+        Self { cursor: Cursor { state: State::Line, skip_bytes: 0, role: Role::Admin } }
     }
 
     /// Records the verdict on a [`Command::Login`].
-    pub fn set_logged_in(&mut self, logged_in: bool) {
-        self.cursor.logged_in = logged_in;
+    pub fn set_role(&mut self, role: Role) {
+        self.cursor.role = role;
     }
 
     /// Whether the next step goes on with a retrieval's keys, and so starts no new command.
@@ -49,7 +51,7 @@ impl Parser {
     pub fn next_read<'a>(&mut self, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
         let cursor = &mut self.cursor;
         match cursor.state {
-            _ if !cursor.logged_in || cursor.skip_bytes > 0 => None,
+            _ if !cursor.role.may_use_items() || cursor.skip_bytes > 0 => None,
             State::Line if input.starts_with(b"m") => meta::parse::plain_get(input),
             State::Line => text::retrieval::only_key(input),
             State::Packet => binary::plain_get(input),
@@ -71,11 +73,17 @@ impl Parser {
         if cursor.state == State::Fresh {
             cursor.state = if first == REQUEST_MAGIC { State::Packet } else { State::Line };
         }
-        match cursor.state {
+        let mut step = match cursor.state {
             State::Fresh | State::Line => text::parse(cursor, input, context),
             State::Keys(retrieval) => text::retrieval::next_key(retrieval, cursor, input, 0),
             State::RestOfLine => text::retrieval::skip_line(cursor, input),
             State::Packet => binary::parse(cursor, input, context),
+        };
+        if cursor.role != Role::Admin
+            && let Step::Took(_, command) = &mut step
+        {
+            role::enforce(cursor, command);
         }
+        step
     }
 }

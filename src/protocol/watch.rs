@@ -11,7 +11,7 @@ use super::listing::Escaped;
 use crate::op::{End, ItemInfo, Op, Outcome, Put, PutMode, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum Topic {
     Fetchers,
     Mutations,
     Deletions,
@@ -20,18 +20,18 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kinds(u8);
+pub struct Topics(u8);
 
-impl Kinds {
+impl Topics {
     pub const NONE: Self = Self(0);
 
     pub(super) fn named(name: &[u8]) -> Option<Self> {
         Some(Self::only(match name {
-            b"fetchers" => Kind::Fetchers,
-            b"mutations" => Kind::Mutations,
-            b"deletions" => Kind::Deletions,
-            b"evictions" => Kind::Evictions,
-            b"connevents" => Kind::Connections,
+            b"fetchers" => Topic::Fetchers,
+            b"mutations" => Topic::Mutations,
+            b"deletions" => Topic::Deletions,
+            b"evictions" => Topic::Evictions,
+            b"connevents" => Topic::Connections,
             // memcached's other kinds tell of parts that this server does not have.
             b"rawcmds" | b"sysevents" | b"proxyreqs" | b"proxyevents" | b"proxyuser" => {
                 return Some(Self::NONE);
@@ -40,12 +40,12 @@ impl Kinds {
         }))
     }
 
-    pub(super) const fn only(kind: Kind) -> Self {
-        Self(1 << kind as u8)
+    pub(super) const fn only(topic: Topic) -> Self {
+        Self(1 << topic as u8)
     }
 
     pub const fn show_keys(self) -> bool {
-        self.0 & !Self::only(Kind::Connections).0 != 0
+        self.0 & !Self::only(Topic::Connections).0 != 0
     }
 
     pub const fn with(self, other: Self) -> Self {
@@ -53,15 +53,15 @@ impl Kinds {
     }
 
     #[inline]
-    pub const fn contains(self, kind: Kind) -> bool {
-        self.0 & Self::only(kind).0 != 0
+    pub const fn contains(self, topic: Topic) -> bool {
+        self.0 & Self::only(topic).0 != 0
     }
 }
 
 /// Which events a watcher wants, apart from the prefix of their keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Filter {
-    pub kinds: Kinds,
+    pub topics: Topics,
     pub one_in: NonZeroU32,
 }
 
@@ -81,7 +81,7 @@ pub struct ConnectionEvent {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Event<'a> {
+pub enum LogEntry<'a> {
     /// A lookup, with the class and length of the item if it found one.
     Get {
         key: &'a [u8],
@@ -124,19 +124,19 @@ impl StoreStatus {
     }
 }
 
-impl<'a> Event<'a> {
+impl<'a> LogEntry<'a> {
     pub fn deleted_by(call: &Call<'a>, item: &'a ItemInfo) -> Self {
         let command = if matches!(call.style, Style::Meta(_)) { "md" } else { "delete" };
         Self::Deleted { key: call.key, item, command }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn topic(&self) -> Topic {
         match self {
-            Self::Get { .. } => Kind::Fetchers,
-            Self::Store { .. } => Kind::Mutations,
-            Self::Deleted { .. } => Kind::Deletions,
-            Self::Eviction { .. } => Kind::Evictions,
-            Self::Connection(_) => Kind::Connections,
+            Self::Get { .. } => Topic::Fetchers,
+            Self::Store { .. } => Topic::Mutations,
+            Self::Deleted { .. } => Topic::Deletions,
+            Self::Eviction { .. } => Topic::Evictions,
+            Self::Connection(_) => Topic::Connections,
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::memory_file::MemoryFile;
 use crate::op::ShardId;
-use crate::protocol::Dialects;
+use crate::protocol::{Dialects, Role};
 use crate::shard;
 
 pub struct Plan {
@@ -69,8 +69,11 @@ pub trait Services: Send + Sync {
     /// Checks a login, in constant time.
     fn verify(&self, user: &[u8], password: &[u8]) -> bool;
 
-    /// Has another thread read certificates and passwords again, and send the outcome. On an error
-    /// the old ones stay in force.
+    /// The role of a user, or `None` if the password file does not name it now.
+    fn role(&self, user: &[u8]) -> Option<Role>;
+
+    /// Has another thread read certificates and passwords again, and send the outcome. Whichever
+    /// cannot be read stays as it was.
     fn reload(&self) -> Receiver<Result<(), String>>;
 
     /// The process's own rows of `stats`.

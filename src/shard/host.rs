@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::ids::{ConnId, SocketId};
 use crate::op::Time;
+use crate::protocol::Role;
 
 /// What a shard wants done for the whole process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +79,11 @@ pub trait Process {
 
     fn verify(&self, _user: &[u8], _password: &[u8]) -> bool {
         false
+    }
+
+    /// The role of a user, or `None` if the password file does not name it now.
+    fn role(&self, _user: &[u8]) -> Option<Role> {
+        Some(Role::Admin)
     }
 
     fn verbosity(&self) -> u32 {

@@ -248,11 +248,11 @@ fn refresh_certs_and_sighup_reload_the_passwords() {
     let guarded = Guarded::start(&[]);
     let mut session = guarded.session();
 
-    fs::write(&guarded.file, "carol:second\n").unwrap();
+    fs::write(&guarded.file, "alice:new\ncarol:second\n").unwrap();
     assert_eq!(session.ask("refresh_certs"), "OK");
     assert!(guarded.admits("carol", "second") && !guarded.admits("alice", PASSWORD));
 
-    fs::write(&guarded.file, "dave:third\n").unwrap();
+    fs::write(&guarded.file, "alice:new\ndave:third\n").unwrap();
     guarded.server.signal(Signal::SIGHUP);
     eventually("the new password works", || guarded.admits("dave", "third"));
     assert!(!guarded.admits("carol", "second"));

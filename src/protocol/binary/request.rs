@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use super::opcode::Verb;
 use crate::op::{Count, Delete, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
-use crate::protocol::admin::{Admin, Voice};
+use crate::protocol::admin::{Admin, ReplyFormat};
 use crate::protocol::call::{Call, Style};
 use crate::protocol::command::{Command, Login, Step};
 use crate::protocol::context::Context;
@@ -52,7 +52,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Ste
     {
         return close(Status::InvalidArguments);
     }
-    if !(cursor.logged_in || verb.is_sasl() || matches!(verb, Verb::Version | Verb::Quit)) {
+    if !(cursor.is_logged_in() || verb.is_sasl() || matches!(verb, Verb::Version | Verb::Quit)) {
         return close(Status::AuthFailure);
     }
 
@@ -97,7 +97,7 @@ impl<'a> Packet<'a> {
     /// Lowers a packet whose shape [`Verb::allows`].
     #[inline]
     fn lower(&self, oversize: bool, context: &Context) -> Command<'a> {
-        let (head, voice) = (self.head, Voice::Binary(self.head));
+        let (head, format) = (self.head, ReplyFormat::Binary(self.head));
         let exptime = || big_endian(self.extras.last_chunk::<4>().unwrap_or(&[0; 4]));
         let ttl = || context.ttl(exptime().cast_signed());
         let put = |mode| {
@@ -142,7 +142,7 @@ impl<'a> Packet<'a> {
                 })
             }
             Verb::Flush => {
-                return Command::Admin(Admin::flush(exptime().cast_signed(), context), voice, b"");
+                return Command::Admin(Admin::flush(exptime().cast_signed(), context), format, b"");
             }
             Verb::Stat => return self.stat(),
             Verb::Noop => return Command::Reply(Reply::success(head)),
@@ -159,7 +159,7 @@ impl<'a> Packet<'a> {
     fn stat(&self) -> Command<'a> {
         let mut words = Words::new(self.key);
         match Admin::stats(words.next(), words.next()) {
-            Some(admin) => Command::Admin(admin, Voice::Binary(self.head), b""),
+            Some(admin) => Command::Admin(admin, ReplyFormat::Binary(self.head), b""),
             None => Command::Reply(Reply::failure(self.head, Status::NotFound)),
         }
     }
@@ -169,6 +169,6 @@ impl<'a> Packet<'a> {
         let mut parts = self.value.splitn(3, |&byte| byte == 0).skip(1);
         let (user, password) =
             parts.next().zip(parts.next()).filter(|_| self.key == b"PLAIN").unwrap_or_default();
-        Login { user, password, voice: Voice::Binary(self.head) }
+        Login { user, password, format: ReplyFormat::Binary(self.head) }
     }
 }

@@ -3,12 +3,12 @@
 use std::num::NonZeroU32;
 
 use crate::op::MAX_KEY_BYTES;
-use crate::protocol::admin::{Admin, Classes, Voice};
+use crate::protocol::admin::{Admin, Classes, ReplyFormat};
 use crate::protocol::command::Command;
 use crate::protocol::context::Context;
 use crate::protocol::listing::Listing;
 use crate::protocol::reply::Reply;
-use crate::protocol::watch::{Filter, Kind, Kinds};
+use crate::protocol::watch::{Filter, Topic, Topics};
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, UNKNOWN, Words, signed, unsigned};
 
 const BAD_PREFIX: &str = "CLIENT_ERROR a prefix is one word of 1 to 250 bytes";
@@ -50,6 +50,7 @@ pub fn parse<'a>(verb: &[u8], mut words: Words<'a>, context: &Context) -> Comman
         },
         b"lru_crawler" => crawler(words),
         b"refresh_certs" => Ok(Admin::RefreshCerts),
+        b"check_logins" => Ok(Admin::CheckLogins),
         b"shutdown" => Ok(Admin::Shutdown {
             valid_mode: matches!((words.next(), words.next()), (None | Some(b"graceful"), None)),
         }),
@@ -60,7 +61,7 @@ pub fn parse<'a>(verb: &[u8], mut words: Words<'a>, context: &Context) -> Comman
         _ => Err(UNKNOWN),
     };
     match parsed {
-        Ok(admin) => Command::Admin(admin, Voice::Text { noreply }, prefix),
+        Ok(admin) => Command::Admin(admin, ReplyFormat::Text { noreply }, prefix),
         Err(line) => Command::line(line, noreply),
     }
 }
@@ -70,17 +71,17 @@ fn is_prefix(word: &[u8]) -> bool {
 }
 
 fn watch<'a>(words: Words<'a>, prefix: &mut &'a [u8]) -> Parsed {
-    let (mut kinds, mut one_in) = (None, NonZeroU32::MIN);
+    let (mut topics, mut one_in) = (None, NonZeroU32::MIN);
     for word in words {
         if let Some(start) = word.strip_prefix(b"prefix=") {
             *prefix = Some(start).filter(|start| is_prefix(start)).ok_or(BAD_PREFIX)?;
         } else if let Some(number) = word.strip_prefix(b"sample=") {
             one_in = unsigned(number).and_then(NonZeroU32::new).ok_or(BAD_SAMPLE)?;
         } else {
-            kinds = Some(Kinds::named(word).ok_or(UNKNOWN)?.with(kinds.unwrap_or(Kinds::NONE)));
+            topics = Some(Topics::named(word).ok_or(UNKNOWN)?.with(topics.unwrap_or(Topics::NONE)));
         }
     }
-    Ok(Admin::Watch(Filter { kinds: kinds.unwrap_or(Kinds::only(Kind::Fetchers)), one_in }))
+    Ok(Admin::Watch(Filter { topics: topics.unwrap_or(Topics::only(Topic::Fetchers)), one_in }))
 }
 
 fn stats(mut words: Words) -> Parsed {
@@ -114,9 +115,8 @@ fn crawler(mut words: Words) -> Parsed {
     match (words.next(), words.next(), words.next()) {
         (Some(b"metadump"), Some(list), None) => dump(Listing::Meta, list),
         (Some(b"mgdump"), Some(list), None) => dump(Listing::Keys, list),
-        // Expired items are swept all the time, so these two ask for what is already so.
-        (Some(b"crawl"), Some(list), None) => classes(list).and(Err("OK")),
-        (Some(b"enable"), None, _) => Err("OK"),
+        (Some(b"crawl"), Some(list), None) => classes(list).and(Ok(Admin::Crawl)),
+        (Some(b"enable"), None, _) => Ok(Admin::Crawl),
         _ => Err(UNKNOWN),
     }
 }

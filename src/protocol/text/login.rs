@@ -2,7 +2,7 @@
 //!
 //! The handshake is a `set` of any key whose value is `<user> <password>`.
 
-use crate::protocol::admin::Voice;
+use crate::protocol::admin::ReplyFormat;
 use crate::protocol::command::{Command, Login, Step};
 use crate::protocol::cursor::Cursor;
 use crate::protocol::line::{Line, declared_len};
@@ -32,7 +32,7 @@ fn credentials(value: &[u8]) -> Command<'_> {
         Some(space) => Command::Login(Login {
             user: &value[..space],
             password: &value[space + 1..],
-            voice: Voice::Text { noreply: false },
+            format: ReplyFormat::Text { noreply: false },
         }),
         None => Command::line("CLIENT_ERROR bad authentication token format", false),
     }

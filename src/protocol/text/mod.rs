@@ -23,7 +23,7 @@ pub const LONGEST_BUFFERED_LINE_BYTES: usize = 8 << 10;
 
 #[inline]
 pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context) -> Step<'a> {
-    let streams = cursor.logged_in && retrieval::starts(input);
+    let streams = cursor.is_logged_in() && retrieval::starts(input);
     let limit = if streams { LONGEST_BUFFERED_LINE_BYTES } else { LONGEST_LINE_BYTES };
     let Some(newline) = memchr::memchr(b'\n', &input[..input.len().min(limit)]) else {
         return match input.get(..limit) {
@@ -38,7 +38,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context)
     let line = Line { input, len: newline + 1, words: Words::new(rest) };
     let concat = |end| PutMode::Concat { end, if_cas: None, vivify: false };
     match verb {
-        _ if !cursor.logged_in => login::parse(cursor, verb, line),
+        _ if !cursor.is_logged_in() => login::parse(cursor, verb, line),
         b"get" | b"gets" | b"gat" | b"gats" => retrieval::begin(cursor, verb, line, context),
         b"set" => keyed::put(cursor, PutMode::Set, line, context),
         b"add" => keyed::put(cursor, PutMode::Add, line, context),

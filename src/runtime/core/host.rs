@@ -11,6 +11,7 @@ use nix::sys::time::{TimeVal, TimeValLike};
 use socket2::{SockAddr, SockRef};
 
 use crate::op::Time;
+use crate::protocol::Role;
 use crate::runtime::shared::Shared;
 use crate::shard::{Network, Peer, Process, SocketId, Usage};
 
@@ -77,6 +78,10 @@ impl Process for Machine {
 
     fn verify(&self, user: &[u8], password: &[u8]) -> bool {
         self.shared.services.verify(user, password)
+    }
+
+    fn role(&self, user: &[u8]) -> Option<Role> {
+        self.shared.services.role(user)
     }
 
     fn verbosity(&self) -> u32 {

@@ -1,11 +1,15 @@
 //! What the cores ask of the process: certificates, passwords, the log level and a way to stop.
 //!
-//! Certificates and passwords are replaced together or not at all, and read without a lock.
+//! Certificates and passwords are read without a lock. A reload replaces each by itself, so that a
+//! bad certificate cannot keep a removed password valid.
 
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{AccessFlags, Pid};
 use rustls::ServerConfig;
@@ -16,6 +20,7 @@ use super::passwords::Passwords;
 use super::settings::{PasswordFile, Settings, TlsSettings};
 use super::tls::Certificates;
 use crate::op::ShardId;
+use crate::protocol::Role;
 use crate::runtime::net::tls;
 use crate::runtime::plan::{ClientCertificates, Services};
 
@@ -23,7 +28,11 @@ type Reloaded = Result<(), String>;
 
 /// The cores' side.
 pub struct Access {
-    secrets: ArcSwap<Secrets>,
+    certificates: ArcSwapOption<Certificates>,
+    passwords: ArcSwapOption<Passwords>,
+    reloads: AtomicU64,
+    reload_failures: AtomicU64,
+    last_reload_failed: AtomicBool,
     waiters: Sender<Sender<Reloaded>>,
 }
 
@@ -32,17 +41,14 @@ pub struct Reloader {
     access: Arc<Access>,
     sources: Sources,
     waiters: Receiver<Sender<Reloaded>>,
+    /// A connection to the cores, if there are passwords.
+    cores: Option<UnixStream>,
 }
 
 struct Sources {
     tls: Option<TlsSettings>,
     password_file: Option<PasswordFile>,
     cores: usize,
-}
-
-struct Secrets {
-    certificates: Option<Certificates>,
-    passwords: Option<Passwords>,
 }
 
 impl Reloader {
@@ -53,8 +59,21 @@ impl Reloader {
             cores: settings.cpus.len(),
         };
         let (sender, waiters) = mpsc::channel();
-        let access = Access { secrets: ArcSwap::from_pointee(sources.read()?), waiters: sender };
-        Ok(Self { access: Arc::new(access), sources, waiters })
+        let access = Access {
+            certificates: ArcSwapOption::from_pointee(sources.certificates().transpose()?),
+            passwords: ArcSwapOption::from_pointee(sources.passwords().transpose()?),
+            reloads: 0.into(),
+            reload_failures: 0.into(),
+            last_reload_failed: false.into(),
+            waiters: sender,
+        };
+        Ok(Self { access: Arc::new(access), sources, waiters, cores: None })
+    }
+
+    /// Takes the connection by which it tells the cores of new passwords, if there are any.
+    pub fn connect(&mut self, connect: impl FnOnce() -> io::Result<UnixStream>) -> io::Result<()> {
+        self.cores = self.sources.password_file.is_some().then(connect).transpose()?;
+        Ok(())
     }
 
     pub fn access(&self) -> Arc<Access> {
@@ -73,12 +92,12 @@ impl Reloader {
 
     /// Logs what is doubtful about the files that are in force.
     pub fn log_doubts(&self) {
-        let secrets = self.access.secrets.load();
-        if let Some(notice) = secrets.passwords.as_ref().and_then(Passwords::notice) {
-            tracing::info!("notice: {notice}");
+        if let Some(passwords) = &*self.access.passwords.load() {
+            passwords.notice().inspect(|notice| tracing::info!("notice: {notice}"));
+            passwords.warnings().for_each(|warning| tracing::warn!("{warning}"));
         }
-        if let Some(warning) = secrets.certificates.as_ref().and_then(Certificates::expiry_warning)
-        {
+        let certificates = self.access.certificates.load();
+        if let Some(warning) = certificates.as_deref().and_then(Certificates::expiry_warning) {
             tracing::warn!("{warning}");
         }
     }
@@ -86,45 +105,71 @@ impl Reloader {
     /// Reads the files again, logs the outcome, and tells those who had asked before it began.
     pub fn reload(&self) {
         let waiters: Vec<_> = self.waiters.try_iter().collect();
-        let outcome = self.replace_secrets().map_err(|error| {
-            tracing::error!("keeping the old certificates and passwords: {error}");
-            error.to_string()
-        });
+        let Access { certificates, passwords, .. } = &*self.access;
+        let outcomes = [
+            ("certificates", replace(certificates, self.sources.certificates())),
+            ("passwords", replace(passwords, self.sources.passwords())),
+        ];
+        if let Err(error) = self.disconnect_removed_users() {
+            tracing::error!("cannot close the connections of removed users ({error})");
+        }
+        let (mut reloaded, mut errors) = (Vec::new(), Vec::new());
+        for (name, outcome) in outcomes {
+            match outcome {
+                Some(Ok(())) => reloaded.push(name),
+                Some(Err(error)) => errors.push((name, error.to_string())),
+                None => {}
+            }
+        }
+        self.access.reloads.fetch_add(1, Relaxed);
+        self.access.reload_failures.fetch_add(u64::from(!errors.is_empty()), Relaxed);
+        self.access.last_reload_failed.store(!errors.is_empty(), Relaxed);
+        errors.iter().for_each(|(name, error)| tracing::error!("keeping the old {name}: {error}"));
+        if !reloaded.is_empty() {
+            self.log_doubts();
+            tracing::info!("reloaded {}", reloaded.join(" and "));
+        }
+        let outcome = errors.pop().map_or(Ok(()), |(_, error)| Err(error));
         waiters.iter().for_each(|waiter| _ = waiter.send(outcome.clone()));
     }
 
-    fn replace_secrets(&self) -> Result<(), Error> {
-        let secrets = self.sources.read()?;
-        let reloaded = match (&secrets.certificates, &secrets.passwords) {
-            (Some(_), Some(_)) => "certificates and passwords",
-            (Some(_), None) => "certificates",
-            (None, Some(_)) => "passwords",
-            (None, None) => return Ok(()),
-        };
-        self.access.secrets.store(Arc::new(secrets));
-        self.log_doubts();
-        tracing::info!("reloaded {reloaded}");
-        Ok(())
+    /// Returns once every core has looked.
+    fn disconnect_removed_users(&self) -> io::Result<()> {
+        let Some(mut cores) = self.cores.as_ref() else { return Ok(()) };
+        cores.write_all(b"check_logins\r\n")?;
+        BufReader::new(cores).read_line(&mut String::new()).map(drop)
     }
 }
 
+/// Puts in force what has been read, if there was anything to read.
+fn replace<T>(
+    current: &ArcSwapOption<T>,
+    read: Option<Result<T, Error>>,
+) -> Option<Result<(), Error>> {
+    Some(read?.map(|new| current.store(Some(Arc::new(new)))))
+}
+
 impl Sources {
-    fn read(&self) -> Result<Secrets, Error> {
-        let certificates = self.tls.as_ref().map(|tls| Certificates::load(tls, self.cores));
-        Ok(Secrets {
-            certificates: certificates.transpose()?,
-            passwords: self.password_file.as_ref().map(Passwords::load).transpose()?,
-        })
+    fn certificates(&self) -> Option<Result<Certificates, Error>> {
+        self.tls.as_ref().map(|tls| Certificates::load(tls, self.cores))
+    }
+
+    fn passwords(&self) -> Option<Result<Passwords, Error>> {
+        self.password_file.as_ref().map(Passwords::load)
     }
 }
 
 impl Services for Access {
     fn tls(&self, rule: ClientCertificates, core: ShardId) -> Option<Arc<ServerConfig>> {
-        self.secrets.load().certificates.as_ref()?.config(rule, core)
+        self.certificates.load().as_ref()?.config(rule, core)
     }
 
     fn verify(&self, user: &[u8], password: &[u8]) -> bool {
-        self.secrets.load().passwords.as_ref().is_some_and(|known| known.verify(user, password))
+        self.passwords.load().as_ref().is_some_and(|known| known.verify(user, password))
+    }
+
+    fn role(&self, user: &[u8]) -> Option<Role> {
+        self.passwords.load().as_ref()?.role(user)
     }
 
     fn reload(&self) -> Receiver<Reloaded> {
@@ -135,8 +180,13 @@ impl Services for Access {
     }
 
     fn stats_rows(&self) -> Vec<(&'static str, u64)> {
-        let mut rows = vec![("log_lines_dropped", log::dropped_lines())];
-        if let Some(certificates) = &self.secrets.load().certificates {
+        let mut rows = vec![
+            ("log_lines_dropped", log::dropped_lines()),
+            ("reloads", self.reloads.load(Relaxed)),
+            ("reload_failures", self.reload_failures.load(Relaxed)),
+            ("last_reload_failed", self.last_reload_failed.load(Relaxed).into()),
+        ];
+        if let Some(certificates) = &*self.certificates.load() {
             rows.extend(tls::failure_rows());
             rows.extend(certificates.stats_rows());
         }

@@ -48,8 +48,14 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
     log::abort_on_panic();
 
     let mut warnings = Vec::new();
-    let Prepared { reloader, signals, listeners, inherited, metrics, socket_file: _socket_file } =
-        prepare(&settings, &mut warnings)?;
+    let Prepared {
+        mut reloader,
+        signals,
+        listeners,
+        inherited,
+        metrics,
+        socket_file: _socket_file,
+    } = prepare(&settings, &mut warnings)?;
     log::start_writer().map_err(system("start the log's thread"))?;
     let mut claims = Claims::default();
     if !settings.cpu_choices.is_empty() {
@@ -73,7 +79,7 @@ pub fn serve(mut settings: Settings) -> Result<ExitCode, Error> {
         },
         cpus: settings.cpus.clone(),
         listeners,
-        internal: start_observers(metrics)
+        internal: connect_own_clients(metrics, &mut reloader)
             .map_err(system("start the metrics or watchdog thread"))?,
         io: settings.io,
         spin: settings.spin,
@@ -149,14 +155,18 @@ fn prepare(settings: &Settings, warnings: &mut Vec<String>) -> Result<Prepared, 
     Ok(Prepared { reloader, signals, listeners, inherited, metrics, socket_file })
 }
 
-/// Starts the threads that watch the cores, and returns the cores' ends of their connections.
-fn start_observers(metrics: Option<TcpListener>) -> io::Result<Vec<UnixStream>> {
+/// Connects the reloader and the threads that watch the cores, and returns the cores' ends.
+fn connect_own_clients(
+    metrics: Option<TcpListener>,
+    reloader: &mut Reloader,
+) -> io::Result<Vec<UnixStream>> {
     let mut far_ends = Vec::new();
     let mut connect = || {
         let (near, far) = UnixStream::pair()?;
         far_ends.push(far);
         io::Result::Ok(near)
     };
+    reloader.connect(&mut connect)?;
     if let Some(listener) = metrics {
         monitor::metrics::spawn(listener, connect()?)?;
     }

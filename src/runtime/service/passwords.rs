@@ -3,11 +3,14 @@
 //! A check takes the same time whichever entry matches and however much of one does. No message
 //! quotes the file.
 
+use std::collections::HashMap;
+
 use subtle::{Choice, ConstantTimeEq};
 
 use super::error::Error;
 use super::secret::read_secret;
 use super::settings::PasswordFile;
+use crate::protocol::Role;
 
 /// The most bytes in a line.
 const LINE_LIMIT_BYTES: usize = 256;
@@ -16,6 +19,10 @@ const ENTRY_LIMIT: usize = 256;
 
 pub struct Passwords {
     logins: Vec<Login>,
+    /// Each name that can log in, and its role.
+    roles: HashMap<Box<[u8]>, Role>,
+    /// The names that were given a role but have no login, each with its flag.
+    unknown_users: Vec<(&'static str, String)>,
     /// The numbers of the lines that seem to have quotes or a comment, which count as they stand.
     doubtful_lines: Vec<usize>,
 }
@@ -46,32 +53,64 @@ impl Passwords {
         // Cyrus SASL gives a user who names no realm the host's name as one.
         let realm = file.sasl.then(|| nix::sys::utsname::uname().ok()).flatten();
         let realm = realm.as_ref().and_then(|system| system.nodename().to_str());
-        Self::parse(&read_secret(source, &file.path)?, realm)
-            .map_err(|problem| Error::new(format!("{source} {}", file.path.display()), problem))
+        let mut passwords = Self::parse(&read_secret(source, &file.path)?, realm)
+            .map_err(|problem| Error::new(format!("{source} {}", file.path.display()), problem))?;
+        passwords.assign_roles(&file.monitor_users, &file.admin_users, realm);
+        Ok(passwords)
+    }
+
+    /// A role holds for a user with and without the `default_realm`, however its flag spells it.
+    fn assign_roles(
+        &mut self,
+        monitors: &[String],
+        admins: &[String],
+        default_realm: Option<&str>,
+    ) {
+        if !admins.is_empty() {
+            self.roles.values_mut().for_each(|role| *role = Role::Application);
+        }
+        let flags =
+            [("--admin-users", admins, Role::Admin), ("--monitor-users", monitors, Role::Monitor)];
+        for (flag, names, role) in flags {
+            for name in names {
+                let bare = without_realm(name, default_realm).unwrap_or(name);
+                if !self.roles.contains_key(bare.as_bytes()) {
+                    self.unknown_users.push((flag, name.clone()));
+                }
+                let full = default_realm.map(|realm| format!("{bare}@{realm}"));
+                for spelling in full.as_deref().into_iter().chain([bare]) {
+                    if let Some(known) = self.roles.get_mut(spelling.as_bytes()) {
+                        *known = role;
+                    }
+                }
+            }
+        }
     }
 
     /// A user of the `default_realm` may also log in without it.
     fn parse(file: &[u8], default_realm: Option<&str>) -> Result<Self, String> {
         let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or("is not UTF-8 text: save it as that")?;
-        let (mut logins, mut doubtful_lines) = (Vec::new(), Vec::new());
+        let (mut logins, mut roles, mut doubtful_lines) = (Vec::new(), HashMap::new(), Vec::new());
         for (line, number) in text.lines().zip(1..) {
             if line.trim().is_empty() || line.trim_start().starts_with('#') {
                 continue;
             }
             let (user, password) =
                 parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
-            let bare = default_realm.and_then(|realm| user.strip_suffix(realm)?.strip_suffix('@'));
-            let users = bare.into_iter().chain([user]);
-            logins
-                .extend(users.filter_map(|user| Login::new(user.as_bytes(), password.as_bytes())));
+            for user in without_realm(user, default_realm).into_iter().chain([user]) {
+                logins.extend(Login::new(user.as_bytes(), password.as_bytes()));
+                roles.insert(user.as_bytes().into(), Role::Admin);
+            }
             if password.contains(" #") || [line, user, password].into_iter().any(is_quoted) {
                 doubtful_lines.push(number);
             }
         }
         match logins.len() {
             0 => Err("has no logins: write a USER:PASSWORD on each line".into()),
-            1..=ENTRY_LIMIT => Ok(Self { logins, doubtful_lines }),
+            1..=ENTRY_LIMIT => {
+                Ok(Self { logins, roles, unknown_users: Vec::new(), doubtful_lines })
+            }
             _ => Err(format!("has too many logins: keep it to {ENTRY_LIMIT}")),
         }
     }
@@ -87,6 +126,16 @@ impl Passwords {
         })
     }
 
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.unknown_users.iter().map(|(flag, name)| {
+            format!("{flag} names {name}, who is not in the password file: check the spelling")
+        })
+    }
+
+    pub fn role(&self, user: &[u8]) -> Option<Role> {
+        self.roles.get(user).copied()
+    }
+
     pub fn verify(&self, user: &[u8], password: &[u8]) -> bool {
         Login::new(user, password).is_some_and(|tried| {
             self.logins
@@ -95,6 +144,10 @@ impl Passwords {
                 .into()
         })
     }
+}
+
+fn without_realm<'a>(user: &'a str, realm: Option<&str>) -> Option<&'a str> {
+    user.strip_suffix(realm?)?.strip_suffix('@')
 }
 
 fn parse_line(line: &str) -> Result<(&str, &str), String> {
@@ -171,6 +224,21 @@ mod tests {
             assert_eq!(passwords.verify(user.as_bytes(), password.as_bytes()), accepted, "{user}");
         }
         assert!(!Passwords::parse(file, None).unwrap().verify(b"ann", b"one"));
+    }
+
+    #[test]
+    fn a_role_holds_for_both_spellings_of_a_user() {
+        let file = b"ann@host:1\nbob@host:2\ncat@host:3\n";
+        let mut passwords = Passwords::parse(file, Some("host")).unwrap();
+        passwords.assign_roles(&["ann".into()], &["bob@host".into(), "dan".into()], Some("host"));
+        for (user, role) in
+            [("ann", Role::Monitor), ("bob", Role::Admin), ("cat", Role::Application)]
+        {
+            assert_eq!(passwords.role(user.as_bytes()), Some(role));
+            assert_eq!(passwords.role(format!("{user}@host").as_bytes()), Some(role));
+        }
+        assert_eq!(passwords.role(b"dan"), None);
+        assert_eq!(passwords.unknown_users, [("--admin-users", "dan".into())]);
     }
 
     #[test]

@@ -68,6 +68,9 @@ pub struct PasswordFile {
     pub path: PathBuf,
     /// It comes from [`Self::SASL_VARIABLE`], and its users may end in a realm.
     pub sasl: bool,
+    pub monitor_users: Vec<String>,
+    /// If there are none, every user but the monitors may do everything.
+    pub admin_users: Vec<String>,
 }
 
 impl PasswordFile {

@@ -6,9 +6,9 @@ use super::prefix_figures::PrefixFigures;
 use super::rankings::{HotKeyRanking, LatencyRanking};
 use super::stream::Stream;
 use crate::op::{Clock, ShardId};
-use crate::protocol::{Admin, Voice};
+use crate::protocol::{Admin, ReplyFormat};
 use crate::shard::ids::ConnId;
-use crate::shard::observe::Detail;
+use crate::shard::observe::{Clients, Detail};
 use crate::store::{DumpCursor, Report, Survey};
 
 /// A listing comes home when it has this much output.
@@ -42,6 +42,7 @@ pub struct Gathered {
     pub hot_keys: HotKeyRanking,
     pub latency: LatencyRanking,
     pub prefixes: PrefixFigures,
+    pub clients: Clients,
     pub deleted: u64,
     pub stream: Stream,
     pub detail: Detail,
@@ -61,7 +62,7 @@ pub struct Broadcast {
     pub(super) origin: ShardId,
     pub(super) conn: ConnId,
     pub(super) admin: Admin,
-    pub(super) voice: Voice,
+    pub(super) format: ReplyFormat,
     /// Of the keys that it is limited to.
     pub(super) prefix: Box<[u8]>,
     pub(super) pass: Pass,
@@ -80,14 +81,14 @@ impl Broadcast {
         origin: ShardId,
         conn: ConnId,
         admin: Admin,
-        voice: Voice,
+        format: ReplyFormat,
         prefix: Box<[u8]>,
     ) -> Box<Self> {
         Box::new(Self {
             origin,
             conn,
             admin,
-            voice,
+            format,
             prefix,
             pass: Pass::First,
             cursor: Cursor::default(),

@@ -39,9 +39,9 @@ pub fn items(broadcast: &mut Broadcast, parts: &mut Parts) -> Visit {
 }
 
 pub fn connections(broadcast: &mut Broadcast, shard: ShardId, parts: &Parts) -> Visit {
-    let Broadcast { voice, output, cursor, .. } = broadcast;
+    let Broadcast { format, output, cursor, .. } = broadcast;
     let row = |socket: SocketId, name, value: &dyn Display, output: &mut _| {
-        voice.row(format_args!("{}:{name}", socket.0), value, output);
+        format.row(format_args!("{}:{name}", socket.0), value, output);
     };
     if shard == ShardId(0) && cursor.connections == 0 {
         for socket in parts.host.listeners() {

@@ -2,16 +2,16 @@
 
 use super::broadcast::{Pass, Visit};
 use super::parts::Controls;
-use crate::protocol::Refusal;
+use crate::protocol::AdminError;
 use crate::shard::backend::Backend;
 use crate::store;
 
 const MEBIBYTE: usize = 1 << 20;
 
-pub const NO_ADDRESS_SPACE: Refusal =
-    Refusal::Fixed("MEMLIMIT_ADJUST_FAILED cannot reserve that much address space");
+pub const NO_ADDRESS_SPACE: AdminError =
+    AdminError::Fixed("MEMLIMIT_ADJUST_FAILED cannot reserve that much address space");
 
-pub fn check(mebibytes: u32, settings: &store::Settings) -> Result<(), Refusal> {
+pub fn check(mebibytes: u32, settings: &store::Settings) -> Result<(), AdminError> {
     let least_bytes = match usize::from(settings.shards) {
         1 => store::Settings::min_limit_bytes(settings.max_value_bytes),
         shards => shards * store::Settings::min_share_bytes(settings.max_value_bytes),
@@ -19,8 +19,8 @@ pub fn check(mebibytes: u32, settings: &store::Settings) -> Result<(), Refusal> 
     let least = least_bytes.div_ceil(MEBIBYTE);
     let most = usize::from(settings.shards) * store::Settings::MAX_LIMIT_BYTES / MEBIBYTE;
     match mebibytes as usize {
-        asked if asked < least => Err(Refusal::MemoryBelow { mebibytes: least }),
-        asked if asked > most => Err(Refusal::MemoryAbove { mebibytes: most }),
+        asked if asked < least => Err(AdminError::MemoryBelow { mebibytes: least }),
+        asked if asked > most => Err(AdminError::MemoryAbove { mebibytes: most }),
         _ => Ok(()),
     }
 }

@@ -6,6 +6,7 @@
 //! a slice of output, and goes on from where it was once that has been sent.
 
 mod broadcast;
+mod clients;
 mod listings;
 mod memory_limit;
 mod parts;
@@ -26,7 +27,7 @@ use self::broadcast::{Pass, Visit};
 use self::parts::{Controls, WatchCounts};
 use self::stream::Stage;
 use crate::op::{ShardId, Time, Ttl};
-use crate::protocol::{Admin, Detail, Group, Refusal};
+use crate::protocol::{Admin, AdminError, DetailCommand, Group};
 use crate::shard::frontend::{AdminEvent, Frontend};
 use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
@@ -70,9 +71,9 @@ impl Coordinator {
         frontend: &mut Frontend,
     ) -> Option<Box<Broadcast>> {
         match event {
-            AdminEvent::Read(conn, admin, voice, prefix) => {
+            AdminEvent::Read(conn, admin, format, prefix) => {
                 self.at_home
-                    .insert(conn, Broadcast::new(self.controls.id, conn, admin, voice, prefix));
+                    .insert(conn, Broadcast::new(self.controls.id, conn, admin, format, prefix));
             }
             AdminEvent::Connection(_) => {}
             AdminEvent::Abandoned(conn) => {
@@ -137,17 +138,17 @@ impl Coordinator {
             }
             return;
         }
-        let Broadcast { admin, voice, pass, ref gathered, ref mut output, .. } = *broadcast;
+        let Broadcast { admin, format, pass, ref gathered, ref mut output, .. } = *broadcast;
         match admin {
             Admin::Stats(group) => {
                 stats::conclude(group, &mut broadcast, &self.controls, host, frontend.clock())
             }
-            Admin::Detail(Detail::Dump) => {
+            Admin::Detail(DetailCommand::Dump) => {
                 gathered
                     .detail
                     .rows()
-                    .for_each(|(prefix, tally)| voice.prefix_row(prefix, tally, output));
-                voice.end_rows(output);
+                    .for_each(|(prefix, tally)| format.prefix_row(prefix, tally, output));
+                format.end_rows(output);
             }
             Admin::Watch(_) => {
                 if watch::end_round(&mut broadcast, frontend) {
@@ -155,12 +156,12 @@ impl Coordinator {
                 }
                 return;
             }
-            Admin::DeletePrefix => voice.deleted(gathered.deleted, output),
+            Admin::DeletePrefix => format.deleted(gathered.deleted, output),
             Admin::Dump { listing, .. } => output.extend_from_slice(listing.ending()),
             Admin::MemoryLimit { .. } if pass == Pass::Undo => {
-                voice.refuse(&memory_limit::NO_ADDRESS_SPACE, output)
+                format.refuse(&memory_limit::NO_ADDRESS_SPACE, output)
             }
-            admin => voice.done(admin, output),
+            admin => format.done(admin, output),
         }
         answer(&mut broadcast, frontend);
     }
@@ -174,10 +175,10 @@ impl Coordinator {
         let Some(mut broadcast) = self.at_home.remove(&conn) else { return };
         match result {
             Ok(()) => {
-                broadcast.voice.done(broadcast.admin, &mut broadcast.output);
+                broadcast.format.done(broadcast.admin, &mut broadcast.output);
                 answer(&mut broadcast, frontend);
             }
-            Err(cause) => refuse(&mut broadcast, &Refusal::Reload(cause), frontend),
+            Err(cause) => refuse(&mut broadcast, &AdminError::Reload(cause), frontend),
         }
     }
 
@@ -191,13 +192,13 @@ impl Coordinator {
         &mut self,
         broadcast: &mut Broadcast,
         frontend: &mut Frontend,
-    ) -> Result<Start, Refusal> {
+    ) -> Result<Start, AdminError> {
         let (settings, admin, conn) = (&self.controls.settings, broadcast.admin, broadcast.conn);
         self.controls.cmd_flush += u64::from(matches!(admin, Admin::Flush(_)));
         let allowed = match admin {
             Admin::Flush(_) | Admin::DeletePrefix => settings.allow_flush,
             Admin::Watch(filter) => {
-                settings.allow_watch && (settings.allow_dumps || !filter.kinds.show_keys())
+                settings.allow_watch && (settings.allow_dumps || !filter.topics.show_keys())
             }
             Admin::Shutdown { .. } => settings.allow_shutdown,
             Admin::Dump { .. }
@@ -211,7 +212,7 @@ impl Coordinator {
                 self.actions.push_back(Action::Reload(conn));
                 return Ok(Start::Await);
             }
-            Admin::Shutdown { valid_mode: false } => return Err(Refusal::BadShutdownMode),
+            Admin::Shutdown { valid_mode: false } => return Err(AdminError::BadShutdownMode),
             Admin::Shutdown { valid_mode: true } => {
                 frontend.quit(conn);
                 self.actions.push_back(Action::ShutDown);
@@ -247,10 +248,12 @@ impl Coordinator {
                 controls.watched = WatchCounts::default();
                 (controls.cmd_flush, *parts.activity) = (0, Activity::default());
             }
-            Admin::Detail(Detail::Dump) => {
+            Admin::Detail(DetailCommand::Dump) => {
                 broadcast.gathered.detail.merge(&parts.backend.observers().detail)
             }
-            Admin::Detail(switch) => parts.backend.observers().set_detailed(switch == Detail::On),
+            Admin::Detail(switch) => {
+                parts.backend.observers().set_detailed(switch == DetailCommand::On)
+            }
             Admin::Dump { .. } => return listings::items(broadcast, parts),
             Admin::MemoryLimit { mebibytes } => {
                 return memory_limit::visit(
@@ -265,7 +268,8 @@ impl Coordinator {
             Admin::Verbosity(level) if controls.id == ShardId(0) => {
                 self.actions.push_back(Action::SetVerbosity(level))
             }
-            Admin::Verbosity(_) | Admin::RefreshCerts | Admin::Shutdown { .. } => {}
+            Admin::CheckLogins => clients::disconnect_removed_users(parts.frontend, parts.host),
+            Admin::Crawl | Admin::Verbosity(_) | Admin::RefreshCerts | Admin::Shutdown { .. } => {}
         }
         Visit::Complete
     }
@@ -275,8 +279,8 @@ fn answer(broadcast: &mut Broadcast, frontend: &mut Frontend) {
     frontend.handle_admin_reply(broadcast.conn, &broadcast.output, false);
 }
 
-fn refuse(broadcast: &mut Broadcast, refusal: &Refusal, frontend: &mut Frontend) {
-    broadcast.voice.refuse(refusal, &mut broadcast.output);
+fn refuse(broadcast: &mut Broadcast, refusal: &AdminError, frontend: &mut Frontend) {
+    broadcast.format.refuse(refusal, &mut broadcast.output);
     answer(broadcast, frontend);
 }
 

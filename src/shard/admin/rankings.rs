@@ -4,7 +4,7 @@ use super::parts::Row;
 use crate::op::{ShardId, Time};
 use crate::protocol::Escaped;
 use crate::shard::observe::HotKey;
-use crate::shard::observe::{ByKind, Latency, SLOWEST_KEPT, Slow, Times};
+use crate::shard::observe::{Latency, ReadsAndWrites, SLOWEST_KEPT, Slow, Times};
 
 /// So many keys are listed for their requests, and as many for their bytes.
 const HOT_KEYS_SHOWN: usize = 20;
@@ -47,7 +47,7 @@ impl HotKeyRanking {
 
 #[derive(Debug, Default)]
 pub struct LatencyRanking {
-    times: Option<ByKind<Times>>,
+    times: Option<ReadsAndWrites<Times>>,
     slowest: Vec<Slow>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::broadcast::{Broadcast, Gathered, Visit};
 use super::parts::{Controls, Parts, Row};
-use super::{listings, prefixes};
+use super::{clients, listings, prefixes};
 use crate::op::{Clock, ShardId};
 use crate::protocol::{self, Dialects, Escaped, Group};
 use crate::shard::host::Host;
@@ -47,12 +47,13 @@ pub fn gather(
         Group::Latency => gathered.latency.add(parts.frontend.latency(), now),
         Group::Prefixes => return prefixes::survey(broadcast, controls, parts),
         Group::Shards => {
-            let Broadcast { voice, output, .. } = broadcast;
+            let Broadcast { format, output, .. } = broadcast;
             shard_rows(parts, &mut |name, value| {
-                voice.row(format_args!("{}:{name}", controls.id.0), value, output)
+                format.row(format_args!("{}:{name}", controls.id.0), value, output)
             });
         }
         Group::Conns => return listings::connections(broadcast, controls.id, parts),
+        Group::Clients => clients::gather(&mut gathered.clients, parts.frontend),
         Group::Settings => gathered.detail_enabled = parts.backend.observers().is_detailed(),
     }
     Visit::Complete
@@ -66,8 +67,8 @@ pub fn conclude(
     host: &dyn Host,
     clock: Clock,
 ) {
-    let Broadcast { voice, gathered, output, .. } = broadcast;
-    let row: Row = &mut |name, value| voice.row(name, value, output);
+    let Broadcast { format, gathered, output, .. } = broadcast;
+    let row: Row = &mut |name, value| format.row(name, value, output);
     let report = &gathered.report;
     match group {
         Group::General => {
@@ -84,9 +85,10 @@ pub fn conclude(
         Group::HotKeys => gathered.hot_keys.rows(row),
         Group::Latency => gathered.latency.rows(controls.settings.allow_dumps, clock.now, row),
         Group::Prefixes => gathered.prefixes.rows(row),
+        Group::Clients => clients::rows(&gathered.clients, clock.now, row),
         Group::Shards | Group::Conns => {}
     }
-    voice.end_rows(output);
+    format.end_rows(output);
 }
 
 /// One shard's part of the general figures that add up.
@@ -104,6 +106,7 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
         ("slow_kicks", counters.slow_kicks),
         ("auth_cmds", counters.auth_cmds),
         ("auth_errors", counters.auth_errors),
+        ("auth_denied", counters.auth_denied),
         ("bytes_read", counters.bytes_read),
         ("bytes_written", counters.bytes_written),
         ("buffer_bytes", gauges.buffer_bytes as u64),

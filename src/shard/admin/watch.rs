@@ -7,11 +7,11 @@
 use super::broadcast::{Broadcast, Visit};
 use super::parts::{Parts, WatchCounts};
 use super::stream::Stage;
-use crate::protocol::Refusal;
-use crate::protocol::watch::{Filter, Kind};
+use crate::protocol::AdminError;
+use crate::protocol::watch::{Filter, Topic};
 use crate::shard::frontend::Frontend;
 
-const TOO_MANY: Refusal = Refusal::Fixed("WATCHER_TOO_MANY log watcher limit reached");
+const TOO_MANY: AdminError = AdminError::Fixed("WATCHER_TOO_MANY log watcher limit reached");
 
 pub fn visit(filter: Filter, broadcast: &mut Broadcast, parts: &mut Parts) -> Visit {
     let (watcher, stream) = ((broadcast.origin, broadcast.conn), &mut broadcast.gathered.stream);
@@ -23,19 +23,19 @@ pub fn visit(filter: Filter, broadcast: &mut Broadcast, parts: &mut Parts) -> Vi
         }
         Stage::Closing => parts.backend.observers().remove_watcher(watcher),
     }
-    parts.frontend.report_connections(parts.backend.observers().watches(Kind::Connections));
+    parts.frontend.report_connections(parts.backend.observers().watches(Topic::Connections));
     Visit::Complete
 }
 
 /// Takes back a round, and says whether the watch goes on.
 pub fn end_round(broadcast: &mut Broadcast, frontend: &mut Frontend) -> bool {
     let left_at = broadcast.clock().now;
-    let Broadcast { conn, admin, voice, gathered, output, .. } = broadcast;
+    let Broadcast { conn, admin, format, gathered, output, .. } = broadcast;
     match gathered.stream.stage {
-        Stage::Opening => voice.done(*admin, output),
+        Stage::Opening => format.done(*admin, output),
         Stage::Collecting => gathered.stream.end_round(left_at),
         Stage::Refused => {
-            voice.refuse(&TOO_MANY, output);
+            format.refuse(&TOO_MANY, output);
             return frontend.handle_admin_reply(*conn, output, false);
         }
         Stage::Closing => return false,

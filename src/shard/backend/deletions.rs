@@ -1,7 +1,7 @@
 //! Deleting the items under a prefix, and telling watchers what a deletion took.
 
-use crate::op::{Clock, Delete, ItemInfo, Op, Outcome, Request, Time};
-use crate::protocol::watch::Event;
+use crate::op::{Clock, Delete, Op, Request};
+use crate::protocol::watch::LogEntry;
 use crate::shard::observe::Observers;
 use crate::store::{DumpCursor, Store};
 
@@ -28,22 +28,9 @@ pub fn delete_prefix(
         });
     }
     for (key, item) in &doomed {
-        run(store, key, Op::Delete(Delete::default()), clock.now);
-        observers.feeds.publish(&Event::Deleted { key, item, command: "delete_prefix" }, clock);
+        let (hash, op) = (store.hash(key), &Op::Delete(Delete::default()));
+        store.execute(Request { key, hash, op, value: &[] }, 0, clock.now);
+        observers.feeds.publish(&LogEntry::Deleted { key, item, command: "delete_prefix" }, clock);
     }
     (doomed.len() as u64, next)
-}
-
-#[cold]
-pub fn inspect(store: &mut Store, key: &[u8], now: Time) -> Option<ItemInfo> {
-    run(store, key, Op::Inspect, now)
-}
-
-/// Returns the item, if the operation reports one.
-fn run(store: &mut Store, key: &[u8], op: Op, now: Time) -> Option<ItemInfo> {
-    let request = Request { key, hash: store.hash(key), op: &op, value: &[] };
-    match store.execute(request, 0, now) {
-        Outcome::Found(item, _) => Some(item),
-        _ => None,
-    }
 }

@@ -22,7 +22,7 @@ use crate::op::{
     Clock, Get, KeyHash, Lease, Op, Outcome, Postponed, Request, ShardId, Ticket, Time,
 };
 use crate::protocol::Call;
-use crate::protocol::watch::{self, ConnectionEvent, Filter, Kind};
+use crate::protocol::watch::{ConnectionEvent, Filter};
 use crate::shard::exchange::{Batch, Calls, Payload, Reason, Run};
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
@@ -201,7 +201,7 @@ impl Backend {
     }
 
     pub(super) fn handle_connection(&mut self, event: ConnectionEvent) {
-        self.observers.feeds.publish(&watch::Event::Connection(event), self.clock);
+        self.observers.observe_connection(event, self.clock);
     }
 
     /// Does one slice, and returns how many items it took and where to go on.
@@ -277,17 +277,8 @@ impl Backend {
             None => target,
         };
         let (hash, call) = calls.get(index);
-        // The outcome of a delete does not say what it took.
-        let is_watched =
-            matches!(call.op, Op::Delete(_)) && self.observers.watches(Kind::Deletions);
-        let before =
-            is_watched.then(|| deletions::inspect(&mut self.store, call.key, self.clock.now));
+        self.observers.before_call(&call, &mut self.store, self.clock.now);
         let postponed = self.call(hash, &call, target);
-        if let Some(Some(item)) = &before
-            && deletions::inspect(&mut self.store, call.key, self.clock.now).is_none()
-        {
-            self.observers.feeds.publish(&watch::Event::deleted_by(&call, item), self.clock);
-        }
         if let (Some(room), Some(place)) = (room, calls.payload(index)) {
             *place = Payload::Room(room);
         }

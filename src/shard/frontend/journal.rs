@@ -4,16 +4,15 @@ use std::collections::VecDeque;
 
 use super::connection::Connection;
 use crate::protocol::watch::{CloseReason, ConnectionEvent};
-use crate::protocol::{Admin, Voice};
+use crate::protocol::{Admin, ReplyFormat};
 use crate::shard::ids::ConnId;
-use crate::shard::observe::Counters;
-use crate::shard::observe::Latency;
+use crate::shard::observe::{Clients, Counters, Latency};
 
 /// What becomes of a connection's admin command.
 #[derive(Debug)]
 pub enum AdminEvent {
     /// A connection has read an admin command, which must wait for [`AdminEvent::Due`].
-    Read(ConnId, Admin, Voice, Box<[u8]>),
+    Read(ConnId, Admin, ReplyFormat, Box<[u8]>),
     /// All before its admin command is done and sent. It waits for `handle_admin_reply`.
     Due(ConnId),
     /// It has closed before its admin command was done.
@@ -25,6 +24,8 @@ pub enum AdminEvent {
 pub struct Journal {
     pub counters: Counters,
     pub latency: Latency,
+    /// The connections that have been released.
+    pub clients: Clients,
     reports_connections: bool,
     events: VecDeque<AdminEvent>,
 }
@@ -32,11 +33,13 @@ pub struct Journal {
 impl Journal {
     pub fn new() -> Self {
         let (counters, latency) = (Counters::default(), Latency::new());
-        Self { counters, latency, reports_connections: false, events: VecDeque::new() }
+        let clients = Clients::default();
+        Self { counters, latency, clients, reports_connections: false, events: VecDeque::new() }
     }
 
     pub fn reset(&mut self) {
         (self.counters, self.latency) = (Counters::default(), Latency::new());
+        self.clients = Clients::default();
     }
 
     pub fn tell(&mut self, event: AdminEvent) {

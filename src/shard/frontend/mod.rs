@@ -46,7 +46,7 @@ use crate::shard::buffer::Buffer;
 use crate::shard::exchange::{Batch, Router, Traffic};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
-use crate::shard::observe::{Counters, Gauges, Latency};
+use crate::shard::observe::{Clients, Counters, Gauges, Latency};
 use crate::shard::pool::Pool;
 use crate::shard::settings::Settings;
 
@@ -246,6 +246,17 @@ impl Frontend {
         self.connections[id].end_input(Input::Quit);
     }
 
+    /// Closes a connection without waiting for its client. Only what it has started still runs.
+    pub fn disconnect(&mut self, id: ConnId) {
+        self.quit(id);
+        match self.connections[id].phase() {
+            Phase::Reading { .. } | Phase::Sending { .. } => {
+                self.serve(id).close_for(CloseReason::Error)
+            }
+            _ => self.handle_hang_up(id),
+        }
+    }
+
     /// Does what is due by the clock, and gives each connection in the scheduler one turn. Call it
     /// after the turn's events, which may show that a client is neither idle nor stalled.
     #[inline]
@@ -315,6 +326,15 @@ impl Frontend {
     }
 
     pub fn release(&mut self, id: ConnId) {
+        let conn = &self.connections[id];
+        if !conn.origin().internal {
+            self.journal.clients.add_connection(
+                conn.peer(),
+                &conn.totals,
+                conn.last_active(),
+                false,
+            );
+        }
         self.connections.remove(id);
     }
 
@@ -366,6 +386,11 @@ impl Frontend {
 
     pub fn latency(&self) -> &Latency {
         &self.journal.latency
+    }
+
+    /// What the connections that have been released did.
+    pub fn past_clients(&self) -> &Clients {
+        &self.journal.clients
     }
 
     pub fn gauges(&mut self) -> Gauges {

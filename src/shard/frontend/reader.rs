@@ -6,7 +6,7 @@ use super::connection::{Connection, Input};
 use super::step::{LEAST_WEIGHT, Step, returns_value, weight_of, without_value};
 use super::window::{Extent, Resources};
 use crate::op::{Op, ShardId};
-use crate::protocol::{self, Admin, Call, Command, Context, Voice};
+use crate::protocol::{self, Admin, Call, Command, Context, ReplyFormat, Role};
 use crate::shard::buffer::Account;
 use crate::shard::exchange::Payload;
 use crate::shard::host::Process;
@@ -31,7 +31,8 @@ pub enum Stop {
     Login {
         accepted: bool,
     },
-    Admin(Admin, Voice, Box<[u8]>),
+    Denied,
+    Admin(Admin, ReplyFormat, Box<[u8]>),
 }
 
 pub struct Reader<'a> {
@@ -148,7 +149,9 @@ impl Reader<'_> {
             }
             Command::Login(login) => {
                 let accepted = self.process.verify(login.user, login.password);
-                conn.parser.set_logged_in(accepted);
+                let role = accepted.then(|| self.process.role(login.user)).flatten();
+                let accepted = role.is_some();
+                conn.parser.set_role(role.unwrap_or(Role::Anonymous));
                 conn.totals.user = accepted.then(|| login.user.into());
                 if !accepted {
                     // The name is left out, since people type passwords into it.
@@ -157,13 +160,17 @@ impl Reader<'_> {
                 step.reply(|out| login.verdict(accepted).write(out));
                 Some(Stop::Login { accepted })
             }
+            Command::Denied(reply) => {
+                step.reply(|out| reply.write(out));
+                Some(Stop::Denied)
+            }
             Command::Close(reply) => {
                 conn.end_input(Input::Quit);
                 step.reply(|out| reply.write(out));
                 Some(Stop::Full)
             }
-            Command::Admin(admin, voice, prefix) => {
-                Some(Stop::Admin(*admin, *voice, (*prefix).into()))
+            Command::Admin(admin, format, prefix) => {
+                Some(Stop::Admin(*admin, *format, (*prefix).into()))
             }
         };
         *taken = end;

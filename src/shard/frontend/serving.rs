@@ -148,10 +148,14 @@ impl Serving<'_> {
                 self.journal.counters.auth_cmds += 1;
                 self.journal.counters.auth_errors += u64::from(!accepted);
             }
-            Stop::Admin(admin, voice, prefix) => {
+            Stop::Denied => {
+                self.journal.counters.auth_denied += 1;
+                conn.totals.note_denial(conn.peer());
+            }
+            Stop::Admin(admin, format, prefix) => {
                 tracing::trace!(peer = %conn.peer(), "{}", admin.verb());
                 conn.set_has_admin(true);
-                self.journal.tell(AdminEvent::Read(self.id, admin, voice, prefix));
+                self.journal.tell(AdminEvent::Read(self.id, admin, format, prefix));
             }
             Stop::Full => self.journal.counters.conn_yields += u64::from(!conn.inbox.is_empty()),
             Stop::Need(_) | Stop::Value(..) => {}

@@ -14,7 +14,7 @@ use super::budget::Budget;
 use crate::op::{Get, KeyHash, Op, ShardId};
 use crate::protocol::Call;
 use crate::shard::exchange::{BatchId, Caller, Calls, Payload, Reason, Router};
-use crate::shard::observe::{ByKind, Largest};
+use crate::shard::observe::{Largest, ReadsAndWrites};
 
 /// The least that a command weighs, which limits how many a window holds.
 pub const LEAST_WEIGHT: usize = 256;
@@ -58,7 +58,7 @@ pub struct Step {
     ready_weight: usize,
     /// How many of the calls that were sent may bring a value.
     reads: u32,
-    requests: ByKind<u32>,
+    requests: ReadsAndWrites<u32>,
     /// What the budget was charged for parking.
     charged_bytes: usize,
 }
@@ -201,7 +201,7 @@ impl Step {
 
     /// How many calls it has sent.
     #[inline]
-    pub fn requests(&self) -> ByKind<u32> {
+    pub fn requests(&self) -> ReadsAndWrites<u32> {
         self.requests
     }
 

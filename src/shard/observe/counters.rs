@@ -1,5 +1,10 @@
 //! What a frontend counts, and what it shows of itself to `stats`.
 
+use std::sync::Arc;
+
+use crate::protocol::Escaped;
+use crate::shard::host::Peer;
+
 /// Counts since start-up or `stats reset`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
@@ -7,6 +12,7 @@ pub struct Counters {
     pub rejected_connections: u64,
     pub auth_cmds: u64,
     pub auth_errors: u64,
+    pub auth_denied: u64,
     pub bytes_read: u64,
     pub bytes_written: u64,
     pub idle_kicks: u64,
@@ -23,8 +29,24 @@ pub struct Totals {
     pub requests: u64,
     pub bytes_read: u64,
     pub bytes_written: u64,
+    /// Commands that its role may not run.
+    pub denied: u64,
     /// The name under which it has logged in.
-    pub user: Option<Box<[u8]>>,
+    pub user: Option<Arc<[u8]>>,
+}
+
+impl Totals {
+    /// The user, as logs and `stats` show it.
+    pub fn user_name(&self) -> Option<Escaped<'_>> {
+        self.user.as_deref().map(Escaped::lightly)
+    }
+
+    #[cold]
+    pub fn note_denial(&mut self, peer: Peer) {
+        self.denied += 1;
+        let user = self.user_name().map(tracing::field::display);
+        tracing::warn!(user, %peer, "denied a command that the login's role may not run");
+    }
 }
 
 /// How things stand at present.

@@ -6,7 +6,7 @@
 use bytes::{Bytes, BytesMut};
 
 use crate::op::{Clock, ShardId};
-use crate::protocol::watch::{Event, Filter, Kind, Kinds};
+use crate::protocol::watch::{Filter, LogEntry, Topic, Topics};
 use crate::shard::ids::ConnId;
 
 const MOST_WATCHERS: usize = 20;
@@ -81,8 +81,8 @@ impl Feeds {
     }
 
     /// What any watcher wants.
-    pub(super) fn kinds(&self) -> Kinds {
-        self.feeds.iter().fold(Kinds::NONE, |kinds, feed| kinds.with(feed.filter.kinds))
+    pub(super) fn topics(&self) -> Topics {
+        self.feeds.iter().fold(Topics::NONE, |topics, feed| topics.with(feed.filter.topics))
     }
 
     /// Takes a watcher's lines, oldest first, and returns how many were lost behind them.
@@ -98,8 +98,9 @@ impl Feeds {
         std::mem::take(&mut feed.skipped)
     }
 
-    pub fn publish(&mut self, event: &Event, clock: Clock) {
-        for feed in self.feeds.iter_mut().filter(|feed| feed.filter.kinds.contains(event.kind())) {
+    pub fn publish(&mut self, event: &LogEntry, clock: Clock) {
+        for feed in self.feeds.iter_mut().filter(|feed| feed.filter.topics.contains(event.topic()))
+        {
             if event.key().is_some_and(|key| !key.starts_with(&feed.prefix))
                 || self.rng.u32(..feed.filter.one_in.get()) > 0
             {
@@ -116,8 +117,8 @@ impl Feeds {
     }
 
     /// Counts events that were lost before any filter saw them.
-    pub(super) fn skip(&mut self, kind: Kind, events: u64) {
-        for feed in self.feeds.iter_mut().filter(|feed| feed.filter.kinds.contains(kind)) {
+    pub(super) fn skip(&mut self, topic: Topic, events: u64) {
+        for feed in self.feeds.iter_mut().filter(|feed| feed.filter.topics.contains(topic)) {
             feed.skipped += events.div_ceil(feed.filter.one_in.get().into());
         }
     }

@@ -24,13 +24,13 @@ pub const SLOWEST_KEPT: usize = 16;
 const SLOWEST_KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// Of reads, and then of writes.
-pub type ByKind<T> = [T; 2];
+pub type ReadsAndWrites<T> = [T; 2];
 
 /// The timing of one connection's window.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stopwatch {
     began: Time,
-    requests: ByKind<u32>,
+    requests: ReadsAndWrites<u32>,
     /// How many windows it stands for, or 0 if it is not in the sample.
     windows: f32,
 }
@@ -90,9 +90,9 @@ impl Times {
 #[derive(Debug)]
 pub struct Latency {
     sampler: Sampler,
-    times: ByKind<Times>,
+    times: ReadsAndWrites<Times>,
     /// The fractions of requests that samples stood for, and that have yet to be counted.
-    remainders: ByKind<f64>,
+    remainders: ReadsAndWrites<f64>,
     slowest: Vec<Slow>,
     /// Until this time, a window must take longer than this to be among the slowest.
     bar: (Time, Duration),
@@ -114,7 +114,7 @@ impl Latency {
     pub fn start_step(
         &mut self,
         watch: &mut Stopwatch,
-        requests: ByKind<u32>,
+        requests: ReadsAndWrites<u32>,
         ready: Time,
         now: Time,
     ) {
@@ -165,7 +165,7 @@ impl Latency {
         };
     }
 
-    pub fn times(&self) -> &ByKind<Times> {
+    pub fn times(&self) -> &ReadsAndWrites<Times> {
         &self.times
     }
 

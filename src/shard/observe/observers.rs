@@ -7,13 +7,13 @@ use super::feeds::{Feeds, Watcher};
 use super::hot_keys::HotKeys;
 use super::prefixes::{PrefixTraffic, Traffic};
 use super::sampler::Sampler;
-use crate::op::{Clock, KeyHash, Op, Outcome, Time};
-use crate::protocol::watch::{Event, Filter, Kind, Kinds, StoreStatus};
+use crate::op::{Clock, Delete, ItemInfo, KeyHash, Op, Outcome, Request, Time};
+use crate::protocol::watch::{ConnectionEvent, Filter, LogEntry, StoreStatus, Topic, Topics};
 use crate::protocol::{Call, Style};
 use crate::shard::exchange::Caller;
 use crate::shard::ids::SocketId;
 use crate::shard::settings::Settings;
-use crate::store::{self, EvictionLog};
+use crate::store::{self, EvictionLog, Store};
 
 /// The samples that one of so many shards takes in a second.
 ///
@@ -49,7 +49,9 @@ pub struct Observers {
     /// Whether `stats detail` or a watcher needs every call.
     sees_all: bool,
     is_detailed: bool,
-    watched: Kinds,
+    watched: Topics,
+    /// What the key of the running call held, while somebody watches.
+    old_item: Option<ItemInfo>,
     delimiter: u8,
     /// The current second, and the evictions so far in it and in the one before.
     eviction_secs: (u64, [f64; 2]),
@@ -67,7 +69,8 @@ impl Observers {
             sampler: Sampler::new(samples_per_sec(settings.store.shards)),
             sees_all: settings.detail,
             is_detailed: settings.detail,
-            watched: Kinds::NONE,
+            watched: Topics::NONE,
+            old_item: None,
             delimiter: settings.prefix_delimiter,
             eviction_secs: (0, [0.0; 2]),
         }
@@ -76,6 +79,33 @@ impl Observers {
     #[inline]
     pub fn begin_batch(&mut self, now: Time) {
         self.sampler.handle_time(now);
+    }
+
+    /// Call this before any call but a plain read. The outcome of a write does not say what the
+    /// key held, which watchers are told.
+    #[inline(always)]
+    pub fn before_call(&mut self, call: &Call, store: &mut Store, now: Time) {
+        if self.watched != Topics::NONE {
+            self.note_old_item(call, store, now);
+        }
+    }
+
+    #[cold]
+    fn note_old_item(&mut self, call: &Call, store: &mut Store, now: Time) {
+        self.old_item = None;
+        if let Op::Delete(Delete { invalidate: false, empty: None, .. }) = call.op {
+            let (key, hash) = (call.key, store.hash(call.key));
+            let request = Request { key, hash, op: &Op::Inspect, value: &[] };
+            if let Outcome::Found(item, _) = store.execute(request, 0, now) {
+                self.old_item = Some(item).filter(|item| {
+                    !matches!(call.op, Op::Delete(Delete { if_cas: Some(cas), .. }) if cas != item.cas)
+                });
+            }
+        }
+    }
+
+    pub fn observe_connection(&mut self, event: ConnectionEvent, clock: Clock) {
+        self.feeds.publish(&LogEntry::Connection(event), clock);
     }
 
     /// Notes a call that has run.
@@ -118,16 +148,16 @@ impl Observers {
         let missed = log.drain(|key, item, evictions| {
             *this += evictions;
             self.prefixes.add(key, Traffic { evictions, ..Traffic::default() }, 1.0, clock.now);
-            self.feeds.publish(&Event::Eviction { key, item }, clock);
+            self.feeds.publish(&LogEntry::Eviction { key, item }, clock);
         });
-        self.feeds.skip(Kind::Evictions, missed);
+        self.feeds.skip(Topic::Evictions, missed);
         let stride = this.max(*last) / EVICTIONS_NOTED_PER_SEC;
-        log.set_stride(if self.watches(Kind::Evictions) { 1 } else { stride as u32 });
+        log.set_stride(if self.watches(Topic::Evictions) { 1 } else { stride as u32 });
     }
 
     #[inline]
-    pub fn watches(&self, kind: Kind) -> bool {
-        self.watched.contains(kind)
+    pub fn watches(&self, topic: Topic) -> bool {
+        self.watched.contains(topic)
     }
 
     pub fn is_detailed(&self) -> bool {
@@ -164,9 +194,11 @@ impl Observers {
     }
 
     fn review(&mut self) {
-        self.watched = self.feeds.kinds();
-        self.sees_all =
-            self.is_detailed || self.watches(Kind::Fetchers) || self.watches(Kind::Mutations);
+        self.watched = self.feeds.topics();
+        self.sees_all = self.is_detailed
+            || self.watches(Topic::Fetchers)
+            || self.watches(Topic::Mutations)
+            || self.watches(Topic::Deletions);
     }
 
     #[cold]
@@ -192,16 +224,20 @@ impl Observers {
         {
             self.detail.add(Some(&call.key[..end]), tally);
         }
-        if self.watched != Kinds::NONE {
+        if self.watched != Topics::NONE {
             let event = match call.op {
                 Op::Put(put) => {
                     let class = store::class_of(call.key.len(), put.flags, call.value.len());
-                    Event::Store { call, status, class, fd }
+                    LogEntry::Store { call, status, class, fd }
                 }
-                Op::Oversize { .. } => Event::Store { call, status, class: 0, fd },
-                Op::Delete(_) | Op::Inspect => return,
+                Op::Oversize { .. } => LogEntry::Store { call, status, class: 0, fd },
+                Op::Delete(_) => match &self.old_item {
+                    Some(item) => LogEntry::deleted_by(call, item),
+                    None => return,
+                },
+                Op::Inspect => return,
                 Op::Read { .. } | Op::Get(_) | Op::Count(_) => {
-                    Event::Get { key: call.key, found, fd }
+                    LogEntry::Get { key: call.key, found, fd }
                 }
             };
             self.feeds.publish(&event, clock);

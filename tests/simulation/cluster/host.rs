@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use utsuwa::op::ShardId;
+use utsuwa::protocol::Role;
 use utsuwa::runtime::{ClientCertificates, Services};
 use utsuwa::shard::{self, Network, SocketId};
 
@@ -69,6 +70,10 @@ impl Services for Process {
 
     fn verify(&self, user: &[u8], password: &[u8]) -> bool {
         (user, password) == (USER.as_bytes(), PASSWORD.as_bytes())
+    }
+
+    fn role(&self, _: &[u8]) -> Option<Role> {
+        Some(Role::Admin)
     }
 
     fn reload(&self) -> Receiver<Result<(), String>> {
