@@ -259,6 +259,8 @@ pub struct Ticket(pub u64);
 impl Ticket {
     /// The other shards' answer to a request for memory.
     pub const MEMORY: Self = Self(u64::MAX);
+    /// Word from the source that the shard follows.
+    pub const SOURCE: Self = Self(u64::MAX - 2);
 }
 
 /// What is known of an item beside its key and value.

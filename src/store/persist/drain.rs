@@ -136,7 +136,7 @@ fn bring_used_forward(items: &mut Items, segment: Segment) -> usize {
     used
 }
 
-fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue<'_>> {
+pub(super) fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue<'_>> {
     let item = Item::at(&items.slab, chunk);
     let header = item.header;
     SavedItem {

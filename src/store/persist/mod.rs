@@ -3,3 +3,4 @@
 pub mod drain;
 pub mod restore;
 pub mod saved;
+mod transfer;
