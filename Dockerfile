@@ -10,6 +10,8 @@ RUN cargo install --locked --path . --bin utsuwa --root /usr/local
 
 FROM docker.io/library/debian:bookworm-slim
 COPY --from=build /usr/local/bin/utsuwa /usr/local/bin/utsuwa
+# A place for the files of -e and ext_path. Mount a volume here to keep them beyond the container.
+RUN install -d -m 770 -o 11211 -g 0 /var/cache/utsuwa
 USER 11211:11211
 # This is `-l '*'`. As a variable it outlasts the flags given to `docker run`, and yields to an -l there.
 ENV UTSUWA_LISTEN=*

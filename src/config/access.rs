@@ -23,8 +23,8 @@ pub fn password_file(
             .into());
     } else if sasl && sasl_file.is_none() {
         return Err(format!(
-            "-S needs passwords, and utsuwa reads no sasldb: add -Y FILE or set {VARIABLE}=FILE, \
-             with a USER:PASSWORD on each line"
+            "-S needs passwords, and utsuwa reads no sasldb: make a file with a line for each \
+             user, as with `echo USER:PASSWORD >>FILE`, and add -Y FILE or set {VARIABLE}=FILE"
         ));
     } else if !sasl && sasl_file.is_some() {
         notices.push(format!("ignoring {VARIABLE}, which counts only with -S and without -Y"));

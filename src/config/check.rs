@@ -1,16 +1,16 @@
 //! Checks flags against each other and the host, and turns them into the settings of each layer.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::access;
 use super::extended::Extended;
 use super::flags::Flags;
 use super::layout::{self, Layout};
+use super::sources::Variables;
 use super::values::anchor;
 use crate::protocol::{self, Counters};
 use crate::runtime::MemoryFileSettings;
-use crate::runtime::service::{self, Host, Listen};
+use crate::runtime::service::{self, Host, Listen, PasswordFile};
 use crate::{shard, store};
 
 /// What HOT and WARM may take together. The rest is COLD, which eviction draws on.
@@ -18,18 +18,22 @@ const MAX_HOT_AND_WARM_PERCENT: u8 = 95;
 
 pub fn settings(
     flags: &Flags,
-    sasl_file: Option<PathBuf>,
+    variables: &mut Variables,
     host: &Host,
 ) -> Result<service::Settings, String> {
     let extended = Extended::parse(&flags.extended)?;
     refuse_conflicts(flags)?;
     let mut notices = notices(flags, &extended);
-    let Layout { cpus, choices } = layout::place_shards(flags, host, &mut notices)?;
+    let layout = layout::place_shards(flags, host, &mut notices)?;
+    let warnings = Vec::from_iter(layout.warning());
+    let Layout { cpus, choices, usable_cpus } = layout;
+    let sasl_file = variables.take_path(PasswordFile::SASL_VARIABLE);
     Ok(service::Settings {
         shard: shard_settings(flags, &extended, cpus.len())?,
         cpus,
         io: flags.io,
         cpu_choices: choices,
+        usable_cpus,
         spin: Duration::from_micros(flags.spin_us),
         listen: Listen {
             endpoints: flags.listen.concat(),
@@ -47,10 +51,12 @@ pub fn settings(
         user: flags.user.clone(),
         daemon: flags.daemon,
         pid_file: anchor(&flags.pidfile)?,
+        port_file: anchor(&variables.take_path(service::Settings::PORT_FILE_VARIABLE))?,
         lock_memory: flags.lock_memory,
         core_dumps: flags.enable_coredumps,
         verbosity: flags.verbose.into(),
         notices,
+        warnings,
     })
 }
 

@@ -39,8 +39,9 @@ Options that only tune memcached's insides are accepted with a notice.";
 
 #[derive(Args, Debug)]
 pub struct Flags {
-    /// TCP port; 0 picks a free one
-    #[arg(short, long, default_value_t = 11211)]
+    /// TCP port; 0 or -1 picks a free one
+    #[arg(short, long, default_value_t = 11211, allow_negative_numbers = true)]
+    #[arg(value_parser = values::port)]
     pub port: u16,
 
     /// Hosts or HOST:PORTs to listen on; * is every interface [default: loopback only]

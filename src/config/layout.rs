@@ -12,6 +12,21 @@ pub struct Layout {
     pub cpus: Vec<Option<usize>>,
     /// If those are only some of the CPUs that would do, all of these.
     pub choices: Vec<usize>,
+    /// How many CPUs the shards can keep busy.
+    pub usable_cpus: usize,
+}
+
+impl Layout {
+    pub fn warning(&self) -> Option<String> {
+        let (shards, cpus) = (self.cpus.len(), self.usable_cpus);
+        (shards > cpus).then(|| {
+            format!(
+                "{shards} shards share {cpus} CPU{}, so requests will wait for one: use -t {cpus}, \
+                 or give the server more CPUs",
+                if cpus == 1 { "" } else { "s" }
+            )
+        })
+    }
 }
 
 pub fn place_shards(
@@ -42,6 +57,7 @@ pub fn place_shards(
     Ok(Layout {
         cpus: (0..shards).map(|_| in_turn.next()).collect(),
         choices: if has_choice { cpus.to_vec() } else { Vec::new() },
+        usable_cpus: cores.min(host.usable_cores),
     })
 }
 

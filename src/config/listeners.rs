@@ -2,6 +2,7 @@
 
 use std::net::Ipv6Addr;
 
+use super::values;
 use crate::protocol::Dialects;
 use crate::runtime::ClientCertificates;
 use crate::runtime::service::{Endpoint, Security};
@@ -89,5 +90,5 @@ fn host_and_port(address: &str) -> Result<(&str, Option<u16>), &'static str> {
     if host.is_empty() || host != "0" && host.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(FORMS);
     }
-    Ok((host, port.map(str::parse).transpose().map_err(|_| FORMS)?))
+    Ok((host, port.map(values::port).transpose().map_err(|_| FORMS)?))
 }

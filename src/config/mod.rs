@@ -21,17 +21,23 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{
+    Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Subcommand,
+};
 
 use self::flags::Flags;
-use self::sources::Variables;
+use self::sources::{Arguments, Variables};
 use crate::monitor::{copy, ping, top, watch};
+use crate::protocol;
 use crate::runtime::service::{self, Host};
 
 // Exit statuses. The last two are from sysexits.h, as memcached uses them.
 const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 64;
 const SYSTEM_ERROR: u8 = 71;
+
+const STRAY_WORDS: &str = "stray";
 
 const ENVIRONMENT_HELP: &str = "\
 Every flag can also be set in the environment, by its long name: UTSUWA_MEMORY_LIMIT=4g, \
@@ -76,7 +82,7 @@ enum Task {
 pub fn run() -> ExitCode {
     service::start_logging();
     let variables = Variables::new(std::env::vars_os());
-    let status = match choose_task(std::env::args_os().skip(1), variables, &Host::detect()) {
+    let status = match choose_task(std::env::args_os(), variables, &Host::detect()) {
         Ok(Task::Serve(settings)) => service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR)),
         Ok(Task::Tool(Tool::Top(arguments))) => {
             top::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
@@ -106,19 +112,25 @@ fn choose_task(
     mut variables: Variables,
     host: &Host,
 ) -> Result<Task, String> {
-    let command = CommandLine::command();
+    let arguments = Arguments::new(arguments);
+    let mut command = CommandLine::command();
+    if !arguments.begins_with_name() {
+        let stray = Arg::new(STRAY_WORDS).action(ArgAction::Append).hide(true);
+        command = command.arg(stray.value_parser(clap::value_parser!(OsString)));
+    }
     let parse = |arguments: &[OsString]| {
         let program = OsString::from(command.get_name());
         command.clone().try_get_matches_from([&program].into_iter().chain(arguments))
     };
-    let arguments = sources::split_joined(sources::without_memcached(arguments));
-    let mut matches = match parse(&arguments) {
+    let mut matches = match parse(&arguments.words) {
         Ok(matches) => matches,
-        Err(help) if !help.use_stderr() => return Ok(Task::Print(help.to_string())),
+        Err(help) if !help.use_stderr() => {
+            return Ok(Task::Print(help_or_version(&help, arguments.is_memcacheds)));
+        }
         Err(error) => return Err(sources::one_line(&error)),
     };
     if matches.subcommand().is_none() {
-        let all = [variables.take_flags(&command, &matches)?, arguments].concat();
+        let all = [variables.take_flags(&command, &matches)?, arguments.words].concat();
         matches = parse(&all).map_err(|error| sources::one_line(&error))?;
     }
     match CommandLine::from_arg_matches(&matches).map_err(|error| sources::one_line(&error))? {
@@ -129,11 +141,34 @@ fn choose_task(
             include_str!("../../LICENSE-MIT")
         ))),
         CommandLine { flags, .. } => {
-            let mut settings = check::settings(&flags, variables.take_sasl_passwords(), host)?;
+            let mut settings = check::settings(&flags, &mut variables, host)?;
+            settings.notices.extend(stray_words_notice(&command, &matches)?);
             settings.notices.extend(variables.leftovers());
             Ok(Task::Serve(Box::new(settings)))
         }
     }
+}
+
+/// Test harnesses read memcached's version from the first line of either.
+fn help_or_version(text: &clap::Error, as_memcached: bool) -> String {
+    let line = format!("memcached {} (utsuwa {})\n", protocol::VERSION, env!("CARGO_PKG_VERSION"));
+    match text.kind() {
+        _ if !as_memcached => text.to_string(),
+        ErrorKind::DisplayVersion => line,
+        _ => line + &text.to_string(),
+    }
+}
+
+/// memcached passes over words that belong to no flag, such as a redirection that no shell has
+/// seen. But whoever names a subcommand does not want a server.
+fn stray_words_notice(command: &Command, matches: &ArgMatches) -> Result<Option<String>, String> {
+    let Ok(Some(words)) = matches.try_get_raw(STRAY_WORDS) else { return Ok(None) };
+    if let Some(tool) = words.clone().find_map(|word| command.find_subcommand(word)) {
+        let name = tool.get_name();
+        return Err(format!("{name} must come before its flags: see utsuwa {name} --help"));
+    }
+    let words: Vec<_> = words.map(|word| format!("'{}'", word.display())).collect();
+    Ok(Some(format!("ignoring what belongs to no flag, as memcached does: {}", words.join(" "))))
 }
 
 fn completions(shell: clap_complete::Shell) -> Vec<u8> {

@@ -9,23 +9,40 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::runtime::service::PasswordFile;
+use crate::runtime::service::{PasswordFile, Settings};
 
 const PREFIX: &str = "UTSUWA_";
+const MEMCACHEDS_VARIABLES: [&str; 2] = [PasswordFile::SASL_VARIABLE, Settings::PORT_FILE_VARIABLE];
 
-/// Drops the name of the program that a Compose file's `command: memcached -m 64` begins with.
-pub fn without_memcached(
-    arguments: impl IntoIterator<Item = OsString>,
-) -> impl Iterator<Item = OsString> {
-    let mut arguments = arguments.into_iter().peekable();
-    arguments.next_if(|first| {
-        Path::new(first).ends_with("memcached") && !first.as_encoded_bytes().starts_with(b"-")
-    });
-    arguments
+/// The command line, as clap is to see it.
+pub struct Arguments {
+    pub words: Vec<OsString>,
+    /// Whether the program was called by memcached's name: through a link, or as a Compose file's
+    /// `command: memcached -m 64` does.
+    pub is_memcacheds: bool,
+}
+
+impl Arguments {
+    /// `all` begin with the name of the program.
+    pub fn new(all: impl IntoIterator<Item = OsString>) -> Self {
+        let is_memcached = |word: &OsString| {
+            Path::new(word).ends_with("memcached") && !word.as_encoded_bytes().starts_with(b"-")
+        };
+        let mut all = all.into_iter().peekable();
+        let is_link = all.next().as_ref().is_some_and(is_memcached);
+        let is_memcacheds = all.next_if(is_memcached).is_some() || is_link;
+        Self { words: split_joined(all), is_memcacheds }
+    }
+
+    /// Whether the first word is meant as a subcommand, even if it is mistyped.
+    pub fn begins_with_name(&self) -> bool {
+        let first = self.words.first().and_then(|word| word.as_encoded_bytes().first());
+        first.is_some_and(u8::is_ascii_alphabetic)
+    }
 }
 
 /// Splits `"-m 8192"`, as Helm charts pass it, into the flag and its value.
-pub fn split_joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+fn split_joined(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut split = Vec::new();
     for argument in arguments {
         let text = argument.to_str().map(str::trim).filter(|text| text.starts_with('-'));
@@ -50,14 +67,14 @@ fn variable_name(flag: &Arg) -> Option<String> {
     Some(format!("{PREFIX}{}", long.to_ascii_uppercase().replace('-', "_")))
 }
 
-/// The `UTSUWA_*` variables that are set to something, and memcached's one for passwords.
+/// The `UTSUWA_*` variables that are set to something, and those of memcached's.
 pub struct Variables(BTreeMap<String, OsString>);
 
 impl Variables {
     pub fn new(environment: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let ours = environment.into_iter().filter_map(|(name, value)| {
             let is_ours =
-                |name: &String| name.starts_with(PREFIX) || name == PasswordFile::SASL_VARIABLE;
+                |name: &String| name.starts_with(PREFIX) || MEMCACHEDS_VARIABLES.contains(&&**name);
             let name = name.into_string().ok().filter(is_ours)?;
             let value = value.to_str().map(|text| text.trim().into()).unwrap_or(value);
             (!value.is_empty() && !is_service_link(&name, &value)).then_some((name, value))
@@ -90,8 +107,8 @@ impl Variables {
         Ok(arguments)
     }
 
-    pub fn take_sasl_passwords(&mut self) -> Option<PathBuf> {
-        self.0.remove(PasswordFile::SASL_VARIABLE).map(PathBuf::from)
+    pub fn take_path(&mut self, name: &str) -> Option<PathBuf> {
+        self.0.remove(name).map(PathBuf::from)
     }
 
     /// A notice about the variables that no flag took, which are likely misspelt.
@@ -108,8 +125,7 @@ impl Variables {
 /// `UTSUWA_PORT=tcp://10.0.0.1:11211`.
 fn is_service_link(name: &str, value: &OsStr) -> bool {
     value.as_encoded_bytes().starts_with(b"tcp://")
-        || name.contains("_SERVICE_")
-        || name.contains("_PORT_")
+        || name.starts_with(PREFIX) && (name.contains("_SERVICE_") || name.contains("_PORT_"))
 }
 
 fn spell(flag: &Arg, value: &OsStr) -> Result<Vec<OsString>, &'static str> {

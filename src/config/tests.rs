@@ -17,7 +17,7 @@ fn configure(
 ) -> Result<Settings, String> {
     let variables =
         Variables::new(variables.iter().map(|&(name, value)| (name.into(), value.into())));
-    match choose_task(arguments.iter().map(OsString::from), variables, host)? {
+    match choose_task(["utsuwa"].iter().chain(arguments).map(OsString::from), variables, host)? {
         Task::Serve(settings) => Ok(*settings),
         _ => panic!("{arguments:?} does not serve"),
     }
@@ -105,6 +105,8 @@ fn different_spellings_mean_the_same() {
         ("-m 9", "memcached -m 9"),
         ("-m 9", "/usr/bin/memcached -m 9"),
         ("", "memcached"),
+        ("-p 0", "-p -1"),
+        ("-p 0 -l a:0", "--port=-1 -l a:-1"),
         ("-u memcached", "-umemcached"),
         ("-P /run/memcached", "-P/run/memcached"),
         ("-l a:1,b", "-l tag[x]:a:1,tag_y_:b"),
@@ -166,6 +168,17 @@ fn the_shard_count_fits_the_memory_and_says_when_it_had_to_change() {
             "{line}"
         );
     }
+}
+
+#[test]
+fn more_shards_than_cpus_get_a_warning() {
+    for line in ["", "-t 4", "-t 2 --cpus 0,1"] {
+        assert!(flags(line).warnings.is_empty(), "{line}");
+    }
+    assert!(flags("-t 5").warnings[0].starts_with("5 shards share 4 CPUs"));
+    assert!(flags("-t 2 --cpus 3").warnings[0].contains("use -t 1"));
+    let container = Host { usable_cores: 2, ..host(64) };
+    assert!(configure(&["-t4"], &[], &container).unwrap().warnings[0].contains("use -t 2"));
 }
 
 #[test]
@@ -234,6 +247,8 @@ fn whatever_has_no_effect_gets_one_notice() {
         ("-o ssl_chain_cert=c", "add -Z"),
         ("-Z -o ssl_chain_cert=c,ssl_ca_cert=a", "ssl_verify_mode=2"),
         ("-Z -o ssl_chain_cert=c,ssl_verify_mode=1", "no client certificates"),
+        ("-U 0 >> /var/log/memcached.log 2>&1", "'>>' '/var/log/memcached.log' '2>&1'"),
+        (">> /log -m 9 memcached -c 5", "'>>' '/log' 'memcached'"),
         ("--counter-ttl 5", "ignoring --counter-ttl"),
     ] {
         let notices = flags(line).notices;
@@ -276,7 +291,9 @@ fn a_bad_flag_ends_in_one_line_with_the_cure() {
         ("-l proto[proxy]:a", "lacks the built-in proxy"),
         ("-l tag[x]:", "HOST:PORT"),
         ("-Z -o ssl_keyformat=engine", "2 for DER"),
-        ("-m 64 memcached", "--help"),
+        ("wacth", "'watch'"),
+        ("-p 11211 ping", "before its flags"),
+        ("-p -2", "65535"),
         ("--metrics-listen localhost", "add a port"),
         ("-U 11211", "UDP"),
         ("--memory-file-max-age soon", "whole number of seconds"),

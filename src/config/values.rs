@@ -72,6 +72,11 @@ pub fn write_rate(text: &str) -> Result<usize, String> {
     size_within(text, MIB, KIB, TIB)
 }
 
+/// To memcached, -1 is what 0 is to the kernel: any free port.
+pub fn port(text: &str) -> Result<u16, &'static str> {
+    if text == "-1" { Ok(0) } else { text.parse().map_err(|_| "use a port from 0 to 65535") }
+}
+
 pub fn positive(text: &str) -> Result<usize, String> {
     let number = text.parse().ok().filter(|n| (1..=i32::MAX as usize).contains(n));
     number.ok_or_else(|| format!("use a whole number from 1 to {}", i32::MAX))

@@ -2,7 +2,6 @@
 
 mod core;
 pub mod io;
-mod memory_file;
 mod mesh;
 mod net;
 mod plan;
@@ -10,9 +9,9 @@ pub mod service;
 mod shared;
 mod start_error;
 
-pub use self::core::Cores;
-pub use self::memory_file::MemoryFileSettings;
-pub use self::plan::{ClientCertificates, IoChoice, Listener, Plan, Rules, Services};
+pub use self::core::{Cores, Standby};
+pub use self::plan::{ClientCertificates, IoChoice, Listener, Origin, Plan, Rules, Services};
+pub use self::service::MemoryFileSettings;
 pub use self::start_error::StartError;
 
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.

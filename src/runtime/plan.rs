@@ -4,15 +4,15 @@ use std::fs::File;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::memory_file::MemoryFile;
-use crate::op::ShardId;
+use crate::op::{ShardId, Time};
 use crate::protocol::{Dialects, Role};
 use crate::shard;
 
 pub struct Plan {
     pub shard: shard::Settings,
+    pub origin: Origin,
     /// One entry a shard: the CPU to pin it to, if any.
     pub cpus: Vec<Option<usize>>,
     pub listeners: Vec<Listener>,
@@ -25,7 +25,20 @@ pub struct Plan {
     /// Open for direct I/O, in the order of the store's settings.
     pub flash_files: Option<Arc<[File]>>,
     pub services: Arc<dyn Services>,
-    pub memory_file: Option<MemoryFile>,
+}
+
+/// What a server's hash and clock begin with. One that keeps another's items takes both over.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub hash_seed: u64,
+    pub started: Instant,
+}
+
+impl Origin {
+    /// What the cores' clock reads at `instant`.
+    pub fn time_at(self, instant: Instant) -> Time {
+        Time::START + (instant - self.started)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

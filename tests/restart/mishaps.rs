@@ -124,17 +124,7 @@ fn a_newer_releases_file_is_emptied_so_that_it_cannot_come_back_stale() {
 }
 
 #[test]
-fn a_foreign_file_is_never_touched_and_an_empty_one_is_taken() {
-    // The second is how memcached's own file begins.
-    for content in [&b"my notes\n"[..], &[0; 100_000]] {
-        let rig = Rig::new();
-        fs::write(rig.path(), content).unwrap();
-        let server = rig.start("");
-        server.wait_for_log("nothing will be saved");
-        assert_eq!(server.connect().stats().number("memory_file_usable"), 0);
-        stop(server);
-        assert!(fs::read(rig.path()).unwrap() == content);
-    }
+fn an_empty_file_is_taken_and_closed_to_others() {
     let rig = Rig::new();
     fs::write(rig.path(), "").unwrap();
     fs::set_permissions(rig.path(), Permissions::from_mode(0o666)).unwrap();
@@ -143,7 +133,7 @@ fn a_foreign_file_is_never_touched_and_an_empty_one_is_taken() {
 }
 
 #[test]
-fn a_file_that_went_while_serving_is_made_again_unless_another_took_its_place() {
+fn a_file_that_went_while_serving_is_made_again_beside_any_that_took_its_place() {
     let rig = Rig::saved(ITEMS, LEN);
     let server = rig.start("");
     fs::remove_file(rig.path()).unwrap();
@@ -151,7 +141,7 @@ fn a_file_that_went_while_serving_is_made_again_unless_another_took_its_place() 
     let server = rig.start("");
     assert_eq!(server.connect().stats().number("restored_items"), ITEMS as u64);
     fs::write(rig.path(), "my notes\n").unwrap();
-    assert!(stop(server).contains("nothing is saved"));
+    assert!(stop(server).contains("cache.utsuwa: saved 4000 items"));
     assert_eq!(fs::read(rig.path()).unwrap(), b"my notes\n");
 }
 

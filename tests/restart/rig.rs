@@ -1,7 +1,7 @@
 //! A memory file in a folder of its own, and the servers that use it one after another.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
@@ -26,8 +26,16 @@ impl Rig {
         rig
     }
 
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn path(&self) -> PathBuf {
-        self.0.path().join("cache")
+        self.beside("cache")
+    }
+
+    pub fn beside(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
     }
 
     pub fn file(&self) -> File {

@@ -8,6 +8,7 @@ mod drivers;
 mod listeners;
 mod log;
 mod logins;
+mod memcacheds_lines;
 mod ping;
 mod refusals;
 mod running;

@@ -19,6 +19,30 @@ fn a_plain_start_logs_one_line_with_addresses_shards_cores_and_memory() {
 }
 
 #[test]
+fn the_start_up_line_names_the_driver_and_lending() {
+    for (flags, lending) in [(&["--io=auto", "--lend"][..], "on"), (&["--io=epoll"], "off")] {
+        let mut command = utsuwa(flags);
+        command.env_remove("UTSUWA_LEND");
+        let server = started(command);
+        let driver = server.connect().stats_of("settings").text("io_driver").to_owned();
+        assert!(server.stderr().contains(&format!("; {driver}, lending {lending};")));
+    }
+}
+
+#[test]
+fn more_memory_or_shards_than_the_host_has_get_a_warning() {
+    let allowed = status_field("thread-self", "Cpus_allowed_list");
+    let first = allowed.split([',', '-']).next().unwrap();
+    let ram_mib = nix::sys::sysinfo::sysinfo().unwrap().ram_total() >> 20;
+    let server = started(utsuwa(&["-t2", "--cpus", first, "-m", &(ram_mib + 1).to_string()]));
+    for words in ["shards share 1 CPU", "MiB of overhead do not fit the"] {
+        assert!(server.stderr().contains(words), "{words}");
+    }
+    let stats = server.connect().stats();
+    assert_eq!(["wake_ups_dominate", "cpu_waits_dominate"].map(|row| stats.number(row)), [0, 0]);
+}
+
+#[test]
 fn a_helm_charts_start_up_line_works() {
     let server = Server::start(&["-m 8192", "-I 5m", "--extended=modern,track_sizes", "-U", "0"]);
     let settings = server.connect().stats_of("settings");
@@ -64,7 +88,16 @@ fn shards_are_pinned_unless_told_not_to_be() {
 #[test]
 fn low_soft_limits_are_raised() {
     let script = "ulimit -S -l 64; ulimit -S -n 16; exec";
-    let server = started(through_shell(script, &utsuwa(&["-t", "2"])));
+    let server = started(through_shell(script, &utsuwa(&["-t", "2", "--io=auto"])));
+    // Epoll would serve under that memlock limit too, so look at the limits themselves.
+    let limits = fs::read_to_string(format!("/proc/{}/limits", server.pid())).unwrap();
+    for name in ["Max locked memory", "Max open files"] {
+        let line = limits.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        let [soft, hard, _] = Vec::from_iter(line.split_whitespace())[..] else { panic!("{line}") };
+        assert_eq!(soft, hard, "{name}");
+    }
+    let falls_back = |server: &Server| server.stderr().contains(EPOLL_NOTICE);
+    assert_eq!(falls_back(&server), falls_back(&started(utsuwa(&["-t", "2", "--io=auto"]))));
     let mut clients: Vec<_> = (0..32).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| client.set("k", "v"));
 }

@@ -1,21 +1,21 @@
-//! Starts a thread for each shard, and stops them all.
+//! All cores together: on standby, serving, draining and halted.
+//!
+//! Whatever can keep a core from serving fails in [`Standby::new`], before any has begun.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::net::Shutdown;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Barrier};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use nix::unistd::Pid;
 
 use super::driver::Mail;
 use super::halt::Halt;
 use super::host;
 use super::launch::Launch;
-use super::threads::Threads;
+use super::threads::{Needs, Threads};
 use crate::op::{KeyHasher, ShardId};
-use crate::runtime::io::transfer_now;
-use crate::runtime::memory_file::MemoryFile;
 use crate::runtime::mesh::lanes;
 use crate::runtime::mesh::lending::Slots;
 use crate::runtime::net::sockets::Arrival;
@@ -24,60 +24,51 @@ use crate::runtime::shared::{Census, Shared};
 use crate::runtime::start_error::StartError;
 use crate::store::Store;
 
-/// How long a client may take over its last replies before the server exits without it.
-const DRAIN_LIMIT: Duration = Duration::from_secs(2);
-
-/// The running cores. They end with the process.
-pub struct Cores {
+/// Cores that have their threads, their I/O and their memory, and wait to serve.
+pub struct Standby {
+    plan: Plan,
+    threads: Threads,
     stop: PipeWriter,
-    /// Disconnects when no core has a connection left.
-    drained: Receiver<()>,
-    notice: Option<String>,
-    shared: Arc<Shared>,
-    halt: Arc<Halt>,
-    halted: Receiver<Store>,
-    memory_file: Option<MemoryFile>,
-    flash_files: Arc<[File]>,
 }
 
-impl Cores {
-    /// Returns once every shard serves.
-    pub fn start(plan: Plan) -> Result<Self, StartError> {
-        let Plan {
-            shard: mut settings,
-            cpus,
-            listeners,
-            internal,
-            io,
-            spin,
-            flash_files,
-            services,
-            mut memory_file,
-        } = plan;
-        let cores = settings.store.shards;
-        assert_eq!(cpus.len(), usize::from(cores), "each shard has a place");
+impl Standby {
+    /// Also returns each shard's empty store, for the caller to fill.
+    pub fn new(plan: Plan) -> Result<(Self, Vec<Store>), StartError> {
+        assert_eq!(plan.cpus.len(), usize::from(plan.shard.store.shards), "each shard has a place");
         host::tune_allocator();
-        for listener in &listeners {
-            // Accepted sockets inherit this. A Unix socket has no such option and needs none.
-            let _ = listener.socket.set_tcp_nodelay(true);
-        }
-
         let (stop_reader, stop) = io::pipe().map_err(StartError::Thread)?;
-        let mut hash_seed = getrandom::u64()
-            .map_err(|error| StartError::Thread(io::Error::other(error.to_string())))?;
-        let started = memory_file.as_ref().map_or_else(Instant::now, MemoryFile::started);
-        let Threads { io_driver, notice, inboxes } =
-            Threads::start(&cpus, io, &stop_reader, started)?;
-        settings.reported.push(("io_driver", io_driver.into()));
-        // A load uses the file up, so it comes after all that is likely to fail.
-        let mut stores = Vec::new().into_iter();
-        if let Some(file) = &mut memory_file {
-            hash_seed = file.choose_hash_seed(hash_seed);
-            stores = file.load(&settings.store)?.into_iter();
-            settings.start_up_rows = file.rows();
-        }
+        let needs = Needs {
+            store: plan.shard.store.clone(),
+            hasher: KeyHasher::new(plan.origin.hash_seed),
+            flash_files: plan.flash_files.clone(),
+        };
+        let (threads, stores) =
+            Threads::start(&plan.cpus, plan.io, &stop_reader, plan.origin.started, &needs)?;
+        Ok((Self { plan, threads, stop }, stores))
+    }
+
+    pub fn io_driver(&self) -> &'static str {
+        self.threads.io_driver
+    }
+
+    /// What the operator should know about the way they were started.
+    pub fn notice(&self) -> Option<&String> {
+        self.threads.notice.as_ref()
+    }
+
+    /// The kernel's id of each core's thread.
+    pub fn thread_ids(&self) -> Vec<Pid> {
+        self.threads.all.iter().map(|thread| thread.id).collect()
+    }
+
+    /// `start_up_rows` are what `stats` says of the way in which the `stores` were filled.
+    pub fn serve(self, stores: Vec<Store>, start_up_rows: Vec<(&'static str, String)>) -> Cores {
+        let Plan { shard: mut settings, cpus, listeners, internal, spin, services, .. } = self.plan;
+        let cores = settings.store.shards;
+        settings.reported.push(("io_driver", self.threads.io_driver.into()));
+        settings.start_up_rows = start_up_rows;
         let (halt, halted) = Halt::new(cores);
-        let (hasher, halt) = (KeyHasher::new(hash_seed), Arc::new(halt));
+        let halt = Arc::new(halt);
         let census = Census::new(settings.max_connections, cores);
         let may_poll = cpus.iter().flatten().collect::<HashSet<_>>().len() == cpus.len();
         let slots = settings.lend.then(|| Slots::new(cores));
@@ -97,59 +88,51 @@ impl Cores {
         }
         let (draining_token, drained) = mpsc::channel();
         let all_ready = Arc::new(Barrier::new(usize::from(cores) + 1));
-        for ((id, inbox), lanes) in (0..).map(ShardId).zip(inboxes).zip(mesh) {
-            let (report, outcome) = mpsc::channel();
+        for ((thread, store), lanes) in self.threads.all.into_iter().zip(stores).zip(mesh) {
+            let id = store.settings().shard;
             let launch = Launch {
                 id,
                 is_pinned: cpus[id.index()].is_some(),
                 settings: settings.clone(),
-                hasher: hasher.clone(),
-                store: stores.next(),
-                halt: memory_file.is_some().then(|| halt.clone()),
-                flash_files: flash_files.clone(),
+                hasher: KeyHasher::new(self.plan.origin.hash_seed),
+                store,
+                halt: halt.clone(),
                 shared: shared.clone(),
                 lanes,
                 draining_token: draining_token.clone(),
-                report,
                 all_ready: all_ready.clone(),
             };
-            inbox.send(launch).expect("each thread waits for its launch");
-            outcome.recv().map_or(Ok(()), Err)?;
+            thread.inbox.send(launch).expect("each thread waits for its launch");
         }
         all_ready.wait();
-        let flash_files = flash_files.unwrap_or_default();
-        Ok(Self { flash_files, stop, drained, notice, shared, halt, halted, memory_file })
-    }
-
-    /// What the operator should know about the way they were started.
-    pub fn notice(&self) -> Option<&String> {
-        self.notice.as_ref()
-    }
-
-    pub fn memory_file(&self) -> Option<&MemoryFile> {
-        self.memory_file.as_ref()
-    }
-
-    /// Stops accepting, waits until the replies in flight have gone out, and saves the cache if
-    /// there is a file for it. Meanwhile clients are refused, unless the listeners outlive the process.
-    pub fn stop(self, listeners_outlive: bool) {
-        let memory_file = self.memory_file.and_then(MemoryFile::announce_stop);
-        drop(self.stop);
-        let _ = self.drained.recv_timeout(DRAIN_LIMIT);
-        let Some(file) = memory_file else { return };
-        for listener in self.shared.listeners.iter().filter(|_| !listeners_outlive) {
-            let _ = listener.socket.shutdown(Shutdown::Both);
-        }
-        self.halt.order();
-        file.save(self.halted.iter().map(|store| finish_writes(store, &self.flash_files)));
+        Cores { count: cores.into(), stop: Some(self.stop), drained, halt, halted }
     }
 }
 
-/// Puts the rest of a store's flash values on the disk. One that does not get there fails its
-/// checksum after the restart, and is a miss.
-fn finish_writes(mut store: Store, files: &[File]) -> Store {
-    for mut write in store.unfinished_writes() {
-        let _ = transfer_now(files, &mut write);
+/// The running cores. Unless they are halted, they end with the process.
+pub struct Cores {
+    count: usize,
+    stop: Option<PipeWriter>,
+    /// Disconnects when no core has a connection left.
+    drained: Receiver<()>,
+    halt: Arc<Halt>,
+    halted: Receiver<Store>,
+}
+
+impl Cores {
+    /// Stops accepting, and waits up to `limit` for the replies in flight to go out. Returns
+    /// whether they have.
+    pub fn drain(&mut self, limit: Duration) -> bool {
+        self.stop = None;
+        self.drained.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected)
     }
-    store
+
+    /// Cuts off the clients that are left, and returns the stores in the order of their shards.
+    pub fn halt(mut self) -> Vec<Store> {
+        self.stop = None;
+        self.halt.order();
+        let mut stores: Vec<_> = self.halted.iter().take(self.count).collect();
+        stores.sort_by_key(|store| store.settings().shard);
+        stores
+    }
 }

@@ -1,6 +1,6 @@
-//! The end of a server that keeps its cache: every core leaves its loop and hands its store over.
+//! The end of a server that keeps its cache: every core leaves its loop and gives its store up.
 //!
-//! A reply is sent only after its command has run, and no store is handed over until no core runs.
+//! A reply is sent only after its command has run, and no store is given up until no core runs.
 //! So the stores hold every write and delete that a client saw acknowledged.
 
 use std::sync::Barrier;
@@ -34,7 +34,7 @@ impl Halt {
         self.is_due.load(Ordering::Relaxed)
     }
 
-    pub fn hand_over(&self, id: ShardId, mut shard: Shard, slots: Option<&Slots>) {
+    pub fn give_up_store(&self, id: ShardId, mut shard: Shard, slots: Option<&Slots>) {
         self.all_halted.wait();
         if let Some(slots) = slots {
             slots.reclaim(id, &mut shard);

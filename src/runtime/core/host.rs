@@ -35,10 +35,10 @@ impl Machine {
 
 /// Keeps glibc from raising its threshold for mappings, after which it would hoard large buffers.
 pub fn tune_allocator() {
-    // SAFETY: this only sets a parameter, under the allocator's own lock.
     #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_ALLOCATION_BYTES);
+    // SAFETY: this only sets a parameter, under the allocator's own lock.
+    if unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, MAPPED_ALLOCATION_BYTES) } == 0 {
+        tracing::warn!("the allocator refuses M_MMAP_THRESHOLD, and may hoard large buffers");
     }
 }
 
@@ -46,7 +46,10 @@ pub fn tune_allocator() {
 pub fn numa_node() -> u32 {
     let (mut node, none) = (0u32, std::ptr::null_mut::<u32>());
     // SAFETY: this call writes one `unsigned` through each pointer that is not null.
-    unsafe { libc::syscall(libc::SYS_getcpu, none, &raw mut node, none) };
+    if unsafe { libc::syscall(libc::SYS_getcpu, none, &raw mut node, none) } != 0 {
+        let error = std::io::Error::last_os_error();
+        tracing::warn!("--lend takes no heed of NUMA nodes, since getcpu failed ({error})");
+    }
     node
 }
 

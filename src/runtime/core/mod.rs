@@ -11,4 +11,4 @@ mod reloads;
 mod threads;
 mod yield_backoff;
 
-pub use cores::Cores;
+pub use cores::{Cores, Standby};

@@ -1,8 +1,9 @@
-//! Starts a thread for each shard, pins it and sets up its I/O, before any shard exists.
+//! Starts a thread for each shard, pins it, and gets it its I/O and its store's memory.
 //!
 //! All cores use the same driver. io_uring can be refused to the last of them, for want of locked
 //! memory or threads, so only when all have tried is it known which.
 
+use std::fs::File;
 use std::io::PipeReader;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -10,20 +11,36 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use core_affinity::CoreId;
+use nix::unistd::{Pid, gettid};
 
 use super::executor::{Executor, Glommio, PlainLoop};
 use super::launch::Launch;
-use crate::op::ShardId;
-use crate::runtime::io::Common;
+use crate::op::{KeyHasher, ShardId};
+use crate::runtime::io::{AttachFiles, Common};
 use crate::runtime::plan::IoChoice;
 use crate::runtime::start_error::StartError;
+use crate::store::{self, Store};
 
 /// Threads that wait for their launch.
 pub struct Threads {
     pub io_driver: &'static str,
     /// Why `auto` did not take io_uring.
     pub notice: Option<String>,
-    pub inboxes: Vec<Sender<Launch>>,
+    pub all: Vec<Thread>,
+}
+
+/// It ends if its inbox is dropped unused.
+pub struct Thread {
+    pub id: Pid,
+    pub inbox: Sender<Launch>,
+}
+
+/// What each thread makes its store and its I/O from.
+#[derive(Clone)]
+pub struct Needs {
+    pub store: store::Settings,
+    pub hasher: KeyHasher,
+    pub flash_files: Option<Arc<[File]>>,
 }
 
 impl Threads {
@@ -32,56 +49,62 @@ impl Threads {
         io: IoChoice,
         stop: &PipeReader,
         started: Instant,
-    ) -> Result<Self, StartError> {
-        if io == IoChoice::Epoll {
-            return Self::start_on::<PlainLoop>(cpus, stop, started);
-        }
-        let notice = match Self::start_on::<Glommio>(cpus, stop, started) {
-            Err(StartError::Uring(refusal)) if io == IoChoice::Auto => format!(
-                "serving with epoll, since {}; for io_uring, which is faster, {}",
-                refusal.cause, refusal.cure
-            ),
-            outcome => return outcome,
+        needs: &Needs,
+    ) -> Result<(Self, Vec<Store>), StartError> {
+        let common = || {
+            let stop = stop.try_clone().map_err(StartError::Thread)?;
+            Ok(Arc::new(Common::new(cpus.len(), stop, started)))
         };
-        Ok(Self { notice: Some(notice), ..Self::start_on::<PlainLoop>(cpus, stop, started)? })
+        let mut notice = None;
+        if io != IoChoice::Epoll {
+            match Self::start_on::<Glommio>(cpus, common()?, needs) {
+                Err(StartError::Uring(refusal)) if io == IoChoice::Auto => {
+                    notice = Some(format!(
+                        "serving with epoll, since {}; for io_uring, which is faster, {}",
+                        refusal.cause, refusal.cure
+                    ));
+                }
+                outcome => return outcome,
+            }
+        }
+        let (threads, stores) = Self::start_on::<PlainLoop>(cpus, common()?, needs)?;
+        Ok((Self { notice, ..threads }, stores))
     }
 
     /// After a failure, no thread is left.
     fn start_on<E: Executor>(
         cpus: &[Option<usize>],
-        stop: &PipeReader,
-        started: Instant,
-    ) -> Result<Self, StartError> {
-        let stop = stop.try_clone().map_err(StartError::Thread)?;
-        let common = Arc::new(Common::new(cpus.len(), stop, started));
-        let (mut inboxes, mut handles) = (Vec::new(), Vec::new());
-        for (id, &cpu) in (0..).map(ShardId).zip(cpus) {
-            match start_one::<E>(id, cpu, common.clone(), &mut handles) {
-                Ok(inbox) => inboxes.push(inbox),
-                Err(error) => {
-                    drop(inboxes);
-                    handles.into_iter().for_each(|handle| drop(handle.join()));
-                    return Err(error);
-                }
+        common: Arc<Common>,
+        needs: &Needs,
+    ) -> Result<(Self, Vec<Store>), StartError> {
+        let mut handles = Vec::new();
+        let started = (0..)
+            .map(ShardId)
+            .zip(cpus)
+            .map(|(id, &cpu)| start_one::<E>(id, cpu, common.clone(), needs.clone(), &mut handles));
+        match started.collect() {
+            Ok((all, stores)) => Ok((Self { io_driver: E::IO_DRIVER, notice: None, all }, stores)),
+            Err(error) => {
+                handles.into_iter().for_each(|handle| drop(handle.join()));
+                Err(error)
             }
         }
-        Ok(Self { io_driver: E::IO_DRIVER, notice: None, inboxes })
     }
 }
 
-/// The thread ends if its inbox is dropped unused.
 fn start_one<E: Executor>(
     id: ShardId,
     cpu: Option<usize>,
     common: Arc<Common>,
+    needs: Needs,
     handles: &mut Vec<JoinHandle<()>>,
-) -> Result<Sender<Launch>, StartError> {
+) -> Result<(Thread, Store), StartError> {
     let ((inbox, launches), (report, outcome)) = (mpsc::channel::<Launch>(), mpsc::channel());
     // The thread is pinned first, so that all its memory comes from its own NUMA node.
-    let run = move || match pin(cpu).and_then(|()| E::new(id, common).map_err(E::explain)) {
-        Err(error) => drop(report.send(error)),
-        Ok((executor, io)) => {
-            drop(report);
+    let run = move || match pin(cpu).and_then(|()| equip::<E>(id, common, needs)) {
+        Err(error) => drop(report.send(Err(error))),
+        Ok((executor, io, store)) => {
+            drop(report.send(Ok((Thread { id: gettid(), inbox }, store))));
             if let Ok(launch) = launches.recv() {
                 launch.run(executor, io);
             }
@@ -89,7 +112,20 @@ fn start_one<E: Executor>(
     };
     let thread = thread::Builder::new().name(format!("shard-{}", id.0));
     handles.push(thread.spawn(run).map_err(E::explain)?);
-    outcome.recv().map_or(Ok(inbox), Err)
+    outcome.recv().expect("a thread that panics ends the process")
+}
+
+fn equip<E: Executor>(
+    id: ShardId,
+    common: Arc<Common>,
+    needs: Needs,
+) -> Result<(E, E::Io, Store), StartError> {
+    let (executor, mut io) = E::new(id, common).map_err(E::explain)?;
+    if let Some(files) = needs.flash_files {
+        io.attach_files(files).map_err(StartError::Thread)?;
+    }
+    let store = Store::new(store::Settings { shard: id, ..needs.store }, needs.hasher);
+    Ok((executor, io, store.map_err(StartError::Memory)?))
 }
 
 fn pin(cpu: Option<usize>) -> Result<(), StartError> {

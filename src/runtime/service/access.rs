@@ -52,16 +52,24 @@ struct Sources {
 }
 
 impl Reloader {
-    pub fn load(settings: &Settings) -> Result<Self, Error> {
+    /// Reads the files as root, and after `give_up_root` those that only the server's user may read.
+    pub fn load(
+        settings: &Settings,
+        give_up_root: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         let sources = Sources {
             tls: settings.tls.clone(),
             password_file: settings.password_file.clone(),
             cores: settings.cpus.len(),
         };
+        let (certificates, passwords) = (sources.certificates(), sources.passwords());
+        give_up_root()?;
+        let certificates = certificates.transpose().or_else(|_| sources.certificates().transpose());
+        let passwords = passwords.transpose().or_else(|_| sources.passwords().transpose());
         let (sender, waiters) = mpsc::channel();
         let access = Access {
-            certificates: ArcSwapOption::from_pointee(sources.certificates().transpose()?),
-            passwords: ArcSwapOption::from_pointee(sources.passwords().transpose()?),
+            certificates: ArcSwapOption::from_pointee(certificates?),
+            passwords: ArcSwapOption::from_pointee(passwords?),
             reloads: 0.into(),
             reload_failures: 0.into(),
             last_reload_failed: false.into(),
@@ -90,8 +98,8 @@ impl Reloader {
         Some(format!("a reload will fail: let the server's user read {}", lost.display()))
     }
 
-    /// Logs what is doubtful about the files that are in force.
-    pub fn log_doubts(&self) {
+    /// Logs what the operator should know about the files that are in force.
+    pub fn log_notices(&self) {
         if let Some(passwords) = &*self.access.passwords.load() {
             passwords.notice().inspect(|notice| tracing::info!("notice: {notice}"));
             passwords.warnings().for_each(|warning| tracing::warn!("{warning}"));
@@ -126,7 +134,7 @@ impl Reloader {
         self.access.last_reload_failed.store(!errors.is_empty(), Relaxed);
         errors.iter().for_each(|(name, error)| tracing::error!("keeping the old {name}: {error}"));
         if !reloaded.is_empty() {
-            self.log_doubts();
+            self.log_notices();
             tracing::info!("reloaded {}", reloaded.join(" and "));
         }
         let outcome = errors.pop().map_or(Ok(()), |(_, error)| Err(error));
@@ -186,6 +194,7 @@ impl Services for Access {
             ("reload_failures", self.reload_failures.load(Relaxed)),
             ("last_reload_failed", self.last_reload_failed.load(Relaxed).into()),
         ];
+        rows.extend(super::contention::stats_rows());
         if let Some(certificates) = &*self.certificates.load() {
             rows.extend(tls::failure_rows());
             rows.extend(certificates.stats_rows());

@@ -1,86 +1,213 @@
-//! Opening the flash tier's files: locked, allocated in full, for direct I/O, and labelled anew.
+//! The flash tier's files: locked, allocated in full, open for direct I/O, and labelled anew.
+//!
+//! Until [`FlashFiles::commit`], whatever they hold stays valid. If the start is refused before
+//! that, a file that was made is removed, and one that has grown is cut back.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use nix::errno::Errno;
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
 use nix::sys::statvfs::fstatvfs;
 
 use super::error::Error;
+use super::progress::Progress;
 use super::settings::Settings;
+use crate::runtime::io::transfer_now;
+use crate::store::Store;
 use crate::store::flash::{self, Buffer, Label};
 
-/// The kernel keeps the lock of a server that was killed until its last writes have ended.
-const LOCK_TRIES: u32 = 20;
-const LOCK_PAUSE: Duration = Duration::from_millis(50);
+/// A server that is stopping keeps its lock while it drains, and the kernel keeps the lock of one
+/// that was killed until its last writes have ended.
+const LOCK_PATIENCE: Duration = super::server::DRAIN_LIMIT.saturating_add(Duration::from_secs(1));
+const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
-/// Opens the files, and completes `settings` with this run and the one before.
-pub fn open(
-    paths: &[PathBuf],
-    settings: &mut flash::Settings,
-    shards: u16,
-) -> Result<Arc<[File]>, Error> {
-    // No file is changed unless all can be had.
-    let files = paths.iter().map(|path| lock(path)).collect::<Result<Arc<[File]>, _>>()?;
-    let run = getrandom::u64().map_err(|error| Error::new(error, "check any sandbox"))?;
-    let mut previous_runs = Vec::new();
-    for (index, (file, path)) in files.iter().zip(paths).enumerate() {
-        let label = Label { settings, shards, file: index };
-        let is_whole = allocate(file, path, settings.file_bytes[index])?;
-        let mut block = Buffer::one_block();
-        let previous = file.read_at(&mut block, 0).ok().and_then(|_| label.run_of(&block));
-        previous_runs.push(previous.filter(|_| is_whole));
-        file.write_all_at(&label.encode(run), 0).map_err(failure("write to", path))?;
-    }
-    previous_runs.dedup();
-    settings.previous_run = if let [all] = previous_runs[..] { all } else { None };
-    settings.run = run;
-    Ok(files)
+/// XFS wants free space for all of a range, even for the parts that are allocated already. So a
+/// file that has some of its space gets the rest in pieces.
+const PIECE_BYTES: u64 = 16 << 20;
+
+pub struct FlashFiles {
+    files: Arc<[File]>,
+    /// One for each file, until they are committed.
+    pending: Vec<Pending>,
 }
 
-fn lock(path: &Path) -> Result<File, Error> {
-    let name = path.display();
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
+/// What is to become of a file, and how to leave it as it was found.
+struct Pending {
+    path: PathBuf,
+    bytes: u64,
+    label: Buffer,
+    /// Nothing if this start made the file.
+    found_bytes: Option<u64>,
+}
+
+impl FlashFiles {
+    /// Locks the files, and completes `settings` with this run and the one before.
+    pub fn claim(
+        paths: &[PathBuf],
+        settings: &mut flash::Settings,
+        shards: u16,
+        run: u64,
+    ) -> Result<Self, Error> {
+        let (mut files, mut pending, mut previous_runs) = (Vec::new(), Vec::new(), Vec::new());
+        let claimed = paths.iter().enumerate().try_for_each(|(index, path)| {
+            let (file, found_bytes) = lock(path)?;
+            let (label, bytes) =
+                (Label { settings, shards, file: index }, settings.file_bytes[index]);
+            let block = (found_bytes == Some(bytes)).then(|| first_block(&file)).transpose();
+            let block = block.map_err(failure("read", path))?;
+            previous_runs.push(block.and_then(|block| label.run_of(&block)));
+            files.push(file);
+            pending.push(Pending {
+                path: path.clone(),
+                bytes,
+                label: label.encode(run),
+                found_bytes,
+            });
+            Ok(())
+        });
+        let files = Self { files: files.into(), pending };
+        previous_runs.dedup();
+        settings.previous_run = if let [all] = previous_runs[..] { all } else { None };
+        settings.run = run;
+        claimed.map(|()| files)
+    }
+
+    pub fn files(&self) -> Arc<[File]> {
+        self.files.clone()
+    }
+
+    /// Gets each file its space, and makes sure that it can be written.
+    pub fn allocate(&self) -> Result<(), Error> {
+        let mut progress = Progress::new();
+        for (file, Pending { path, bytes, .. }) in self.files.iter().zip(&self.pending) {
+            check_space(file, path, *bytes)?;
+            let tick = || progress.tick(format_args!("allocating {}", path.display()));
+            grow(file, *bytes, tick).map_err(failure("allocate", path))?;
+            let rewritten = first_block(file).and_then(|block| file.write_all_at(&block, 0));
+            rewritten.map_err(failure("write to", path))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the files this run's. No cache that was saved earlier can use them afterwards.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        for (file, pending) in self.files.iter().zip(std::mem::take(&mut self.pending)) {
+            let Pending { path, bytes, label, .. } = pending;
+            let written = file.set_len(bytes).and_then(|()| file.write_all_at(&label, 0));
+            written.map_err(failure("write to", &path))?;
+        }
+        Ok(())
+    }
+
+    /// Puts the rest of a halted store's values on the disk. One that does not get there fails its
+    /// checksum after the restart, and is a miss.
+    pub fn finish_writes(&self, store: &mut Store) {
+        for mut write in store.unfinished_writes() {
+            if let Err(error) = transfer_now(&self.files, &mut write) {
+                tracing::warn!("the last values for flash are lost ({error}): check the disk");
+            }
+        }
+    }
+}
+
+impl Drop for FlashFiles {
+    fn drop(&mut self) {
+        for (file, Pending { path, bytes, found_bytes, .. }) in self.files.iter().zip(&self.pending)
+        {
+            let undone = match *found_bytes {
+                None => fs::remove_file(path),
+                Some(found_bytes) if found_bytes < *bytes => file.set_len(found_bytes),
+                Some(_) => Ok(()),
+            };
+            if let Err(error) = undone {
+                tracing::warn!("cannot leave {} as it was found ({error})", path.display());
+            }
+        }
+    }
+}
+
+/// Returns the file, and its size unless it had to be made.
+fn lock(path: &Path) -> Result<(File, Option<u64>), Error> {
+    let (name, found) = (path.display(), path.metadata().ok());
+    if found.as_ref().is_some_and(|found| !found.is_file()) {
         return Err(Error::new(format!("ext_path {name} is not a regular file"), "name a file"));
     }
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_DIRECT);
     let file = options.open(path).map_err(failure("open", path))?;
-    for _ in 0..LOCK_TRIES {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PAUSE),
-            Err(TryLockError::Error(error)) => return Err(failure("lock", path)(error)),
+    let begun = Instant::now();
+    while !try_lock(&file).map_err(failure("lock", path))? {
+        if begun.elapsed() > LOCK_PATIENCE {
+            let cure = "give each server a file of its own";
+            return Err(Error::new(format!("ext_path {name} is in use"), cure));
         }
+        thread::sleep(LOCK_PAUSE);
     }
-    Err(Error::new(format!("ext_path {name} is in use"), "give each server a file of its own"))
+    let bytes = file.metadata().map_err(failure("read", path))?.len();
+    let is_new = found.is_none() && bytes == 0 && !path.is_symlink();
+    Ok((file, (!is_new).then_some(bytes)))
 }
 
-/// Returns whether the file had this size already.
-fn allocate(file: &File, path: &Path, bytes: u64) -> Result<bool, Error> {
+/// Linux has two kinds of lock, which do not see each other. memcached takes a record lock, and
+/// utsuwa 0.3 only an `flock`.
+fn try_lock(file: &File) -> io::Result<bool> {
+    let whole_file = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    };
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => return Ok(false),
+        Err(TryLockError::Error(error)) => return Err(error),
+    }
+    match fcntl(file, FcntlArg::F_OFD_SETLK(&whole_file)) {
+        Ok(_) => Ok(true),
+        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn first_block(file: &File) -> io::Result<Buffer> {
+    let mut block = Buffer::one_block();
+    file.read_exact_at(&mut block, 0).map(|()| block)
+}
+
+/// Just trying would fill the disk for a moment, under everybody else who writes to it.
+fn check_space(file: &File, path: &Path, bytes: u64) -> Result<(), Error> {
     let failed = failure("allocate", path);
-    let before = file.metadata().map_err(&failed)?;
     let disk = fstatvfs(file).map_err(|errno| failed(errno.into()))?;
-    let most_bytes = before.blocks() * 512 + disk.blocks_available() * disk.fragment_size();
-    // Trying would fill the disk for a moment, under everybody else who writes to it.
+    let own_bytes = file.metadata().map_err(&failed)?.blocks() * 512;
+    let most_bytes = own_bytes + disk.blocks_available() * disk.fragment_size();
     if bytes > most_bytes {
         let (name, wanted, most) = (path.display(), bytes >> 20, most_bytes >> 20);
         let cause = format!("ext_path {name} needs {wanted} MiB, but its disk has room for {most}");
         return Err(Error::new(cause, "ask for less, or free some space"));
     }
-    match fallocate(file, FallocateFlags::empty(), 0, bytes as libc::off_t) {
-        Ok(()) | Err(Errno::EOPNOTSUPP) => file.set_len(bytes).map_err(&failed)?,
-        Err(errno) => {
-            let _ = file.set_len(before.len());
-            return Err(failed(errno.into()));
+    Ok(())
+}
+
+/// Makes the file at least `bytes` long, without holes where the file system can promise that.
+fn grow(file: &File, bytes: u64, mut tick: impl FnMut()) -> io::Result<()> {
+    let found = file.metadata()?;
+    let has_holes = found.blocks() * 512 < found.len();
+    let (start, step) = if has_holes { (0, PIECE_BYTES) } else { (found.len(), bytes) };
+    for offset in (start..bytes).step_by(step as usize) {
+        let len = step.min(bytes - offset);
+        match fallocate(file, FallocateFlags::empty(), offset as _, len as _) {
+            Err(Errno::EOPNOTSUPP) => return file.set_len(bytes.max(found.len())),
+            result => result?,
         }
+        tick();
     }
-    Ok(before.len() == bytes)
+    Ok(())
 }
 
 fn failure(task: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {

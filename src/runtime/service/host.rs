@@ -42,6 +42,11 @@ impl fmt::Display for CpuList<'_> {
     }
 }
 
+/// The machine's RAM.
+pub fn memory_bytes() -> Option<usize> {
+    nix::sys::sysinfo::sysinfo().ok()?.ram_total().try_into().ok()
+}
+
 /// The tightest memory limit on this process's cgroup and those above it.
 pub fn cgroup_memory_bytes() -> Option<usize> {
     memory_limit(&fs::read_to_string("/proc/self/cgroup").ok()?, Path::new("/sys/fs/cgroup"))

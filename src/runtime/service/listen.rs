@@ -5,7 +5,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -15,19 +15,102 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::error::Error;
 use super::process::OwnedFile;
-use super::settings::{Endpoint, Listen, Security};
+use super::settings::{Endpoint, Listen, Security, Settings};
 use crate::runtime::plan::{ClientCertificates, Listener, Rules};
 
-/// The kernel tears a ring down in the background, so a killed server holds its port a little longer.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// A server that is stopping holds its port for a moment. So does one that was killed, since the
+/// kernel tears its rings down in the background.
+const PATIENCE: Duration = Duration::from_millis(500);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 const METRICS_BACKLOG: i32 = 128;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const ANY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
-/// The sockets of socket activation, if there are any. Those for TCP speak TLS if `tls` is set.
-pub fn inherit(tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
+/// All of a server's listening sockets.
+pub struct Listening {
+    listeners: Vec<Listener>,
+    /// Whether those came from systemd, and so outlive the process.
+    are_inherited: bool,
+    metrics: Option<Socket>,
+    socket_file: Option<OwnedFile>,
+}
+
+impl Listening {
+    /// Begins with the sockets of socket activation, if there are any.
+    pub fn inherit(settings: &Settings) -> Result<Self, Error> {
+        let listeners = inherit(tls_rule(settings))?;
+        let are_inherited = !listeners.is_empty();
+        Ok(Self { listeners, are_inherited, metrics: None, socket_file: None })
+    }
+
+    pub fn open_ports(&mut self, settings: &Settings) -> Result<(), Error> {
+        if !self.are_inherited && settings.listen.unix_socket.is_none() {
+            self.listeners = open_tcp(&settings.listen, tls_rule(settings))?;
+        }
+        self.metrics = settings.metrics.as_ref().map(open_metrics).transpose()?;
+        Ok(())
+    }
+
+    pub fn open_socket_file(&mut self, settings: &Settings) -> Result<(), Error> {
+        if let Some(path) = settings.listen.unix_socket.as_ref().filter(|_| !self.are_inherited) {
+            let (listener, file) = open_unix(path, &settings.listen)?;
+            self.listeners.push(listener);
+            self.socket_file = Some(file);
+        }
+        Ok(())
+    }
+
+    pub fn listeners(&self) -> &[Listener] {
+        &self.listeners
+    }
+
+    pub fn are_inherited(&self) -> bool {
+        self.are_inherited
+    }
+
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics.as_ref()?.local_addr().ok()?.as_socket()
+    }
+
+    /// The sockets for the cores, and for the thread that serves metrics.
+    pub fn duplicate(&self) -> io::Result<(Vec<Listener>, Option<TcpListener>)> {
+        let copy = |own: &Listener| Ok(Listener { socket: own.socket.try_clone()?, ..*own });
+        let metrics = self.metrics.as_ref().map(Socket::try_clone).transpose()?;
+        Ok((self.listeners.iter().map(copy).collect::<io::Result<_>>()?, metrics.map(Into::into)))
+    }
+
+    /// Writes the file as memcached does, so that it appears whole.
+    pub fn write_ports(&self, path: &Path) -> Result<(), Error> {
+        let line = |address: SocketAddr| {
+            format!("TCP INET{}: {}\n", if address.is_ipv6() { "6" } else { "" }, address.port())
+        };
+        let lines: String = self.listeners.iter().filter_map(tcp_address).map(line).collect();
+        let draft = path.with_added_extension("lck");
+        fs::write(&draft, lines).and_then(|()| fs::rename(&draft, path)).map_err(|error| {
+            let cause = format!("cannot write the ports to {} ({error})", path.display());
+            Error::new(cause, format!("check {}", Settings::PORT_FILE_VARIABLE))
+        })
+    }
+
+    /// Refuses clients from now on, and frees the addresses for a successor. systemd's sockets go
+    /// on queueing clients for one.
+    pub fn close(self) {
+        let own = self.listeners.iter().filter(|_| !self.are_inherited);
+        for socket in own.map(|listener| &listener.socket).chain(&self.metrics) {
+            if let Err(error) = socket.shutdown(Shutdown::Both) {
+                tracing::warn!("cannot close a listener before the process ends ({error})");
+            }
+        }
+    }
+}
+
+fn tls_rule(settings: &Settings) -> Option<ClientCertificates> {
+    settings.tls.as_ref().map(|tls| tls.client_certificates)
+}
+
+/// Those for TCP speak TLS if `tls` is set.
+fn inherit(tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
     let mut passed = ListenFd::from_env();
     let listeners = (0..passed.len()).filter_map(|index| take(&mut passed, index, tls).transpose());
     listeners.collect::<io::Result<_>>().map_err(|error| {
@@ -56,7 +139,7 @@ fn take(
     Ok(Some(listener))
 }
 
-pub fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
+fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
     let loopback =
         [Endpoint { host: "localhost".into(), port: None, security: None, dialects: None }];
     let endpoints = if listen.endpoints.is_empty() { &loopback } else { &listen.endpoints[..] };
@@ -97,14 +180,14 @@ pub fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<
     Ok(listeners)
 }
 
-pub fn open_metrics(endpoint: &Endpoint) -> Result<TcpListener, Error> {
+fn open_metrics(endpoint: &Endpoint) -> Result<Socket, Error> {
     let mut address = resolve(&endpoint.host)?[0];
     address.set_port(endpoint.port.unwrap_or(0));
     let socket = patiently(|| bind_tcp(address, METRICS_BACKLOG));
-    socket.map(Into::into).map_err(|error| refusal(address, &error, "--metrics-listen"))
+    socket.map_err(|error| refusal(address, &error, "--metrics-listen"))
 }
 
-pub fn open_unix(path: &Path, listen: &Listen) -> Result<(Listener, OwnedFile), Error> {
+fn open_unix(path: &Path, listen: &Listen) -> Result<(Listener, OwnedFile), Error> {
     let bind = || {
         let address = SockAddr::unix(path)?;
         remove_if_abandoned(path, &address)?;

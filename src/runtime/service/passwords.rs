@@ -90,7 +90,10 @@ impl Passwords {
     /// A user of the `default_realm` may also log in without it.
     fn parse(file: &[u8], default_realm: Option<&str>) -> Result<Self, String> {
         let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or("is not UTF-8 text: save it as that")?;
+        let text = text.ok_or(
+            "is not UTF-8 text: save it as that, or in place of a sasldb make a password file, \
+             as with `echo USER:PASSWORD >FILE`",
+        )?;
         let (mut logins, mut roles, mut doubtful_lines) = (Vec::new(), HashMap::new(), Vec::new());
         for (line, number) in text.lines().zip(1..) {
             if line.trim().is_empty() || line.trim_start().starts_with('#') {

@@ -13,7 +13,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 /// The claims on a server's CPUs, which last as long as this does.
 #[derive(Default)]
-pub struct Claims(Vec<Socket>);
+pub struct CpuClaims(Vec<Socket>);
 
 #[derive(Clone, Copy)]
 struct Cpu {
@@ -24,7 +24,7 @@ struct Cpu {
     taken: bool,
 }
 
-impl Claims {
+impl CpuClaims {
     /// Returns `count` of the `allowed` CPUs.
     pub fn choose(&mut self, allowed: &[usize], count: usize) -> Vec<usize> {
         let mut cpus: Vec<_> =
@@ -42,7 +42,12 @@ impl Claims {
             self.0.push(socket);
             Ok(())
         });
-        claim.err().is_none_or(|error| error.kind() != ErrorKind::AddrInUse)
+        match claim {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => return false,
+            Err(error) => tracing::debug!("other servers will not keep off CPU {cpu} ({error})"),
+            Ok(()) => {}
+        }
+        true
     }
 }
 
@@ -97,7 +102,7 @@ mod tests {
     fn a_claim_holds_until_it_is_dropped() {
         // No machine has this CPU, and no other run of this test has the number.
         let cpu = fastrand::usize(1 << 20..1 << 30);
-        let (mut first, mut second) = (Claims::default(), Claims::default());
+        let (mut first, mut second) = (CpuClaims::default(), CpuClaims::default());
         assert_eq!([first.claim(cpu), second.claim(cpu)], [true, false]);
         drop(first);
         assert!(second.claim(cpu));

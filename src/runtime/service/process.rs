@@ -101,8 +101,11 @@ impl OwnedFile {
 
 impl Drop for OwnedFile {
     fn drop(&mut self) {
-        if self.identity.is_some() && self.identity == Self::identify(&self.path) {
-            let _ = fs::remove_file(&self.path);
+        if self.identity.is_some()
+            && self.identity == Self::identify(&self.path)
+            && let Err(error) = fs::remove_file(&self.path)
+        {
+            tracing::warn!("cannot remove {} ({error})", self.path.display());
         }
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::host::{self, CpuList};
-use super::listen::tcp_address;
+use super::listen::{Listening, tcp_address};
 use super::settings::Settings;
 use crate::protocol::Dialects;
 use crate::runtime::plan::{ClientCertificates, Listener};
@@ -16,15 +16,11 @@ use crate::runtime::plan::{ClientCertificates, Listener};
 const MIB: usize = 1 << 20;
 const NOT_IN_A_WORD: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
-pub fn start_up_line(
-    settings: &Settings,
-    listeners: &[Listener],
-    inherited: bool,
-    metrics: Option<SocketAddr>,
-) -> String {
-    let addresses: Vec<_> = listeners.iter().map(describe).collect();
+pub fn start_up_line(settings: &Settings, listening: &Listening, io_driver: &str) -> String {
+    let addresses: Vec<_> = listening.listeners().iter().map(describe).collect();
+    let metrics = listening.metrics_address();
     let listen = &settings.listen;
-    let origin = if inherited {
+    let origin = if listening.are_inherited() {
         " (from systemd, in place of -l, -p and -s)"
     } else if listen.endpoints.is_empty() && listen.unix_socket.is_none() {
         " (loopback only; -l chooses others)"
@@ -41,10 +37,12 @@ pub fn start_up_line(
     };
     let shards = settings.cpus.len();
     format!(
-        "version {} listening on {}{origin}; {shards} shard{}, {cores}; {} MiB{}{}",
+        "version {} listening on {}{origin}; {shards} shard{}, {cores}; \
+         {io_driver}, lending {}; {} MiB{}{}",
         env!("CARGO_PKG_VERSION"),
         addresses.join(", "),
         if shards == 1 { "" } else { "s" },
+        if settings.shard.lend { "on" } else { "off" },
         settings.shard.memory_bytes / MIB,
         if settings.password_file.is_some() { "; login required" } else { "" },
         metrics.map(|address| format!("; metrics on http://{address}/metrics")).unwrap_or_default(),
@@ -85,15 +83,19 @@ pub fn exposure_warning(listeners: &[Listener], passwords: bool) -> Option<Strin
 }
 
 pub fn memory_warning(settings: &Settings) -> Option<String> {
-    let limit_mib = host::cgroup_memory_bytes()? / MIB;
-    let memory_mib = settings.shard.memory_bytes / MIB;
+    let limits = [
+        (host::cgroup_memory_bytes(), "the cgroup's memory limit", "raise the limit"),
+        (host::memory_bytes(), "the host's memory", "add memory"),
+    ];
+    let limits = limits.into_iter().filter_map(|(bytes, what, cure)| Some((bytes?, what, cure)));
+    let (limit_bytes, what, cure) = limits.min()?;
+    let (limit_mib, memory_mib) = (limit_bytes / MIB, settings.shard.memory_bytes / MIB);
     // The program itself and each core's rings and stack come on top of -m.
     let overhead_mib = 4 + settings.cpus.len();
     (memory_mib + overhead_mib > limit_mib).then(|| {
         format!(
-            "-m {memory_mib} and {overhead_mib} MiB of overhead do not fit the cgroup's memory \
-             limit of {limit_mib} MiB, so the kernel will kill a full cache: lower -m or raise the \
-             limit"
+            "-m {memory_mib} and {overhead_mib} MiB of overhead do not fit {what} of {limit_mib} \
+             MiB, so the kernel will kill a full cache: lower -m or {cure}"
         )
     })
 }

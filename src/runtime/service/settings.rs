@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::memory_file::MemoryFileSettings;
 use crate::protocol::Dialects;
-use crate::runtime::memory_file::MemoryFileSettings;
 use crate::runtime::plan::{ClientCertificates, IoChoice};
 use crate::shard;
 
@@ -16,6 +16,8 @@ pub struct Settings {
     pub cpus: Vec<Option<usize>>,
     /// If `cpus` are only some of those that would do, all of these.
     pub cpu_choices: Vec<usize>,
+    /// How many CPUs the shards can keep busy.
+    pub usable_cpus: usize,
     pub io: IoChoice,
     pub spin: Duration,
     pub listen: Listen,
@@ -28,11 +30,18 @@ pub struct Settings {
     pub user: Option<String>,
     pub daemon: bool,
     pub pid_file: Option<PathBuf>,
+    /// Where test harnesses look for the ports that were bound.
+    pub port_file: Option<PathBuf>,
     pub lock_memory: bool,
     pub core_dumps: bool,
     pub verbosity: u32,
     /// What the operator should know about the flags, to be logged once start-up has succeeded.
     pub notices: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    pub const PORT_FILE_VARIABLE: &str = "MEMCACHED_PORT_FILENAME";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,39 +3,63 @@
 //! Signals are blocked in every thread and collected by the first, so no core is ever interrupted.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use sd_notify::NotifyState;
 
-use super::access::Reloader;
 use crate::monitor;
 
 /// What a load or a save that has just made progress asks for. It asks again every few seconds.
 const EXTENSION_MICROS: u32 = 30_000_000;
 
-pub struct Signals(SigSet);
+pub struct Signals(SignalFd);
+
+/// What a signal asks for.
+pub enum Request {
+    Reload,
+    Stop,
+}
 
 impl Signals {
     /// Must come before the first thread starts, since threads inherit the mask.
     pub fn block() -> io::Result<Self> {
         // SIGUSR1 is memcached's graceful stop.
         let set = Signal::SIGTERM | Signal::SIGINT | Signal::SIGUSR1 | Signal::SIGHUP;
-        set.thread_block()?;
-        Ok(Self(set))
+        // Without SIGXFSZ, a write past `ulimit -f` fails as it would on a full disk.
+        (set | Signal::SIGXFSZ).thread_block()?;
+        Ok(Self(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
     }
 
-    /// Reloads at each SIGHUP, and returns when the process is to stop.
-    pub fn wait_for_stop(&self, reloader: Reloader) {
-        while self.0.wait() == Ok(Signal::SIGHUP) {
-            let now = NotifyState::monotonic_usec_now().ok();
-            notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
-            reloader.reload();
-            notify(&[NotifyState::Ready]);
+    /// Returns nothing if the time runs out first.
+    pub fn wait(&self, limit: Option<Duration>) -> Option<Request> {
+        let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+        match ppoll(&mut ready, limit.map(Into::into), None).and_then(|_| self.0.read_signal()) {
+            Ok(None) | Err(Errno::EINTR) => None,
+            Ok(Some(signal)) if signal.ssi_signo == Signal::SIGHUP as u32 => Some(Request::Reload),
+            Ok(Some(_)) => Some(Request::Stop),
+            Err(error) => {
+                tracing::error!("stopping, since signals cannot be read ({error})");
+                Some(Request::Stop)
+            }
         }
-        notify(&[NotifyState::Stopping]);
     }
+}
+
+pub fn reloading(reload: impl FnOnce()) {
+    let now = NotifyState::monotonic_usec_now().ok();
+    notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+    reload();
+    notify(&[NotifyState::Ready]);
+}
+
+pub fn announce_stop() {
+    notify(&[NotifyState::Stopping]);
 }
 
 pub fn announce_ready(status: &str) {

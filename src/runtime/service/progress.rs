@@ -1,0 +1,28 @@
+//! Tells the log and systemd that a long piece of work still advances.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::supervisor;
+
+/// One piece of work, which says nothing unless it is long.
+pub struct Progress {
+    last_line: Instant,
+}
+
+impl Progress {
+    pub const INTERVAL: Duration = Duration::from_secs(2);
+
+    pub fn new() -> Self {
+        Self { last_line: Instant::now() }
+    }
+
+    /// To be called whenever the work has advanced. Work that stands still gets no more time.
+    pub fn tick(&mut self, line: fmt::Arguments<'_>) {
+        if self.last_line.elapsed() >= Self::INTERVAL {
+            self.last_line = Instant::now();
+            tracing::info!("{line}");
+            supervisor::extend_timeout(&line.to_string());
+        }
+    }
+}
