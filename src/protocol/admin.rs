@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use bytes::BytesMut;
 
 use super::context::Context;
+use super::follow::Follow;
 use super::listing::{Escaped, Listing};
 use super::packet::{Head, Status};
 use super::reply::Reply;
@@ -18,6 +19,7 @@ pub enum Admin {
     Flush(Option<Ttl>),
     DeletePrefix,
     Watch(Filter),
+    Follow(Follow),
     Stats(Group),
     ResetStats,
     Detail(DetailCommand),
@@ -118,6 +120,7 @@ impl Admin {
             Self::Flush(_) => "flush_all",
             Self::DeletePrefix => "delete_prefix",
             Self::Watch(_) => "watch",
+            Self::Follow(_) => "follow",
             Self::Stats(_) | Self::ResetStats | Self::Detail(_) => "stats",
             Self::Dump { listing: Listing::Cache, .. } => "stats",
             Self::Dump { .. } | Self::Crawl => "lru_crawler",
@@ -136,6 +139,7 @@ impl Admin {
             Self::Flush(_) => return AdminError::FlushForbidden,
             Self::Shutdown { .. } => "SERVER_ERROR: shutdown not enabled",
             Self::DeletePrefix => "CLIENT_ERROR delete_prefix not allowed",
+            Self::Follow(_) => "CLIENT_ERROR follow not allowed",
             Self::Watch(_) => "CLIENT_ERROR watch commands not allowed",
             Self::Stats(Group::Prefixes) => "CLIENT_ERROR stats prefixes not allowed",
             Self::Detail(_) => "CLIENT_ERROR stats detail not allowed",

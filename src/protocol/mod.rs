@@ -13,6 +13,7 @@ mod call;
 mod command;
 mod context;
 mod cursor;
+pub mod follow;
 mod line;
 mod listing;
 mod meta;

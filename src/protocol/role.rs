@@ -46,6 +46,7 @@ impl Role {
             | Admin::Watch(_) => &[Self::Monitor, Self::Admin],
             Admin::Flush(_)
             | Admin::DeletePrefix
+            | Admin::Follow(_)
             | Admin::ResetStats
             | Admin::Detail(DetailCommand::On | DetailCommand::Off)
             | Admin::Dump { .. }

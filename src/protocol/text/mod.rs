@@ -10,9 +10,9 @@ use super::command::{Command, Step};
 use super::context::Context;
 use super::cursor::Cursor;
 use super::line::Line;
-use super::meta;
 use super::reply::Reply;
 use super::wire::{BAD_FORMAT, Words};
+use super::{follow, meta};
 use crate::op::{End, PutMode};
 
 /// Any line but a retrieval's must end within this many bytes.
@@ -54,6 +54,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context)
         b"mg" | b"md" | b"ma" | b"me" => {
             Step::Took(line.len, meta::parse::simple(verb, line.words, context))
         }
+        b"follow" => Step::Took(line.len, follow::parse(cursor, line.words, context)),
         b"mn" => line.means(Command::line("MN", false)),
         _ => Step::Took(line.len, admin::parse(verb, line.words, context)),
     }

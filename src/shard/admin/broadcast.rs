@@ -2,6 +2,7 @@
 
 use bytes::BytesMut;
 
+use super::follow::Job;
 use super::prefix_figures::PrefixFigures;
 use super::rankings::{HotKeyRanking, LatencyRanking};
 use super::stream::Stream;
@@ -45,6 +46,7 @@ pub struct Gathered {
     pub clients: Clients,
     pub deleted: u64,
     pub stream: Stream,
+    pub follow: Option<Box<Job>>,
     pub detail: Detail,
     pub detail_enabled: bool,
 }

@@ -7,6 +7,7 @@
 
 mod broadcast;
 mod clients;
+mod follow;
 mod listings;
 mod memory_limit;
 mod parts;
@@ -24,6 +25,7 @@ pub use self::broadcast::Broadcast;
 pub use self::parts::{Activity, Parts};
 
 use self::broadcast::{Pass, Visit};
+use self::follow::{Assembler, Job};
 use self::parts::{Controls, WatchCounts};
 use self::stream::Stage;
 use crate::op::{ShardId, Time, Ttl};
@@ -49,6 +51,7 @@ pub struct Coordinator {
     at_home: HashMap<ConnId, Box<Broadcast>>,
     /// The watchers for which a shard has lines.
     with_news: HashSet<ConnId>,
+    blocks: Assembler,
     actions: VecDeque<Action>,
 }
 
@@ -60,6 +63,7 @@ impl Coordinator {
             controls,
             at_home: HashMap::new(),
             with_news: HashSet::new(),
+            blocks: Assembler::default(),
             actions: VecDeque::new(),
         }
     }
@@ -77,14 +81,15 @@ impl Coordinator {
             }
             AdminEvent::Connection(_) => {}
             AdminEvent::Abandoned(conn) => {
-                // Only a watch leaves anything on the shards.
-                let mut watch = self
-                    .at_home
-                    .remove(&conn)
-                    .filter(|broadcast| broadcast.gathered.stream.stage == Stage::Collecting)?;
-                watch.gathered.stream.stage = Stage::Closing;
-                watch.leave_home(frontend.clock());
-                return Some(watch);
+                // Only a watch and a source leave anything on the shards.
+                let mut broadcast = self.at_home.remove(&conn)?;
+                let stage = std::mem::replace(&mut broadcast.gathered.stream.stage, Stage::Closing);
+                let leaves = match broadcast.gathered.follow.as_deref_mut() {
+                    Some(Job::Attach(orders)) => orders.abandon(),
+                    _ => stage == Stage::Collecting,
+                };
+                broadcast.leave_home(frontend.clock());
+                return leaves.then_some(broadcast);
             }
             AdminEvent::Due(conn) => {
                 let mut broadcast = self.at_home.remove(&conn)?;
@@ -94,6 +99,13 @@ impl Coordinator {
                         let (counts, take_news) =
                             (&mut self.controls.watched, || self.with_news.remove(&conn));
                         let leaves = watch::proceed(&mut broadcast, frontend, counts, take_news);
+                        Ok(if leaves { Start::Broadcast } else { Start::Await })
+                    }
+                    _ if let Some(Job::Attach(orders)) =
+                        broadcast.gathered.follow.as_deref_mut() =>
+                    {
+                        let take_news = || self.with_news.remove(&conn);
+                        let leaves = orders.proceed(&mut broadcast.output, frontend, take_news);
                         Ok(if leaves { Start::Broadcast } else { Start::Await })
                     }
                     _ => Ok(Start::Broadcast),
@@ -137,6 +149,19 @@ impl Coordinator {
                 self.at_home.insert(broadcast.conn, broadcast);
             }
             return;
+        }
+        match broadcast.gathered.follow.as_deref_mut() {
+            Some(Job::Attach(orders)) => {
+                if orders.end_round(&mut broadcast.output, frontend) {
+                    self.at_home.insert(broadcast.conn, broadcast);
+                }
+                return;
+            }
+            Some(job) => {
+                job.conclude(&mut broadcast.output);
+                return answer(&mut broadcast, frontend);
+            }
+            None => {}
         }
         let Broadcast { admin, format, pass, ref gathered, ref mut output, .. } = *broadcast;
         match admin {
@@ -201,6 +226,10 @@ impl Coordinator {
                 settings.allow_watch && (settings.allow_dumps || !filter.topics.show_keys())
             }
             Admin::Shutdown { .. } => settings.allow_shutdown,
+            Admin::Follow(command) => {
+                frontend.connections()[conn].origin().internal
+                    || follow::is_allowed(command, settings)
+            }
             Admin::Dump { .. }
             | Admin::Detail(_)
             | Admin::Stats(Group::HotKeys | Group::Prefixes) => settings.allow_dumps,
@@ -211,6 +240,11 @@ impl Coordinator {
             Admin::RefreshCerts => {
                 self.actions.push_back(Action::Reload(conn));
                 return Ok(Start::Await);
+            }
+            Admin::Follow(command) => {
+                let job = self.blocks.add((self.controls.id, conn), command, &broadcast.prefix)?;
+                let Some(job) = job else { return Ok(Start::Done) };
+                broadcast.gathered.follow = Some(Box::new(job));
             }
             Admin::Shutdown { valid_mode: false } => return Err(AdminError::BadShutdownMode),
             Admin::Shutdown { valid_mode: true } => {
@@ -236,7 +270,12 @@ impl Coordinator {
         match broadcast.admin {
             Admin::Flush(delay) => {
                 let at = delay.map(|delay| flush_time(delay, broadcast.clock().now));
-                parts.backend.store().flush(at.filter(|&at| at > now), now);
+                parts.backend.flush(at.filter(|&at| at > now));
+            }
+            Admin::Follow(_) => {
+                let Broadcast { gathered, output, .. } = broadcast;
+                let job = gathered.follow.as_mut();
+                return job.map_or(Visit::Complete, |job| job.visit(parts.backend, output));
             }
             Admin::DeletePrefix => return prefixes::delete(broadcast, parts),
             Admin::Watch(filter) => return watch::visit(filter, broadcast, parts),
@@ -244,6 +283,7 @@ impl Coordinator {
             Admin::ResetStats => {
                 parts.backend.store().reset_counters();
                 parts.backend.observers().reset();
+                parts.backend.following().0.reset_counters();
                 parts.frontend.reset_counters();
                 controls.watched = WatchCounts::default();
                 (controls.cmd_flush, *parts.activity) = (0, Activity::default());

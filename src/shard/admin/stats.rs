@@ -96,7 +96,7 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
     let ((counters, traffic), gauges) = (parts.frontend.counters(), parts.frontend.gauges());
     // Every shard knows of every watcher.
     let watchers = parts.backend.observers().feeds.watchers() as u64;
-    vec![
+    let mut figures = vec![
         ("curr_connections", gauges.clients as u64),
         ("total_connections", counters.total_connections),
         ("rejected_connections", counters.rejected_connections),
@@ -124,7 +124,9 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
         ("log_watcher_skipped", controls.watched.skipped_lines),
         ("cmd_flush", controls.cmd_flush),
         ("cmd_meta", parts.backend.observers().meta_requests()),
-    ]
+    ];
+    figures.extend(parts.backend.following().0.figures());
+    figures
 }
 
 fn shard_rows(parts: &mut Parts, row: Row) {

@@ -7,6 +7,7 @@ mod allowance;
 mod call_log;
 mod deletions;
 mod direct;
+mod follow;
 mod suspended;
 
 use std::io;
@@ -15,8 +16,10 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 pub use self::allowance::Note;
+pub use self::follow::{Arrival, Attachment};
 
 use self::allowance::Allowance;
+use self::follow::{Following, Giver};
 use self::suspended::Suspended;
 use crate::op::{
     Clock, Get, KeyHash, Lease, Op, Outcome, Postponed, Request, ShardId, Ticket, Time,
@@ -54,6 +57,8 @@ pub struct Backend {
     store: Store,
     allowance: Allowance,
     observers: Observers,
+    following: Following,
+    giver: Giver,
     suspended: Suspended,
     /// The latest time that any core has told it, so that time never runs backwards in the store.
     clock: Clock,
@@ -79,6 +84,8 @@ impl Backend {
             allowance: Allowance::new(settings.store.limit_bytes, &mut store),
             store,
             observers: Observers::new(settings),
+            following: Following::default(),
+            giver: Giver::default(),
             suspended: Suspended::default(),
             clock: Clock::default(),
             frame: BytesMut::new(),
@@ -165,10 +172,12 @@ impl Backend {
         if let Some((peer, note)) = self.allowance.poll_note() {
             return Some(Event::Note(peer, note));
         }
-        while let Some(done) = self.store.poll_ticket() {
+        while let Some(done) = self.store.poll_ticket().or_else(|| self.following.poll_ticket()) {
             self.suspended.resume(|ticket| ticket == done);
         }
-        if let Some((shard, conn)) = self.observers.feeds.poll_news() {
+        if let Some((shard, conn)) =
+            self.observers.feeds.poll_news().or_else(|| self.following.poll_news())
+        {
             return Some(Event::News(shard, conn));
         }
         self.suspended.poll_resumed().map(|(shard, conn)| Event::Resume(shard, conn))
@@ -183,12 +192,13 @@ impl Backend {
         {
             Some(Time::START)
         } else {
-            self.store.maintenance_due()
+            self.store.maintenance_due().into_iter().chain(self.following.next_deadline()).min()
         }
     }
 
     /// Does one short slice of the store's background work.
     pub(super) fn maintain(&mut self) {
+        self.following.handle_time(self.clock.now);
         self.store.maintain(self.clock.now);
         self.observe_evictions();
     }
@@ -204,12 +214,20 @@ impl Backend {
         self.observers.observe_connection(event, self.clock);
     }
 
+    /// Ends every item stored before `at`, or before now.
+    pub(super) fn flush(&mut self, at: Option<Time>) {
+        let now = self.clock.now;
+        self.following.handle_flush(at.unwrap_or(now), now);
+        self.store.flush(at, now);
+    }
+
     /// Does one slice, and returns how many items it took and where to go on.
     pub(super) fn delete_prefix(
         &mut self,
         prefix: &[u8],
         from: DumpCursor,
     ) -> (u64, Option<DumpCursor>) {
+        self.following.handle_deleted_prefix(prefix);
         deletions::delete_prefix(&mut self.store, &mut self.observers, prefix, from, self.clock)
     }
 
@@ -219,6 +237,14 @@ impl Backend {
 
     pub(super) fn store(&mut self) -> &mut Store {
         &mut self.store
+    }
+
+    pub(super) fn following(&mut self) -> (&mut Following, &mut Store) {
+        (&mut self.following, &mut self.store)
+    }
+
+    pub(super) fn giver(&mut self) -> (&mut Giver, &mut Store) {
+        (&mut self.giver, &mut self.store)
     }
 
     pub(super) fn observers(&mut self) -> &mut Observers {
@@ -249,12 +275,13 @@ impl Backend {
         buckets(index + PREFETCH_GROUP);
     }
 
-    /// Starts the disk reads of calls that were postponed, so that they go out together.
+    /// Starts the fetches and disk reads of calls that were postponed, so that they go out together.
     #[cold]
     fn read_ahead(&mut self, calls: &Calls, indexes: Range<usize>) {
         for (hash, call) in indexes.map(|index| calls.get(index)) {
             let request = Request { key: call.key, hash, op: &call.op, value: call.value };
-            if !self.store.read_ahead(request, &mut { usize::MAX }) {
+            let fetches = self.following.read_ahead(&self.store, &request, self.clock.now);
+            if !self.store.read_ahead(request, &mut { usize::MAX }) && !fetches {
                 return;
             }
         }
@@ -290,7 +317,8 @@ impl Backend {
     fn refuse(&mut self, (hash, call): (KeyHash, Call), out: &mut BytesMut) -> Option<Reason> {
         if matches!(call.op, Op::Oversize { .. }) {
             let request = Request { key: call.key, hash, op: &call.op, value: &[] };
-            self.store.execute(request, 0, self.clock.now);
+            let outcome = self.store.execute(request, 0, self.clock.now);
+            self.following.after(&request, &outcome, self.clock.now);
         }
         call.answer(&Outcome::<&[u8]>::OutOfMemory, self.clock, out);
         None
@@ -302,7 +330,11 @@ impl Backend {
         let harmless = run.caller.is_parallel.then(|| without_leases(&call.op)).flatten();
         let op = harmless.as_ref().unwrap_or(&call.op);
         let request = Request { key: call.key, hash, op, value: call.value };
-        let outcome = self.store.execute(request, room_bytes, self.clock.now);
+        let outcome = match self.following.before(&self.store, &request, self.clock.now) {
+            Some(ticket) => Outcome::Postponed(Postponed::Pending(ticket)),
+            None => self.store.execute(request, room_bytes, self.clock.now),
+        };
+        self.following.after(&request, &outcome, self.clock.now);
         if !matches!(outcome, Outcome::Postponed(_))
             && !matches!(call.op, Op::Get(Get { counted: false, .. }))
         {

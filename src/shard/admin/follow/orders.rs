@@ -1,0 +1,162 @@
+//! `follow attach`: a broadcast that goes round whenever a shard has orders for the source, for as
+//! long as the server follows it.
+
+use std::fmt::Write;
+
+use bytes::BytesMut;
+
+use crate::op::ShardId;
+use crate::protocol::follow::{Ending, Expiry};
+use crate::shard::admin::broadcast::Visit;
+use crate::shard::backend::{Attachment, Backend};
+use crate::shard::frontend::Frontend;
+use crate::shard::ids::ConnId;
+use crate::store::DumpCursor;
+
+const BUSY: &[u8] = b"SERVER_ERROR already following a source\r\n";
+
+/// A visit makes at most this many steps through a store.
+const SLICE_STEPS: usize = 16;
+
+/// What a round does on each shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// Takes all CAS values above the floor, so that none is mistaken for one of the source's.
+    Renewing(DumpCursor),
+    Attaching,
+    /// The first shard has another source.
+    Refused,
+    Collecting,
+    Detaching(Ending),
+    /// The same, for a connection that has been let go.
+    Abandoned,
+}
+
+#[derive(Debug)]
+pub struct Orders {
+    attachment: Attachment,
+    cas_floor: u64,
+    flush_at: u64,
+    stage: Stage,
+    round: u64,
+    orders: Vec<u8>,
+    /// What the first shard to stop has given as its reason.
+    ending: Option<Ending>,
+}
+
+impl Orders {
+    pub fn new(session: u64, stream: (ShardId, ConnId), cas_floor: u64, flush_at: u64) -> Self {
+        Self {
+            attachment: Attachment { session, stream },
+            cas_floor,
+            flush_at,
+            stage: Stage::Renewing(DumpCursor::default()),
+            round: 0,
+            orders: Vec::new(),
+            ending: None,
+        }
+    }
+
+    pub fn visit(&mut self, backend: &mut Backend) -> Visit {
+        let (session, clock) = (self.attachment.session, backend.clock());
+        let (following, store) = backend.following();
+        let (shard, shards) = (store.settings().shard, store.settings().shards);
+        match self.stage {
+            Stage::Renewing(_) | Stage::Attaching if shard.0 == 0 && following.is_active() => {
+                self.stage = Stage::Refused
+            }
+            Stage::Renewing(from) => {
+                store.raise_cas(self.cas_floor);
+                let step = |from, _| store.renew_cas(self.cas_floor, from, clock.now);
+                let next = (0..SLICE_STEPS).try_fold(from, step);
+                self.stage = Stage::Renewing(next.unwrap_or_default());
+                if next.is_some() {
+                    return Visit::Partial;
+                }
+                if shard.0 + 1 == shards {
+                    self.stage = Stage::Attaching;
+                    return Visit::Again;
+                }
+            }
+            Stage::Attaching => {
+                if self.flush_at > clock.unix_micros {
+                    store.flush(Expiry::At(self.flush_at).time(clock), clock.now);
+                }
+                following.attach(self.attachment, store, clock.now);
+            }
+            Stage::Refused => {}
+            Stage::Collecting => {
+                let ending = following.collect(session, &mut self.orders, clock.now);
+                self.ending = self.ending.or(ending);
+            }
+            Stage::Detaching(ending) => following.detach(session, ending, &mut self.orders),
+            Stage::Abandoned => following.detach(session, Ending::Left, &mut self.orders),
+        }
+        Visit::Complete
+    }
+
+    /// Takes back a round, and says whether the stream goes on.
+    pub fn end_round(&mut self, output: &mut BytesMut, frontend: &mut Frontend) -> bool {
+        let (_, conn) = self.attachment.stream;
+        match self.stage {
+            Stage::Abandoned => return false,
+            Stage::Renewing(_) | Stage::Refused => {
+                return frontend.handle_admin_reply(conn, BUSY, false);
+            }
+            Stage::Attaching => {
+                tracing::info!(peer = %frontend.connections()[conn].peer(), "following a source");
+                output.extend_from_slice(b"OK\r\n");
+            }
+            Stage::Collecting => self.write_round(output),
+            Stage::Detaching(ending) => {
+                self.write_round(output);
+                let _ = write!(output, "END {}\r\n", ending.word());
+                frontend.quit(conn);
+                return frontend.handle_admin_reply(conn, output, false);
+            }
+        }
+        self.stage = Stage::Collecting;
+        frontend.handle_admin_reply(conn, &[], true)
+    }
+
+    /// Goes on once the connection has sent all it had, and says whether the broadcast is to leave.
+    /// `take_news` tells whether a shard has called since it was last asked.
+    pub fn proceed(
+        &mut self,
+        output: &mut BytesMut,
+        frontend: &mut Frontend,
+        take_news: impl FnOnce() -> bool,
+    ) -> bool {
+        let (_, conn) = self.attachment.stream;
+        if self.stage != Stage::Collecting {
+            return true;
+        }
+        let has_left = !frontend.connections()[conn].is_open();
+        if let Some(ending) = self.ending.or(has_left.then_some(Ending::Left)) {
+            self.stage = Stage::Detaching(ending);
+            return true;
+        }
+        if !output.is_empty() {
+            frontend.handle_admin_reply(conn, output, true);
+            output.clear();
+            return false;
+        }
+        let leaves = take_news();
+        if !leaves {
+            frontend.suspend(conn);
+        }
+        leaves
+    }
+
+    /// Says whether the shards have anything to forget, in one more round.
+    pub fn abandon(&mut self) -> bool {
+        std::mem::replace(&mut self.stage, Stage::Abandoned) == Stage::Collecting
+    }
+
+    fn write_round(&mut self, output: &mut BytesMut) {
+        self.round += 1;
+        let _ = write!(output, "ORDERS {} {}\r\n", self.round, self.orders.len());
+        output.extend_from_slice(&self.orders);
+        self.orders.clear();
+    }
+}
