@@ -8,40 +8,46 @@ use crate::op::ShardId;
 
 pub struct Allowance {
     total_bytes: usize,
+    least_bytes: usize,
     left_bytes: AtomicUsize,
     taken_bytes: Box<[AtomicUsize]>,
 }
 
 impl Allowance {
-    /// Every shard has `least_bytes` from the start.
-    pub fn new(total_bytes: usize, shards: u16, least_bytes: usize) -> Self {
+    /// Every shard has taken `first_bytes` from the start. None ends with less than `least_bytes`,
+    /// so that much is set aside for each.
+    pub fn new(total_bytes: usize, shards: u16, first_bytes: usize, least_bytes: usize) -> Self {
         Self {
             total_bytes,
+            least_bytes,
             left_bytes: total_bytes.saturating_sub(usize::from(shards) * least_bytes).into(),
-            taken_bytes: (0..shards).map(|_| least_bytes.into()).collect(),
+            taken_bytes: (0..shards).map(|_| first_bytes.into()).collect(),
         }
     }
 
     pub fn take(&self, shard: ShardId, bytes: usize) -> bool {
+        let taken = &self.taken_bytes[shard.index()];
+        let pooled = bytes.saturating_sub(self.least_bytes.saturating_sub(taken.load(Relaxed)));
         let is_left =
-            self.left_bytes.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes));
-        is_left.map(|_| self.taken_bytes[shard.index()].fetch_add(bytes, Relaxed)).is_ok()
+            self.left_bytes.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(pooled));
+        is_left.map(|_| taken.fetch_add(bytes, Relaxed)).is_ok()
     }
 
-    /// The shard's limit once all have loaded: as even as what they have taken allows.
+    /// The shard's limit once all have loaded: as even as what they have taken allows. The limits
+    /// add up to the total.
     pub fn share(&self, shard: ShardId) -> usize {
-        let mut taken: Vec<_> = self.taken_bytes.iter().map(|bytes| bytes.load(Relaxed)).collect();
-        let own = taken[shard.index()];
-        taken.sort_unstable();
+        let needs = self.taken_bytes.iter().map(|bytes| bytes.load(Relaxed).max(self.least_bytes));
+        let mut needs: Vec<_> = needs.zip(0..).collect();
+        needs.sort_unstable();
         let mut rest = self.total_bytes;
-        while let Some(&most) = taken.last() {
-            if most <= rest / taken.len() {
-                return own.max(rest / taken.len());
+        loop {
+            let (need, owner) = needs.pop().expect("the shard is one of them");
+            let share = need.max(rest / (needs.len() + 1));
+            if owner == shard.0 {
+                return share;
             }
-            rest = rest.saturating_sub(most);
-            taken.pop();
+            rest = rest.saturating_sub(share);
         }
-        own
     }
 }
 
@@ -57,10 +63,21 @@ mod tests {
             ([0, 20, 35], [15, 30, 45]),
             ([0, 0, 60], [10, 10, 70]),
         ] {
-            let allowance = Allowance::new(90, 3, 10);
+            let allowance = Allowance::new(90, 3, 10, 10);
             assert!((0..).zip(taken).all(|(shard, bytes)| allowance.take(ShardId(shard), bytes)));
             assert!(!allowance.take(ShardId(0), 61 - taken.iter().sum::<usize>()));
             assert_eq!([0, 1, 2].map(|shard| allowance.share(ShardId(shard))), shares);
+        }
+    }
+
+    #[test]
+    fn shares_add_up_to_the_total_when_one_shard_takes_all_that_it_can() {
+        for (total, shares) in [(30, [10, 10, 10]), (36, [16, 10, 10]), (41, [20, 11, 10])] {
+            let allowance = Allowance::new(total, 3, 8, 10);
+            while allowance.take(ShardId(0), 4) {}
+            let mut found = [0, 1, 2].map(|shard| allowance.share(ShardId(shard)));
+            found[1..].sort_unstable_by(|a, b| b.cmp(a));
+            assert_eq!(found, shares);
         }
     }
 }

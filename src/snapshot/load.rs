@@ -68,6 +68,7 @@ impl<'f> Loader<'f> {
         flash_states.retain(|_| hashes_alike && shards == header.shards);
 
         let total_bytes = settings.limit_bytes * usize::from(shards);
+        let least_bytes = Settings::min_limit_bytes(settings.max_value_bytes);
         let expected_items = items_that_fit(&blocks, total_bytes) / usize::from(shards);
         let entry = |block: Block| {
             let readers = match hashes_alike {
@@ -85,7 +86,12 @@ impl<'f> Loader<'f> {
             entries: blocks.into_iter().map(entry).collect(),
             flash_states,
             expected_items,
-            allowance: Allowance::new(total_bytes, shards, least_restore_bytes(settings)),
+            allowance: Allowance::new(
+                total_bytes,
+                shards,
+                least_restore_bytes(settings),
+                least_bytes,
+            ),
             read_items: 0.into(),
         })
     }
