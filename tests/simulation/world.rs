@@ -242,7 +242,8 @@ impl World {
         let timers = clients().flat_map(|client| [client.stalled_until, client.rests_until]);
         let moments = self.at.cluster.alarms().map(|time| time.micros()).chain(timers).chain(thaw);
         let next = moments.filter(|&moment| moment > now).fold(self.at.next_beat, Micros::min);
-        self.at.cluster.pass(Duration::from_micros(next - now));
+        // The time that a restart takes may have passed the next beat.
+        self.at.cluster.pass(Duration::from_micros(next.saturating_sub(now)));
     }
 
     /// Without clients, the cores must run out of things to do.
