@@ -1,6 +1,6 @@
 //! Holds a finished history against the server's promises.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::history::{Action, Answer, Call, Fate, History, Key, Mode, Server};
 use crate::model::Model;
@@ -23,8 +23,10 @@ pub fn check(history: &History) {
 
 /// A flush or a dump counts as a call on every key, which makes it a barrier for its connection.
 fn check_keys(history: &History, calls: &[&Call]) {
-    let mut readings = calls.to_vec();
-    readings.retain(|call| matches!(call.answer, Answer::Figures(_)));
+    let mut readings = vec![Vec::new(); history.servers.len()];
+    for &call in calls.iter().filter(|call| matches!(call.answer, Answer::Figures(_))) {
+        readings[history.server_at(call.start)].push(call);
+    }
     let mut by_key = vec![Vec::new(); history.servers[0].owners.len()];
     for &call in calls {
         match (call.key, &call.action) {
@@ -35,7 +37,7 @@ fn check_keys(history: &History, calls: &[&Call]) {
             _ => {}
         }
     }
-    for (key, calls) in by_key.iter().enumerate().filter(|(_, calls)| !calls.is_empty()) {
+    for (key, calls) in by_key.iter_mut().enumerate().filter(|(_, calls)| !calls.is_empty()) {
         linearize::check(&Model { key: Key(key), history, readings: &readings }, calls);
     }
 }
@@ -74,7 +76,7 @@ fn check_counts(server: &Server, calls: &[&Call]) {
 }
 
 fn check_cas_names_one_value(calls: &[&Call]) {
-    let (mut values, mut tokens) = (HashMap::new(), HashMap::new());
+    let (mut values, mut tokens) = (HashMap::default(), HashMap::default());
     for call in calls {
         let (value, cas) = match (&call.action, &call.answer) {
             (Action::Put { mode: Mode::Append | Mode::Prepend, .. }, _) => continue,

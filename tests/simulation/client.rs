@@ -14,7 +14,7 @@ use crate::replies;
 use crate::scenario::pick;
 use crate::weather::Weather;
 use crate::wire::{Command, Dialect};
-use crate::workload::{Role, Workload};
+use crate::workload::{Role, SHORTEST_RUN, Workload};
 
 const LONGEST_HEALTHY_PAUSE: Micros = 2 * SECOND;
 
@@ -59,13 +59,16 @@ pub struct Client {
     /// The stream may end at any byte of the last burst.
     cuts: bool,
     has_ended: bool,
-    /// All that it has to say, of which so much is written.
+    /// The latest burst, of which so much is written, and the length of all before it.
     stream: Vec<u8>,
     written_bytes: usize,
+    earlier_bytes: usize,
     input: Vec<u8>,
     open: VecDeque<Open>,
     /// How many of `open` have begun to be written.
     started: usize,
+    /// How many of `open` are not quiet.
+    awaited: usize,
     will_stall: bool,
     has_stalled: bool,
     /// When its server halted. Whatever it asked has run by then, or never will.
@@ -82,6 +85,8 @@ impl Client {
         at.cluster.client(link, |socket| socket.capacity_bytes = capacity_bytes);
         let (bursts_left, is_mixer) = match role {
             Role::Mixer(_) => (rng.usize(1..8), true),
+            Role::Runner { .. } => (rng.usize(1..=4), true),
+            Role::Trailer => (4, false),
             Role::Loader(_) | Role::Watcher => (4, false),
             Role::Prober => (30, false),
             Role::Sweeper | Role::Greedy(_) => (1, false),
@@ -99,9 +104,11 @@ impl Client {
             has_ended: false,
             stream: Vec::new(),
             written_bytes: 0,
+            earlier_bytes: 0,
             input: Vec::new(),
             open: VecDeque::new(),
             started: 0,
+            awaited: 0,
             will_stall: stalls,
             has_stalled: false,
             cut_off_at: NEVER,
@@ -109,6 +116,11 @@ impl Client {
             rests_until: 0,
             last_progress: at.now(),
         }
+    }
+
+    /// Whether it has sent a run of writes, and waits for the end of it.
+    pub fn is_amid_run(&self) -> bool {
+        matches!(self.role, Role::Runner { .. }) && self.started >= SHORTEST_RUN
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -123,8 +135,8 @@ impl Client {
     }
 
     /// Whether the next move is the server's.
-    pub fn is_waiting(&self, history: &History) -> bool {
-        self.has_ended || self.open.iter().any(|open| !history.calls[open.index].quiet)
+    pub fn is_waiting(&self) -> bool {
+        self.has_ended || self.awaited > 0
     }
 
     pub fn can_step(&self, at: &Surroundings) -> bool {
@@ -132,7 +144,7 @@ impl Client {
             && (at.cluster.socket(self.link).is_released()
                 || !at.cluster.socket(self.link).replies.is_empty()
                 || self.written_bytes < self.stream.len()
-                || self.has_rested(at) && !self.is_waiting(&at.history))
+                || self.has_rested(at) && !self.is_waiting())
     }
 
     /// Returns whether the connection is over.
@@ -143,8 +155,7 @@ impl Client {
             let has_read_all = at.cluster.socket(self.link).replies.is_empty();
             return has_read_all && self.conclude(at);
         }
-        let is_between_bursts =
-            self.written_bytes == self.stream.len() && !self.is_waiting(&at.history);
+        let is_between_bursts = self.written_bytes == self.stream.len() && !self.is_waiting();
         if is_between_bursts && self.has_rested(at) {
             self.compose(at);
         }
@@ -159,7 +170,11 @@ impl Client {
     }
 
     fn has_rested(&self, at: &Surroundings) -> bool {
-        let is_called = matches!(self.role, Role::Prober) && at.workload.proved.is_some();
+        let is_called = match self.role {
+            Role::Prober => at.workload.proved.is_some(),
+            Role::Trailer => !at.workload.latest_run.is_empty(),
+            _ => false,
+        };
         is_called || self.rests_until <= at.now()
     }
 
@@ -167,21 +182,26 @@ impl Client {
         self.bursts_left -= 1;
         at.workload.unix_secs = at.cluster.clock().unix_secs() as u32;
         let mut burst = Vec::from_iter(at.workload.greeting().filter(|_| self.stream.is_empty()));
+        self.earlier_bytes += std::mem::take(&mut self.written_bytes);
+        self.stream.clear();
         burst.extend(at.workload.burst(&mut self.role, self.dialect));
         if self.bursts_left == 0 && self.ending == Ending::Quit {
             burst.push(Command::general(Action::Quit, true));
         }
         for command in burst {
             for sent in command.write(self.dialect, at.history.calls.len(), &mut self.stream) {
-                let (index, bytes) = (at.history.calls.len(), sent.bytes.clone());
-                self.open.push_back(Open { index, bytes });
+                let bytes =
+                    self.earlier_bytes + sent.bytes.start..self.earlier_bytes + sent.bytes.end;
+                self.open.push_back(Open { index: at.history.calls.len(), bytes });
+                self.awaited += usize::from(!sent.quiet);
                 at.history.calls.push(sent.into_call(self.number));
             }
         }
         if self.bursts_left == 0 && self.cuts {
-            self.stream.truncate(at.rng.usize(self.written_bytes + 1..=self.stream.len()));
+            self.stream.truncate(at.rng.usize(1..=self.stream.len()));
         }
-        let rests = matches!(self.role, Role::Watcher | Role::Prober) || at.rng.u8(..3) == 0;
+        let rests = matches!(self.role, Role::Watcher | Role::Prober | Role::Trailer)
+            || at.rng.u8(..3) == 0;
         self.rests_until = if rests { at.next_beat } else { 0 };
     }
 
@@ -194,7 +214,7 @@ impl Client {
         at.cluster.client(self.link, |socket| socket.write(&unwritten[..len]));
         self.written_bytes += len;
         while let Some(open) = self.open.get(self.started)
-            && open.bytes.start < self.written_bytes
+            && open.bytes.start < self.earlier_bytes + self.written_bytes
         {
             at.history.calls[open.index].start = at.now();
             self.started += 1;
@@ -217,6 +237,9 @@ impl Client {
         }
         let len = at.weather.shorten(available);
         at.cluster.client(self.link, |socket| {
+            if self.input.is_empty() && len == available {
+                return std::mem::swap(&mut self.input, &mut socket.replies);
+            }
             self.input.extend_from_slice(&socket.replies[..len]);
             socket.replies.drain(..len);
         });
@@ -236,6 +259,7 @@ impl Client {
             {
                 at.workload.proved = call.key;
             }
+            self.awaited -= usize::from(!call.quiet);
             self.open.pop_front();
             self.started -= 1;
             taken += len;
@@ -256,7 +280,7 @@ impl Client {
         let now = at.now().min(self.cut_off_at);
         for open in self.open.drain(..self.started) {
             let call = &mut at.history.calls[open.index];
-            let is_complete = open.bytes.end <= self.written_bytes;
+            let is_complete = open.bytes.end <= self.earlier_bytes + self.written_bytes;
             // A long retrieval streams, and too large a value is refused at its header.
             let starts_early = matches!(call.action, Action::Get { .. } | Action::Oversize(_));
             call.end = now;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+use foldhash::HashSet;
 use utsuwa::snapshot::Tally;
 
 /// Virtual microseconds. No two steps of a run share one, so they also give the order of events.
@@ -16,8 +17,9 @@ pub struct Key(pub usize);
 
 impl Key {
     pub fn name(self) -> String {
-        let len = if self.0 < 1000 && self.0 % 4 == 3 { 250 } else { 0 };
-        format!("k{:_<1$}", self.0, len.max(1) - 1)
+        let name = format!("k{}", self.0);
+        let padding = if self.0 < 1000 && self.0 % 4 == 3 { 250 - name.len() } else { 0 };
+        name + &"_".repeat(padding)
     }
 
     pub fn parse(name: &str) -> Self {
@@ -75,13 +77,20 @@ impl Value {
         }
     }
 
-    pub fn bytes(&self) -> Vec<u8> {
-        let of = |part: &Part| {
-            [&part.id.to_le_bytes()[..], &part.len.to_le_bytes(), part.filling()].concat()
-        };
+    pub fn len(&self) -> usize {
         match self {
-            Self::Parts { parts, .. } => parts.iter().map(of).collect::<Vec<_>>().concat(),
-            Self::Number(number) => number.to_string().into_bytes(),
+            Self::Parts { parts, .. } => parts.iter().map(|part| part.len as usize).sum(),
+            Self::Number(number) => number.to_string().len(),
+        }
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Parts { parts, .. } => parts.iter().for_each(|part| {
+                out.extend([part.id, part.len].map(u32::to_le_bytes).as_flattened());
+                out.extend_from_slice(part.filling());
+            }),
+            Self::Number(number) => out.extend(number.to_string().bytes()),
         }
     }
 
@@ -251,6 +260,23 @@ impl History {
     /// The index of the server that had a call which started at `moment`.
     pub fn server_at(&self, moment: Micros) -> usize {
         self.servers.partition_point(|server| server.started <= moment) - 1
+    }
+
+    /// Commands take effect in the order sent. So once anybody has seen a write, all that its
+    /// connection sent before it has run, even if no reply said so.
+    pub fn infer_fates(&mut self) {
+        let sightings = self.calls.iter().filter_map(Call::sighting);
+        let seen: HashSet<u32> = sightings.flat_map(|(value, _)| value.writes()).collect();
+        let mut proved = HashSet::default();
+        for call in self.calls.iter_mut().rev().filter(|call| call.fate == Fate::MayHaveRun) {
+            if matches!(&call.action, Action::Put { value, .. } if seen.contains(&value.writes()[0]))
+            {
+                proved.insert(call.connection);
+            }
+            if proved.contains(&call.connection) {
+                call.fate = Fate::Ran;
+            }
+        }
     }
 
     pub fn was_cut_off(&self, call: &Call) -> bool {

@@ -1,7 +1,7 @@
 //! Searches for an order of one key's calls that the model allows, that keeps each connection's
 //! order, and in which no call comes before one that had ended when it started.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use crate::history::{Action, Answer, Call, Fate, Mode, Value};
 use crate::model::{Model, State};
@@ -17,17 +17,18 @@ struct Position {
 
 struct Search<'a> {
     model: &'a Model<'a>,
-    chains: Vec<Vec<&'a Call>>,
+    chains: Vec<&'a [&'a Call]>,
     /// The calls that saw each value, by chain and index.
     witnesses: HashMap<&'a Value, Vec<(usize, u16)>>,
 }
 
 /// Panics if there is no such order. `calls` stand as in the history.
-pub fn check(model: &Model, calls: &[&Call]) {
+pub fn check(model: &Model, calls: &mut [&Call]) {
+    calls.sort_by_key(|call| call.connection);
     let search = Search::new(model, calls);
     let start = Position { placed: vec![0; search.chains.len()], state: State::default() };
     let (mut seen, mut farthest, mut stack) =
-        (HashSet::new(), (0, start.clone()), vec![(0, 0, start)]);
+        (HashSet::default(), (0, start.clone()), vec![(0, 0, start)]);
     while let Some((depth, last_chain, position)) = stack.pop() {
         if depth == calls.len() {
             return;
@@ -47,13 +48,11 @@ pub fn check(model: &Model, calls: &[&Call]) {
 }
 
 impl<'a> Search<'a> {
-    fn new(model: &'a Model<'a>, calls: &[&'a Call]) -> Self {
-        let mut by_connection: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        calls.iter().for_each(|&call| by_connection.entry(call.connection).or_default().push(call));
-        let chains: Vec<_> = by_connection.into_values().collect();
-        let mut witnesses: HashMap<_, Vec<_>> = HashMap::new();
+    fn new(model: &'a Model<'a>, calls: &'a [&'a Call]) -> Self {
+        let chains: Vec<_> = calls.chunk_by(|a, b| a.connection == b.connection).collect();
+        let mut witnesses: HashMap<_, Vec<_>> = HashMap::default();
         for (chain, calls) in chains.iter().enumerate() {
-            for (index, call) in (0..).zip(calls) {
+            for (index, call) in (0..).zip(*calls) {
                 let seen = match (&call.action, &call.answer) {
                     (Action::Put { mode: Mode::Swap { of, .. }, .. }, Answer::Done { .. }) => {
                         Some(of)
@@ -85,15 +84,19 @@ impl<'a> Search<'a> {
         candidates.sort_by_key(|&(chain, call)| (chain != last_chain, call.end));
         let mut moves = Vec::new();
         for (chain, call) in candidates {
-            let mut placed = position.placed.clone();
-            placed[chain] += 1;
             let mut states = self.model.successors(&position.state, call);
-            // Nothing is lost by placing at once a call that changes nothing and fits here.
-            if only_looks(call) && states.contains(&position.state) {
-                return vec![(chain, Position { placed, state: position.state.clone() })];
-            }
+            let fits = states.iter().position(|state| only_looks(call) && *state == position.state);
             if call.fate == Fate::MayHaveRun {
                 states.push(position.state.clone());
+            }
+            if states.is_empty() {
+                continue;
+            }
+            let mut placed = position.placed.clone();
+            placed[chain] += 1;
+            // Nothing is lost by placing at once a call that changes nothing and fits here.
+            if let Some(same) = fits {
+                return vec![(chain, Position { placed, state: states.swap_remove(same) })];
             }
             states.dedup();
             // A value never comes back, so all who saw it must be placed before it goes.
@@ -103,9 +106,8 @@ impl<'a> Search<'a> {
             {
                 states.retain(|state| state.value() == old);
             }
-            moves.extend(
-                states.into_iter().map(|state| (chain, Position { placed: placed.clone(), state })),
-            );
+            let next = std::iter::repeat_n(placed, states.len()).zip(states);
+            moves.extend(next.map(|(placed, state)| (chain, Position { placed, state })));
         }
         moves
     }
@@ -113,7 +115,7 @@ impl<'a> Search<'a> {
     fn fail(&self, farthest: &Position) -> ! {
         let stuck = self.candidates(farthest);
         let from = stuck.iter().map(|(_, call)| call.start).min().unwrap_or(0);
-        let mut calls: Vec<_> = self.chains.iter().flatten().collect();
+        let mut calls: Vec<_> = self.chains.concat();
         calls.sort_by_key(|call| call.start);
         let at = calls.partition_point(|call| call.start < from);
         let around = &calls[at.saturating_sub(10)..calls.len().min(at + 20)];

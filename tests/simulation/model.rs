@@ -43,36 +43,38 @@ impl State {
 pub struct Model<'a> {
     pub key: Key,
     pub history: &'a History,
-    /// The calls that read the shards' figures.
-    pub readings: &'a [&'a Call],
+    /// For each server, the calls that read the shards' figures.
+    pub readings: &'a [Vec<&'a Call>],
 }
 
 impl Model<'_> {
     /// The states in which `call` can leave the key, given the answer that it had.
     pub fn successors(&self, state: &State, call: &Call) -> Vec<State> {
-        let mut before = Vec::new();
+        let mut after = Vec::new();
+        let mut go_on_from = |state: State| {
+            let refused = self.history.may_refuse.then(|| Self::refuse(state.clone(), call));
+            after.extend(self.apply(state, call).into_iter().chain(refused.flatten()));
+        };
         if state.flush.is_none_or(|flush| flush.latest > call.start) {
             let item = state.item.as_ref();
             if item.is_none_or(|item| item.expiry.latest > call.start) {
-                before.push(state.clone());
+                go_on_from(state.clone());
             }
             if item
                 .is_some_and(|item| item.expiry.earliest <= call.end || self.may_evict(item, call))
             {
-                before.push(State { item: None, flush: state.flush });
+                go_on_from(State { item: None, flush: state.flush });
             }
         }
         if state.flush.is_some_and(|flush| flush.earliest <= call.end) {
-            before.push(State::default());
+            go_on_from(State::default());
         }
-        let outcomes = |state: State| [self.apply(state.clone(), call), self.refuse(state, call)];
-        before.into_iter().flat_map(outcomes).flatten().collect()
+        after
     }
 
     /// A write that finds no memory changes nothing, but a set leaves no stale value behind.
-    fn refuse(&self, state: State, call: &Call) -> Option<State> {
+    fn refuse(state: State, call: &Call) -> Option<State> {
         match (&call.action, &call.answer) {
-            _ if !self.history.may_refuse => None,
             (Action::Lease(_), Answer::Miss | Answer::Unheard) => {
                 state.item.is_none().then_some(state)
             }
@@ -98,12 +100,12 @@ impl Model<'_> {
             Answer::Figures(shards) => shards[owners[self.key.0]].evictions,
             _ => unreachable!("a reading has figures"),
         };
-        let readings = self.readings.iter().filter(|it| self.history.server_at(it.start) == server);
+        let readings = self.readings[server].iter();
         let earlier = readings.clone().filter(|reading| reading.end <= item.written_after);
         let later = readings.filter(|reading| reading.start >= call.end).map(evictions);
         // Nothing is written after the last reading, so it also speaks for the gets around it.
         let last = last_evictions.get(owners[self.key.0]).copied();
-        let last = last.or_else(|| self.readings.last().map(evictions));
+        let last = last.or_else(|| self.readings[server].last().map(evictions));
         earlier.map(evictions).max().or(Some(0)) < later.chain(last).min()
     }
 

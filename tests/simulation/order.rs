@@ -8,7 +8,9 @@
 //! - A key holds one item at a time. So if any of one item's life comes before any of another's,
 //!   then all of it does. This rule is applied until it adds nothing.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::graph::Graph;
 use crate::history::{Action, Answer, Call, Fate, Micros, Mode, Value};
@@ -53,7 +55,7 @@ pub fn check(calls: &[&Call]) {
 
 fn add_connections(calls: &[&Call], graph: &mut Graph) {
     // For each connection, its latest write and the reads since.
-    let mut latest: HashMap<usize, (Option<usize>, Vec<usize>)> = HashMap::new();
+    let mut latest: HashMap<usize, (Option<usize>, Vec<usize>)> = HashMap::default();
     for (node, call) in calls.iter().enumerate() {
         let (write, reads) = latest.entry(call.connection).or_default();
         write.iter().for_each(|&write| graph.add_edge(write, node));
@@ -86,7 +88,7 @@ fn add_time(calls: &[&Call], graph: &mut Graph) {
 
 /// Orders the calls within each item's life, and returns each key's spans.
 fn add_items(calls: &[&Call], graph: &mut Graph) -> BTreeMap<Option<usize>, Vec<Span>> {
-    let (mut spans, mut placed) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
+    let (mut spans, mut placed) = (BTreeMap::<_, Vec<_>>::new(), HashSet::default());
     let mut add_span = |first: usize, last, end| {
         let Call { key, start, .. } = *calls[first];
         spans.entry(key.map(|key| key.0)).or_default().push(Span { first, last, start, end });
@@ -179,6 +181,16 @@ mod tests {
         let calls = [set(1, 0, 1), set(1, 0, 2), set(1, 1, 3), get(2, 1, 3)];
         let calls: Vec<_> = calls.into_iter().chain(between_reads).chain([get(2, 0, 1)]).collect();
         check(&calls.iter().collect::<Vec<_>>());
+    }
+
+    /// Two runs write two keys in opposite orders, and each key ends with the write that came first.
+    #[test]
+    #[should_panic(expected = "out of order")]
+    fn runs_may_not_cross() {
+        let later = |call| Call { start: 3, end: 4, ..call };
+        let runs = [set(1, 0, 1), set(1, 1, 2), set(2, 1, 3), set(2, 0, 4)];
+        let reads = [later(get(3, 0, 1)), later(get(3, 1, 3))];
+        check(&runs.iter().chain(&reads).collect::<Vec<_>>());
     }
 
     #[test]

@@ -13,6 +13,9 @@ pub const MAX_VALUE_BYTES: usize = 200_000;
 /// So many clients share a set of keys. Many more would make the search for an order too long.
 pub const CLIENTS_PER_GROUP: usize = 4;
 
+/// Keys from here on are those of the long runs of writes.
+const FIRST_RUN_KEY: usize = 500;
+
 /// Keys from here on belong to the loader, and then to the greedy clients.
 pub const FIRST_FILLER: usize = 1000;
 
@@ -29,6 +32,9 @@ pub struct Scenario {
     pub stallers: usize,
     /// Further clients that all at once write and read a large value of their own.
     pub greedy: usize,
+    /// Further clients that pipeline long runs of writes, and how many keys they share.
+    pub runners: usize,
+    pub run_keys: usize,
     pub keys_per_group: usize,
     pub longest_burst: usize,
     /// Keys that a loader writes, to grow the index and fill the memory, and their longest value.
@@ -76,6 +82,8 @@ impl Scenario {
             clients,
             stallers: rng.usize(..=(clients / 2).min(3)),
             greedy: if rng.u8(..8) == 0 { rng.usize(200..400) } else { 0 },
+            runners: 0,
+            run_keys: 0,
             keys_per_group: pick(rng, &[2, 5, 12, 40]),
             longest_burst: if clients > 12 { 6 } else { pick(rng, &[2, 8, 40]) },
             fillers,
@@ -102,7 +110,24 @@ impl Scenario {
         match rng.u8(..10) {
             0 => drawn.crammed(),
             1 | 2 => drawn.contended(),
+            3..=5 => drawn.with_runs(rng),
             _ => drawn,
+        }
+    }
+
+    /// Long runs of writes that cross shards and each other, beside few other clients.
+    fn with_runs(self, rng: &mut Rng) -> Self {
+        let shards = self.shards.max(2).min(pick(rng, &[3, 8, 64]));
+        Self {
+            shards,
+            entry_cores: pick(rng, &[1, 64, 64]).min(shards),
+            clients: 2,
+            stallers: self.stallers.min(1),
+            greedy: 0,
+            runners: pick(rng, &[2, 3, 4]),
+            run_keys: pick(rng, &[8, 30, 100, 300]),
+            commands_per_turn: pick(rng, &[self.commands_per_turn, 256]),
+            ..self
         }
     }
 
@@ -137,7 +162,8 @@ impl Scenario {
 
     /// So little memory that the clients' keys keep moving to flash, and a log that soon wraps.
     pub fn with_flash(self, rng: &mut Rng) -> Self {
-        let shards = self.shards.min(pick(rng, &[1, 1, 2, 16]));
+        let shards =
+            self.shards.min(pick(rng, if self.runners > 0 { &[2, 3, 16] } else { &[1, 1, 2, 16] }));
         Self {
             shards,
             entry_cores: self.entry_cores.min(shards),
@@ -210,6 +236,10 @@ impl Scenario {
             lend: self.lend,
             ..Default::default()
         }
+    }
+
+    pub fn keys_of_runs(&self) -> Range<usize> {
+        FIRST_RUN_KEY..FIRST_RUN_KEY + self.run_keys
     }
 
     pub fn filler_keys(&self) -> Range<usize> {

@@ -102,25 +102,34 @@ fn retrieval(keys: &[Key], touch: Option<u32>, out: &mut Vec<u8>) -> Vec<Sent> {
     gets.chain([sent(None, Action::EndOfKeys)]).collect()
 }
 
-fn payload(action: &Action) -> Option<Vec<u8>> {
+fn payload_len(action: &Action) -> usize {
     match action {
-        Action::Put { value, .. } => Some(value.bytes()),
-        Action::Oversize(len) => Some(vec![b'\n'; *len]),
-        Action::Login => Some(format!("\0{USER}\0{PASSWORD}").into()),
-        _ => None,
+        Action::Put { value, .. } => value.len(),
+        Action::Oversize(len) => *len,
+        Action::Login => 2 + USER.len() + PASSWORD.len(),
+        _ => 0,
     }
 }
 
-fn line_and_data(line: &str, data: Option<Vec<u8>>, out: &mut Vec<u8>) {
-    for piece in [Some(line.as_bytes()), data.as_deref()].into_iter().flatten() {
-        out.extend_from_slice(piece);
+fn write_payload(action: &Action, out: &mut Vec<u8>) {
+    match action {
+        Action::Put { value, .. } => value.write(out),
+        Action::Oversize(len) => out.extend_from_slice(&vec![b'\n'; *len]),
+        Action::Login => write!(out, "\0{USER}\0{PASSWORD}").unwrap(),
+        _ => {}
+    }
+}
+
+fn line_and_data(line: &str, action: &Action, out: &mut Vec<u8>) {
+    write!(out, "{line}\r\n").unwrap();
+    if payload_len(action) > 0 {
+        write_payload(action, out);
         out.extend_from_slice(b"\r\n");
     }
 }
 
 fn text(key: &str, action: &Action, quiet: bool, out: &mut Vec<u8>) {
-    let data = payload(action);
-    let len = data.as_ref().map_or(0, Vec::len);
+    let len = payload_len(action);
     let line = match action {
         Action::Put { mode, value, exptime } => {
             let rest = format!("{key} {} {exptime} {len}", value.flags());
@@ -147,12 +156,11 @@ fn text(key: &str, action: &Action, quiet: bool, out: &mut Vec<u8>) {
         Action::Lease(_) => unreachable!("only the meta protocol has leases"),
         Action::Get { .. } | Action::EndOfKeys => unreachable!("part of a retrieval"),
     };
-    line_and_data(&(line + if quiet { " noreply" } else { "" }), data, out);
+    line_and_data(&(line + if quiet { " noreply" } else { "" }), action, out);
 }
 
 fn meta(key: &str, action: &Action, quiet: bool, tag: usize, out: &mut Vec<u8>) {
-    let data = payload(action);
-    let len = data.as_ref().map_or(0, Vec::len);
+    let len = payload_len(action);
     let line = match action {
         Action::Get { touch: None } => format!("mg {key} v f c t"),
         Action::Get { touch: Some(exptime) } => format!("mg {key} v f c T{exptime}"),
@@ -174,7 +182,7 @@ fn meta(key: &str, action: &Action, quiet: bool, tag: usize, out: &mut Vec<u8>) 
         Action::Incr(delta) => format!("ma {key} v D{delta}"),
         _ => unreachable!("{action:?} has no key"),
     };
-    line_and_data(&format!("{line} O{tag}{}", if quiet { " q" } else { "" }), data, out);
+    line_and_data(&format!("{line} O{tag}{}", if quiet { " q" } else { "" }), action, out);
 }
 
 fn binary(key: &str, action: &Action, quiet: bool, tag: u32, out: &mut Vec<u8>) {
@@ -211,7 +219,7 @@ fn binary(key: &str, action: &Action, quiet: bool, tag: u32, out: &mut Vec<u8>) 
         _ => unreachable!("{action:?} has no opcode"),
     };
     let extras: Vec<u8> = extras.into_iter().flat_map(u32::to_be_bytes).collect();
-    let body = [&extras, key.as_bytes(), &payload(action).unwrap_or_default()].concat();
+    let body_len = extras.len() + key.len() + payload_len(action);
     out.extend([
         0x80,
         opcodes[usize::from(quiet)],
@@ -222,7 +230,8 @@ fn binary(key: &str, action: &Action, quiet: bool, tag: u32, out: &mut Vec<u8>) 
         0,
         0,
     ]);
-    out.extend([body.len() as u32, tag].map(u32::to_be_bytes).as_flattened());
+    out.extend([body_len as u32, tag].map(u32::to_be_bytes).as_flattened());
     out.extend(cas.to_be_bytes());
-    out.extend_from_slice(&body);
+    out.extend(extras.iter().chain(key.as_bytes()));
+    write_payload(action, out);
 }

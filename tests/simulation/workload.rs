@@ -1,9 +1,9 @@
 //! What the clients ask for, a burst of pipelined commands at a time.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use fastrand::Rng;
+use foldhash::HashMap;
 
 use crate::history::{Action, Key, Mode, Part, Value};
 use crate::scenario::{FIRST_FILLER, MAX_VALUE_BYTES, Scenario, pick};
@@ -12,10 +12,20 @@ use crate::wire::{Command, Dialect};
 /// The first exptime that is a date, and one long past.
 const PAST: u32 = 2_592_001;
 
+pub const SHORTEST_RUN: usize = 8;
+const LONGEST_RUN: usize = 300;
+
+/// A run writes no key more often. Many more would make the search for an order too long.
+const MOST_PASSES: usize = 3;
+
 #[derive(Clone, Debug)]
 pub enum Role {
     /// Does everything to these keys, as do the others of its group.
     Mixer(Range<usize>),
+    /// Pipelines a long run of writes. Then it mostly reads those keys, which shows who wrote last.
+    Runner { written: Vec<Key> },
+    /// Reads the keys of the latest run backwards, and so meets any write that jumps ahead.
+    Trailer,
     /// Writes these fillers, and deletes some, so that pages grow sparse.
     Loader(Range<usize>),
     /// Writes a large value to this key, and asks for it several times.
@@ -36,6 +46,8 @@ pub struct Workload {
     pub tokens: HashMap<usize, (u64, Value)>,
     /// The key of the latest quiet write that was proved, until the prober takes it.
     pub proved: Option<Key>,
+    /// The keys of the latest run in its order, until a trailer takes them.
+    pub latest_run: Vec<Key>,
     /// Each of these commands concerns every key, so a run has few.
     flushes_left: u32,
     dumps_left: u32,
@@ -50,8 +62,9 @@ impl Workload {
             scenario: scenario.clone(),
             rng,
             last_id: 0,
-            tokens: HashMap::new(),
+            tokens: HashMap::default(),
             proved: None,
+            latest_run: Vec::new(),
             unix_secs: 0,
         }
     }
@@ -78,6 +91,18 @@ impl Workload {
                 let len = self.rng.usize(1..=self.scenario.longest_burst);
                 (0..len).map(|_| self.mixed(keys.clone(), dialect)).collect()
             }
+            Role::Runner { written } if !written.is_empty() && self.rng.u8(..4) > 0 => {
+                let mut keys = std::mem::take(written);
+                keys.sort_unstable_by_key(|key| key.0);
+                keys.dedup();
+                vec![Command::Fetch { keys, touch: None }]
+            }
+            Role::Runner { written } => {
+                *written = self.keys_for_run();
+                self.latest_run = written.clone();
+                self.run(written)
+            }
+            Role::Trailer => self.trail(),
             Role::Loader(keys) => self.load(keys),
             &mut Role::Greedy(key) => {
                 let len = self.rng.u32(5000..100_000);
@@ -93,7 +118,8 @@ impl Workload {
             Role::Watcher => vec![Command::general(Action::Stats, false)],
             Role::Sweeper => {
                 let fillers = FIRST_FILLER..self.scenario.greedy_keys().end;
-                let keys = (0..self.scenario.shared_keys()).chain(fillers).map(Key).collect();
+                let keys = (0..self.scenario.shared_keys()).chain(self.scenario.keys_of_runs());
+                let keys = keys.chain(fillers).map(Key).collect();
                 vec![Command::Fetch { keys, touch: None }, Command::general(Action::Stats, false)]
             }
         }
@@ -154,6 +180,51 @@ impl Workload {
             4 | 5 => Command::general(Action::Stats, false),
             _ => Command::general(Action::Ping, false),
         }
+    }
+
+    fn keys_for_run(&mut self) -> Vec<Key> {
+        let longest = pick(&mut self.rng, &[20, 70, LONGEST_RUN]);
+        let len = self.rng.usize(SHORTEST_RUN..=longest);
+        let mut keys = Vec::new();
+        for _ in 0..MOST_PASSES {
+            let pass = keys.len();
+            keys.extend(self.scenario.keys_of_runs().map(Key));
+            self.rng.shuffle(&mut keys[pass..]);
+        }
+        keys.truncate(len);
+        keys
+    }
+
+    fn run(&mut self, keys: &[Key]) -> Vec<Command> {
+        let quiet = if self.scenario.evicts { pick(&mut self.rng, &[0.0, 0.5, 1.0]) } else { 0.0 };
+        let most_bytes = pick(&mut self.rng, &[Part::LEAST_BYTES, 60, 60, 1500]);
+        let has_only_sets = self.rng.bool();
+        let write = |&key: &Key| {
+            let len = self.rng.u32(Part::LEAST_BYTES..=most_bytes);
+            let (value, exptime) = (self.value(key, len), self.exptime());
+            let put = |mode| Action::Put { mode, value, exptime };
+            let action = match if has_only_sets { 0 } else { self.rng.u8(..20) } {
+                0..10 => put(Mode::Set),
+                10..13 => put(Mode::Add),
+                13..17 => Action::Delete,
+                17 => put(Mode::Replace),
+                18 => Action::Touch(exptime),
+                _ if key.is_counter() => Action::Incr(1),
+                _ => put(Mode::Append),
+            };
+            Command::Single { key: Some(key), action, quiet: self.rng.f32() < quiet }
+        };
+        keys.iter().map(write).chain([Command::general(Action::Ping, false)]).collect()
+    }
+
+    /// A read that touches counts as a write, so these must run in order.
+    fn trail(&mut self) -> Vec<Command> {
+        let keys = std::mem::take(&mut self.latest_run);
+        let stride = keys.len().div_ceil(12).max(1);
+        let action = Action::Get { touch: Some(0) };
+        let read = |key| Command::Single { key: Some(key), action: action.clone(), quiet: false };
+        let reads = keys.into_iter().rev().step_by(stride).map(read);
+        reads.chain([Command::general(Action::Ping, false)]).collect()
     }
 
     fn load(&mut self, keys: &mut Range<usize>) -> Vec<Command> {

@@ -14,7 +14,7 @@ use crate::history::{History, Key, Micros, SECOND};
 use crate::restart;
 use crate::scenario::{CLIENTS_PER_GROUP, Scenario, pick};
 use crate::weather::Weather;
-use crate::workload::{Role, Workload};
+use crate::workload::{Role, SHORTEST_RUN, Workload};
 
 /// How long one stalled client may keep the buffer that others wait for.
 const LONGEST_HOLD_UP: Micros = 4 * SECOND;
@@ -87,6 +87,14 @@ impl World {
             let first = index / CLIENTS_PER_GROUP * keys_per_group;
             let connections = (32 / clients).clamp(2, 6);
             self.seat(Role::Mixer(first..first + keys_per_group), index < stallers, connections);
+        }
+        for _ in 0..self.scenario.runners {
+            self.seat(Role::Runner { written: Vec::new() }, false, 3);
+        }
+        if self.scenario.runners > 0 {
+            let first = self.scenario.keys_of_runs().start;
+            self.seat(Role::Mixer(first..first + SHORTEST_RUN), false, 2);
+            self.seat(Role::Trailer, false, 4);
         }
         self.seat(Role::Loader(self.scenario.filler_keys()), false, 1);
         self.scenario.greedy_keys().for_each(|key| self.seat(Role::Greedy(Key(key)), false, 1));
@@ -162,20 +170,24 @@ impl World {
                     self.connections += 1;
                     Client::connect(self.connections, seat.role.clone(), seat.stalls, at)
                 });
+                let was_amid_run = client.is_amid_run();
                 if client.step(at) {
                     seat.client = None;
-                    self.consider_restart();
+                    self.consider_restart(100);
+                } else if client.is_amid_run() && !was_amid_run {
+                    self.consider_restart(12);
                 }
             }
         }
     }
 
-    /// Restarts are tied to the ends of connections, so that they fall all over a run of any length.
-    fn consider_restart(&mut self) {
+    /// Restarts are tied to the ends of connections, so that they fall all over a run of any length,
+    /// and to the starts of long runs of writes.
+    fn consider_restart(&mut self, most_rounds: u32) {
         let (left, rng) = (self.scenario.restarts_left, &mut self.at.rng);
         let to_come: usize = self.seats.iter().map(|seat| 1 + seat.connections_left).sum();
         if left > 0 && self.rounds_to_restart.is_none() && rng.usize(..to_come) < left {
-            self.rounds_to_restart = Some(rng.u32(..100));
+            self.rounds_to_restart = Some(rng.u32(..most_rounds));
         }
     }
 
@@ -224,7 +236,7 @@ impl World {
     }
 
     fn leap(&mut self) {
-        let (now, history) = (self.at.now(), &self.at.history);
+        let now = self.at.now();
         let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
         let thaw = self.thaws.iter().copied().filter(|&thaw| thaw > now).min();
         let longest_wait = SECOND + self.scenario.stallers as Micros * LONGEST_HOLD_UP;
@@ -234,7 +246,7 @@ impl World {
             || has_disk && self.at.cluster.alarms().next().is_some()
             || self.at.cluster.end_of_nap().is_some()
             || clients().any(|client| client.stalled_until > now);
-        for client in clients().filter(|client| client.is_waiting(history)) {
+        for client in clients().filter(|client| client.is_waiting()) {
             assert!(is_hindered, "at {now}, every core sleeps while a client waits");
             let is_overdue = now > client.last_progress.max(client.stalled_until) + longest_wait;
             assert!(!(client.is_healthy() && is_overdue), "at {now}, a healthy client still waits");

@@ -9,6 +9,7 @@ use utsuwa::op::Time;
 use utsuwa::store::flash::{DiskRequest, Transfer};
 
 const SECTOR_BYTES: usize = 512;
+const BLOCK_BYTES: usize = 4096;
 
 /// No request takes longer.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(2);
@@ -31,13 +32,13 @@ pub enum Fault {
 #[derive(Default)]
 pub struct Disk {
     /// By file and offset. The others hold zeroes.
-    sectors: BTreeMap<(usize, u64), [u8; SECTOR_BYTES]>,
+    blocks: BTreeMap<(usize, u64), Vec<u8>>,
     pending: Vec<(Time, Option<Fault>, DiskRequest)>,
 }
 
 impl Disk {
     pub fn start(&mut self, request: DiskRequest, fate: Fate, now: Time) {
-        assert_eq!(request.offset % 4096, 0, "direct I/O is aligned");
+        assert_eq!(request.offset % BLOCK_BYTES as u64, 0, "direct I/O is aligned");
         assert!(fate.delay <= LONGEST_DELAY);
         self.pending.push((now + fate.delay, fate.fault, request));
     }
@@ -63,15 +64,18 @@ impl Disk {
             Some(Fault::Short) => whole / 2,
             Some(Fault::Torn) | None => whole,
         };
-        for at in (0..len).step_by(SECTOR_BYTES) {
-            if matches!(fault, Some(Fault::Torn)) && at / SECTOR_BYTES % 3 == 1 {
-                continue;
-            }
-            let place = (request.file, request.offset + at as u64);
-            let sector = self.sectors.entry(place).or_insert([0; SECTOR_BYTES]);
-            match &mut request.transfer {
-                Transfer::Read(buffer) => buffer[at..][..SECTOR_BYTES].copy_from_slice(sector),
-                Transfer::Write(buffer) => sector.copy_from_slice(&buffer[at..][..SECTOR_BYTES]),
+        for start in (0..len).step_by(BLOCK_BYTES) {
+            let place = (request.file, request.offset + start as u64);
+            let block = self.blocks.entry(place).or_insert_with(|| vec![0; BLOCK_BYTES]);
+            let sectors = (start..len).step_by(SECTOR_BYTES).zip(block.chunks_mut(SECTOR_BYTES));
+            for (at, sector) in sectors {
+                match &mut request.transfer {
+                    _ if matches!(fault, Some(Fault::Torn)) && at / SECTOR_BYTES % 3 == 1 => {}
+                    Transfer::Read(buffer) => buffer[at..][..SECTOR_BYTES].copy_from_slice(sector),
+                    Transfer::Write(buffer) => {
+                        sector.copy_from_slice(&buffer[at..][..SECTOR_BYTES])
+                    }
+                }
             }
         }
         Ok(len)
