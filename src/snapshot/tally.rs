@@ -1,6 +1,6 @@
 //! What became of a file's items.
 
-use crate::store::Refusal;
+use crate::store::NotRestored;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -17,14 +17,14 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(super) fn count(&mut self, outcome: Result<(), Refusal>) {
+    pub(super) fn count(&mut self, outcome: Result<(), NotRestored>) {
         *match outcome {
             Ok(()) => &mut self.restored,
-            Err(Refusal::Expired) => &mut self.expired,
-            Err(Refusal::NoRoom) => &mut self.no_room,
-            Err(Refusal::TooLarge) => &mut self.too_large,
-            Err(Refusal::NoFlash) => &mut self.no_flash,
-            Err(Refusal::Duplicate) => &mut self.lost,
+            Err(NotRestored::Expired) => &mut self.expired,
+            Err(NotRestored::NoMemory) => &mut self.no_room,
+            Err(NotRestored::TooLarge) => &mut self.too_large,
+            Err(NotRestored::NoFlash) => &mut self.no_flash,
+            Err(NotRestored::Duplicate) => &mut self.lost,
         } += 1;
     }
 

@@ -1,7 +1,20 @@
 //! One shard's items: a slab, an index, a segmented LRU and expiry, within one memory limit.
 //!
 //! The store has no clock and no source of chance, so the same calls give the same results. Every
-//! call does a bounded amount of work, whatever the store's size. `docs/memory.md` has the design.
+//! call does a bounded amount of work, whatever the store's size. `docs/store.md` has the design.
+//!
+//! Each folder builds on those above it, but for the points that `flash/` lists.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `arena/` | Pages, size classes, and the layout of an item |
+//! | `index/` | From a key to its item |
+//! | `eviction/`, `expiry/` | Which items go next, and which are dead |
+//! | `items/` | Keeps all of those in step as items come, move and go |
+//! | `reclaim/` | Frees memory for a write, and between requests |
+//! | `flash/` | The log on disk, and the stubs that point into it |
+//! | `ops/` | The rules of get, put, count and delete |
+//! | `persist/`, `inspect/` | Saving and restoring; dumps, reports, sizing and the audit |
 
 mod arena;
 mod eviction;
@@ -26,26 +39,22 @@ pub use inspect::dump::DumpCursor;
 pub use inspect::report::Report;
 pub use inspect::survey::Survey;
 pub use persist::drain::Drain;
-pub use persist::restore::{Refusal, Restore, least_restore_bytes};
+pub use persist::restore::{NotRestored, Restore, least_restore_bytes};
 pub use persist::saved::{Legacy, Marks, Queue, SavedItem};
 pub use reclaim::Shrunk;
 pub use settings::Settings;
 
-use self::arena::slab::PAGE_COST_BYTES;
-use self::arena::{class, item};
+use self::arena::class::ShownClass;
+use self::arena::item::{Field, Shape};
+use self::eviction::lru::Segment;
 use self::flash::DiskRequest;
-use self::flash::stubs::{fetch, rescue};
 use self::inspect::sizing::Sizing;
 use self::inspect::{audit, dump};
 use self::items::Items;
-use self::items::counters::Tally;
+use self::items::stats::Stat;
 use self::ops::{count, get, put};
-use self::reclaim::Reclaimer;
-use self::reclaim::evict;
+use self::reclaim::{Reclaimer, evict};
 use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Request, Ticket, Time};
-
-/// Enough of an item for its header and most keys.
-const LEAST_PREFETCHED_BYTES: usize = 80;
 
 /// What [`Store::read`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,23 +86,19 @@ impl Store {
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.items.settings
+        self.items.settings()
     }
 
     /// The first pass over a batch of requests.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_bucket(&self, hash: KeyHash) {
-        self.items.index.prefetch_bucket(&self.items.slab, hash);
+        self.items.prefetch_bucket(hash);
     }
 
     /// The second pass, by which time the bucket has arrived.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_item(&self, hash: KeyHash) {
-        let Items { slab, index, history, last_hit_bytes, .. } = &self.items;
-        match index.likely_item(slab, hash) {
-            Some(chunk) => slab.prefetch_bytes(chunk, LEAST_PREFETCHED_BYTES.max(*last_hit_bytes)),
-            None => history.prefetch(slab, hash),
-        }
+        self.items.prefetch_item(hash);
     }
 
     /// Runs one request. A value longer than `room_bytes` is not returned but postponed.
@@ -105,22 +110,24 @@ impl Store {
         now: Time,
     ) -> Outcome<StoredValue<'_>> {
         debug_assert!((1..=MAX_KEY_BYTES).contains(&request.key.len()));
-        debug_assert_eq!(request.hash, self.items.hasher.hash(request.key));
+        debug_assert_eq!(request.hash, self.items.hash(request.key));
         self.advance(now);
         let Self { items, reclaimer, sizing } = self;
-        if items.flash.is_some()
-            && let Some(reply) = fetch::fetch(items, reclaimer, &request, room_bytes)
-        {
-            return reply.map_value(|chunk| items.value(chunk));
+        let mut found = items.find(request.key, request.hash);
+        if let Some(stub) = found.filter(|&chunk| items.header(chunk).is_stub()) {
+            found = match flash::fetch(items, reclaimer, &request, stub, room_bytes) {
+                Ok(found) => found,
+                Err(reply) => return reply.map_value(|chunk| items.value(chunk)),
+            };
         }
         let outcome = match request.op {
-            Op::Read { leases } => get::read(items, &request, *leases, room_bytes),
-            Op::Get(get) => get::get(items, reclaimer, &request, get, room_bytes),
-            Op::Put(put) => put::put(items, reclaimer, &request, put),
-            Op::Delete(delete) => put::delete(items, reclaimer, &request, delete),
-            Op::Count(count) => count::count(items, reclaimer, &request, count),
-            Op::Inspect => get::inspect(items, &request),
-            Op::Oversize { evict } => put::refuse_oversize(items, &request, *evict),
+            Op::Read { leases } => get::read(items, found, *leases, room_bytes),
+            Op::Get(get) => get::get(items, reclaimer, &request, found, get, room_bytes),
+            Op::Put(put) => put::put(items, reclaimer, &request, found, put),
+            Op::Delete(delete) => put::delete(items, reclaimer, &request, found, delete),
+            Op::Count(count) => count::count(items, reclaimer, &request, found, count),
+            Op::Inspect => get::inspect(items, found),
+            Op::Oversize { evict } => put::refuse_oversize(items, &request, found, *evict),
         };
         sizing.observe(items, &request, &outcome);
         outcome.map_value(|chunk| items.value(chunk))
@@ -136,95 +143,93 @@ impl Store {
     #[inline(always)]
     pub fn read(&mut self, key: &[u8], hash: KeyHash, room_bytes: usize) -> Read<'_> {
         let Self { items, sizing, .. } = self;
-        let request = Request { key, hash, op: &Op::READ, value: &[] };
-        if let Some(chunk) = items.index.find(&items.slab, hash, key) {
-            let item = item::Item::at(&items.slab, chunk);
-            let is_special = item.header.is_stub() || item.header.is(item::Field::STALE);
-            if is_special || item.first_link().is_some() || item.len() > room_bytes {
-                return Read::Other;
+        let Some(chunk) = items.find(key, hash) else {
+            items.count(Stat::GetMiss);
+            if sizing.is_sampled(hash, 0) {
+                sizing.observe_read(items, hash, None);
             }
-        }
-        let outcome = get::read(items, &request, false, room_bytes);
-        sizing.observe(items, &request, &outcome);
-        let Outcome::Found(ItemInfo { flags, cas, .. }, Some(chunk)) = outcome else {
             return Read::Miss;
         };
-        Read::Hit { flags, cas, value: item::Item::at(&items.slab, chunk).inline() }
+        let item = items.item(chunk);
+        let (header, flags) = (*item.header, item.flags());
+        if !header.holds_value() || header.is(Field::STALE) || header.inline_len() > room_bytes {
+            return Read::Other;
+        }
+        let value = header.inline_range();
+        items.count_hit(Segment::of(&header), value.end);
+        items.note_fetch(chunk);
+        if sizing.is_sampled(hash, header.inline_len() as u32) {
+            sizing.observe_read(items, hash, Some(chunk));
+        }
+        Read::Hit { flags, cas: header.cas, value: &items.slab().bytes(chunk)[value] }
     }
 
     /// Starts the disk read that a request will need, and changes nothing else. The value that it
     /// will return, from memory or flash, is taken off `room_bytes`. Returns false if that does not
     /// fit, or if for another reason there is no use in reading further ahead.
     pub fn read_ahead(&mut self, request: Request<'_>, room_bytes: &mut usize) -> bool {
-        self.items.flash.is_some() && fetch::read_ahead(&mut self.items, &request, room_bytes)
+        self.items.tier().is_some() && flash::read_ahead(&mut self.items, &request, room_bytes)
     }
 
     /// Whether the disk has a request or is to get one, or anything waits for the disk.
     #[inline]
     pub fn is_disk_busy(&self) -> bool {
-        self.items.flash.as_ref().is_some_and(|tier| tier.is_busy())
+        self.items.tier().is_some_and(|tier| tier.is_busy())
     }
 
     /// A read or write to carry out, and to give back to [`Self::handle_disk`].
     #[inline]
     pub fn poll_disk(&mut self) -> Option<DiskRequest> {
-        self.items.flash.as_mut()?.poll_request()
+        self.items.tier_mut()?.poll_request()
     }
 
     /// `result` is the count of bytes that were transferred.
     pub fn handle_disk(&mut self, request: DiskRequest, result: io::Result<usize>) {
-        rescue::handle_disk(&mut self.items, request, result);
+        flash::handle_disk(&mut self.items, request, result);
     }
 
     /// A wait for the disk that has ended. Every ticket that a request is postponed with comes out
     /// here later, even if the disk never answers.
     #[inline]
     pub fn poll_ticket(&mut self) -> Option<Ticket> {
-        self.items.flash.as_mut()?.poll_ticket()
+        self.items.tier_mut()?.poll_ticket()
     }
 
     /// For a store that has stopped: the writes that put the rest of its flash values on the disk.
     pub fn unfinished_writes(&mut self) -> Vec<DiskRequest> {
-        self.items.flash.as_mut().map(|tier| tier.unfinished_writes()).unwrap_or_default()
+        self.items.tier_mut().map(|tier| tier.unfinished_writes()).unwrap_or_default()
     }
 
     /// What [`Restore::resume_flash`] needs, once the unfinished writes are done.
     pub fn flash_state(&self) -> Option<Vec<u8>> {
-        self.items.flash.as_ref()?.state()
+        self.items.tier()?.state()
     }
 
     /// The work that all requests so far have caused beyond finding their items, in units of about
     /// one byte copied. Copying a value that was found is the caller's work.
     #[inline]
     pub fn work_done(&self) -> u64 {
-        self.items.meter.read()
+        self.items.work_done()
     }
 
     /// Ends every item stored before `at`, or before now. It replaces a flush that is pending.
     pub fn flush(&mut self, at: Option<Time>, now: Time) {
         self.advance(now);
-        self.items.epoch.plan_flush(at.unwrap_or(now));
+        self.items.plan_flush(at.unwrap_or(now));
         self.advance(now);
     }
 
     /// Takes the address space for a limit, so that [`Self::set_limit`] cannot fail. It replaces
     /// the reservation before it, so 0 gives that back.
     pub fn reserve(&mut self, limit_bytes: usize) -> io::Result<()> {
-        self.items.slab.unreserve(self.items.settings.limit_bytes / PAGE_COST_BYTES)?;
-        self.items.reserve(self.items.settings.nearest_limit(limit_bytes))
+        self.items.unreserve()?;
+        self.items.reserve(self.items.settings().nearest_limit(limit_bytes))
     }
 
     /// A lower limit is reached by maintenance. If the kernel has no address space for a higher
     /// one, the answer is false and the limit stays as it is.
     pub fn set_limit(&mut self, limit_bytes: usize) -> bool {
-        let items = &mut self.items;
-        let limit_bytes = items.settings.nearest_limit(limit_bytes);
-        if items.set_limit(limit_bytes).is_err() {
-            return false;
-        }
-        items.settings.limit_bytes = limit_bytes;
-        items.slab.use_huge_pages(items.settings.wants_huge_pages());
-        true
+        self.items.set_share(self.settings().nearest_limit(limit_bytes)).is_ok()
     }
 
     /// Moves the limit away from the even share that [`Self::set_limit`] gave, as far as there is
@@ -232,24 +237,24 @@ impl Store {
     pub fn set_allowance(&mut self, bytes: usize) {
         let items = &mut self.items;
         let bytes = bytes.clamp(Settings::LEAST_LIMIT_BYTES, Settings::MAX_LIMIT_BYTES);
-        let fallback = items.limit_bytes.max(items.settings.limit_bytes);
+        let fallback = items.limit_bytes().max(items.settings().limit_bytes);
         items.set_limit(bytes).or_else(|_| items.set_limit(fallback)).expect("a share is reserved");
     }
 
     #[inline]
     pub fn limit_bytes(&self) -> usize {
-        self.items.limit_bytes
+        self.items.limit_bytes()
     }
 
     /// While set, a write that would evict or be refused waits for a higher allowance instead.
     pub fn ask_before_evicting(&mut self, asks_first: bool) {
-        self.reclaimer.asks_first = asks_first;
+        self.reclaimer.ask_before_evicting(asks_first);
     }
 
     /// Whether [`Self::wanted_bytes`] can be above the limit.
     #[inline]
     pub fn may_be_short(&self) -> bool {
-        self.reclaimer.has_line() || self.items.slab.pages().excess() > 0
+        self.reclaimer.has_waiting_writes() || self.items.slab().pages().excess() > 0
     }
 
     /// The limit that the items and the postponed writes would just fit.
@@ -272,7 +277,7 @@ impl Store {
     /// The size of all items evicted since start-up.
     #[inline]
     pub fn evicted_bytes(&self) -> u64 {
-        self.reclaimer.evicted_bytes()
+        self.items.evicted_bytes()
     }
 
     /// About how long the items that would be evicted next have been idle.
@@ -290,8 +295,9 @@ impl Store {
     /// after a flush or under a lowered limit.
     pub fn maintain(&mut self, now: Time) {
         self.advance(now);
-        if let Some(tier) = &mut self.items.flash {
-            tier.tick_if_due(self.items.epoch.now());
+        let now = self.items.now();
+        if let Some(tier) = self.items.tier_mut() {
+            tier.tick_if_due(now);
         }
         self.reclaimer.maintain(&mut self.items);
     }
@@ -319,16 +325,16 @@ impl Store {
 
     #[inline]
     pub fn eviction_log(&mut self) -> &mut EvictionLog {
-        &mut self.items.eviction_log
+        self.items.eviction_log()
     }
 
     pub fn hash(&self, key: &[u8]) -> KeyHash {
-        self.items.hasher.hash(key)
+        self.items.hash(key)
     }
 
     /// Whether any item shows this class.
     pub fn has_class(&self, class: u8) -> bool {
-        self.items.lru.census().get(usize::from(class)).is_some_and(|n| n.iter().any(|&n| n > 0))
+        self.items.lru().census().get(usize::from(class)).is_some_and(|n| n.iter().any(|&n| n > 0))
     }
 
     pub fn report(&self, now: Time) -> Report {
@@ -336,18 +342,14 @@ impl Store {
     }
 
     pub fn reset_counters(&mut self) {
-        *self.items.tally = Tally::default();
-        self.items.lru.moves = Default::default();
+        self.items.reset_counters();
         self.sizing.reset_counters();
-        if let Some(tier) = &mut self.items.flash {
-            tier.counters = Default::default();
-        }
     }
 
     pub fn legacy(&self, now: Time) -> Legacy {
-        let Items { last_cas, epoch, index, .. } = &self.items;
-        let pending_flush = epoch.at(now).pending_flush();
-        Legacy { last_cas: *last_cas, pending_flush, items: index.items() as u64 }
+        let items = &self.items;
+        let pending_flush = items.epoch().at(now).pending_flush();
+        Legacy { last_cas: items.last_cas(), pending_flush, items: items.index().items() as u64 }
     }
 
     /// Ends the store, to save the items that are alive at `now`.
@@ -368,7 +370,7 @@ impl Store {
 
     #[inline(always)]
     fn advance(&mut self, now: Time) {
-        if self.items.epoch.advance(now) {
+        if self.items.advance(now) {
             self.reclaimer.begin_flush(&mut self.items);
         }
     }
@@ -376,5 +378,5 @@ impl Store {
 
 /// The size class that clients see for an item of this make.
 pub fn class_of(key_len: usize, flags: u32, len: usize) -> u8 {
-    class::ShownClass::of_item(item::Shape::new(key_len, flags, len).footprint_bytes).id()
+    ShownClass::of_item(Shape::footprint(key_len, flags, len)).id()
 }

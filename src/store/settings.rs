@@ -11,7 +11,7 @@ pub struct Settings {
     /// With `shards`, keeps this store's CAS values apart from every other's.
     pub shard: ShardId,
     pub shards: u16,
-    /// The bound on this store's items, index and eviction history together, until it is given
+    /// The bound on this store's items, index and ghost list together, until it is given
     /// an allowance.
     pub limit_bytes: usize,
     pub max_value_bytes: usize,

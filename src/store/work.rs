@@ -26,7 +26,7 @@ impl Work {
         Self { left: Self::SLICE }
     }
 
-    /// What one try of a request may do to make room.
+    /// What one try of a request may do to reclaim memory.
     pub fn request() -> Self {
         Self { left: Self::REQUEST }
     }

@@ -8,7 +8,9 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::class::{BLOCK_BYTES, BLOCK_DATA_BYTES, Class, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES};
+use super::class::{
+    BLOCK_BYTES, BLOCK_DATA_BYTES, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES, SizeClass,
+};
 use super::item::{self, Item, Shape};
 use super::slab::{Chunk, PageUse, Slab};
 use crate::op::{Value, bulk};
@@ -118,14 +120,14 @@ fn point(slab: &mut Slab, from: Chunk, link: Chunk) {
 
 /// The whole pages of a value whose item is gone.
 #[derive(Clone, Copy, Debug)]
-pub struct LoosePages {
+pub struct KeptPages {
     first: Chunk,
     last: Chunk,
     count: usize,
 }
 
 /// Takes a value apart: its whole pages stay, and the rest is copied to `rest` and freed.
-pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> LoosePages {
+pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> KeptPages {
     let item = Item::at(slab, chunk);
     let (first, count) = (item.first_link(), item.shape().pages);
     let last = links(slab, first).take(count).last();
@@ -136,7 +138,7 @@ pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> LoosePage
     }
     rest.extend_from_slice(item.inline());
     free(slab, blocks);
-    LoosePages { first: first.unwrap_or_default(), last: last.unwrap_or_default(), count }
+    KeptPages { first: first.unwrap_or_default(), last: last.unwrap_or_default(), count }
 }
 
 /// Fills in the value of a newly laid out item, taking links as it reaches them.
@@ -171,7 +173,7 @@ impl Writer {
     }
 
     /// Begins the value with `pages`, as they are.
-    pub fn adopt(&mut self, slab: &mut Slab, pages: LoosePages) {
+    pub fn adopt(&mut self, slab: &mut Slab, pages: KeptPages) {
         if pages.count > 0 {
             item::set_first_link(slab, self.item, pages.first);
             item_moved(slab, self.item);
@@ -181,8 +183,8 @@ impl Writer {
         }
     }
 
-    /// Writes what `pages` hold and frees each as it goes, so a value never needs room twice.
-    pub fn drain(&mut self, slab: &mut Slab, pages: LoosePages) {
+    /// Writes what `pages` hold and frees each as it goes, so a value never takes memory twice.
+    pub fn drain(&mut self, slab: &mut Slab, pages: KeptPages) {
         let mut page = pages.first;
         for _ in 0..pages.count {
             let data: [u8; PAGE_BYTES] = *slab.bytes(page).first_chunk().expect("a whole page");
@@ -195,8 +197,8 @@ impl Writer {
     fn extend(&mut self, slab: &mut Slab) -> bool {
         let (class, left) = match (self.pages_left, self.blocks_left) {
             (0, 0) => return false,
-            (0, _) => (Class::BLOCK, &mut self.blocks_left),
-            _ => (Class::WHOLE_PAGE, &mut self.pages_left),
+            (0, _) => (SizeClass::BLOCK, &mut self.blocks_left),
+            _ => (SizeClass::WHOLE_PAGE, &mut self.pages_left),
         };
         *left -= 1;
         let link = slab.allocate(class);
@@ -218,7 +220,7 @@ pub fn check(slab: &Slab, chunk: Chunk, owned: &mut Vec<Chunk>) {
     );
     let (mut prev, mut count) = (chunk, 0);
     for link in links(slab, item.first_link()) {
-        let class = if count < shape.pages { Class::WHOLE_PAGE } else { Class::BLOCK };
+        let class = if count < shape.pages { SizeClass::WHOLE_PAGE } else { SizeClass::BLOCK };
         assert_eq!(
             (slab.use_of(link.page()), slab.get::<Link>(link).prev),
             (PageUse::Chunks(class), prev)

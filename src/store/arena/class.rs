@@ -40,14 +40,14 @@ const fn next_size(bytes: usize) -> usize {
 }
 
 /// Each class's chunk size and chunks per page.
-static GEOMETRY: [(u16, u16); Class::COUNT] = {
-    let mut table = [(0, 0); Class::COUNT];
+static GEOMETRY: [(u16, u16); SizeClass::COUNT] = {
+    let mut table = [(0, 0); SizeClass::COUNT];
     let (mut class, mut item_bytes) = (0, SMALLEST_BYTES);
-    while class < Class::COUNT {
-        let bytes = match Class(class as u8) {
-            Class::BLOCK => BLOCK_BYTES,
-            Class::WHOLE_PAGE => PAGE_BYTES,
-            Class::OVERFLOW => BUCKET_BYTES,
+    while class < SizeClass::COUNT {
+        let bytes = match SizeClass(class as u8) {
+            SizeClass::BLOCK => BLOCK_BYTES,
+            SizeClass::WHOLE_PAGE => PAGE_BYTES,
+            SizeClass::OVERFLOW => BUCKET_BYTES,
             _ => item_bytes,
         };
         table[class] = (bytes as u16, (PAGE_BYTES / bytes) as u16);
@@ -56,24 +56,24 @@ static GEOMETRY: [(u16, u16); Class::COUNT] = {
     table
 };
 
-static CLASS_BY_GRAINS: [Class; LARGEST_HEAD_BYTES / GRAIN_BYTES + 1] = {
-    let mut table = [Class(0); LARGEST_HEAD_BYTES / GRAIN_BYTES + 1];
+static CLASS_BY_GRAINS: [SizeClass; LARGEST_HEAD_BYTES / GRAIN_BYTES + 1] = {
+    let mut table = [SizeClass(0); LARGEST_HEAD_BYTES / GRAIN_BYTES + 1];
     let (mut grains, mut class) = (0, 0);
     while grains < table.len() {
         if grains * GRAIN_BYTES > GEOMETRY[class].0 as usize {
             class += 1;
         }
-        table[grains] = Class(class as u8);
+        table[grains] = SizeClass(class as u8);
         grains += 1;
     }
     table
 };
 
 /// Each class's group, which is numbered from 1. A link's class is a group of its own.
-static GROUPS: [ShownClass; Class::COUNT] = {
-    let mut table = [ShownClass(0); Class::COUNT];
+static GROUPS: [ShownClass; SizeClass::COUNT] = {
+    let mut table = [ShownClass(0); SizeClass::COUNT];
     let (mut class, mut group, mut most_bytes) = (0, 0, 0);
-    while class < Class::COUNT {
+    while class < SizeClass::COUNT {
         let bytes = GEOMETRY[class].0;
         if bytes > most_bytes || class >= ITEM_CLASSES {
             (group, most_bytes) = (group + 1, bytes + bytes / GROUP_SPREAD);
@@ -95,9 +95,9 @@ static SHOWN_BY_GRAINS: [ShownClass; CLASS_BY_GRAINS.len()] = {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Class(u8);
+pub struct SizeClass(u8);
 
-impl Class {
+impl SizeClass {
     /// The short links of a value's chain.
     pub const BLOCK: Self = Self(ITEM_CLASSES as u8);
     /// The long links of a value's chain.
@@ -163,8 +163,8 @@ impl ShownClass {
     pub const END: usize = 32;
 
     /// Overflow buckets are part of the index, and not shown as a class.
-    pub fn of_class(class: Class) -> Option<Self> {
-        (class != Class::OVERFLOW).then(|| GROUPS[class.index()])
+    pub fn of_class(class: SizeClass) -> Option<Self> {
+        (class != SizeClass::OVERFLOW).then(|| GROUPS[class.index()])
     }
 
     /// A chained item counts under the class of its links.
@@ -172,8 +172,8 @@ impl ShownClass {
     pub fn of_item(footprint_bytes: usize) -> Self {
         match SHOWN_BY_GRAINS.get(footprint_bytes.div_ceil(GRAIN_BYTES)) {
             Some(&shown) => shown,
-            None if footprint_bytes < PAGE_BYTES => GROUPS[Class::BLOCK.index()],
-            None => GROUPS[Class::WHOLE_PAGE.index()],
+            None if footprint_bytes < PAGE_BYTES => GROUPS[SizeClass::BLOCK.index()],
+            None => GROUPS[SizeClass::WHOLE_PAGE.index()],
         }
     }
 
@@ -193,15 +193,16 @@ mod tests {
     #[test]
     fn every_size_gets_the_smallest_class_that_holds_it() {
         for bytes in 1..=LARGEST_HEAD_BYTES {
-            let smallest = Class::all().find(|class| class.chunk_bytes() >= bytes);
-            assert_eq!(Some(Class::holding(bytes)), smallest);
-            assert!(Class::holding(bytes).holds_items());
+            let smallest = SizeClass::all().find(|class| class.chunk_bytes() >= bytes);
+            assert_eq!(Some(SizeClass::holding(bytes)), smallest);
+            assert!(SizeClass::holding(bytes).holds_items());
         }
     }
 
     #[test]
     fn clients_see_ids_that_count_up_from_1() {
-        let mut ids: Vec<_> = Class::all().filter_map(ShownClass::of_class).map(|c| c.0).collect();
+        let mut ids: Vec<_> =
+            SizeClass::all().filter_map(ShownClass::of_class).map(|c| c.0).collect();
         ids.dedup();
         assert!(ids.len() < ShownClass::END && ids.into_iter().zip(1..).all(|(id, n)| id == n));
     }

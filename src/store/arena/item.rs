@@ -8,9 +8,11 @@
 //! Client flags take 4 bytes unless they are 0. An item too large for one chunk has a chain field,
 //! its first link and the value's whole length, and keeps only what does not fill a link.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
-use super::class::{BLOCK_DATA_BYTES, Class, LARGEST_HEAD_BYTES, PAGE_DATA_BYTES, ShownClass};
+use super::class::{BLOCK_DATA_BYTES, LARGEST_HEAD_BYTES, PAGE_DATA_BYTES, ShownClass, SizeClass};
 use super::slab::{Chunk, Slab};
 use crate::op::MAX_KEY_BYTES;
 use crate::store::flash::Span;
@@ -53,12 +55,14 @@ impl Field {
     const INLINE_LEN: Self = Self::KEY_LEN.then(12);
     const HAS_FLAGS: Self = Self::INLINE_LEN.then(1);
     const CHAINED: Self = Self::HAS_FLAGS.then(1);
+    /// Those two together, which count the words between the key and the value.
+    const FLAGS_AND_CHAIN: Self = Self::INLINE_LEN.then(2);
     pub const SEGMENT: Self = Self::CHAINED.then(3);
     /// Uses that the LRU has yet to reward.
     pub const HITS: Self = Self::SEGMENT.then(2);
     /// The item has been in WARM.
-    pub const VETERAN: Self = Self::HITS.then(1);
-    pub const FETCHED: Self = Self::VETERAN.then(1);
+    pub const WAS_WARM: Self = Self::HITS.then(1);
+    pub const FETCHED: Self = Self::WAS_WARM.then(1);
     pub const STALE: Self = Self::FETCHED.then(1);
     pub const LEASED: Self = Self::STALE.then(1);
     pub const BINARY_KEY: Self = Self::LEASED.then(1);
@@ -96,10 +100,28 @@ impl Header {
         self.get(Field::SEGMENT) == STUB_SEGMENT
     }
 
+    /// Whether the whole value is in the item's own chunk, and not in a chain or on flash.
+    #[inline(always)]
+    pub fn holds_value(&self) -> bool {
+        !self.is(Field::CHAINED) && !self.is_stub()
+    }
+
+    #[inline(always)]
+    pub fn inline_len(&self) -> usize {
+        self.get(Field::INLINE_LEN) as usize
+    }
+
+    /// Where in the chunk the part of the value lies that follows the chain.
+    #[inline(always)]
+    pub fn inline_range(&self) -> Range<usize> {
+        self.inline_offset()..self.inline_offset() + self.inline_len()
+    }
+
     /// Takes over all of `old` that does not describe its layout or its place in a queue.
     pub fn inherit(&mut self, old: &Self) {
         (self.cas, self.expiry, self.stamp) = (old.cas, old.expiry, old.stamp);
-        for mark in [Field::VETERAN, Field::FETCHED, Field::STALE, Field::LEASED, Field::BINARY_KEY]
+        for mark in
+            [Field::WAS_WARM, Field::FETCHED, Field::STALE, Field::LEASED, Field::BINARY_KEY]
         {
             self.set(mark, old.get(mark));
         }
@@ -117,7 +139,8 @@ impl Header {
 
     #[inline(always)]
     fn inline_offset(&self) -> usize {
-        self.chain_offset() + self.get(Field::CHAINED) as usize * CHAIN_BYTES
+        const { assert!(CHAIN_BYTES == 2 * FLAGS_BYTES) };
+        self.flags_offset() + self.get(Field::FLAGS_AND_CHAIN) as usize * FLAGS_BYTES
     }
 }
 
@@ -131,7 +154,7 @@ struct ChainField {
 /// The chunks that an item takes. [`Slab::class_for`] may choose a larger head.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
-    pub head: Class,
+    pub head: SizeClass,
     pub pages: usize,
     pub blocks: usize,
     pub inline_len: usize,
@@ -140,17 +163,29 @@ pub struct Shape {
 }
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub fn new(key_len: usize, flags: u32, len: usize) -> Self {
-        let fixed = HEADER_BYTES + key_len + usize::from(flags != 0) * FLAGS_BYTES;
+        let fixed = Self::fixed_bytes(key_len, flags);
         let (fixed, pages, blocks, inline_len) = if fixed + len <= LARGEST_HEAD_BYTES {
             (fixed, 0, 0, len)
         } else {
             let (pages, rest) = (len / PAGE_DATA_BYTES, len % PAGE_DATA_BYTES);
             (fixed + CHAIN_BYTES, pages, rest / BLOCK_DATA_BYTES, rest % BLOCK_DATA_BYTES)
         };
-        let head = Class::holding(fixed + inline_len);
+        let head = SizeClass::holding(fixed + inline_len);
         Self { head, pages, blocks, inline_len, len, footprint_bytes: fixed + len }
+    }
+
+    /// The footprint of such a shape.
+    #[inline(always)]
+    pub fn footprint(key_len: usize, flags: u32, len: usize) -> usize {
+        let bytes = Self::fixed_bytes(key_len, flags) + len;
+        if bytes <= LARGEST_HEAD_BYTES { bytes } else { bytes + CHAIN_BYTES }
+    }
+
+    #[inline(always)]
+    fn fixed_bytes(key_len: usize, flags: u32) -> usize {
+        HEADER_BYTES + key_len + usize::from(flags != 0) * FLAGS_BYTES
     }
 
     #[inline]
@@ -159,20 +194,22 @@ impl Shape {
     }
 }
 
-/// Lays out an item in `chunk`, all but its value, and returns its header with nothing else set.
-#[inline]
+/// Lays out an item in `chunk`, with nothing else set in its header. Returns the place for the part
+/// of the value that follows the chain.
+#[inline(always)]
 pub fn format<'a>(
     slab: &'a mut Slab,
     chunk: Chunk,
     shape: &Shape,
     key: &[u8],
     flags: u32,
-) -> &'a mut Header {
+) -> &'a mut [u8] {
     let mut header = Header::zeroed();
     header.set(Field::KEY_LEN, key.len() as u32);
     header.set(Field::INLINE_LEN, shape.inline_len as u32);
     header.set(Field::HAS_FLAGS, flags != 0);
     header.set(Field::CHAINED, shape.is_chained());
+    *slab.get_mut(chunk) = header;
     let bytes = slab.bytes_mut(chunk);
     bytes[HEADER_BYTES..][..key.len()].copy_from_slice(key);
     if flags != 0 {
@@ -182,15 +219,13 @@ pub fn format<'a>(
         let field = ChainField { first: Chunk::NONE, len: shape.len as u32 };
         bytes[header.chain_offset()..][..CHAIN_BYTES].copy_from_slice(bytemuck::bytes_of(&field));
     }
-    let place = slab.get_mut(chunk);
-    *place = header;
-    place
+    &mut bytes[header.inline_range()]
 }
 
-#[inline]
+#[inline(always)]
 pub fn inline_mut(slab: &mut Slab, chunk: Chunk) -> &mut [u8] {
     let header: Header = *slab.get(chunk);
-    &mut slab.bytes_mut(chunk)[header.inline_offset()..][..header.get(Field::INLINE_LEN) as usize]
+    &mut slab.bytes_mut(chunk)[header.inline_range()]
 }
 
 pub fn set_first_link(slab: &mut Slab, chunk: Chunk, first: Chunk) {
@@ -219,7 +254,7 @@ impl<'a> Item<'a> {
 
     #[inline(always)]
     pub fn has_key(self, key: &[u8]) -> bool {
-        self.key() == key
+        are_equal(self.key(), key)
     }
 
     #[inline(always)]
@@ -230,7 +265,7 @@ impl<'a> Item<'a> {
     /// The part of the value that follows the chain.
     #[inline(always)]
     pub fn inline(self) -> &'a [u8] {
-        &self.bytes[self.header.inline_offset()..][..self.header.get(Field::INLINE_LEN) as usize]
+        &self.bytes[self.header.inline_range()]
     }
 
     #[inline(always)]
@@ -267,7 +302,13 @@ impl<'a> Item<'a> {
 
     #[inline]
     pub fn shape(self) -> Shape {
-        Shape::new(self.key().len(), self.flags(), self.len())
+        self.shape_with(self.len())
+    }
+
+    /// The shape that it would have with a value of `len` bytes.
+    #[inline]
+    pub fn shape_with(self, len: usize) -> Shape {
+        Shape::new(self.key().len(), self.flags(), len)
     }
 
     #[inline(always)]
@@ -278,5 +319,38 @@ impl<'a> Item<'a> {
     #[inline(always)]
     fn read<T: Pod>(self, offset: usize) -> T {
         bytemuck::pod_read_unaligned(&self.bytes[offset..][..size_of::<T>()])
+    }
+}
+
+/// Keys of the usual lengths are compared by their two ends, which may overlap. That saves a call.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match b.len() {
+            16..=32 => ends_match::<16>(a, b),
+            8..16 => ends_match::<8>(a, b),
+            _ => a == b,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_differ_in_any_byte_or_in_length_are_told_apart() {
+        for len in 1..=70 {
+            let key = vec![b'k'; len];
+            assert!(are_equal(&key, &key.clone()) && !are_equal(&key, &key[1..]));
+            for at in 0..len {
+                let mut other = key.clone();
+                other[at] ^= 1;
+                assert!(!are_equal(&key, &other), "{at} of {len}");
+            }
+        }
     }
 }

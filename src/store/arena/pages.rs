@@ -77,7 +77,7 @@ impl Pages {
     }
 
     pub fn take(&mut self) -> PageId {
-        assert!(self.available() > 0, "room is made before a page is taken");
+        assert!(self.available() > 0, "memory is reclaimed before a page is taken");
         if self.holes == 0 {
             self.top += 1;
             self.free.resize(self.top.div_ceil(WORD), 0);

@@ -1,7 +1,6 @@
 //! Zeroed memory straight from the kernel, which costs nothing until it is written.
 //!
-//! This is the store's only raw memory. Everything else reaches it as a slice, so every access is
-//! bounds-checked in every build.
+//! This is the store's only raw memory. Every access to it is bounds-checked in every build.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -88,10 +87,33 @@ impl<T: Pod> Region<T> {
         }
     }
 
-    /// Starts loading an element's cache line. An index out of range is harmless.
+    /// The value that begins at an element. Unlike a cast of a slice, it checks no alignment at run
+    /// time.
     #[inline(always)]
-    pub fn prefetch(&self, index: usize) {
-        let address = self.base.as_ptr().wrapping_add(index);
+    pub fn view<V: Pod>(&self, index: u32) -> &V {
+        // SAFETY: the place is checked, any bytes are a `Pod`, and the result borrows `self`.
+        unsafe { self.place(index).as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn view_mut<V: Pod>(&mut self, index: u32) -> &mut V {
+        // SAFETY: as in `view`, and `&mut self` makes this the only borrow.
+        unsafe { self.place(index).as_mut() }
+    }
+
+    /// A pointer that is aligned for a `V`, all of which lies within the region.
+    #[inline(always)]
+    fn place<V>(&self, index: u32) -> NonNull<V> {
+        const { assert!(align_of::<V>() <= align_of::<T>() && usize::BITS > u32::BITS) };
+        assert!(index as usize + const { size_of::<V>().div_ceil(size_of::<T>()) } <= self.len);
+        // SAFETY: the index is within the mapping.
+        unsafe { self.base.add(index as usize).cast() }
+    }
+
+    /// Starts loading an element's cache line, or one some bytes after it. Any place is harmless.
+    #[inline(always)]
+    pub fn prefetch(&self, index: usize, offset_bytes: usize) {
+        let address = self.base.as_ptr().wrapping_add(index).wrapping_byte_add(offset_bytes);
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch never faults, and every x86-64 has SSE.
         unsafe {

@@ -2,13 +2,13 @@
 //!
 //! A page in use serves one class, or one of the two hash tables. A class lists exactly those of
 //! its pages that have a free chunk, and gives a page up the moment its last chunk is freed.
-//! Nothing here fails for lack of memory: the caller makes room first.
+//! Nothing here fails for lack of memory: the caller reclaims it first.
 
 use std::io;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::class::{Class, GRAIN_BYTES, PAGE_BYTES};
+use super::class::{GRAIN_BYTES, PAGE_BYTES, SizeClass};
 use super::pages::{PageId, Pages};
 use super::region::Region;
 
@@ -18,7 +18,6 @@ const GRAINS_PER_PAGE: usize = PAGE_BYTES / GRAIN_BYTES;
 pub const PAGE_COST_BYTES: usize = PAGE_BYTES + 32;
 
 const LINE_BYTES: usize = 64;
-const MOST_PREFETCHED_LINES: usize = 5;
 
 /// How many of a class's pages are compared in looking for a sparse one.
 const SPARSE_SAMPLE: usize = 8;
@@ -62,6 +61,20 @@ impl Chunk {
     #[inline]
     const fn offset(self) -> usize {
         self.0 as usize * GRAIN_BYTES
+    }
+}
+
+/// How much of a chunk to prefetch, kept as the step between five evenly spread addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct PrefetchLength(usize);
+
+impl PrefetchLength {
+    const STEPS: usize = 4;
+
+    /// At least an item's header and most keys, and at most a few cache lines.
+    #[inline(always)]
+    pub fn new(bytes: usize) -> Self {
+        Self(bytes.clamp(80, Self::STEPS * LINE_BYTES) / Self::STEPS)
     }
 }
 
@@ -110,7 +123,7 @@ impl Page {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PageUse {
     Free,
-    Chunks(Class),
+    Chunks(SizeClass),
     Table { position: usize },
 }
 
@@ -126,25 +139,27 @@ struct Shelf {
 
 #[derive(Debug)]
 pub struct Slab {
-    arena: Region<u8>,
+    /// Counted in grains.
+    arena: Region<u64>,
     table: Region<Page>,
     pages: Pages,
-    shelves: [Shelf; Class::COUNT],
+    shelves: [Shelf; SizeClass::COUNT],
     /// A bit for each class with a page's worth of free chunks.
     packable: u128,
 }
 
-const _: () = assert!(Class::COUNT <= u128::BITS as usize && size_of::<Page>() == 16);
+const _: () = assert!(size_of::<u64>() == GRAIN_BYTES);
+const _: () = assert!(SizeClass::COUNT <= u128::BITS as usize && size_of::<Page>() == 16);
 
 impl Slab {
     pub fn new(limit_pages: usize) -> io::Result<Self> {
         let mut pages = Pages::default();
         pages.set_limit(limit_pages);
         Ok(Self {
-            arena: Region::new(limit_pages * PAGE_BYTES)?,
+            arena: Region::new(limit_pages * GRAINS_PER_PAGE)?,
             table: Region::new(limit_pages)?,
             pages,
-            shelves: [Shelf::default(); Class::COUNT],
+            shelves: [Shelf::default(); SizeClass::COUNT],
             packable: 0,
         })
     }
@@ -152,12 +167,13 @@ impl Slab {
     /// Makes sure of the address space for this many pages.
     pub fn reserve(&mut self, pages: usize) -> io::Result<()> {
         self.table.grow(pages)?;
-        self.arena.grow(pages * PAGE_BYTES)
+        self.arena.grow(pages * GRAINS_PER_PAGE)
     }
 
     /// Gives back the address space past these pages, the limit and the pages in use.
     pub fn unreserve(&mut self, kept_pages: usize) -> io::Result<()> {
-        self.arena.truncate(kept_pages.max(self.pages.limit()).max(self.pages.top()) * PAGE_BYTES)
+        let pages = kept_pages.max(self.pages.limit()).max(self.pages.top());
+        self.arena.truncate(pages * GRAINS_PER_PAGE)
     }
 
     pub fn set_limit(&mut self, limit_pages: usize) -> io::Result<()> {
@@ -178,64 +194,64 @@ impl Slab {
     /// The arena from `chunk` on.
     #[inline(always)]
     pub fn bytes(&self, chunk: Chunk) -> &[u8] {
-        &self.arena[chunk.offset()..]
+        bytemuck::cast_slice(&self.arena[chunk.0 as usize..])
     }
 
     #[inline(always)]
     pub fn bytes_mut(&mut self, chunk: Chunk) -> &mut [u8] {
-        &mut self.arena[chunk.offset()..]
+        bytemuck::cast_slice_mut(&mut self.arena[chunk.0 as usize..])
     }
 
     #[inline(always)]
     pub fn get<T: Pod>(&self, chunk: Chunk) -> &T {
-        bytemuck::from_bytes(&self.arena[chunk.offset()..chunk.offset() + size_of::<T>()])
+        self.arena.view(chunk.0)
     }
 
     #[inline(always)]
     pub fn get_mut<T: Pod>(&mut self, chunk: Chunk) -> &mut T {
-        bytemuck::from_bytes_mut(&mut self.arena[chunk.offset()..chunk.offset() + size_of::<T>()])
+        self.arena.view_mut(chunk.0)
     }
 
     pub fn copy(&mut self, from: Chunk, to: Chunk, bytes: usize) {
-        self.arena.copy_within(from.offset()..from.offset() + bytes, to.offset());
+        self.bytes_mut(Chunk::NONE).copy_within(from.offset()..from.offset() + bytes, to.offset());
     }
 
     /// Starts loading the first `lines` cache lines of a chunk.
     #[inline(always)]
     pub fn prefetch(&self, chunk: Chunk, lines: usize) {
-        (0..lines).for_each(|line| self.arena.prefetch(chunk.offset() + line * LINE_BYTES));
+        (0..lines).for_each(|line| self.arena.prefetch(chunk.0 as usize, line * LINE_BYTES));
     }
 
-    /// Starts loading the first `bytes` of a chunk, or as many as a few cache lines hold.
     #[inline(always)]
-    pub fn prefetch_bytes(&self, chunk: Chunk, bytes: usize) {
-        for line in 0..MOST_PREFETCHED_LINES {
-            self.arena.prefetch(chunk.offset() + (line * LINE_BYTES).min(bytes - 1));
+    pub fn prefetch_bytes(&self, chunk: Chunk, length: PrefetchLength) {
+        for step in 0..PrefetchLength::STEPS + 1 {
+            self.arena.prefetch(chunk.0 as usize, step * length.0);
         }
     }
 
     /// Starts loading what freeing `chunk` will need.
     #[inline(always)]
     pub fn prefetch_page_of(&self, chunk: Chunk) {
-        self.table.prefetch(chunk.page().index());
+        self.table.prefetch(chunk.page().index(), 0);
     }
 
     #[inline]
-    pub fn free_chunks(&self, class: Class) -> usize {
+    pub fn free_chunks(&self, class: SizeClass) -> usize {
         self.shelves[class.index()].free_chunks as usize
     }
 
-    pub fn pages_of(&self, class: Class) -> usize {
+    pub fn pages_of(&self, class: SizeClass) -> usize {
         self.shelves[class.index()].pages as usize
     }
 
     /// The class for an item that would fit `least`. While its group has few items, they share the
     /// pages of the largest class.
-    #[inline]
-    pub fn class_for(&self, least: Class) -> Class {
-        if self.pages_of(least) >= PAGES_WORTH_A_CLASS {
-            return least;
-        }
+    #[inline(always)]
+    pub fn class_for(&self, least: SizeClass) -> SizeClass {
+        if self.pages_of(least) >= PAGES_WORTH_A_CLASS { least } else { self.class_in_group(least) }
+    }
+
+    fn class_in_group(&self, least: SizeClass) -> SizeClass {
         let mut group = least.group();
         let pages: usize = group.clone().map(|class| self.pages_of(class)).sum();
         let is_small = pages < group.clone().count() * PAGES_WORTH_A_CLASS;
@@ -244,13 +260,13 @@ impl Slab {
 
     /// The class of a chunk that is in use.
     #[inline]
-    pub fn class_of(&self, chunk: Chunk) -> Class {
-        Class::from_index(self.table[chunk.page().index()].owner())
+    pub fn class_of(&self, chunk: Chunk) -> SizeClass {
+        SizeClass::from_index(self.table[chunk.page().index()].owner())
     }
 
     /// How many pages packing would free.
     pub fn pages_to_pack(&self) -> usize {
-        let classes = Class::all().take_while(|class| self.packable >> class.index() != 0);
+        let classes = SizeClass::all().take_while(|class| self.packable >> class.index() != 0);
         classes.map(|class| self.free_chunks(class) / class.chunks_per_page()).sum()
     }
 
@@ -258,7 +274,7 @@ impl Slab {
         match self.table[id.index()].owner() {
             _ if self.pages.is_hole(id) => PageUse::Free,
             Page::TABLE => PageUse::Table { position: self.table[id.index()].next.index() },
-            class => PageUse::Chunks(Class::from_index(class)),
+            class => PageUse::Chunks(SizeClass::from_index(class)),
         }
     }
 
@@ -269,7 +285,7 @@ impl Slab {
 
     /// The first chunk in use after `last`, or on the page if that is none.
     pub fn next_chunk_on(&self, id: PageId, last: Chunk) -> Option<Chunk> {
-        let chunk_bytes = Class::from_index(self.table[id.index()].owner()).chunk_bytes();
+        let chunk_bytes = SizeClass::from_index(self.table[id.index()].owner()).chunk_bytes();
         let first = last.some().map_or(0, |last| last.offset() % PAGE_BYTES / chunk_bytes + 1);
         self.every_nth_chunk_on(id, first, 1).next()
     }
@@ -283,7 +299,7 @@ impl Slab {
         stride: usize,
     ) -> impl Iterator<Item = Chunk> {
         let page = &self.table[id.index()];
-        let chunk_bytes = Class::from_index(page.owner()).chunk_bytes();
+        let chunk_bytes = SizeClass::from_index(page.owner()).chunk_bytes();
         (first..page.carved())
             .step_by(stride)
             .map(move |at| Chunk::at(id, at * chunk_bytes))
@@ -291,44 +307,52 @@ impl Slab {
     }
 
     /// The caller must begin the chunk with a link.
-    #[inline]
-    pub fn allocate(&mut self, class: Class) -> Chunk {
+    #[inline(always)]
+    pub fn allocate(&mut self, class: SizeClass) -> Chunk {
         let id = self.shelves[class.index()].front.some().unwrap_or_else(|| self.add_page(class));
-        let mut page = self.table[id.index()];
+        let page = &mut self.table[id.index()];
         let chunk = if let Some(chunk) = page.vacant.some() {
-            page.vacant = self.get::<Vacancy>(chunk).next;
+            page.vacant = self.arena.view::<Vacancy>(chunk.0).next;
             chunk
         } else {
             page.counts += Page::CARVED;
             Chunk::at(id, (page.carved() - 1) * class.chunk_bytes())
         };
         page.counts += Page::USED;
-        self.table[id.index()] = page;
         if page.used() == class.chunks_per_page() {
             self.unlist(class, id);
         }
-        self.count_free(class, -1);
+        if self.free_chunks(class) == class.chunks_per_page() {
+            self.flip_packable(class);
+        }
+        self.shelves[class.index()].free_chunks -= 1;
         chunk
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, chunk: Chunk) {
         let id = chunk.page();
         let page = &mut self.table[id.index()];
-        let class = Class::from_index(page.owner());
-        let was_full = page.used() == class.chunks_per_page();
+        let (class, was_used) = (SizeClass::from_index(page.owner()), page.used());
         let next = std::mem::replace(&mut page.vacant, chunk);
         page.counts -= Page::USED;
-        let is_empty = page.used() == 0;
         *self.get_mut(chunk) = Vacancy { marker: Chunk::VACANT, next };
-        self.count_free(class, 1);
-        if was_full {
+        self.shelves[class.index()].free_chunks += 1;
+        if self.free_chunks(class) == class.chunks_per_page() {
+            self.flip_packable(class);
+        }
+        if was_used == class.chunks_per_page() {
             self.list(class, id);
         }
-        if is_empty {
-            self.withdraw(class, id);
-            self.pages.give(id);
+        if was_used == 1 {
+            self.remove_page(class, id);
         }
+    }
+
+    #[inline(never)]
+    fn remove_page(&mut self, class: SizeClass, id: PageId) {
+        self.withdraw(class, id);
+        self.pages.give(id);
     }
 
     pub fn take_table_page(&mut self, position: usize) -> PageId {
@@ -343,6 +367,11 @@ impl Slab {
         self.pages.give(id);
     }
 
+    #[inline(always)]
+    pub fn can_pack(&self) -> bool {
+        self.packable != 0
+    }
+
     /// A sparse page whose chunks would all fit on the other pages of its class.
     #[inline]
     pub fn page_to_pack(&self) -> Option<PageId> {
@@ -353,7 +382,7 @@ impl Slab {
     }
 
     /// Takes a page out of its class. Its chunks stay readable, but may not be freed.
-    pub fn withdraw(&mut self, class: Class, id: PageId) {
+    pub fn withdraw(&mut self, class: SizeClass, id: PageId) {
         let free = class.chunks_per_page() - self.table[id.index()].used();
         if free > 0 {
             self.unlist(class, id);
@@ -366,11 +395,11 @@ impl Slab {
     pub fn lower_top(&mut self, most: usize) {
         let old_top = self.pages.top();
         let top = old_top - (0..most).map_while(|_| self.pages.pop_hole()).count();
-        self.arena.release(top * PAGE_BYTES..old_top * PAGE_BYTES);
+        self.arena.release(top * GRAINS_PER_PAGE..old_top * GRAINS_PER_PAGE);
         self.table.release(top..old_top);
     }
 
-    fn add_page(&mut self, class: Class) -> PageId {
+    fn add_page(&mut self, class: SizeClass) -> PageId {
         let id = self.pages.take();
         self.table[id.index()] = Page::owned_by(class.index());
         self.shelves[class.index()].pages += 1;
@@ -380,17 +409,22 @@ impl Slab {
     }
 
     #[inline]
-    fn count_free(&mut self, class: Class, change: i32) {
+    fn count_free(&mut self, class: SizeClass, change: i32) {
         let (free, per_page) = (self.free_chunks(class), class.chunks_per_page());
         let now_free = free.wrapping_add_signed(change as isize);
         self.shelves[class.index()].free_chunks = now_free as u32;
         if (free >= per_page) != (now_free >= per_page) {
-            self.packable ^= 1 << class.index();
+            self.flip_packable(class);
         }
     }
 
-    #[inline]
-    fn list(&mut self, class: Class, id: PageId) {
+    #[cold]
+    fn flip_packable(&mut self, class: SizeClass) {
+        self.packable ^= 1 << class.index();
+    }
+
+    #[inline(always)]
+    fn list(&mut self, class: SizeClass, id: PageId) {
         let shelf = &mut self.shelves[class.index()];
         let next = std::mem::replace(&mut shelf.front, id);
         match next.some() {
@@ -401,8 +435,8 @@ impl Slab {
         (page.prev, page.next) = (PageId::NONE, next);
     }
 
-    #[inline]
-    fn unlist(&mut self, class: Class, id: PageId) {
+    #[inline(always)]
+    fn unlist(&mut self, class: SizeClass, id: PageId) {
         let shelf = &mut self.shelves[class.index()];
         let Page { prev, next, .. } = self.table[id.index()];
         match prev.some() {
@@ -419,7 +453,7 @@ impl Slab {
     pub fn check(&self) -> Vec<Chunk> {
         self.pages.check();
         let mut in_use = Vec::new();
-        let mut found = [(0, 0, 0); Class::COUNT];
+        let mut found = [(0, 0, 0); SizeClass::COUNT];
         for id in (0..self.pages.top()).map(PageId::from_index) {
             let PageUse::Chunks(class) = self.use_of(id) else { continue };
             let (page, before) = (&self.table[id.index()], in_use.len());
@@ -437,7 +471,7 @@ impl Slab {
             *free_chunks += class.chunks_per_page() - page.used();
             *listed += usize::from(page.used() < class.chunks_per_page());
         }
-        for (class, found) in Class::all().zip(found) {
+        for (class, found) in SizeClass::all().zip(found) {
             assert_eq!(
                 (self.pages_of(class), self.free_chunks(class), self.check_list(class)),
                 found
@@ -448,7 +482,7 @@ impl Slab {
         in_use
     }
 
-    fn check_list(&self, class: Class) -> usize {
+    fn check_list(&self, class: SizeClass) -> usize {
         let shelf = &self.shelves[class.index()];
         let (mut len, mut prev, mut next) = (0, PageId::NONE, shelf.front);
         while let Some(id) = next.some() {

@@ -1,8 +1,9 @@
 //! How much of the store WARM gets, learned from the keys that come back just after eviction.
 //!
-//! If a newcomer returns, a longer stay outside WARM would have been a hit, so WARM shrinks by its
-//! size. If a veteran of WARM returns, WARM grows. The share settles where both kinds are equally
-//! likely to return: high where popularity lasts, and low where only recent keys are used.
+//! If a key returns that was never in WARM, a longer stay outside WARM would have been a hit, so
+//! WARM shrinks by its size. If one returns that was in WARM, WARM grows. The share settles where
+//! both kinds are equally likely to return: high where popularity lasts, and low where only recent
+//! keys are used.
 
 /// WARM keeps at least this much, so that there is always a place that scans cannot reach.
 const LEAST_PERCENT: usize = 40;
@@ -10,15 +11,8 @@ const LEAST_PERCENT: usize = 40;
 /// The counts of evictions are halved when they reach this, to follow the present.
 const WINDOW: usize = 1024;
 
-/// The most newcomers that one veteran's return outweighs.
+/// The most other keys that the return of one from WARM outweighs.
 const MOST_WEIGHT: usize = 32;
-
-/// Whether an item has ever been in WARM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Newcomer,
-    Veteran,
-}
 
 #[derive(Debug)]
 pub struct Balance {
@@ -27,10 +21,10 @@ pub struct Balance {
     limit_bytes: usize,
     /// How far WARM's share is below the most that it may have.
     ceded_bytes: usize,
-    /// Recent evictions that went into the history.
-    newcomers: usize,
-    veterans: usize,
-    last_remembered: Standing,
+    /// Recent evictions that went into the ghost list.
+    never_warm: usize,
+    once_warm: usize,
+    last_was_warm: bool,
 }
 
 impl Balance {
@@ -40,9 +34,9 @@ impl Balance {
             percent: most_percent,
             limit_bytes: 0,
             ceded_bytes: 0,
-            newcomers: 0,
-            veterans: 0,
-            last_remembered: Standing::Veteran,
+            never_warm: 0,
+            once_warm: 0,
+            last_was_warm: true,
         }
     }
 
@@ -63,27 +57,27 @@ impl Balance {
         self.percent
     }
 
-    /// Says whether to remember an evicted key. Veterans are only a sample to compare with, never
-    /// two in a row, or a working set that is on its way out would flood the history.
+    /// Says whether to remember an evicted key. Those that were in WARM are only a sample to compare
+    /// with, never two in a row, or a working set that is on its way out would flood the list.
     #[inline]
-    pub fn note_eviction(&mut self, standing: Standing) -> bool {
-        match (standing, std::mem::replace(&mut self.last_remembered, standing)) {
-            (Standing::Veteran, Standing::Veteran) => return false,
-            (Standing::Veteran, _) => self.veterans += 1,
-            (Standing::Newcomer, _) => self.newcomers += 1,
+    pub fn note_eviction(&mut self, was_warm: bool) -> bool {
+        match (was_warm, std::mem::replace(&mut self.last_was_warm, was_warm)) {
+            (true, true) => return false,
+            (true, _) => self.once_warm += 1,
+            (false, _) => self.never_warm += 1,
         }
-        if self.newcomers == WINDOW {
-            (self.newcomers, self.veterans) = (WINDOW / 2, self.veterans / 2);
+        if self.never_warm == WINDOW {
+            (self.never_warm, self.once_warm) = (WINDOW / 2, self.once_warm / 2);
         }
         true
     }
 
-    pub fn note_return(&mut self, standing: Standing, bytes: usize) {
+    pub fn note_return(&mut self, was_warm: bool, bytes: usize) {
         let most_ceded = self.limit_bytes * self.most_percent.saturating_sub(LEAST_PERCENT) / 100;
-        self.ceded_bytes = match standing {
-            Standing::Newcomer => (self.ceded_bytes + bytes).min(most_ceded),
-            Standing::Veteran => {
-                let weighted = bytes * self.newcomers / self.veterans.max(1);
+        self.ceded_bytes = match was_warm {
+            false => (self.ceded_bytes + bytes).min(most_ceded),
+            true => {
+                let weighted = bytes * self.never_warm / self.once_warm.max(1);
                 self.ceded_bytes.saturating_sub(weighted.min(bytes * MOST_WEIGHT))
             }
         };

@@ -1,9 +1,9 @@
-//! The keys that were evicted lately, as 15-bit fingerprints in buckets of eight.
+//! The ghost list: the keys evicted lately, as 15-bit fingerprints in buckets of eight.
 //!
 //! A key that comes back while it is remembered has shown that it is used again. This is only a
 //! hint: a wrong answer costs hit ratio and never correctness, so resizing may lose entries.
 
-use super::balance::{Balance, Standing};
+use super::balance::Balance;
 use crate::op::KeyHash;
 use crate::store::arena::class::PAGE_BYTES;
 use crate::store::arena::item::{Field, Header};
@@ -13,14 +13,14 @@ use crate::store::index::table::Table;
 
 const WAYS: usize = 8;
 
-/// Newest first; 0 is an empty place. The lowest bit of an entry marks a veteran.
+/// Newest first; 0 is an empty place. The lowest bit of an entry says that it was in WARM.
 type Bucket = [u16; WAYS];
 
-/// The history never takes more than `1 / MOST_SHARE` of the limit.
+/// The ghost list never takes more than `1 / MOST_SHARE` of the limit.
 const MOST_SHARE: usize = 64;
 
 #[derive(Debug)]
-pub struct History {
+pub struct GhostList {
     table: Table<Bucket>,
     ideal_buckets: usize,
     affordable_buckets: usize,
@@ -31,11 +31,7 @@ fn fingerprint(hash: KeyHash) -> u16 {
     ((hash.store_bits() >> 32) as u16 & !1).max(2)
 }
 
-fn standing(is_veteran: bool) -> Standing {
-    if is_veteran { Standing::Veteran } else { Standing::Newcomer }
-}
-
-impl History {
+impl GhostList {
     pub fn new() -> Self {
         Self { table: Table::new(), ideal_buckets: 0, affordable_buckets: 0 }
     }
@@ -62,7 +58,7 @@ impl History {
     }
 
     /// Remembers an evicted key, if the balance wants it to.
-    #[inline]
+    #[inline(always)]
     pub fn note_eviction(
         &self,
         slab: &mut Slab,
@@ -70,19 +66,19 @@ impl History {
         hash: KeyHash,
         header: &Header,
     ) {
-        let is_veteran = header.is(Field::VETERAN);
-        if balance.note_eviction(standing(is_veteran)) && self.table.len() > 0 {
+        let was_warm = header.is(Field::WAS_WARM);
+        if balance.note_eviction(was_warm) && self.table.len() > 0 {
             let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
             bucket.copy_within(..WAYS - 1, 1);
-            bucket[0] = fingerprint(hash) | u16::from(is_veteran);
+            bucket[0] = fingerprint(hash) | u16::from(was_warm);
         }
     }
 
     /// Whether a key that is stored again has earned WARM by that. It is then forgotten.
     ///
-    /// A veteran that returns has had its time in WARM and wasted it, so it starts over. That is
+    /// One that was in WARM before has had its time there and wasted it, so it starts over. That is
     /// what lets part of a loop stay when the whole of it does not fit.
-    #[inline]
+    #[inline(always)]
     pub fn was_evicted_too_soon(
         &self,
         slab: &mut Slab,
@@ -94,15 +90,18 @@ impl History {
             return false;
         }
         let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
-        let Some(at) = bucket.iter().position(|&entry| entry & !1 == fingerprint(hash)) else {
+        let is_match = |entry: &u16| entry & !1 == fingerprint(hash);
+        // Most keys are not here, and this test of all entries compiles to vector instructions.
+        if !bucket.iter().fold(false, |found, entry| found | is_match(entry)) {
             return false;
-        };
-        let is_veteran = std::mem::take(&mut bucket[at]) & 1 == 1;
+        }
+        let at = bucket.iter().take_while(|entry| !is_match(entry)).count();
+        let was_warm = std::mem::take(&mut bucket[at]) & 1 == 1;
         // The balance learns only from a key that was the last of its bucket to go.
         if at == 0 {
-            balance.note_return(standing(is_veteran), bytes);
+            balance.note_return(was_warm, bytes);
         }
-        !is_veteran
+        !was_warm
     }
 
     #[inline]

@@ -37,7 +37,7 @@ impl EvictionLog {
     }
 
     /// Shows `each` the notes, oldest first, and how many evictions each stands for. Returns how
-    /// many more there would have been with room for them.
+    /// many more there would have been without the limit.
     pub fn drain(&mut self, mut each: impl FnMut(&[u8], &ItemInfo, f64)) -> u64 {
         let chosen = self.notes.len() as f64 + self.missed as f64;
         let weight = (self.mask as f64 + 1.0) * chosen / self.notes.len() as f64;

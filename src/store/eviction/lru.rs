@@ -10,7 +10,7 @@
 //! Every item is in the one queue that its header names. Only a use in COLD relinks an item;
 //! anywhere else it adds to the item's hits, which count when it reaches the queue's old end.
 //!
-//! With a flash tier, victims go on to two more queues, FLASH and RETAINED: see `stubs/demote.rs`.
+//! With a flash tier, victims go on to two more queues, FLASH and RETAINED: see `flash/stubs/`.
 
 use super::balance::Balance;
 use crate::op::{Deadline, Time, Ttl};
@@ -55,7 +55,14 @@ impl Segment {
 
     #[inline(always)]
     pub fn of(header: &Header) -> Self {
-        Self::ALL[(header.get(Field::SEGMENT) as usize).min(Self::COUNT - 1)]
+        match header.get(Field::SEGMENT) {
+            0 => Self::Hot,
+            1 => Self::Warm,
+            2 => Self::Cold,
+            3 => Self::Temp,
+            STUB_SEGMENT => Self::Flash,
+            _ => Self::Retained,
+        }
     }
 }
 
@@ -65,6 +72,8 @@ struct Queue {
     oldest: Chunk,
     len: usize,
     bytes: usize,
+    /// The part of the limit beyond which the oldest items move on. Only HOT and TEMP have one.
+    share_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,9 +91,9 @@ pub struct Lru {
     hot_percent: usize,
     temporary_ttl_secs: u32,
     limit_bytes: usize,
-    pub balance: Balance,
+    balance: Balance,
     /// By class.
-    pub moves: [Moves; ShownClass::END],
+    moves: [Moves; ShownClass::END],
 }
 
 impl Lru {
@@ -103,6 +112,23 @@ impl Lru {
     pub fn set_limit(&mut self, limit_bytes: usize) {
         self.limit_bytes = limit_bytes;
         self.balance.set_limit(limit_bytes);
+        for (segment, percent) in [(Segment::Hot, self.hot_percent), (Segment::Temp, TEMP_PERCENT)]
+        {
+            self.queues[segment as usize].share_bytes = limit_bytes * percent / 100;
+        }
+    }
+
+    #[inline(always)]
+    pub fn balance(&mut self) -> &mut Balance {
+        &mut self.balance
+    }
+
+    pub fn moves(&self) -> [Moves; ShownClass::END] {
+        self.moves
+    }
+
+    pub fn reset_moves(&mut self) {
+        self.moves = Default::default();
     }
 
     pub fn census(&self) -> &[[u32; Segment::COUNT]; ShownClass::END] {
@@ -153,19 +179,25 @@ impl Lru {
     }
 
     /// How many items would fill the store if all were the size of those outside WARM.
-    pub fn capacity_in_newcomers(&self) -> usize {
+    pub fn capacity_outside_warm(&self) -> usize {
         let [hot, warm, cold, temp, ..] = self.queues;
         let (len, bytes) = (hot.len + cold.len + temp.len, hot.bytes + cold.bytes + temp.bytes);
         (bytes + warm.bytes) / (bytes / len.max(1)).max(1)
     }
 
     /// Adds a new item, and lets older ones move on.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
         self.push(slab, chunk, bytes, segment);
         if segment != Segment::Warm {
             self.drain(slab, segment);
         }
+    }
+
+    /// Treats an item that is in a queue as a new one.
+    pub fn readmit(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) {
+        let bytes = self.remove(slab, chunk);
+        self.admit(slab, chunk, bytes, segment);
     }
 
     /// Adds an item behind all others of a queue, and moves none.
@@ -189,22 +221,23 @@ impl Lru {
         }
     }
 
-    /// The item to evict next, which is never `spared`.
-    #[inline]
+    /// The item to evict next, which is never `pinned`.
+    #[inline(always)]
     pub fn victim(
         &mut self,
         slab: &mut Slab,
-        spared: Option<Chunk>,
+        pinned: Option<Chunk>,
         work: &mut Work,
     ) -> Option<Chunk> {
-        let most_spared = if work.is_short() { SPARED_IN_A_HURRY } else { SPARED_PER_STEP };
-        let moved = self.drain(slab, Segment::Hot)
-            + self.drain(slab, Segment::Temp)
-            + self.cool(slab, most_spared);
+        let mut moved = self.drain(slab, Segment::Hot) + self.drain(slab, Segment::Temp);
+        if self.is_warm_too_large() {
+            let most_spared = if work.is_short() { SPARED_IN_A_HURRY } else { SPARED_PER_STEP };
+            moved += self.cool(slab, most_spared);
+        }
         work.spend(moved * Work::HOP);
-        Segment::EVICTION_ORDER
-            .into_iter()
-            .find_map(|segment| self.oldest_but(slab, segment, spared))
+        let oldest = |&segment: &Segment| self.oldest_but(slab, segment, pinned);
+        let [first, others @ ..] = &Segment::EVICTION_ORDER;
+        oldest(first).or_else(|| others.iter().find_map(oldest))
     }
 
     #[inline(always)]
@@ -212,25 +245,29 @@ impl Lru {
         &self,
         slab: &Slab,
         segment: Segment,
-        spared: Option<Chunk>,
+        pinned: Option<Chunk>,
     ) -> Option<Chunk> {
         let oldest = self.oldest(segment)?;
-        if Some(oldest) == spared { slab.get::<Header>(oldest).newer.some() } else { Some(oldest) }
+        if Some(oldest) == pinned { slab.get::<Header>(oldest).newer.some() } else { Some(oldest) }
     }
 
     /// Moves on what HOT or TEMP has too much of, and says how many items that was.
     #[inline(always)]
     fn drain(&mut self, slab: &mut Slab, segment: Segment) -> usize {
-        let percent = if segment == Segment::Temp { TEMP_PERCENT } else { self.hot_percent };
+        let queue = self.queue(segment);
+        if queue.bytes <= queue.share_bytes { 0 } else { self.drain_excess(slab, segment) }
+    }
+
+    #[inline(never)]
+    fn drain_excess(&mut self, slab: &mut Slab, segment: Segment) -> usize {
         for moved in 0..MOVES_PER_STEP {
-            let Queue { oldest, len, bytes, .. } = *self.queue(segment);
-            let share = if len > NEWEST_KEPT { percent } else { percent.max(50) };
-            if bytes * 100 <= self.limit_bytes * share {
+            let Queue { oldest, len, bytes, share_bytes, .. } = *self.queue(segment);
+            if bytes <= share_bytes || len <= NEWEST_KEPT && bytes <= self.limit_bytes / 2 {
                 return moved;
             }
             // One use so soon after the write says little. It earns a place only if nobody loses one.
-            let has_room = self.queue(Segment::Warm).bytes < self.limit_bytes / 2;
-            if slab.get::<Header>(oldest).get(Field::HITS) > u32::from(!has_room) {
+            let hits = slab.get::<Header>(oldest).get(Field::HITS);
+            if hits > 0 && (hits > 1 || self.queue(Segment::Warm).bytes < self.limit_bytes / 2) {
                 self.promote(slab, oldest);
             } else {
                 self.demote(slab, oldest);
@@ -240,19 +277,20 @@ impl Lru {
         MOVES_PER_STEP
     }
 
-    /// Moves on what WARM has too much of, and says how many items it looked at. WARM is measured
-    /// against COLD and not the limit, so that COLD keeps its part whatever else takes room.
+    /// WARM is measured against COLD and not the limit, so that COLD keeps its part whatever else
+    /// takes memory.
     #[inline(always)]
+    fn is_warm_too_large(&self) -> bool {
+        let (warm, cold) = (self.queue(Segment::Warm).bytes, self.queue(Segment::Cold).bytes);
+        warm * (100 - self.hot_percent) > (warm + cold) * self.balance.warm_percent()
+    }
+
+    /// Moves on what WARM has too much of, and says how many items it looked at.
+    #[inline(never)]
     fn cool(&mut self, slab: &mut Slab, most_spared: usize) -> usize {
         let (mut demoted, mut spared) = (0, 0);
-        while demoted < MOVES_PER_STEP && spared <= most_spared {
-            let (warm, cold) = (self.queue(Segment::Warm), self.queue(Segment::Cold));
-            if warm.bytes * (100 - self.hot_percent)
-                <= (warm.bytes + cold.bytes) * self.balance.warm_percent()
-            {
-                break;
-            }
-            let oldest = warm.oldest;
+        while demoted < MOVES_PER_STEP && spared <= most_spared && self.is_warm_too_large() {
+            let oldest = self.queue(Segment::Warm).oldest;
             let header: &mut Header = slab.get_mut(oldest);
             let hits = header.get(Field::HITS);
             spared += usize::from(hits > 0);
@@ -277,12 +315,13 @@ impl Lru {
         }
     }
 
+    #[inline(never)]
     fn promote(&mut self, slab: &mut Slab, chunk: Chunk) {
         slab.get_mut::<Header>(chunk).set(Field::HITS, 0_u32);
         self.move_to(slab, chunk, Segment::Warm).to_warm += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn demote(&mut self, slab: &mut Slab, chunk: Chunk) {
         self.move_to(slab, chunk, Segment::Cold).to_cold += 1;
     }
@@ -293,7 +332,7 @@ impl Lru {
     }
 
     /// Returns the counts of the item's class.
-    #[inline]
+    #[inline(always)]
     fn move_to(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) -> &mut Moves {
         let bytes = self.remove(slab, chunk);
         self.push(slab, chunk, bytes, segment);
@@ -320,7 +359,7 @@ impl Lru {
         (header.newer, header.older) = (Chunk::NONE, older);
         header.set(Field::SEGMENT, segment as u32);
         if segment == Segment::Warm {
-            header.set(Field::VETERAN, true);
+            header.set(Field::WAS_WARM, true);
         }
     }
 

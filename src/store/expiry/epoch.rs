@@ -31,6 +31,8 @@ pub enum Death {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Epoch {
     now: Time,
+    /// The whole seconds of `now`.
+    secs: u64,
     /// Wraps around, which is harmless: the sweep removes a flushed item long before it could.
     stamp: u32,
     secs_since_flush: u32,
@@ -43,18 +45,18 @@ impl Epoch {
     /// Returns whether a pending flush took effect. Time never runs backwards here.
     #[inline(always)]
     pub fn advance(&mut self, now: Time) -> bool {
-        let before = self.now;
-        self.now = now.max(before);
-        self.now >= self.steady_until && self.turn(before)
+        self.now = now.max(self.now);
+        self.now >= self.steady_until && self.turn()
     }
 
     #[cold]
-    fn turn(&mut self, before: Time) -> bool {
-        let secs = self.now.secs().saturating_sub(before.secs()) as u32;
+    fn turn(&mut self) -> bool {
+        let secs = (self.now.secs() - self.secs) as u32;
+        self.secs = self.now.secs();
         let flushes = self.pending_flush.take_if(|at| *at <= self.now).is_some();
         self.stamp = self.stamp.wrapping_add(secs).wrapping_add(flushes.into());
         self.secs_since_flush = if flushes { 0 } else { self.secs_since_flush + secs };
-        let next_second = Time::from_micros((self.now.secs() + 1) * 1_000_000);
+        let next_second = Time::from_micros((self.secs + 1) * 1_000_000);
         self.steady_until = self.pending_flush.map_or(next_second, |at| at.min(next_second));
         flushes
     }
@@ -103,8 +105,21 @@ impl Epoch {
         if self.idle_secs(header) > self.secs_since_flush {
             Some(Death::Flushed)
         } else {
-            self.has_passed(self.deadline(header)).then_some(Death::Expired)
+            let has_expired =
+                self.expires(header) && self.expiry_micros(header) <= self.now.micros();
+            has_expired.then_some(Death::Expired)
         }
+    }
+
+    #[inline(always)]
+    pub fn is_alive(&self, header: &Header) -> bool {
+        self.death(header).is_none()
+    }
+
+    /// Whether the item has a deadline.
+    #[inline(always)]
+    pub fn expires(&self, header: &Header) -> bool {
+        header.expiry != NO_EXPIRY
     }
 
     #[inline(always)]
@@ -115,17 +130,20 @@ impl Epoch {
     /// Has no meaning for an item that was flushed.
     #[inline(always)]
     pub fn deadline(&self, header: &Header) -> Deadline {
-        let micros = match header.expiry {
-            NO_EXPIRY => return Deadline::NEVER,
-            ticks @ ..NO_EXPIRY => u64::from(ticks) * Deadline::COARSE_TICK_MICROS,
-            ticks => {
-                let used_secs = self.now.secs().saturating_sub(self.idle_secs(header).into());
-                let used = used_secs * FINE_TICKS_PER_SEC;
-                let later = ticks.wrapping_sub(used as u32) & !FINE;
-                (used + u64::from(later)) * Deadline::FINE_TICK_MICROS
-            }
-        };
-        Deadline::at(Time::from_micros(micros))
+        match self.expires(header) {
+            true => Deadline::at(Time::from_micros(self.expiry_micros(header))),
+            false => Deadline::NEVER,
+        }
+    }
+
+    #[inline(always)]
+    fn expiry_micros(&self, header: &Header) -> u64 {
+        if header.expiry < FINE {
+            return u64::from(header.expiry) * Deadline::COARSE_TICK_MICROS;
+        }
+        let used = self.secs.saturating_sub(self.idle_secs(header).into()) * FINE_TICKS_PER_SEC;
+        let later = header.expiry.wrapping_sub(used as u32) & !FINE;
+        (used + u64::from(later)) * Deadline::FINE_TICK_MICROS
     }
 
     /// The header's stamp must be set already. It is brought forward if it is too old for a near

@@ -13,7 +13,7 @@ use super::layout::Span;
 const SLOTS: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Slot {
+struct LastRead {
     fingerprint: u32,
     /// The clock just after that read.
     read_at: u32,
@@ -21,14 +21,14 @@ struct Slot {
 
 #[derive(Debug)]
 pub struct Rereads {
-    slots: Box<[Slot]>,
+    slots: Box<[LastRead]>,
     /// The KiB that have been read, wrapping around.
     clock: u32,
 }
 
 impl Rereads {
     pub fn new() -> Self {
-        Self { slots: vec![Slot::default(); SLOTS].into(), clock: 0 }
+        Self { slots: vec![LastRead::default(); SLOTS].into(), clock: 0 }
     }
 
     /// Notes a read, and says whether less than `window_bytes` were read since the record's last.
@@ -38,7 +38,7 @@ impl Rereads {
         let since_kib = self.clock.wrapping_sub(slot.read_at) as usize;
         let is_soon = slot.fingerprint == fingerprint && since_kib < window_bytes >> 10;
         self.clock = self.clock.wrapping_add(span.len.div_ceil(1 << 10));
-        *slot = Slot { fingerprint, read_at: self.clock };
+        *slot = LastRead { fingerprint, read_at: self.clock };
         is_soon
     }
 }

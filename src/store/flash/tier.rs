@@ -15,8 +15,11 @@ use super::report::Report;
 use super::rereads::Rereads;
 use super::settings::Settings;
 use super::throttle::Throttle;
-use super::writes::{Refusal, Source, Writes};
+use super::writes::{AppendError, Source, Writes};
 use crate::op::{ShardId, Ticket, Time, Value};
+
+/// What a request waits for while the write buffers are full. No position comes near it.
+pub const WRITE_BUFFER: Ticket = Ticket(u64::MAX >> 1);
 
 /// Waits are counted in ticks of maintenance, so a process that was paused blames no disk.
 const TICK: Duration = Duration::from_millis(50);
@@ -46,6 +49,10 @@ pub enum Rescue {
 #[derive(Debug)]
 pub struct Tier {
     run: u64,
+    previous_run: Option<u64>,
+    /// Whether this is the log that saved stubs point into.
+    is_resumed: bool,
+    item_bytes: usize,
     layout: Layout,
     writes: Writes,
     reads: Reads,
@@ -61,17 +68,17 @@ pub struct Tier {
     next_tick: Time,
     /// The records that stubs point at.
     live_bytes: u64,
-    pub counters: Counters,
+    counters: Counters,
 }
 
 impl Tier {
-    /// What a request waits for while the write buffers are full. No position comes near it.
-    pub const WRITE_BUFFER: Ticket = Ticket(u64::MAX >> 1);
-
     pub fn new(settings: &Settings, shard: ShardId, shards: u16) -> Self {
         let layout = Layout::new(&settings.file_bytes, shard, shards);
         Self {
             run: settings.run,
+            previous_run: settings.previous_run,
+            is_resumed: false,
+            item_bytes: settings.item_bytes,
             writes: Writes::new(&layout, layout.first_position(settings.run)),
             layout,
             reads: Reads::new(settings.read_budget_bytes),
@@ -86,6 +93,19 @@ impl Tier {
             live_bytes: 0,
             counters: Counters::default(),
         }
+    }
+
+    /// The smallest item that goes to flash.
+    pub fn item_bytes(&self) -> usize {
+        self.item_bytes
+    }
+
+    pub fn counters(&mut self) -> &mut Counters {
+        &mut self.counters
+    }
+
+    pub fn reset_counters(&mut self) {
+        self.counters = Counters::default();
     }
 
     pub fn is_off(&self) -> bool {
@@ -115,7 +135,7 @@ impl Tier {
             && !self.is_off()
     }
 
-    /// Promises to report [`Self::WRITE_BUFFER`] when a write ends, or else within a tick.
+    /// Promises to report [`WRITE_BUFFER`] when a write ends, or else within a tick.
     pub fn hold(&mut self) {
         self.is_holding = true;
     }
@@ -127,19 +147,19 @@ impl Tier {
         (value, value_len): (&impl Value, usize),
         tail: Option<Span>,
         now: Time,
-    ) -> Result<Span, Refusal> {
+    ) -> Result<Span, AppendError> {
         let len = record::overhead_bytes(key.len()) + value_len;
         if self.is_off() || len > self.layout.most_record_bytes() {
-            return Err(Refusal::Declined);
+            return Err(AppendError::Declined);
         }
         if !self.throttle.allows(now) {
             self.counters.count(Counter::SkippedThrottled);
-            return Err(Refusal::Declined);
+            return Err(AppendError::Declined);
         }
         let (head, bound) = (self.writes.head(), self.bound(tail));
         let fill = |bytes: &mut [u8], position| record::write(bytes, position, key, value);
         let appended = self.writes.append(&self.layout, len, (Source::Memory, bound), fill);
-        if appended == Err(Refusal::Busy) {
+        if appended == Err(AppendError::Busy) {
             self.counters.count(Counter::SkippedBusy);
         }
         self.count_append(appended, head, now)
@@ -152,10 +172,10 @@ impl Tier {
 
     fn count_append(
         &mut self,
-        appended: Result<Span, Refusal>,
+        appended: Result<Span, AppendError>,
         old_head: u64,
         now: Time,
-    ) -> Result<Span, Refusal> {
+    ) -> Result<Span, AppendError> {
         let taken = self.writes.head() - old_head;
         self.counters.add(Counter::BytesAllocated, taken);
         self.throttle.charge(taken, now);
@@ -273,11 +293,11 @@ impl Tier {
                 self.counters.count(Counter::Rescued);
                 Rescue::Moved(span)
             }
-            Err(Refusal::Busy) => {
+            Err(AppendError::Busy) => {
                 self.rescue_waits = true;
                 Rescue::Waiting
             }
-            Err(Refusal::LogFull | Refusal::Declined) => Rescue::Failed,
+            Err(AppendError::LogFull | AppendError::Declined) => Rescue::Failed,
         }
     }
 
@@ -323,7 +343,7 @@ impl Tier {
 
     pub fn poll_ticket(&mut self) -> Option<Ticket> {
         if std::mem::take(&mut self.ends_hold) && std::mem::take(&mut self.is_holding) {
-            return Some(Self::WRITE_BUFFER);
+            return Some(WRITE_BUFFER);
         }
         self.reads.poll_ticket()
     }
@@ -391,16 +411,20 @@ impl Tier {
     }
 
     /// Goes on with the log of the run that saved `state`, if that was the last to write the files.
-    pub fn resume(&mut self, state: &[u8], previous_run: Option<u64>) -> bool {
-        let state = SavedState::decode(state).filter(|state| Some(state.run) == previous_run);
-        state.map(|state| self.writes = Writes::new(&self.layout, state.head)).is_some()
+    pub fn resume(&mut self, state: &[u8]) {
+        if let Some(state) = SavedState::decode(state)
+            && Some(state.run) == self.previous_run
+        {
+            (self.writes, self.is_resumed) = (Writes::new(&self.layout, state.head), true);
+        }
     }
 
     /// Whether a saved stub can point at `span`, as the record before `tail`.
     pub fn can_adopt(&self, span: Span, key_len: usize, tail: Option<Span>) -> bool {
         let head = self.writes.head();
         let lens = record::overhead_bytes(key_len)..=self.layout.most_record_bytes();
-        (head.saturating_sub(self.layout.log_bytes())..head).contains(&span.position)
+        self.is_resumed
+            && (head.saturating_sub(self.layout.log_bytes())..head).contains(&span.position)
             && span.end() <= tail.map_or(head, |tail| tail.position)
             && span.end() <= self.layout.extent_end(span.position)
             && lens.contains(&(span.len as usize))

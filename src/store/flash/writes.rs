@@ -16,7 +16,7 @@ const DEPTH: usize = 4;
 
 /// Why there is no place for a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum AppendError {
     /// The buffers are full until a write ends.
     Busy,
     /// It would overwrite the oldest record.
@@ -95,19 +95,19 @@ impl Writes {
         len: usize,
         (source, bound): (Source, u64),
         fill: impl FnOnce(&mut [u8], u64),
-    ) -> Result<Span, Refusal> {
-        let room = self.open.as_ref().map(|(start, open)| start + open.len() as u64 - self.head);
-        if room.is_none_or(|room| room < len as u64) {
+    ) -> Result<Span, AppendError> {
+        let left = self.open.as_ref().map(|(start, open)| start + open.len() as u64 - self.head);
+        if left.is_none_or(|left| left < len as u64) {
             if self.is_busy(source) {
-                return Err(Refusal::Busy);
+                return Err(AppendError::Busy);
             }
             self.seal();
             self.open(layout, len)?;
         }
         let span = Span { position: self.head, len: len as u32 };
-        let (start, open) = self.open.as_mut().expect("a buffer with room is open");
+        let (start, open) = self.open.as_mut().expect("a buffer that fits it is open");
         if span.blocks().end() > bound {
-            return Err(Refusal::LogFull);
+            return Err(AppendError::LogFull);
         }
         fill(&mut open[span.within(*start)], span.position);
         self.head = span.end();
@@ -117,13 +117,13 @@ impl Writes {
         Ok(span)
     }
 
-    fn open(&mut self, layout: &Layout, len: usize) -> Result<(), Refusal> {
+    fn open(&mut self, layout: &Layout, len: usize) -> Result<(), AppendError> {
         if self.head + len as u64 > layout.extent_end(self.head) {
             self.head = layout.extent_end(self.head);
         }
         let wanted = len.next_multiple_of(BLOCK_BYTES).max(self.buffer_bytes) as u64;
         let bytes = wanted.min(layout.extent_end(self.head) - self.head);
-        self.open = Some((self.head, self.pool.take(bytes as usize).ok_or(Refusal::Declined)?));
+        self.open = Some((self.head, self.pool.take(bytes as usize).ok_or(AppendError::Declined)?));
         Ok(())
     }
 

@@ -9,12 +9,13 @@
 //! full, and an overflow bucket is never empty.
 
 pub mod table;
+mod tags;
 
 use bytemuck::{Pod, Zeroable};
 
 use self::table::Table;
 use crate::op::{KeyHash, KeyHasher};
-use crate::store::arena::class::{BUCKET_BYTES, Class, PAGE_BYTES};
+use crate::store::arena::class::{BUCKET_BYTES, PAGE_BYTES, SizeClass};
 use crate::store::arena::item::Item;
 use crate::store::arena::pages::PageId;
 use crate::store::arena::slab::{Chunk, Slab};
@@ -38,17 +39,11 @@ struct Bucket {
 const _: () = assert!(size_of::<Bucket>() == BUCKET_BYTES);
 
 impl Bucket {
-    /// The slots with this tag, all compared at once.
+    /// The slots with this tag.
     #[inline(always)]
     fn matching(&self, tag: u8) -> Slots {
-        const ONES: u128 = u128::MAX / 0xff;
-        const LOW_BITS: u128 = ONES * 0x7f;
-        let first_bytes: &[u8; 16] = bytemuck::from_bytes(&bytemuck::bytes_of(self)[..16]);
-        let spread = u128::from(ONES as u64 * u64::from(tag));
-        let unequal = u128::from_le_bytes(*first_bytes) ^ (spread << 64 | spread);
-        let equal = !(((unequal & LOW_BITS) + LOW_BITS) | unequal | LOW_BITS);
-        // The last eight tags' bits go between the first four's, to fit one word.
-        Slots(equal as u64 >> 32 << 32 | (equal >> 68) as u64)
+        let [first_bytes, ..] = bytemuck::cast_ref::<_, [[u8; 16]; 4]>(self);
+        Slots(tags::matching(first_bytes, tag) >> size_of::<Chunk>())
     }
 
     fn entries(&self) -> impl Iterator<Item = (u8, Chunk)> {
@@ -56,8 +51,8 @@ impl Bucket {
     }
 }
 
-/// Bit `8 * n + 7` stands for slot `n - 4`, and bit `8 * n + 3` for slot `n + 4`.
-struct Slots(u64);
+/// A bit for each slot.
+struct Slots(u32);
 
 impl Iterator for Slots {
     type Item = usize;
@@ -65,9 +60,9 @@ impl Iterator for Slots {
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         (self.0 != 0).then(|| {
-            let bit = self.0.trailing_zeros() as usize;
+            let slot = self.0.trailing_zeros() as usize;
             self.0 &= self.0 - 1;
-            bit / 8 + 4 - (bit & 4) * 2
+            slot
         })
     }
 }
@@ -95,8 +90,11 @@ pub struct Index {
     items: usize,
     expected_items: usize,
     most_sparse_buckets: usize,
+    /// The counts of items between which the table keeps its size.
+    shrinks_below: usize,
+    grows_at: usize,
     /// Holds a chain's entries while it is split or merged.
-    loose: Vec<(u8, Chunk)>,
+    scratch: Vec<(u8, Chunk)>,
 }
 
 impl Index {
@@ -104,12 +102,23 @@ impl Index {
     pub fn new(slab: &mut Slab, expected_items: usize) -> Self {
         let mut table = Table::new();
         (0..Table::<Bucket>::PER_PAGE).for_each(|_| table.push(slab, Bucket::zeroed()));
-        let loose = Vec::with_capacity(8 * SLOTS);
-        Self { table, items: 0, expected_items, most_sparse_buckets: 0, loose }
+        let scratch = Vec::with_capacity(8 * SLOTS);
+        let mut index = Self {
+            table,
+            items: 0,
+            expected_items,
+            most_sparse_buckets: 0,
+            shrinks_below: 0,
+            grows_at: 0,
+            scratch,
+        };
+        index.review();
+        index
     }
 
     pub fn set_limit(&mut self, limit_bytes: usize) {
         self.most_sparse_buckets = limit_bytes / SPARSE_SHARE / BUCKET_BYTES;
+        self.review();
     }
 
     pub fn items(&self) -> usize {
@@ -121,7 +130,7 @@ impl Index {
     }
 
     pub fn bytes(&self, slab: &Slab) -> usize {
-        (self.table.pages() + slab.pages_of(Class::OVERFLOW)) * PAGE_BYTES
+        (self.table.pages() + slab.pages_of(SizeClass::OVERFLOW)) * PAGE_BYTES
     }
 
     #[inline(always)]
@@ -149,18 +158,20 @@ impl Index {
 
     #[inline(always)]
     pub fn find(&self, slab: &Slab, hash: KeyHash, key: &[u8]) -> Option<Chunk> {
-        for (_, bucket) in chain(slab, self.table.home(hash.store_bits())) {
+        let mut at = self.table.home(hash.store_bits());
+        loop {
+            let bucket: &Bucket = slab.get(at);
             for slot in bucket.matching(tag_of(hash)) {
                 if Item::at(slab, bucket.items[slot]).has_key(key) {
                     return Some(bucket.items[slot]);
                 }
             }
+            at = bucket.next.some()?;
         }
-        None
     }
 
     /// May take an overflow chunk.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, slab: &mut Slab, hash: KeyHash, item: Chunk) {
         place(slab, self.table.home(hash.store_bits()), tag_of(hash), item);
         self.items += 1;
@@ -172,7 +183,7 @@ impl Index {
         slab.get_mut::<Bucket>(at).items[slot] = new;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slab: &mut Slab, hash: KeyHash, item: Chunk) {
         let home = self.table.home(hash.store_bits());
         let (at, slot) = slot_of(slab, home, tag_of(hash), item);
@@ -191,7 +202,7 @@ impl Index {
 
     #[inline]
     pub fn is_too_small(&self) -> bool {
-        self.is_too_small_for(self.items)
+        self.items >= self.grows_at
     }
 
     #[inline]
@@ -201,7 +212,22 @@ impl Index {
 
     #[inline]
     pub fn is_too_large(&self) -> bool {
-        self.table.len() > self.ideal_buckets(self.items) * 5 / 4 + Table::<Bucket>::PER_PAGE
+        self.items < self.shrinks_below
+    }
+
+    /// Works out the counts of items at which the table wants another size.
+    fn review(&mut self) {
+        // The fewest items for which `ideal_buckets` is at least this.
+        let fewest_items = |buckets: usize| match buckets {
+            _ if buckets > self.most_sparse_buckets => buckets * DENSE_LOAD,
+            _ if buckets * SPARSE_LOAD > self.expected_items => buckets * SPARSE_LOAD,
+            _ => 0,
+        };
+        // It may be a quarter and a page larger than the ideal.
+        let least_ideal =
+            (self.table.len().saturating_sub(Table::<Bucket>::PER_PAGE) * 4).div_ceil(5);
+        (self.grows_at, self.shrinks_below) =
+            (fewest_items(self.table.len() + 1), fewest_items(least_ideal));
     }
 
     /// The pages that [`Self::split`] would take: 0 or 1.
@@ -214,9 +240,10 @@ impl Index {
     pub fn split(&mut self, slab: &mut Slab, hasher: &KeyHasher) {
         let parent = Table::<Bucket>::parent(self.table.len());
         self.table.push(slab, Bucket::zeroed());
-        self.loosen(slab, parent);
-        self.loose.iter().for_each(|&(_, item)| slab.prefetch(item, 2));
-        for (tag, item) in self.loose.drain(..) {
+        self.review();
+        self.take_entries(slab, parent);
+        self.scratch.iter().for_each(|&(_, item)| slab.prefetch(item, 2));
+        for (tag, item) in self.scratch.drain(..) {
             let hash = hasher.hash(Item::at(slab, item).key());
             place(slab, self.table.home(hash.store_bits()), tag, item);
         }
@@ -225,19 +252,20 @@ impl Index {
     /// Takes one bucket away. May take an overflow chunk.
     pub fn merge(&mut self, slab: &mut Slab) {
         let last = self.table.len() - 1;
-        self.loosen(slab, last);
+        self.take_entries(slab, last);
         self.table.truncate(slab, last);
+        self.review();
         let home = self.table.bucket(Table::<Bucket>::parent(last));
-        self.loose.drain(..).for_each(|(tag, item)| place(slab, home, tag, item));
+        self.scratch.drain(..).for_each(|(tag, item)| place(slab, home, tag, item));
     }
 
-    fn loosen(&mut self, slab: &mut Slab, position: usize) {
+    fn take_entries(&mut self, slab: &mut Slab, position: usize) {
         let mut bucket =
             std::mem::replace(slab.get_mut(self.table.bucket(position)), Bucket::zeroed());
-        self.loose.extend(bucket.entries());
+        self.scratch.extend(bucket.entries());
         while let Some(overflow) = bucket.next.some() {
             bucket = *slab.get(overflow);
-            self.loose.extend(bucket.entries());
+            self.scratch.extend(bucket.entries());
             slab.free(overflow);
         }
     }
@@ -289,6 +317,9 @@ impl Index {
             }
         }
         assert_eq!(items.len(), self.items);
+        let (len, ideal) = (self.table.len(), self.ideal_buckets(self.items));
+        assert_eq!(self.is_too_small(), len < ideal);
+        assert_eq!(self.is_too_large(), len > ideal * 5 / 4 + Table::<Bucket>::PER_PAGE);
         (items, overflow, self.table.pages())
     }
 }
@@ -303,18 +334,25 @@ fn slot_of(slab: &Slab, home: Chunk, tag: u8, item: Chunk) -> (Chunk, usize) {
     unreachable!("every item is in the index")
 }
 
-#[inline]
+#[inline(always)]
 fn place(slab: &mut Slab, home: Chunk, tag: u8, item: Chunk) {
-    let last = chain(slab, home).last().map_or(home, |(at, _)| at);
-    let vacancy = slab.get::<Bucket>(last).matching(0).next();
-    let (at, slot) = vacancy.map(|slot| (last, slot)).unwrap_or_else(|| {
-        let overflow = slab.allocate(Class::OVERFLOW);
-        *slab.get_mut(overflow) = Bucket::zeroed();
-        slab.get_mut::<Bucket>(last).next = overflow;
-        (overflow, 0)
-    });
-    let bucket: &mut Bucket = slab.get_mut(at);
-    (bucket.tags[slot], bucket.items[slot]) = (tag, item);
+    let mut last = home;
+    while let Some(next) = slab.get::<Bucket>(last).next.some() {
+        last = next;
+    }
+    let bucket: &mut Bucket = slab.get_mut(last);
+    match bucket.matching(0).next() {
+        Some(slot) => (bucket.tags[slot], bucket.items[slot]) = (tag, item),
+        None => extend(slab, last, tag, item),
+    }
+}
+
+/// Puts an entry into a new bucket behind a full one.
+fn extend(slab: &mut Slab, last: Chunk, tag: u8, item: Chunk) {
+    let (overflow, mut bucket) = (slab.allocate(SizeClass::OVERFLOW), Bucket::zeroed());
+    (bucket.tags[0], bucket.items[0]) = (tag, item);
+    *slab.get_mut(overflow) = bucket;
+    slab.get_mut::<Bucket>(last).next = overflow;
 }
 
 /// Refills an emptied slot from the chain's last bucket, which goes if that empties it.
@@ -330,28 +368,5 @@ fn close_gap(slab: &mut Slab, home: Chunk, gap: Chunk, slot: usize) {
     if slab.get::<Bucket>(last).tags == [0; SLOTS] {
         slab.get_mut::<Bucket>(before).next = Chunk::NONE;
         slab.free(last);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn matching_finds_exactly_the_slots_with_the_tag() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let tricky = [0, 1, 0x7f, 0x80, 0x81, 0xff];
-        for _ in 0..2000 {
-            let mut bucket = Bucket::zeroed();
-            bytemuck::bytes_of_mut(&mut bucket).fill_with(|| tricky[rng.usize(..tricky.len())]);
-            for tag in tricky {
-                let mut found: Vec<_> = bucket.matching(tag).collect();
-                found.sort_unstable();
-                assert_eq!(
-                    found,
-                    (0..SLOTS).filter(|&at| bucket.tags[at] == tag).collect::<Vec<_>>()
-                );
-            }
-        }
     }
 }

@@ -4,7 +4,6 @@
 //! unbroken range at any size of the index, so no split, merge or move hides or repeats an item.
 
 use crate::op::{ItemInfo, Time};
-use crate::store::arena::item::Item;
 use crate::store::items::{Items, describe};
 
 /// A slice ends with the bucket in which it reaches either of these.
@@ -21,12 +20,12 @@ pub fn dump(
     now: Time,
     mut visit: impl FnMut(&[u8], ItemInfo),
 ) -> Option<DumpCursor> {
-    let epoch = items.epoch.at(now);
+    let epoch = items.epoch().at(now);
     let (mut cursor, mut seen) = (from.0, 0);
     for _ in 0..SLICE_BUCKETS {
-        let (chunks, depth) = items.index.neighbours(&items.slab, cursor.reverse_bits().into());
-        for item in chunks.map(|chunk| Item::at(&items.slab, chunk)) {
-            let place = (items.hasher.hash(item.key()).store_bits() as u32).reverse_bits();
+        let (chunks, depth) = items.index().neighbours(items.slab(), cursor.reverse_bits().into());
+        for item in chunks.map(|chunk| items.item(chunk)) {
+            let place = (items.hash(item.key()).store_bits() as u32).reverse_bits();
             if place >= cursor && epoch.death(item.header).is_none() {
                 visit(item.key(), describe(item, &epoch));
             }

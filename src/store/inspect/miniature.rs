@@ -1,4 +1,4 @@
-//! A scaled-down cache without values, which runs the store's own queues and history.
+//! A scaled-down cache without values, which runs the store's own queues and ghost list.
 //!
 //! An entry is an item whose key is a hash, and whose value has a length but no links. So the
 //! queues weigh it as they would the real item, and it takes 48 bytes.
@@ -6,10 +6,10 @@
 use std::io;
 
 use crate::op::{Deadline, KeyHash, KeyHasher};
-use crate::store::arena::class::{Class, PAGE_BYTES};
+use crate::store::arena::class::{PAGE_BYTES, SizeClass};
 use crate::store::arena::item::{self, Field, Header, Item, Shape};
 use crate::store::arena::slab::{Chunk, Slab};
-use crate::store::eviction::ghosts::History;
+use crate::store::eviction::ghosts::GhostList;
 use crate::store::eviction::lru::{Lru, Segment};
 use crate::store::expiry::epoch::Epoch;
 use crate::store::index::Index;
@@ -19,7 +19,7 @@ use crate::store::work::Work;
 /// A header, a key of eight bytes and a chain field.
 const ENTRY_BYTES: usize = 44;
 
-/// More than an entry takes with its part of the index and the history.
+/// More than an entry takes with its part of the index and the ghost list.
 const RESERVED_BYTES_PER_ENTRY: usize = 96;
 const RESERVED_PAGES: usize = 8;
 
@@ -45,7 +45,7 @@ pub struct Miniature {
     slab: Slab,
     index: Index,
     lru: Lru,
-    history: History,
+    ghosts: GhostList,
     hasher: KeyHasher,
     capacity_bytes: usize,
     most_entries: usize,
@@ -63,7 +63,7 @@ impl Miniature {
             index: Index::new(&mut slab, 0),
             slab,
             lru: Lru::new(settings),
-            history: History::new(),
+            ghosts: GhostList::new(),
             hasher,
             capacity_bytes: 0,
             most_entries,
@@ -76,7 +76,7 @@ impl Miniature {
     pub fn set_capacity(&mut self, bytes: usize) {
         self.capacity_bytes = bytes.max(1);
         self.lru.set_limit(self.capacity_bytes);
-        self.history.set_limit(self.capacity_bytes);
+        self.ghosts.set_limit(self.capacity_bytes);
     }
 
     /// Says whether the key is here, and if so counts a use and applies `touch`.
@@ -135,19 +135,19 @@ impl Miniature {
     ) -> Chunk {
         let past: Option<Header> = old.map(|old| *self.slab.get(old));
         old.inspect(|&old| self.remove(old));
-        while self.lacks_room(bytes) && self.free_some(epoch) {}
+        while self.is_full_for(bytes) && self.free_some(epoch) {}
 
-        let Self { slab, lru, history, index, .. } = self;
-        let (head, len) = (Class::holding(ENTRY_BYTES), bytes - ENTRY_BYTES);
+        let Self { slab, lru, ghosts, index, .. } = self;
+        let (head, len) = (SizeClass::holding(ENTRY_BYTES), bytes - ENTRY_BYTES);
         let shape = Shape { head, pages: 0, blocks: 0, inline_len: 0, len, footprint_bytes: bytes };
         let chunk = slab.allocate(head);
-        let header = item::format(slab, chunk, &shape, &key.bytes, 0);
+        item::format(slab, chunk, &shape, &key.bytes, 0);
         let is_proven = match past {
             Some(past) => {
-                header.set(Field::HITS, past.get(Field::HITS));
+                slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));
                 Segment::of(&past) == Segment::Warm
             }
-            None => history.was_evicted_too_soon(slab, &mut lru.balance, key.hash, bytes),
+            None => ghosts.was_evicted_too_soon(slab, lru.balance(), key.hash, bytes),
         };
         index.insert(slab, key.hash, chunk);
         let segment = if is_proven { Segment::Warm } else { lru.entrance(deadline, epoch.now()) };
@@ -156,7 +156,7 @@ impl Miniature {
         chunk
     }
 
-    fn lacks_room(&self, bytes: usize) -> bool {
+    fn is_full_for(&self, bytes: usize) -> bool {
         self.lru.bytes() + bytes > self.capacity_bytes || self.index.items() >= self.most_entries
     }
 
@@ -170,11 +170,11 @@ impl Miniature {
         if self.index.items() == entries
             && let Some(chunk) = self.lru.victim(&mut self.slab, None, &mut Work::request())
         {
-            let Self { slab, lru, history, .. } = self;
+            let Self { slab, lru, ghosts, .. } = self;
             let item = Item::at(slab, chunk);
             let (header, hash) = (*item.header, self.hasher.hash(item.key()));
-            history.note_eviction(slab, &mut lru.balance, hash, &header);
-            history.aim_for(lru.capacity_in_newcomers().min(self.most_entries));
+            ghosts.note_eviction(slab, lru.balance(), hash, &header);
+            ghosts.aim_for(lru.capacity_outside_warm().min(self.most_entries));
             self.remove(chunk);
         }
         self.index.items() < entries
@@ -199,10 +199,10 @@ impl Miniature {
         if self.index.is_too_small() {
             self.index.split(&mut self.slab, &self.hasher);
         }
-        if self.history.is_too_small() {
-            self.history.grow(&mut self.slab);
-        } else if self.history.is_too_large() {
-            self.history.shrink(&mut self.slab);
+        if self.ghosts.is_too_small() {
+            self.ghosts.grow(&mut self.slab);
+        } else if self.ghosts.is_too_large() {
+            self.ghosts.shrink(&mut self.slab);
         }
     }
 }

@@ -4,15 +4,14 @@ use std::fmt;
 
 use super::sizing::{Misses, PERCENTS, Sizing};
 use crate::op::Time;
-use crate::store::arena::class::{Class, PAGE_BYTES, ShownClass};
-use crate::store::arena::item::Header;
+use crate::store::arena::class::{PAGE_BYTES, ShownClass, SizeClass};
 use crate::store::arena::slab::PAGE_COST_BYTES;
 use crate::store::eviction::lru::{Moves, Segment};
 use crate::store::flash;
 use crate::store::items::Items;
-use crate::store::items::counters::{self, AGE_BOUNDS, ClassEvent, Event, Sizes, Tally};
+use crate::store::items::stats::{self, AGE_BOUNDS, ClassStat, Sizes, Stat, Stats};
+use crate::store::items::tables;
 use crate::store::reclaim::Reclaimer;
-use crate::store::reclaim::resize;
 
 type Row<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>, u64);
 
@@ -36,11 +35,11 @@ struct Occupancy {
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    tally: Box<Tally>,
+    stats: Box<Stats>,
     sizes: Box<Sizes>,
     /// By the id that clients see, then by [`Segment`].
     items: Vec<[u64; Segment::COUNT]>,
-    /// By [`Class`].
+    /// By [`SizeClass`].
     classes: Vec<Occupancy>,
     moves: [Moves; ShownClass::END],
     sampled_misses: Misses,
@@ -48,7 +47,7 @@ pub struct Report {
     is_index_growing: bool,
     buckets: u64,
     index_bytes: u64,
-    history_bytes: u64,
+    ghost_bytes: u64,
     committed_pages: u64,
     free_pages: u64,
     /// How long the item at the old end of each [`Segment`] has been idle.
@@ -64,43 +63,41 @@ impl Report {
         now: Time,
     ) -> Self {
         let occupancy = |class| Occupancy {
-            pages: items.slab.pages_of(class) as u64,
-            free_chunks: items.slab.free_chunks(class) as u64,
+            pages: items.slab().pages_of(class) as u64,
+            free_chunks: items.slab().free_chunks(class) as u64,
         };
-        let epoch = items.epoch.at(now);
+        let epoch = items.epoch().at(now);
         let oldest_idle_secs = |segment| {
-            let oldest = items.lru.oldest(segment).map(|at| items.slab.get::<Header>(at));
+            let oldest = items.lru().oldest(segment).map(|at| items.header(at));
             oldest
                 .filter(|header| epoch.death(header).is_none())
                 .map_or(0, |header| epoch.idle_secs(header))
         };
         Self {
-            tally: items.tally.clone(),
-            sizes: items.sizes.clone(),
-            items: items.lru.census().iter().map(|counts| counts.map(u64::from)).collect(),
-            classes: Class::all().map(occupancy).collect(),
-            moves: items.lru.moves,
+            stats: Box::new(items.stats().clone()),
+            sizes: Box::new(items.sizes().clone()),
+            items: items.lru().census().iter().map(|counts| counts.map(u64::from)).collect(),
+            classes: SizeClass::all().map(occupancy).collect(),
+            moves: items.lru().moves(),
             sampled_misses: sizing.misses(),
             is_sweeping: reclaimer.is_sweeping(items),
-            is_index_growing: resize::index_can_grow(items),
-            buckets: items.index.buckets() as u64,
-            index_bytes: items.index.bytes(&items.slab) as u64,
-            history_bytes: items.history.bytes() as u64,
-            committed_pages: items.slab.pages().top() as u64,
-            free_pages: items.slab.pages().holes() as u64,
+            is_index_growing: tables::index_can_grow(items),
+            buckets: items.index().buckets() as u64,
+            index_bytes: items.index().bytes(items.slab()) as u64,
+            ghost_bytes: items.ghosts().bytes() as u64,
+            committed_pages: items.slab().pages().top() as u64,
+            free_pages: items.slab().pages().holes() as u64,
             oldest_idle_secs: Segment::ALL.map(oldest_idle_secs),
-            flash: items.flash.as_ref().map(|tier| {
-                tier.report(items.lru.len(Segment::Flash), items.tail().map(|(_, span)| span))
-            }),
+            flash: flash::report(items),
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.tally.merge(&other.tally);
+        self.stats.merge(&other.stats);
         self.sizes.merge(&other.sizes);
         self.items.resize(ShownClass::END, [0; Segment::COUNT]);
-        counters::add(self.items.as_flattened_mut(), other.items.as_flattened());
-        self.classes.resize(Class::COUNT, Occupancy::default());
+        stats::add(self.items.as_flattened_mut(), other.items.as_flattened());
+        self.classes.resize(SizeClass::COUNT, Occupancy::default());
         for (mine, theirs) in self.classes.iter_mut().zip(&other.classes) {
             mine.pages += theirs.pages;
             mine.free_chunks += theirs.free_chunks;
@@ -110,12 +107,12 @@ impl Report {
             mine.to_warm += theirs.to_warm;
             mine.within_warm += theirs.within_warm;
         }
-        counters::add(&mut self.sampled_misses.0, &other.sampled_misses.0);
+        stats::add(&mut self.sampled_misses.0, &other.sampled_misses.0);
         self.is_sweeping |= other.is_sweeping;
         self.is_index_growing |= other.is_index_growing;
         self.buckets += other.buckets;
         self.index_bytes += other.index_bytes;
-        self.history_bytes += other.history_bytes;
+        self.ghost_bytes += other.ghost_bytes;
         self.committed_pages += other.committed_pages;
         self.free_pages += other.free_pages;
         for (mine, theirs) in self.oldest_idle_secs.iter_mut().zip(other.oldest_idle_secs) {
@@ -141,61 +138,57 @@ impl Report {
     }
 
     pub fn evictions(&self) -> u64 {
-        self.tally.of_all(ClassEvent::Evicted)
-    }
-
-    fn hits(&self) -> u64 {
-        ClassEvent::HITS.into_iter().map(|event| self.tally.of_all(event)).sum()
+        self.stats.of_all(ClassStat::Evicted)
     }
 
     /// The store's rows of `stats`.
     pub fn general(&self, row: Row<'_>) {
-        let (of, of_all) = (|event| self.tally.of(event), |event| self.tally.of_all(event));
+        let (of, of_all) = (|stat| self.stats.of(stat), |stat| self.stats.of_all(stat));
         let moves = |count: fn(&Moves) -> u64| self.moves.iter().map(count).sum();
         let rows = [
-            ("cmd_get", self.hits() + of(Event::GetMiss)),
-            ("cmd_set", of_all(ClassEvent::Put)),
-            ("cmd_touch", of_all(ClassEvent::TouchHit) + of(Event::TouchMiss)),
-            ("get_hits", self.hits()),
-            ("get_misses", of(Event::GetMiss)),
-            ("get_expired", of(Event::GetExpired)),
-            ("get_flushed", of(Event::GetFlushed)),
-            ("delete_misses", of(Event::DeleteMiss)),
-            ("delete_hits", of_all(ClassEvent::DeleteHit)),
-            ("incr_misses", of(Event::IncrMiss)),
-            ("incr_hits", of_all(ClassEvent::IncrHit)),
-            ("decr_misses", of(Event::DecrMiss)),
-            ("decr_hits", of_all(ClassEvent::DecrHit)),
-            ("cas_misses", of(Event::CasMiss)),
-            ("cas_hits", of_all(ClassEvent::CasHit)),
-            ("cas_badval", of_all(ClassEvent::CasMismatch)),
-            ("touch_hits", of_all(ClassEvent::TouchHit)),
-            ("touch_misses", of(Event::TouchMiss)),
-            ("store_too_large", of(Event::TooLarge)),
-            ("store_no_memory", of_all(ClassEvent::NoMemory)),
-            ("store_postponed", of(Event::Postponed)),
+            ("cmd_get", self.stats.hits() + of(Stat::GetMiss)),
+            ("cmd_set", of_all(ClassStat::Put)),
+            ("cmd_touch", of_all(ClassStat::TouchHit) + of(Stat::TouchMiss)),
+            ("get_hits", self.stats.hits()),
+            ("get_misses", of(Stat::GetMiss)),
+            ("get_expired", of(Stat::GetExpired)),
+            ("get_flushed", of(Stat::GetFlushed)),
+            ("delete_misses", of(Stat::DeleteMiss)),
+            ("delete_hits", of_all(ClassStat::DeleteHit)),
+            ("incr_misses", of(Stat::IncrMiss)),
+            ("incr_hits", of_all(ClassStat::IncrHit)),
+            ("decr_misses", of(Stat::DecrMiss)),
+            ("decr_hits", of_all(ClassStat::DecrHit)),
+            ("cas_misses", of(Stat::CasMiss)),
+            ("cas_hits", of_all(ClassStat::CasHit)),
+            ("cas_badval", of_all(ClassStat::CasMismatch)),
+            ("touch_hits", of_all(ClassStat::TouchHit)),
+            ("touch_misses", of(Stat::TouchMiss)),
+            ("store_too_large", of(Stat::TooLarge)),
+            ("store_no_memory", of_all(ClassStat::NoMemory)),
+            ("store_postponed", of(Stat::Postponed)),
             ("hash_power_level", self.buckets.next_power_of_two().ilog2().into()),
             ("hash_bytes", self.index_bytes),
             ("hash_is_expanding", self.is_index_growing.into()),
-            ("eviction_history_bytes", self.history_bytes),
-            ("slab_reassign_rescues", of(Event::ItemMoved)),
-            ("slab_reassign_chunk_rescues", of(Event::LinkMoved)),
-            ("slabs_moved", of(Event::PageMoved)),
+            ("eviction_history_bytes", self.ghost_bytes),
+            ("slab_reassign_rescues", of(Stat::ItemMoved)),
+            ("slab_reassign_chunk_rescues", of(Stat::LinkMoved)),
+            ("slabs_moved", of(Stat::PageMoved)),
             ("slab_global_page_pool", self.free_pages),
             ("bytes", self.bytes()),
             ("curr_items", self.item_count()),
-            ("total_items", of(Event::Stored)),
-            ("expired_unfetched", of_all(ClassEvent::ExpiredUnfetched)),
-            ("evicted_unfetched", of_all(ClassEvent::EvictedUnfetched)),
-            ("evicted_active", of_all(ClassEvent::EvictedActive)),
+            ("total_items", of(Stat::Stored)),
+            ("expired_unfetched", of_all(ClassStat::ExpiredUnfetched)),
+            ("evicted_unfetched", of_all(ClassStat::EvictedUnfetched)),
+            ("evicted_active", of_all(ClassStat::EvictedActive)),
             ("evictions", self.evictions()),
-            ("reclaimed", of_all(ClassEvent::Reclaimed)),
-            ("direct_reclaims", of_all(ClassEvent::DirectReclaim)),
-            ("crawler_reclaimed", of_all(ClassEvent::Swept)),
-            ("crawler_items_checked", of_all(ClassEvent::SweepChecked)),
-            ("lru_crawler_starts", of(Event::SweepRound)),
+            ("reclaimed", of_all(ClassStat::Reclaimed)),
+            ("direct_reclaims", of_all(ClassStat::DirectReclaim)),
+            ("crawler_reclaimed", of_all(ClassStat::Swept)),
+            ("crawler_items_checked", of_all(ClassStat::SweepChecked)),
+            ("lru_crawler_starts", of(Stat::SweepRound)),
             ("lru_crawler_running", self.is_sweeping.into()),
-            ("lru_maintainer_juggles", of(Event::MaintenanceSlice)),
+            ("lru_maintainer_juggles", of(Stat::MaintenanceSlice)),
             ("moves_to_cold", moves(|moves| moves.to_cold)),
             ("moves_to_warm", moves(|moves| moves.to_warm)),
             ("moves_within_lru", moves(|moves| moves.within_warm)),
@@ -215,7 +208,7 @@ impl Report {
         let mut active = 0;
         for (id, items) in self.items.iter().enumerate() {
             let members = || {
-                let all = Class::all().zip(&self.classes);
+                let all = SizeClass::all().zip(&self.classes);
                 all.filter(|(class, _)| {
                     ShownClass::of_class(*class).is_some_and(|c| c.index() == id)
                 })
@@ -228,7 +221,7 @@ impl Report {
             if pages == 0 && *items == [0; Segment::COUNT] {
                 continue;
             }
-            let of = |event| self.tally.of_class(id, event);
+            let of = |stat| self.stats.of_class(id, stat);
             let rows = [
                 ("chunk_size", main.chunk_bytes() as u64),
                 ("chunks_per_page", main.chunks_per_page() as u64),
@@ -238,14 +231,14 @@ impl Report {
                 ("free_chunks", free_chunks),
                 ("free_chunks_end", 0),
                 ("mem_requested", self.sizes.bytes_by_class[id]),
-                ("get_hits", ClassEvent::HITS.into_iter().map(of).sum()),
-                ("cmd_set", of(ClassEvent::Put)),
-                ("delete_hits", of(ClassEvent::DeleteHit)),
-                ("incr_hits", of(ClassEvent::IncrHit)),
-                ("decr_hits", of(ClassEvent::DecrHit)),
-                ("cas_hits", of(ClassEvent::CasHit)),
-                ("cas_badval", of(ClassEvent::CasMismatch)),
-                ("touch_hits", of(ClassEvent::TouchHit)),
+                ("get_hits", self.stats.hits_of_class(id).iter().sum()),
+                ("cmd_set", of(ClassStat::Put)),
+                ("delete_hits", of(ClassStat::DeleteHit)),
+                ("incr_hits", of(ClassStat::IncrHit)),
+                ("decr_hits", of(ClassStat::DecrHit)),
+                ("cas_hits", of(ClassStat::CasHit)),
+                ("cas_badval", of(ClassStat::CasMismatch)),
+                ("touch_hits", of(ClassStat::TouchHit)),
             ];
             rows.into_iter().for_each(|(name, value)| row(format_args!("{id}:{name}"), value));
             active += 1;
@@ -259,43 +252,39 @@ impl Report {
         for (id, items) in
             self.items.iter().enumerate().filter(|(_, items)| **items != [0; Segment::COUNT])
         {
-            let of = |event| self.tally.of_class(id, event);
+            let of = |stat| self.stats.of_class(id, stat);
+            let [hot, warm, cold, temp] = as_clients_see(*items);
+            let hits = as_clients_see(self.stats.hits_of_class(id));
             let rows = [
                 ("number", items.iter().sum()),
-                ("number_hot", items[Segment::Hot as usize]),
-                ("number_warm", items[Segment::Warm as usize]),
-                (
-                    "number_cold",
-                    [Segment::Cold, Segment::Flash, Segment::Retained]
-                        .map(|queue| items[queue as usize])
-                        .iter()
-                        .sum(),
-                ),
-                ("number_temp", items[Segment::Temp as usize]),
+                ("number_hot", hot),
+                ("number_warm", warm),
+                ("number_cold", cold),
+                ("number_temp", temp),
                 ("age_hot", self.oldest_idle_secs[Segment::Hot as usize].into()),
                 ("age_warm", self.oldest_idle_secs[Segment::Warm as usize].into()),
                 ("age", self.oldest_idle_secs.into_iter().fold(0, u32::max).into()),
                 ("mem_requested", self.sizes.bytes_by_class[id]),
-                ("evicted", of(ClassEvent::Evicted)),
-                ("evicted_nonzero", of(ClassEvent::EvictedWithTtl)),
-                ("evicted_time", self.tally.evicted_idle_secs[id].into()),
-                ("outofmemory", of(ClassEvent::NoMemory)),
+                ("evicted", of(ClassStat::Evicted)),
+                ("evicted_nonzero", of(ClassStat::EvictedWithTtl)),
+                ("evicted_time", self.stats.evicted_idle_secs[id].into()),
+                ("outofmemory", of(ClassStat::NoMemory)),
                 ("tailrepairs", 0),
-                ("reclaimed", of(ClassEvent::Reclaimed)),
-                ("expired_unfetched", of(ClassEvent::ExpiredUnfetched)),
-                ("evicted_unfetched", of(ClassEvent::EvictedUnfetched)),
-                ("evicted_active", of(ClassEvent::EvictedActive)),
-                ("crawler_reclaimed", of(ClassEvent::Swept)),
-                ("crawler_items_checked", of(ClassEvent::SweepChecked)),
+                ("reclaimed", of(ClassStat::Reclaimed)),
+                ("expired_unfetched", of(ClassStat::ExpiredUnfetched)),
+                ("evicted_unfetched", of(ClassStat::EvictedUnfetched)),
+                ("evicted_active", of(ClassStat::EvictedActive)),
+                ("crawler_reclaimed", of(ClassStat::Swept)),
+                ("crawler_items_checked", of(ClassStat::SweepChecked)),
                 ("lrutail_reflocked", 0),
                 ("moves_to_cold", self.moves[id].to_cold),
                 ("moves_to_warm", self.moves[id].to_warm),
                 ("moves_within_lru", self.moves[id].within_warm),
-                ("direct_reclaims", of(ClassEvent::DirectReclaim)),
-                ("hits_to_hot", of(ClassEvent::HitInHot)),
-                ("hits_to_warm", of(ClassEvent::HitInWarm)),
-                ("hits_to_cold", of(ClassEvent::HitInCold)),
-                ("hits_to_temp", of(ClassEvent::HitInTemp)),
+                ("direct_reclaims", of(ClassStat::DirectReclaim)),
+                ("hits_to_hot", hits[0]),
+                ("hits_to_warm", hits[1]),
+                ("hits_to_cold", hits[2]),
+                ("hits_to_temp", hits[3]),
             ];
             rows.into_iter()
                 .for_each(|(name, value)| row(format_args!("items:{id}:{name}"), value));
@@ -304,23 +293,29 @@ impl Report {
 
     /// `stats sizing`.
     pub fn sizing(&self, row: Row<'_>) {
-        let misses = self.tally.of(Event::GetMiss);
-        let gets = self.hits() + misses;
+        let misses = self.stats.of(Stat::GetMiss);
+        let gets = self.stats.hits() + misses;
         for (percent, misses) in PERCENTS.into_iter().zip(self.sampled_misses.estimate(misses)) {
             row(format_args!("{percent}:gets"), gets);
             row(format_args!("{percent}:misses"), misses.min(gets));
         }
         let mut younger = 0;
-        for (bound, count) in AGE_BOUNDS.into_iter().zip(self.tally.evicted_by_age) {
+        for (bound, count) in AGE_BOUNDS.into_iter().zip(self.stats.evicted_by_age) {
             younger += count;
             row(format_args!("eviction_age:le_{bound}"), younger);
         }
         row(format_args!("eviction_age:count"), self.evictions());
-        row(format_args!("eviction_age:sum"), self.tally.evicted_age_sum);
+        row(format_args!("eviction_age:sum"), self.stats.evicted_age_sum);
     }
 
     /// `stats sizes`.
     pub fn sizes(&self, row: Row<'_>) {
         self.sizes.rows().for_each(|(bytes, items)| row(format_args!("{bytes}"), items));
     }
+}
+
+/// Counts for HOT, WARM, COLD and TEMP. The queues of the flash tier count as COLD.
+fn as_clients_see(counts: [u64; Segment::COUNT]) -> [u64; 4] {
+    let [hot, warm, cold, temp, flash, retained] = counts;
+    [hot, warm, cold + flash + retained, temp]
 }

@@ -13,6 +13,7 @@ use std::io;
 use super::miniature::{Key, Miniature};
 use crate::op::{Deadline, Get, KeyHash, KeyHasher, Op, Outcome, Put, PutMode, Request};
 use crate::store::arena::item::Shape;
+use crate::store::arena::slab::Chunk;
 use crate::store::items::{Items, Reply};
 use crate::store::settings::Settings;
 
@@ -120,14 +121,22 @@ impl Sizing {
     }
 
     #[inline(always)]
-    fn is_sampled(&self, hash: KeyHash, len: u32) -> bool {
+    pub fn is_sampled(&self, hash: KeyHash, len: u32) -> bool {
         draw(hash.store_bits()) < self.threshold.max(self.draws_per_byte * u64::from(len))
+    }
+
+    /// Takes note of a plain read of a key that [is sampled](Self::is_sampled).
+    #[cold]
+    pub fn observe_read(&mut self, items: &Items, hash: KeyHash, found: Option<Chunk>) {
+        let outcome = found.map_or(Outcome::Miss, |at| Outcome::Found(items.describe(at), None));
+        let id = hash.store_bits();
+        self.get(items, &Key::new(id, items.hasher()), id, &Get::READ, &outcome);
     }
 
     #[cold]
     fn simulate(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
-        let (id, epoch) = (request.hash.store_bits(), &items.epoch);
-        let key = &Key::new(id, &items.hasher);
+        let (id, epoch) = (request.hash.store_bits(), items.epoch());
+        let key = &Key::new(id, items.hasher());
         match (*request.op, *outcome) {
             (_, Outcome::Postponed(_)) => {}
             (Op::Read { .. }, _) => self.get(items, key, id, &Get::READ, outcome),
@@ -138,11 +147,14 @@ impl Sizing {
                 self.miniatures.iter_mut().for_each(|cache| _ = cache.get(key, None, epoch));
             }
             (Op::Put(put), Outcome::Stored { len, .. }) => {
-                self.review(items.settings.limit_bytes, items.index.items(), items.lru.bytes());
+                self.review(
+                    items.settings().limit_bytes,
+                    items.index().items(),
+                    items.lru().bytes(),
+                );
                 if self.is_sampled(request.hash, len) {
-                    let shape = Shape::new(request.key.len(), put.flags, len as usize);
-                    let (bytes, deadline) =
-                        (self.weigh(shape.footprint_bytes), items.deadline(put.ttl));
+                    let footprint = Shape::footprint(request.key.len(), put.flags, len as usize);
+                    let (bytes, deadline) = (self.weigh(footprint), items.deadline(put.ttl));
                     self.miniatures
                         .iter_mut()
                         .for_each(|cache| cache.put(key, bytes, deadline, epoch));
@@ -166,9 +178,9 @@ impl Sizing {
             _ => None,
         };
         for (cache, misses) in self.miniatures.iter_mut().zip(&mut self.misses.0) {
-            if !cache.get(key, touch, &items.epoch) {
+            if !cache.get(key, touch, items.epoch()) {
                 *misses += weight;
-                refill.inspect(|&(bytes, deadline)| cache.put(key, bytes, deadline, &items.epoch));
+                refill.inspect(|&(bytes, deadline)| cache.put(key, bytes, deadline, items.epoch()));
             }
         }
     }

@@ -6,7 +6,7 @@
 
 use crate::op::Time;
 use crate::store::arena::chain;
-use crate::store::arena::class::{BLOCK_BYTES, Class, PAGE_BYTES};
+use crate::store::arena::class::{BLOCK_BYTES, PAGE_BYTES, SizeClass};
 use crate::store::arena::item::Item;
 use crate::store::arena::pages::PageId;
 use crate::store::arena::slab::PageUse;
@@ -36,7 +36,7 @@ impl Survey {
         now: Time,
         mut visit: impl FnMut(&[u8], f64, usize),
     ) -> bool {
-        let (slab, epoch, mut work) = (&items.slab, items.epoch.at(now), Work::slice());
+        let (slab, epoch, mut work) = (items.slab(), items.epoch().at(now), Work::slice());
         let top = slab.pages().top();
         let (page_stride, probes_per_page) =
             ((top / self.probes).max(1), self.probes.div_ceil(top));
@@ -50,7 +50,7 @@ impl Survey {
             let bytes_per_probe = (pages.len() * stride * class.chunk_bytes()) as f64;
             for chunk in slab.every_nth_chunk_on(page, self.rng.usize(..stride), stride) {
                 let head = match class {
-                    Class::OVERFLOW => break,
+                    SizeClass::OVERFLOW => break,
                     _ => chain::toward_item(slab, chunk)
                         .take(1 + MOST_LINKS_FOLLOWED)
                         .inspect(|_| work.spend(Work::ITEM))

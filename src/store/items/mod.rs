@@ -1,71 +1,72 @@
 //! The items and every structure that knows of them.
 //!
-//! An item is in the slab, the index and one queue, or in none of them. Nothing here makes room or
-//! applies a command's rules.
+//! An item is in the slab, the index and one queue, or in none of them. Anybody may look at those,
+//! but only the code in this folder changes them. Nothing here reclaims memory or applies a
+//! command's rules.
 
-pub mod counters;
+pub mod compact;
+mod insert;
+mod lookup;
+mod remove;
+pub mod stats;
+pub mod tables;
 
 use std::io;
 use std::num::NonZeroU64;
 
-use self::counters::{ClassEvent, Event, Sizes, Tally};
-use crate::op::{Deadline, End, ItemInfo, KeyHash, KeyHasher, Lease, Outcome, Request, Ttl};
-use crate::store::arena::chain::{self, StoredValue, Writer};
-use crate::store::arena::class::{PAGE_BYTES, PAGE_DATA_BYTES};
-use crate::store::arena::item::{self, Field, Header, Item, Shape};
-use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, Slab};
-use crate::store::eviction::ghosts::History;
+pub use self::insert::{Content, Draft};
+pub use self::lookup::describe;
+use self::stats::{ClassStat, Sizes, Stat, Stats};
+use crate::op::{Deadline, KeyHash, KeyHasher, Outcome, Time, Ttl};
+use crate::store::arena::class::{PAGE_BYTES, ShownClass};
+use crate::store::arena::item::{Header, Item};
+use crate::store::arena::pages::PageId;
+use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, PrefetchLength, Slab};
+use crate::store::eviction::ghosts::GhostList;
 use crate::store::eviction::log::EvictionLog;
-use crate::store::eviction::lru::{Lru, Segment};
+use crate::store::eviction::lru::Lru;
 use crate::store::expiry::deadlines::Deadlines;
 use crate::store::expiry::departed::Departed;
-use crate::store::expiry::epoch::{Death, Epoch};
-use crate::store::flash::{Span, Tier};
+use crate::store::expiry::epoch::Epoch;
+use crate::store::flash::Tier;
 use crate::store::index::Index;
 use crate::store::settings::Settings;
-use crate::store::work::{Meter, Work};
+use crate::store::work::Meter;
 
 /// An outcome whose value is that of the item in the chunk.
 pub type Reply = Outcome<Chunk>;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Content<'a> {
-    Whole(&'a [u8]),
-    /// A counter's next value, which does not count as a new item.
-    Number(&'a [u8]),
-    /// The old value with this at one end.
-    Joined(End, &'a [u8]),
-}
-
 #[derive(Debug)]
 pub struct Items {
-    pub settings: Settings,
-    pub hasher: KeyHasher,
-    pub epoch: Epoch,
-    pub last_cas: u64,
+    settings: Settings,
+    hasher: KeyHasher,
+    epoch: Epoch,
+    last_cas: u64,
     /// What the store may take now. The settings have its even share.
-    pub limit_bytes: usize,
+    limit_bytes: usize,
 
-    pub slab: Slab,
-    pub index: Index,
-    pub lru: Lru,
-    pub history: History,
-    pub deadlines: Deadlines,
-    pub departed: Departed,
-    pub flash: Option<Box<Tier>>,
+    slab: Slab,
+    index: Index,
+    lru: Lru,
+    ghosts: GhostList,
+    deadlines: Deadlines,
+    departed: Departed,
+    tier: Option<Box<Tier>>,
 
     /// The item that a write is about to replace: not to be evicted, and followed if it moves.
-    pub spared: Option<Chunk>,
-    /// A guess at the size of the next hit, for prefetching.
-    pub last_hit_bytes: usize,
+    pinned: Option<Chunk>,
+    /// The size of the last hit, as a guess at the next one's.
+    prefetch_length: PrefetchLength,
 
-    pub tally: Box<Tally>,
-    pub sizes: Box<Sizes>,
-    pub meter: Meter,
-    pub eviction_log: EvictionLog,
+    stats: Box<Stats>,
+    sizes: Box<Sizes>,
+    meter: Meter,
+    /// The footprints of all items that were evicted since start-up.
+    evicted_bytes: u64,
+    eviction_log: EvictionLog,
 
-    /// Scratch space for the end of a value that is being extended.
-    loose_bytes: Vec<u8>,
+    /// Holds the end of a value while that is extended.
+    scratch: Vec<u8>,
 }
 
 impl Items {
@@ -81,92 +82,96 @@ impl Items {
             index: Index::new(&mut slab, settings.expected_items),
             slab,
             lru: Lru::new(&settings),
-            history: History::new(),
+            ghosts: GhostList::new(),
             deadlines: Deadlines::new(limit_pages)?,
-            flash: (settings.flash.as_ref())
-                .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
             departed: Departed::new(),
-            spared: None,
-            last_hit_bytes: 0,
-            tally: Box::default(),
+            tier: (settings.flash.as_ref())
+                .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
+            pinned: None,
+            prefetch_length: PrefetchLength::new(0),
+            stats: Box::default(),
             sizes: Box::default(),
             meter: Meter::default(),
+            evicted_bytes: 0,
             eviction_log: EvictionLog::new(),
-            loose_bytes: Vec::with_capacity(PAGE_BYTES),
+            scratch: Vec::with_capacity(PAGE_BYTES),
             settings,
         };
         items.set_limit(items.settings.limit_bytes)?;
         Ok(items)
     }
 
+    // The limit.
+
+    #[inline(always)]
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    /// Makes sure of the address space for a limit.
     pub fn reserve(&mut self, limit_bytes: usize) -> io::Result<()> {
         self.deadlines.grow(limit_bytes / PAGE_COST_BYTES)?;
         self.slab.reserve(limit_bytes / PAGE_COST_BYTES)
     }
 
+    /// Gives back the address space that neither the limit nor the even share needs.
+    pub fn unreserve(&mut self) -> io::Result<()> {
+        self.slab.unreserve(self.settings.limit_bytes / PAGE_COST_BYTES)
+    }
+
     pub fn set_limit(&mut self, limit_bytes: usize) -> io::Result<()> {
-        self.reserve(limit_bytes)?;
-        self.slab.set_limit(limit_bytes / PAGE_COST_BYTES)?;
+        self.set_page_limit(limit_bytes / PAGE_COST_BYTES)?;
         self.limit_bytes = limit_bytes;
         self.index.set_limit(limit_bytes);
         self.lru.set_limit(limit_bytes);
-        self.history.set_limit(limit_bytes);
+        self.ghosts.set_limit(limit_bytes);
         Ok(())
     }
 
-    /// The key's live item. A dead one is removed on the way.
+    /// Sets the limit, and makes it the even share.
+    pub fn set_share(&mut self, share_bytes: usize) -> io::Result<()> {
+        self.set_limit(share_bytes)?;
+        self.settings.limit_bytes = share_bytes;
+        self.slab.use_huge_pages(self.settings.wants_huge_pages());
+        Ok(())
+    }
+
+    /// Bounds the pages alone. The tables and queues keep the sizes that suit the limit.
+    pub fn set_page_limit(&mut self, pages: usize) -> io::Result<()> {
+        self.reserve(pages * PAGE_COST_BYTES)?;
+        self.slab.set_limit(pages)
+    }
+
+    /// Overrides [`Settings::evict`].
+    pub fn allow_evictions(&mut self, evicts: bool) {
+        self.settings.evict = evicts;
+    }
+
+    // Time and CAS.
+
+    /// Returns whether a flush took effect.
     #[inline(always)]
-    pub fn find(&mut self, request: &Request<'_>) -> Option<Chunk> {
-        let found = self.index.find(&self.slab, request.hash, request.key);
-        if let Some(chunk) = found {
-            if self.epoch.death(self.slab.get(chunk)).is_none() {
-                return found;
-            }
-            let links = self.reclaim(chunk, request.hash);
-            self.meter.add_work(links * Work::HOP);
-        }
-        self.tally.count(match self.departed.recall(request.hash)? {
-            Death::Expired => Event::GetExpired,
-            Death::Flushed => Event::GetFlushed,
-        });
-        None
-    }
-
-    pub fn describe_created(&self, chunk: Chunk) -> ItemInfo {
-        let info = describe(Item::at(&self.slab, chunk), &self.epoch);
-        ItemInfo { created: true, deadline: Deadline::NEVER, ..info }
-    }
-
-    /// A stub's value must have been fetched.
-    #[inline(always)]
-    pub fn value(&self, chunk: Chunk) -> StoredValue<'_> {
-        let item = Item::at(&self.slab, chunk);
-        match (item.span(), &self.flash) {
-            (Some(span), Some(tier)) => {
-                StoredValue::elsewhere(&self.slab, tier.value(span, item.key().len()))
-            }
-            _ => StoredValue::of(&self.slab, item),
-        }
-    }
-
-    /// The oldest stub and its record.
-    pub fn tail(&self) -> Option<(Chunk, Span)> {
-        let chunk = self.lru.oldest(Segment::Flash)?;
-        Some((chunk, Item::at(&self.slab, chunk).span()?))
+    pub fn advance(&mut self, now: Time) -> bool {
+        self.epoch.advance(now)
     }
 
     #[inline(always)]
-    pub fn note_use(&mut self, chunk: Chunk) {
-        let header: &mut Header = self.slab.get_mut(chunk);
-        if header.stamp != self.epoch.stamp() {
-            header.stamp = self.epoch.stamp();
-        }
-        self.lru.note_use(&mut self.slab, chunk);
+    pub fn now(&self) -> Time {
+        self.epoch.now()
     }
 
     #[inline]
     pub fn deadline(&self, ttl: Ttl) -> Deadline {
         ttl.deadline(self.epoch.now())
+    }
+
+    pub fn plan_flush(&mut self, at: Time) {
+        self.epoch.plan_flush(at);
+    }
+
+    /// Records the earliest deadline on a page that has just been swept.
+    pub fn set_page_deadline(&mut self, page: PageId, earliest: Deadline) {
+        self.deadlines.set(page, earliest);
     }
 
     #[inline]
@@ -181,153 +186,136 @@ impl Items {
         }
     }
 
-    /// Sends a rewritten item back to where new ones enter, unless it is there or in WARM.
+    pub fn last_cas(&self) -> u64 {
+        self.last_cas
+    }
+
+    /// Has this store's own CAS values go on above `cas`.
+    pub fn continue_cas_after(&mut self, cas: u64) {
+        let Settings { shard, shards, .. } = self.settings;
+        self.last_cas = self.last_cas.max(cas.next_multiple_of(shards.into()) + u64::from(shard.0));
+    }
+
+    // Counting.
+
     #[inline(always)]
-    pub fn renew(&mut self, chunk: Chunk, deadline: Deadline) {
-        let (segment, entrance) =
-            (Segment::of(self.slab.get(chunk)), self.lru.entrance(deadline, self.epoch.now()));
-        if segment != Segment::Warm && segment != entrance {
-            let bytes = self.lru.remove(&mut self.slab, chunk);
-            self.lru.admit(&mut self.slab, chunk, bytes, entrance);
-        }
+    pub fn count(&mut self, stat: Stat) {
+        self.stats.count(stat);
     }
 
-    pub fn set_deadline(&mut self, chunk: Chunk, deadline: Deadline) {
-        let header: &mut Header = self.slab.get_mut(chunk);
-        self.epoch.set_deadline(header, deadline);
-        // TEMP moves only when it overflows, so an item that no longer expires soon must leave.
-        if Segment::of(header) == Segment::Temp
-            && self.lru.entrance(deadline, self.epoch.now()) == Segment::Hot
-        {
-            self.lru.relink(&mut self.slab, chunk, Segment::Hot);
-        }
-        self.deadlines.note(chunk.page(), deadline);
-    }
-
-    /// Frees `old`, which stays in the index, and writes the new item's key, flags and value.
     #[inline(always)]
-    pub fn lay_out(
-        &mut self,
-        key: &[u8],
-        old: Option<Chunk>,
-        shape: &Shape,
-        flags: u32,
-        content: Content<'_>,
-    ) -> Chunk {
-        let (Content::Whole(value) | Content::Number(value) | Content::Joined(_, value)) = content;
-        let mut kept = None;
-        // All is copied but the whole pages before an append, which are only walked through.
-        let is_append = matches!(content, Content::Joined(End::Back, _));
-        self.meter.add_bytes(if is_append {
-            value.len() + shape.len % PAGE_DATA_BYTES
-        } else {
-            shape.len
-        });
-        self.meter.add_work(shape.pages * Work::HOP);
-        if let Some(old) = old {
-            if let Content::Joined(end, _) = content {
-                kept = Some((end, chain::dismantle(&mut self.slab, old, &mut self.loose_bytes)));
-            } else {
-                let first = Item::at(&self.slab, old).first_link();
-                self.meter.add_work(chain::free(&mut self.slab, first) * Work::HOP);
-            }
-            self.free_head(old);
-        }
-        let slab = &mut self.slab;
-        let chunk = slab.allocate(shape.head);
-        item::format(slab, chunk, shape, key, flags);
-        let mut writer = Writer::new(chunk, shape);
-        match kept {
-            None if !shape.is_chained() => item::inline_mut(slab, chunk).copy_from_slice(value),
-            None => writer.write(slab, value),
-            Some((End::Back, pages)) => {
-                writer.adopt(slab, pages);
-                writer.write(slab, &self.loose_bytes);
-                writer.write(slab, value);
-            }
-            Some((End::Front, pages)) => {
-                writer.write(slab, value);
-                writer.drain(slab, pages);
-                writer.write(slab, &self.loose_bytes);
-            }
-        }
-        chunk
+    pub fn count_in(&mut self, class: ShownClass, stat: ClassStat) {
+        self.stats.add_in(class, stat, 1);
     }
 
-    /// Removes an item at a client's request.
+    pub fn add_in(&mut self, class: ShownClass, stat: ClassStat, count: usize) {
+        self.stats.add_in(class, stat, count);
+    }
+
+    pub fn reset_counters(&mut self) {
+        *self.stats = Stats::default();
+        self.lru.reset_moves();
+        self.tier.iter_mut().for_each(|tier| tier.reset_counters());
+    }
+
+    #[inline(always)]
+    pub fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
     #[inline]
-    pub fn delete(&mut self, chunk: Chunk, hash: KeyHash) {
-        let links = self.remove(chunk, hash);
-        self.meter.add_work(links * Work::HOP);
+    pub fn work_done(&self) -> u64 {
+        self.meter.read()
     }
 
-    /// Tells the log of a live item that is about to be evicted.
-    #[inline(always)]
-    pub fn log_eviction(&mut self, chunk: Chunk, hash: KeyHash) {
-        if self.eviction_log.wants(hash) {
-            let item = Item::at(&self.slab, chunk);
-            self.eviction_log.note(item.key(), describe(item, &self.epoch));
-        }
-    }
-
-    /// Removes an item, and says how many links it had.
     #[inline]
-    pub fn remove(&mut self, chunk: Chunk, hash: KeyHash) -> usize {
-        self.index.remove(&mut self.slab, hash, chunk);
-        let first = Item::at(&self.slab, chunk).first_link();
-        self.free_head(chunk);
-        chain::free(&mut self.slab, first)
+    pub fn evicted_bytes(&self) -> u64 {
+        self.evicted_bytes
     }
 
-    /// Removes an item that has expired or was flushed, and says how many links it had.
-    pub fn reclaim(&mut self, chunk: Chunk, hash: KeyHash) -> usize {
-        let item = Item::at(&self.slab, chunk);
-        self.departed.remember(hash, self.epoch.death(item.header).unwrap_or(Death::Expired));
-        self.tally.count_in(item.shown_class(), ClassEvent::Reclaimed);
-        if !item.header.is(Field::FETCHED) {
-            self.tally.count_in(item.shown_class(), ClassEvent::ExpiredUnfetched);
-        }
-        self.remove(chunk, hash)
+    #[inline]
+    pub fn eviction_log(&mut self) -> &mut EvictionLog {
+        &mut self.eviction_log
+    }
+
+    // The parts, to look at.
+
+    #[inline(always)]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn hasher(&self) -> &KeyHasher {
+        &self.hasher
     }
 
     #[inline(always)]
-    fn free_head(&mut self, chunk: Chunk) {
-        if let Some(tier) = &mut self.flash
-            && let Some(span) = Item::at(&self.slab, chunk).span()
-        {
-            tier.forget(span);
-        }
-        self.sizes.remove(self.lru.remove(&mut self.slab, chunk));
-        self.slab.free(chunk);
+    pub fn hash(&self, key: &[u8]) -> KeyHash {
+        self.hasher.hash(key)
     }
 
-    /// Starts loading all that points at an item, and returns its hash.
-    #[inline]
-    pub fn prepare_to_unlink(&self, chunk: Chunk) -> KeyHash {
-        let item = Item::at(&self.slab, chunk);
-        let hash = self.hasher.hash(item.key());
-        self.index.prefetch_bucket(&self.slab, hash);
-        self.slab.prefetch(item.header.newer, 1);
-        self.slab.prefetch(item.header.older, 1);
-        hash
+    #[inline(always)]
+    pub fn epoch(&self) -> &Epoch {
+        &self.epoch
     }
-}
 
-#[inline(always)]
-pub fn describe(item: Item<'_>, epoch: &Epoch) -> ItemInfo {
-    let header = item.header;
-    ItemInfo {
-        len: item.value_len() as u32,
-        flags: item.flags(),
-        cas: header.cas,
-        deadline: epoch.deadline(header),
-        idle_secs: epoch.idle_secs(header),
-        fetched: header.is(Field::FETCHED),
-        stale: header.is(Field::STALE),
-        lease: if header.is(Field::LEASED) { Lease::Taken } else { Lease::Free },
-        created: false,
-        binary_key: header.is(Field::BINARY_KEY),
-        class: item.shown_class().id(),
-        footprint_bytes: item.footprint_bytes() as u32,
+    #[inline(always)]
+    pub fn slab(&self) -> &Slab {
+        &self.slab
+    }
+
+    #[inline(always)]
+    pub fn item(&self, chunk: Chunk) -> Item<'_> {
+        Item::at(&self.slab, chunk)
+    }
+
+    #[inline(always)]
+    pub fn header(&self, chunk: Chunk) -> &Header {
+        self.slab.get(chunk)
+    }
+
+    #[inline(always)]
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    #[inline(always)]
+    pub fn lru(&self) -> &Lru {
+        &self.lru
+    }
+
+    #[inline(always)]
+    pub fn ghosts(&self) -> &GhostList {
+        &self.ghosts
+    }
+
+    #[inline(always)]
+    pub fn deadlines(&self) -> &Deadlines {
+        &self.deadlines
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    // The flash tier, whose log keeps its own books. It hears from here when a stub goes.
+
+    #[inline(always)]
+    pub fn tier(&self) -> Option<&Tier> {
+        self.tier.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn tier_mut(&mut self) -> Option<&mut Tier> {
+        self.tier.as_deref_mut()
+    }
+
+    /// The tier beside the items that it copies from. Only a store with stubs may ask.
+    pub fn slab_and_tier(&mut self) -> (&Slab, &mut Tier) {
+        (&self.slab, self.tier.as_mut().expect("the store has a flash tier"))
     }
 }

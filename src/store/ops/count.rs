@@ -1,11 +1,10 @@
 //! Counters: values that are read and written as decimal numbers.
 
-use super::write::{Draft, write};
+use super::write::write;
 use crate::op::{Count, Direction, ItemInfo, Lease, Missing, Outcome, Request, Value};
-use crate::store::arena::item::Item;
 use crate::store::arena::slab::Chunk;
-use crate::store::items::counters::{ClassEvent, Event};
-use crate::store::items::{Content, Items, Reply, describe};
+use crate::store::items::stats::{ClassStat, Stat};
+use crate::store::items::{Content, Draft, Items, Reply};
 use crate::store::reclaim::Reclaimer;
 use crate::store::work::Work;
 
@@ -17,9 +16,10 @@ pub fn count(
     items: &mut Items,
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
+    found: Option<Chunk>,
     count: &Count,
 ) -> Reply {
-    let outcome = match items.find(request) {
+    let outcome = match found {
         Some(chunk) => count_found(items, reclaimer, request, count, chunk),
         None => count_missing(items, reclaimer, request, count),
     };
@@ -33,13 +33,12 @@ fn count_found(
     count: &Count,
     chunk: Chunk,
 ) -> Result<Reply, Reply> {
-    let old = Item::at(&items.slab, chunk);
-    let (info, class) = (describe(old, &items.epoch), old.shown_class());
+    let (info, class) = (items.describe(chunk), items.item(chunk).shown_class());
     if info.len > 0 && count.if_cas.is_some_and(|cas| cas.get() != info.cas) {
         return Err(Outcome::Exists);
     }
     let (number, work) = parse(&items.value(chunk));
-    items.meter.add_work(work);
+    items.meter().add_work(work);
     let number = number.filter(|&number| is_in_range(number, count));
     let number = apply(number.ok_or(Outcome::NotNumeric)?, count).ok_or(Outcome::Overflow)?;
     let mut digits = itoa::Buffer::new();
@@ -56,11 +55,11 @@ fn count_found(
     let chunk = write(items, reclaimer, request, Some(chunk), &draft, Content::Number(digits))?;
     items.note_use(chunk);
     let hit = match count.direction {
-        Direction::Up => ClassEvent::IncrHit,
-        Direction::Down => ClassEvent::DecrHit,
+        Direction::Up => ClassStat::IncrHit,
+        Direction::Down => ClassStat::DecrHit,
     };
-    items.tally.count_in(class, hit);
-    let new = describe(Item::at(&items.slab, chunk), &items.epoch);
+    items.count_in(class, hit);
+    let new = items.describe(chunk);
     let ItemInfo { deadline, idle_secs, fetched, .. } = info;
     Ok(Outcome::Counted { number, item: ItemInfo { deadline, idle_secs, fetched, ..new } })
 }
@@ -84,9 +83,9 @@ fn count_missing(
         let chunk = write(items, reclaimer, request, None, &draft, content)?;
         outcome = Outcome::Counted { number, item: items.describe_created(chunk) };
     }
-    items.tally.count(match count.direction {
-        Direction::Up => Event::IncrMiss,
-        Direction::Down => Event::DecrMiss,
+    items.count(match count.direction {
+        Direction::Up => Stat::IncrMiss,
+        Direction::Down => Stat::DecrMiss,
     });
     Ok(outcome)
 }

@@ -1,54 +1,70 @@
 //! The rules for storing and deleting: which request may change which item, and into what.
 
-use super::write::{Draft, write};
+use super::write::write;
 use crate::op::{Delete, Outcome, Put, PutMode, Request, Ttl};
 use crate::store::arena::class::ShownClass;
-use crate::store::arena::item::{Field, Header, Item, Shape};
+use crate::store::arena::item::{Field, Shape};
 use crate::store::arena::slab::Chunk;
-use crate::store::expiry::epoch::Death;
-use crate::store::items::counters::{ClassEvent, Event};
-use crate::store::items::{Content, Items, Reply};
-use crate::store::reclaim::{Reclaimer, Shortage};
+use crate::store::items::stats::{ClassStat, Stat};
+use crate::store::items::{Content, Draft, Items, Reply};
+use crate::store::reclaim::Reclaimer;
 
-#[inline]
+#[inline(always)]
 pub fn put(
     items: &mut Items,
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
+    old: Option<Chunk>,
     put: &Put,
 ) -> Reply {
-    if request.value.len() > items.settings.max_value_bytes {
-        return refuse_oversize(items, request, put.mode == PutMode::Set);
+    if request.value.len() > items.settings().max_value_bytes {
+        return refuse_oversize(items, request, old, put.mode == PutMode::Set);
     }
-    let old = items.find(request);
-    let old_class = old.map(|old| Item::at(&items.slab, old).shown_class());
     let mut draft = Draft::new(put.flags, items.deadline(put.ttl), items.choose_cas(put.new_cas));
     draft.binary_key = put.binary_key;
+    if put.mode != PutMode::Set {
+        return put_if(items, reclaimer, request, old, put, draft);
+    }
+    let outcome = carry_out(items, reclaimer, request, old, &draft, Content::Whole(request.value));
+    match outcome {
+        Outcome::OutOfMemory => remove_key(items, request),
+        Outcome::Postponed(_) => {}
+        _ => items.count_in(class_of(request, put), ClassStat::Put),
+    }
+    outcome
+}
+
+/// A put that depends on the old item.
+fn put_if(
+    items: &mut Items,
+    reclaimer: &mut Reclaimer,
+    request: &Request<'_>,
+    old: Option<Chunk>,
+    put: &Put,
+    mut draft: Draft,
+) -> Reply {
+    let old_class = old.map(|old| items.item(old).shown_class());
     let outcome = match judge(items, request, put.mode, old, &mut draft) {
         Ok(content) => carry_out(items, reclaimer, request, old, &draft, content),
         Err(refusal) => refusal,
     };
-    match (outcome, put.mode, old_class) {
-        (Outcome::OutOfMemory, PutMode::Set, _) => {
-            remove_key(items, request);
-            return outcome;
-        }
-        (Outcome::OutOfMemory | Outcome::Postponed(_), ..) => return outcome,
-        (_, PutMode::Swap { .. }, None) => items.tally.count(Event::CasMiss),
-        (Outcome::Exists, PutMode::Swap { .. }, Some(class)) => {
-            items.tally.count_in(class, ClassEvent::CasMismatch);
-        }
-        (_, PutMode::Swap { .. }, Some(class)) => items.tally.count_in(class, ClassEvent::CasHit),
-        _ => {}
+    let is_swap = matches!(put.mode, PutMode::Swap { .. });
+    match (outcome, old_class) {
+        (Outcome::OutOfMemory | Outcome::Postponed(_), _) => return outcome,
+        _ if !is_swap => {}
+        (_, None) => items.count(Stat::CasMiss),
+        (Outcome::Exists, Some(class)) => items.count_in(class, ClassStat::CasMismatch),
+        (_, Some(class)) => items.count_in(class, ClassStat::CasHit),
     }
     // Exporters subtract a class's swaps from its puts, so both go under the same class.
-    let class =
-        old_class.filter(|_| matches!(put.mode, PutMode::Swap { .. })).unwrap_or_else(|| {
-            let shape = Shape::new(request.key.len(), put.flags, request.value.len());
-            ShownClass::of_item(shape.footprint_bytes)
-        });
-    items.tally.count_in(class, ClassEvent::Put);
+    let class = old_class.filter(|_| is_swap).unwrap_or_else(|| class_of(request, put));
+    items.count_in(class, ClassStat::Put);
     outcome
+}
+
+#[inline(always)]
+fn class_of(request: &Request<'_>, put: &Put) -> ShownClass {
+    ShownClass::of_item(Shape::footprint(request.key.len(), put.flags, request.value.len()))
 }
 
 /// Decides whether a put goes ahead, and copies to `draft` what it inherits.
@@ -68,7 +84,7 @@ fn judge<'a>(
             PutMode::Swap { .. } => Err(Outcome::Miss),
         };
     };
-    let old = Item::at(&items.slab, chunk);
+    let old = items.item(chunk);
     let old_cas = old.header.cas;
     match mode {
         PutMode::Set | PutMode::Replace => whole,
@@ -79,19 +95,19 @@ fn judge<'a>(
         PutMode::Swap { cas: 0, .. } => Err(Outcome::Exists),
         PutMode::Swap { cas, .. } if cas == old_cas => whole,
         PutMode::Swap { cas, allow_stale: true } if cas < old_cas => {
-            draft.deadline = items.epoch.deadline(old.header);
+            draft.deadline = items.epoch().deadline(old.header);
             (draft.stale, draft.leased) = (true, old.header.is(Field::LEASED));
             whole
         }
         PutMode::Swap { .. } => Err(Outcome::Exists),
         PutMode::Concat { if_cas: Some(cas), .. } if cas.get() != old_cas => Err(Outcome::Exists),
         PutMode::Concat { .. }
-            if old.value_len() + request.value.len() > items.settings.max_value_bytes =>
+            if old.value_len() + request.value.len() > items.settings().max_value_bytes =>
         {
             Err(Outcome::NotStored)
         }
         PutMode::Concat { end, .. } => {
-            *draft = Draft::new(old.flags(), items.epoch.deadline(old.header), draft.cas);
+            *draft = Draft::new(old.flags(), items.epoch().deadline(old.header), draft.cas);
             Ok(Content::Joined(end, request.value))
         }
     }
@@ -106,28 +122,39 @@ fn carry_out(
     draft: &Draft,
     content: Content<'_>,
 ) -> Reply {
-    if items.epoch.has_passed(draft.deadline) {
+    if items.epoch().has_passed(draft.deadline) {
         // Nobody could ever read it, so nothing is evicted for it.
-        remove_key(items, request);
-        items.departed.remember(request.hash, Death::Expired);
-        items.tally.count(Event::Stored);
+        old.inspect(|&old| items.delete(old, request.hash));
+        items.note_expired(request.hash);
+        items.count(Stat::Stored);
         return Outcome::Stored { cas: draft.cas, len: request.value.len() as u32 };
     }
-    write(items, reclaimer, request, old, draft, content).map_or_else(Shortage::into, |chunk| {
-        Outcome::Stored { cas: draft.cas, len: Item::at(&items.slab, chunk).len() as u32 }
-    })
+    let chunk = match write(items, reclaimer, request, old, draft, content) {
+        Ok(chunk) => chunk,
+        Err(shortage) => return shortage.into(),
+    };
+    let len = match content {
+        Content::Joined(..) => items.item(chunk).len(),
+        _ => request.value.len(),
+    };
+    Outcome::Stored { cas: draft.cas, len: len as u32 }
 }
 
-pub fn refuse_oversize(items: &mut Items, request: &Request<'_>, evict: bool) -> Reply {
-    if evict {
-        remove_key(items, request);
-    }
-    items.tally.count(Event::TooLarge);
+pub fn refuse_oversize(
+    items: &mut Items,
+    request: &Request<'_>,
+    old: Option<Chunk>,
+    evict: bool,
+) -> Reply {
+    old.filter(|_| evict).inspect(|&old| items.delete(old, request.hash));
+    items.count(Stat::TooLarge);
     Outcome::TooLarge
 }
 
+/// Looks the key up again, since reclaiming may have moved its item.
+#[cold]
 fn remove_key(items: &mut Items, request: &Request<'_>) {
-    if let Some(chunk) = items.find(request) {
+    if let Some(chunk) = items.find(request.key, request.hash) {
         items.delete(chunk, request.hash);
     }
 }
@@ -136,16 +163,17 @@ pub fn delete(
     items: &mut Items,
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
+    found: Option<Chunk>,
     delete: &Delete,
 ) -> Reply {
-    let Some(mut chunk) = items.find(request) else {
-        items.tally.count(Event::DeleteMiss);
+    let Some(mut chunk) = found else {
+        items.count(Stat::DeleteMiss);
         return Outcome::Miss;
     };
-    let old = Item::at(&items.slab, chunk);
+    let old = items.item(chunk);
     let (old_cas, class) = (old.header.cas, old.shown_class());
     if delete.if_cas.is_some_and(|cas| cas != old_cas) {
-        items.tally.count(Event::DeleteMiss);
+        items.count(Stat::DeleteMiss);
         return Outcome::Exists;
     }
     if let Some(flags) = delete.empty {
@@ -158,10 +186,9 @@ pub fn delete(
     }
     if delete.invalidate {
         let cas = items.choose_cas(delete.new_cas);
-        let header: &mut Header = items.slab.get_mut(chunk);
-        header.cas = cas;
-        header.set(Field::STALE, true);
-        header.set(Field::LEASED, false);
+        items.set_cas(chunk, cas);
+        items.mark(chunk, Field::STALE, true);
+        items.mark(chunk, Field::LEASED, false);
         if let Some(ttl) = delete.ttl {
             items.set_deadline(chunk, items.deadline(ttl));
         }
@@ -170,6 +197,6 @@ pub fn delete(
     if delete.empty.is_none() {
         items.delete(chunk, request.hash);
     }
-    items.tally.count_in(class, ClassEvent::DeleteHit);
+    items.count_in(class, ClassStat::DeleteHit);
     Outcome::Deleted
 }

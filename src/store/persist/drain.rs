@@ -6,11 +6,11 @@
 use super::saved::{Marks, Queue, SavedItem};
 use crate::op::{Deadline, KeyHash};
 use crate::store::arena::chain::StoredValue;
-use crate::store::arena::item::{Field, Header, Item};
+use crate::store::arena::item::{Field, Header};
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
 use crate::store::items::Items;
-use crate::store::reclaim::compact::Compactor;
+use crate::store::items::compact::Compactor;
 use crate::store::work::Work;
 
 /// The order of a save: a queue, and whether only its items that were used since they entered.
@@ -48,7 +48,7 @@ pub struct Drain {
 
 impl Drain {
     pub(in crate::store) fn new(mut items: Items) -> Self {
-        let mut left = Segment::ALL.map(|segment| items.lru.len(segment));
+        let mut left = Segment::ALL.map(|segment| items.lru().len(segment));
         let lens = STAGES.map(|(segment, only_used)| {
             let left = &mut left[segment as usize];
             let len = if only_used { bring_used_forward(&mut items, segment) } else { *left };
@@ -93,19 +93,21 @@ impl Drain {
         take: &mut impl FnMut(&SavedItem<'_, StoredValue<'_>>) -> bool,
     ) -> usize {
         let items = &mut self.items;
-        let mut next = items.lru.newest(STAGES[self.stage].0);
+        let mut next = items.lru().newest(STAGES[self.stage].0);
         while let Some(chunk) = next.filter(|_| self.group.len() < wanted) {
-            let header: &Header = items.slab.get(chunk);
+            let header: &Header = items.header(chunk);
             next = header.older.some();
-            items.slab.prefetch(header.older, 3);
-            items.slab.prefetch(chunk.extrapolate(header.older), 3);
-            if items.epoch.death(header).is_none() && !take(&describe(items, chunk)) {
+            items.slab().prefetch(header.older, 3);
+            items.slab().prefetch(chunk.extrapolate(header.older), 3);
+            if items.epoch().death(header).is_none() && !take(&describe(items, chunk)) {
                 break;
             }
-            items.slab.prefetch_page_of(chunk);
+            items.slab().prefetch_page_of(chunk);
             self.group.push((chunk, items.prepare_to_unlink(chunk)));
         }
-        self.group.iter().for_each(|&(_, hash)| items.index.prefetch_overflow(&items.slab, hash));
+        self.group
+            .iter()
+            .for_each(|&(_, hash)| items.index().prefetch_overflow(items.slab(), hash));
         self.group.drain(..).map(|(chunk, hash)| items.remove(chunk, hash)).count()
     }
 
@@ -113,8 +115,8 @@ impl Drain {
     fn release_memory(&mut self) {
         let (items, work) = (&mut self.items, &mut Work::slice());
         while self.compactor.pack(items, work) {}
-        if items.slab.pages().holes() >= RELEASED_AT_ONCE.min(items.slab.pages().limit() / 64) {
-            while items.slab.pages().holes() > 0 {
+        if items.slab().pages().holes() >= RELEASED_AT_ONCE.min(items.slab().pages().limit() / 64) {
+            while items.slab().pages().holes() > 0 {
                 self.compactor.lower_top(items, work);
             }
         }
@@ -123,13 +125,13 @@ impl Drain {
 
 /// Moves a queue's used items to its new end, in their order, and counts them.
 fn bring_used_forward(items: &mut Items, segment: Segment) -> usize {
-    let (mut next, mut used) = (items.lru.oldest(segment), 0);
-    for _ in 0..items.lru.len(segment) {
+    let (mut next, mut used) = (items.lru().oldest(segment), 0);
+    for _ in 0..items.lru().len(segment) {
         let Some(chunk) = next else { break };
-        let header: &Header = items.slab.get(chunk);
+        let header: &Header = items.header(chunk);
         next = header.newer.some();
         if header.is(Field::HITS) {
-            items.lru.relink(&mut items.slab, chunk, segment);
+            items.requeue(chunk, segment);
             used += 1;
         }
     }
@@ -137,18 +139,18 @@ fn bring_used_forward(items: &mut Items, segment: Segment) -> usize {
 }
 
 pub(super) fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue<'_>> {
-    let item = Item::at(&items.slab, chunk);
+    let item = items.item(chunk);
     let header = item.header;
     SavedItem {
         key: item.key(),
-        value: StoredValue::of(&items.slab, item),
+        value: StoredValue::of(items.slab(), item),
         value_bytes: item.len(),
         flags: item.flags(),
         cas: header.cas,
-        expiry: Some(items.epoch.deadline(header))
+        expiry: Some(items.epoch().deadline(header))
             .filter(|&at| at != Deadline::NEVER)
             .map(Deadline::time),
-        idle_secs: items.epoch.idle_secs(header),
+        idle_secs: items.epoch().idle_secs(header),
         queue: match Segment::of(header) {
             Segment::Hot => Queue::Hot,
             Segment::Warm => Queue::Warm,

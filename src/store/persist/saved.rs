@@ -2,6 +2,7 @@
 
 use crate::op::Time;
 use crate::store::arena::item::{Field, Header};
+use crate::store::eviction::lru::Segment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SavedItem<'a, V> {
@@ -26,6 +27,18 @@ pub enum Queue {
     Flash,
 }
 
+impl Queue {
+    pub(super) fn segment(self) -> Segment {
+        match self {
+            Self::Hot => Segment::Hot,
+            Self::Warm => Segment::Warm,
+            Self::Cold => Segment::Cold,
+            Self::Temp => Segment::Temp,
+            Self::Flash => Segment::Flash,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     pub fetched: bool,
@@ -45,7 +58,7 @@ impl Marks {
             stale: header.is(Field::STALE),
             leased: header.is(Field::LEASED),
             binary_key: header.is(Field::BINARY_KEY),
-            was_warm: header.is(Field::VETERAN),
+            was_warm: header.is(Field::WAS_WARM),
             hits: header.get(Field::HITS) as u8,
         }
     }
@@ -56,7 +69,7 @@ impl Marks {
         header.set(Field::STALE, self.stale);
         header.set(Field::LEASED, self.leased);
         header.set(Field::BINARY_KEY, self.binary_key);
-        header.set(Field::VETERAN, self.was_warm);
+        header.set(Field::WAS_WARM, self.was_warm);
         header.set(Field::HITS, Field::HITS.most().min(self.hits.into()));
     }
 }

@@ -5,12 +5,11 @@ use std::num::NonZeroU64;
 use super::drain::describe;
 use super::saved::{Queue, SavedItem};
 use crate::op::{Deadline, KeyHash, Op, Outcome, Request, Time};
-use crate::store::arena::item::{Header, Item};
 use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES};
 use crate::store::eviction::lru::Segment;
-use crate::store::items::Content;
-use crate::store::ops::write::{Draft, write};
-use crate::store::reclaim::compact::Compactor;
+use crate::store::items::compact::Compactor;
+use crate::store::items::{Content, Draft};
+use crate::store::ops::write::write;
 use crate::store::work::Work;
 use crate::store::{DumpCursor, Store, StoredValue};
 
@@ -58,39 +57,33 @@ impl Store {
         self.advance(now);
         let deadline = item.expiry.map_or(Deadline::NEVER, Deadline::at);
         let Self { items, reclaimer, .. } = self;
-        if let Some(chunk) = items.index.find(&items.slab, hash, item.key) {
-            if items.epoch.death(items.slab.get(chunk)).is_none() {
+        if let Some(chunk) = items.index().find(items.slab(), hash, item.key) {
+            if items.epoch().death(items.header(chunk)).is_none() {
                 return Outcome::NotStored;
             }
             items.reclaim(chunk, hash);
         }
-        if items.epoch.has_passed(deadline) {
+        if items.epoch().has_passed(deadline) {
             return Outcome::Miss;
         }
-        if item.value.len() > items.settings.max_value_bytes {
+        if item.value.len() > items.settings().max_value_bytes {
             return Outcome::TooLarge;
         }
 
         let request = Request { key: item.key, hash, op: &Op::Inspect, value: item.value };
         let draft = Draft::new(item.flags, deadline, items.choose_cas(NonZeroU64::new(item.cas)));
-        let evicts = items.settings.evict;
-        items.settings.evict &= is_wanted || items.flash.is_some();
+        let evicts = items.settings().evict;
+        items.allow_evictions(evicts && (is_wanted || items.tier().is_some()));
         let written = write(items, reclaimer, &request, None, &draft, Content::Whole(item.value));
-        items.settings.evict = evicts;
+        items.allow_evictions(evicts);
         let chunk = match written {
             Ok(chunk) => chunk,
             Err(shortage) => return shortage.into(),
         };
-        item.marks.set_in(items.slab.get_mut(chunk));
+        items.set_marks(chunk, |header| item.marks.set_in(header));
         if !is_wanted {
-            let segment = match item.queue {
-                Queue::Hot => Segment::Hot,
-                Queue::Warm => Segment::Warm,
-                Queue::Temp => Segment::Temp,
-                Queue::Cold | Queue::Flash => Segment::Cold,
-            };
-            let bytes = items.lru.remove(&mut items.slab, chunk);
-            items.lru.add_oldest(&mut items.slab, chunk, bytes, segment);
+            let queue = if item.queue == Queue::Flash { Queue::Cold } else { item.queue };
+            items.make_oldest(chunk, queue.segment());
         }
         Outcome::Stored { cas: draft.cas, len: item.value.len() as u32 }
     }
@@ -108,10 +101,10 @@ impl Store {
         for _ in 0..most {
             let Some(chunk) = self.hottest() else { break };
             let items = &mut self.items;
-            let (hash, item) = (items.prepare_to_unlink(chunk), Item::at(&items.slab, chunk));
+            let (hash, item) = (items.prepare_to_unlink(chunk), items.item(chunk));
             taken_bytes += item.footprint_bytes();
             let wants_more =
-                items.epoch.death(item.header).is_some() || take(describe(items, chunk), hash);
+                items.epoch().death(item.header).is_some() || take(describe(items, chunk), hash);
             items.remove(chunk, hash);
             if !wants_more {
                 break;
@@ -122,9 +115,9 @@ impl Store {
         let steps = 2 * RELEASED_AT_ONCE + taken_bytes / PAGE_COST_BYTES;
         let (items, mut compactor, work) = (&mut self.items, Compactor::new(), &mut Work::slice());
         let _ = (0..steps).all(|_| compactor.pack(items, work));
-        if items.slab.pages().holes() >= RELEASED_AT_ONCE {
+        if items.slab().pages().holes() >= RELEASED_AT_ONCE {
             for _ in 0..steps {
-                if items.slab.pages().holes() > 0 {
+                if items.slab().pages().holes() > 0 {
                     compactor.lower_top(items, work);
                 }
             }
@@ -134,9 +127,7 @@ impl Store {
 
     /// Has the store's own CAS values go on above `floor`.
     pub fn raise_cas(&mut self, floor: u64) {
-        let (shard, shards) = (self.items.settings.shard, self.items.settings.shards);
-        let lowest = floor.next_multiple_of(shards.into()) + u64::from(shard.0);
-        self.items.last_cas = self.items.last_cas.max(lowest);
+        self.items.continue_cas_after(floor);
     }
 
     /// Gives a new CAS to a few items whose own is at most `floor`, and returns where to go on
@@ -148,26 +139,26 @@ impl Store {
         });
         for chunk in chunks {
             let cas = self.items.choose_cas(None);
-            self.items.slab.get_mut::<Header>(chunk).cas = cas;
+            self.items.set_cas(chunk, cas);
         }
         next
     }
 
     pub fn last_cas(&self) -> u64 {
-        self.items.last_cas
+        self.items.last_cas()
     }
 
     pub fn pending_flush(&self, now: Time) -> Option<Time> {
-        self.items.epoch.at(now).pending_flush()
+        self.items.epoch().at(now).pending_flush()
     }
 
     fn live(&self, key: &[u8], hash: KeyHash, now: Time) -> Option<Chunk> {
         let items = &self.items;
-        let chunk = items.index.find(&items.slab, hash, key)?;
-        items.epoch.at(now).death(items.slab.get(chunk)).is_none().then_some(chunk)
+        let chunk = items.index().find(items.slab(), hash, key)?;
+        items.epoch().at(now).death(items.header(chunk)).is_none().then_some(chunk)
     }
 
     fn hottest(&self) -> Option<Chunk> {
-        HOTTEST_FIRST.into_iter().find_map(|segment| self.items.lru.newest(segment))
+        HOTTEST_FIRST.into_iter().find_map(|segment| self.items.lru().newest(segment))
     }
 }

@@ -1,30 +1,27 @@
 //! Reclaiming memory, in the order that loses least: dead items, gaps, oversized tables, and only
 //! then live items.
 //!
-//! That happens for a write that finds no room, and between requests in slices of maintenance.
-//! Either does a bounded amount of work. A write that needs more is postponed and joins a line.
+//! That happens for a write that finds no free memory, and between requests in slices of maintenance.
+//! Either does a bounded amount of work. A write that needs more is postponed, and keeps its place.
 
-pub mod compact;
 pub mod evict;
-pub mod resize;
 mod sweep;
 mod waiting;
 
 use std::time::Duration;
 
-use self::compact::Compactor;
 use self::evict::Evictor;
 use self::sweep::Sweep;
-use self::waiting::{Line, WriteId};
+use self::waiting::{WaitingWrites, WriteId};
 use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Ticket, Time};
-use crate::store::arena::class::{Class, ShownClass};
+use crate::store::arena::class::{ShownClass, SizeClass};
 use crate::store::arena::item::Shape;
 use crate::store::arena::pages::PageId;
-use crate::store::arena::slab::{PAGE_COST_BYTES, Slab};
-use crate::store::flash::Tier;
-use crate::store::flash::stubs::{demote, rescue};
-use crate::store::items::Items;
-use crate::store::items::counters::{ClassEvent, Event};
+use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, Slab};
+use crate::store::flash;
+use crate::store::items::compact::Compactor;
+use crate::store::items::stats::{ClassStat, Stat};
+use crate::store::items::{Items, tables};
 use crate::store::settings::Settings;
 use crate::store::work::Work;
 
@@ -47,7 +44,7 @@ impl<V> From<Shortage> for Outcome<V> {
     fn from(shortage: Shortage) -> Self {
         match shortage {
             Shortage::Unfinished => Self::Postponed(Postponed::Evicting),
-            Shortage::Congested => Self::Postponed(Postponed::Pending(Tier::WRITE_BUFFER)),
+            Shortage::Congested => Self::Postponed(Postponed::Pending(flash::WRITE_BUFFER)),
             Shortage::Asking => Self::Postponed(Postponed::Pending(Ticket::MEMORY)),
             Shortage::Full => Self::OutOfMemory,
         }
@@ -57,7 +54,7 @@ impl<V> From<Shortage> for Outcome<V> {
 /// What a write takes beyond what the item it replaces gives back.
 #[derive(Clone, Copy, Debug)]
 pub struct Need {
-    head: Option<Class>,
+    head: Option<SizeClass>,
     blocks: usize,
     pages: usize,
     pages_returned: usize,
@@ -85,8 +82,8 @@ impl Need {
     pub fn free_pages(&self, slab: &Slab) -> usize {
         let lacks = |class, chunks| usize::from(slab.free_chunks(class) < chunks);
         let for_chunks = self.head.map_or(0, |class| lacks(class, 1))
-            + lacks(Class::BLOCK, self.blocks)
-            + lacks(Class::OVERFLOW, self.is_new_key.into());
+            + lacks(SizeClass::BLOCK, self.blocks)
+            + lacks(SizeClass::OVERFLOW, self.is_new_key.into());
         (self.pages + for_chunks).saturating_sub(self.pages_returned)
     }
 }
@@ -105,9 +102,9 @@ pub struct Reclaimer {
     sweep: Sweep,
     compactor: Compactor,
     evictor: Evictor,
-    line: Line,
+    waiting: WaitingWrites,
     /// Live items stay, because other shards may have memory to give.
-    pub asks_first: bool,
+    asks_first: bool,
     sweeps_first: bool,
     is_trimming: bool,
 }
@@ -118,47 +115,57 @@ impl Reclaimer {
             sweep: Sweep::new(),
             compactor: Compactor::new(),
             evictor: Evictor::new(hasher),
-            line: Line::default(),
+            waiting: WaitingWrites::default(),
             asks_first: false,
             sweeps_first: false,
             is_trimming: false,
         }
     }
 
+    /// While set, a write waits for memory from other shards rather than evict.
+    pub fn ask_before_evicting(&mut self, asks_first: bool) {
+        self.asks_first = asks_first;
+    }
+
+    /// Frees what a write needs. Its `old` item is not evicted, and may have moved afterwards.
     #[inline(always)]
-    pub fn make_room(
+    pub fn reclaim_for(
         &mut self,
         items: &mut Items,
         need: &Need,
         hash: KeyHash,
-    ) -> Result<(), Shortage> {
+        old: Option<Chunk>,
+    ) -> Result<Option<Chunk>, Shortage> {
         let write = WriteId { hash, footprint_bytes: need.footprint_bytes };
-        let is_alone = self.line.is_empty();
-        let promised = if is_alone { 0 } else { self.line.pages_ahead(write, items.epoch.now()) };
-        let may_wait = is_alone || self.line.waited(write, items.epoch.now()) < LONGEST_HOLD;
+        let is_alone = self.waiting.is_empty();
+        let promised = if is_alone { 0 } else { self.waiting.pages_ahead(write, items.now()) };
+        let may_wait = is_alone || self.waiting.waited(write, items.now()) < LONGEST_HOLD;
         let work = &mut Work::request();
-        let room = self.free_enough(items, need, (promised, may_wait), work);
+        let (old, freed) = items.with_pinned(
+            old,
+            #[inline(always)]
+            |items| self.free_enough(items, need, (promised, may_wait), work),
+        );
         if work.spent_by_request() > 0 {
-            items.meter.add_work(work.spent_by_request());
-            items
-                .tally
-                .count_in(ShownClass::of_item(need.footprint_bytes), ClassEvent::DirectReclaim);
+            items.meter().add_work(work.spent_by_request());
+            items.count_in(ShownClass::of_item(need.footprint_bytes), ClassStat::DirectReclaim);
         }
-        if !(is_alone && room.is_ok()) {
-            self.note_try(items, need, write, room);
+        if !(is_alone && freed.is_ok()) {
+            self.note_try(items, *need, write, freed);
         }
-        room
+        freed.map(|()| old)
     }
 
-    /// Makes room for something that can do without, and so never joins the line or jumps it.
-    pub fn try_make_room(&mut self, items: &mut Items, need: &Need) -> Result<(), Shortage> {
-        if !self.line.is_empty() {
-            return Err(Shortage::Unfinished);
+    /// The same for something that can do without, and so neither waits nor passes a waiting write.
+    pub fn try_reclaim_for(&mut self, items: &mut Items, need: &Need, old: Chunk) -> (Chunk, bool) {
+        if !self.waiting.is_empty() {
+            return (old, false);
         }
         let work = &mut Work::request();
-        let room = self.free_enough(items, need, (0, true), work);
-        items.meter.add_work(work.spent_by_request());
-        room
+        let (moved, freed) =
+            items.with_pinned(Some(old), |items| self.free_enough(items, need, (0, true), work));
+        items.meter().add_work(work.spent_by_request());
+        (moved.unwrap_or(old), freed.is_ok())
     }
 
     /// Frees what `need` takes, beside up to `promised_pages` of those that are free already.
@@ -170,98 +177,93 @@ impl Reclaimer {
         (promised_pages, may_wait): (usize, bool),
         work: &mut Work,
     ) -> Result<(), Shortage> {
-        let pages = items.slab.pages();
+        let pages = items.slab().pages();
         let set_aside = pages.available().min(promised_pages + pages.excess());
         let wanted = set_aside + extra_pages(items);
-        while items.slab.pages().available() < wanted + need.free_pages(&items.slab) {
+        while items.slab().pages().available() < wanted + need.free_pages(items.slab()) {
             if work.is_spent() {
                 return Err(Shortage::Unfinished);
             }
-            if may_wait && demote::is_congested(items) {
+            if may_wait && flash::is_congested(items) {
                 return Err(Shortage::Congested);
             }
             // Rather than wait for a sweep that finds little, a small write evicts.
-            let hurries = items.settings.evict && need.pages == 0 && work.is_short();
+            let hurries = items.settings().evict && need.pages == 0 && work.is_short();
             if !hurries && self.sweep.step(items, work) || self.free_unused(items, work) {
                 continue;
             }
-            let is_too_small = items.limit_bytes < vital_bytes(items, need.footprint_bytes);
-            if self.asks_first || items.settings.evict && is_too_small {
+            let is_too_small = items.limit_bytes() < vital_bytes(items, need.footprint_bytes);
+            if self.asks_first || items.settings().evict && is_too_small {
                 return Err(Shortage::Asking);
             }
             if !self.evict(items, work) {
-                let fits = items.slab.pages().available() >= need.free_pages(&items.slab);
+                let fits = items.slab().pages().available() >= need.free_pages(items.slab());
                 return if fits { Ok(()) } else { Err(Shortage::Full) };
             }
         }
         Ok(())
     }
 
-    /// Keeps a postponed write's place in the line, and gives up any other's.
+    /// Keeps a postponed write's place, and gives up any other's.
     #[cold]
     fn note_try(
         &mut self,
         items: &mut Items,
-        need: &Need,
+        need: Need,
         write: WriteId,
-        room: Result<(), Shortage>,
+        freed: Result<(), Shortage>,
     ) {
-        if let (Err(Shortage::Congested), Some(tier)) = (room, &mut items.flash) {
+        if let (Err(Shortage::Congested), Some(tier)) = (freed, items.tier_mut()) {
             tier.hold();
         }
-        if let Err(Shortage::Unfinished | Shortage::Asking | Shortage::Congested) = room {
-            let pages = need.free_pages(&items.slab) + extra_pages(items);
-            self.line.wait(write, pages, items.epoch.now());
-            items.tally.count(Event::Postponed);
+        if let Err(Shortage::Unfinished | Shortage::Asking | Shortage::Congested) = freed {
+            let pages = need.free_pages(items.slab()) + extra_pages(items);
+            self.waiting.wait(write, pages, items.now());
+            items.count(Stat::Postponed);
         } else {
-            self.line.leave(write);
+            self.waiting.leave(write);
         }
-        if room == Err(Shortage::Full) {
-            items.tally.count_in(ShownClass::of_item(need.footprint_bytes), ClassEvent::NoMemory);
+        if freed == Err(Shortage::Full) {
+            items.count_in(ShownClass::of_item(need.footprint_bytes), ClassStat::NoMemory);
         }
     }
 
     /// Takes one step towards a free page that needs no sweep and loses nothing, if any is left.
-    #[inline]
+    #[inline(always)]
     fn free_unused(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        self.compactor.pack(items, work) || resize::shrink(items, work)
+        self.compactor.pack(items, work) || tables::shrink(items, work)
     }
 
     #[inline]
     fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        items.settings.evict && self.evictor.evict(items, work)
+        items.settings().evict && self.evictor.evict(items, work)
     }
 
     #[inline]
-    pub fn evicted_bytes(&self) -> u64 {
-        self.evictor.evicted_bytes()
-    }
-
-    #[inline]
-    pub fn has_line(&self) -> bool {
-        !self.line.is_empty()
+    pub fn has_waiting_writes(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     pub fn wanted_bytes(&self, items: &Items, now: Time) -> usize {
         let pages =
-            items.slab.pages().used() - items.slab.pages_to_pack() + self.line.demand(now).0;
+            items.slab().pages().used() - items.slab().pages_to_pack() + self.waiting.demand(now).0;
         pages * PAGE_COST_BYTES
     }
 
     pub fn vital_bytes(&self, items: &Items, now: Time) -> usize {
-        vital_bytes(items, self.line.demand(now).1)
+        vital_bytes(items, self.waiting.demand(now).1)
     }
 
     pub fn shrink(&mut self, items: &mut Items, target_bytes: usize, may_evict: bool) -> Shrunk {
-        let (promised, _) = self.line.demand(items.epoch.now());
-        let bytes = |items: &Items| (items.slab.pages().top() + promised) * PAGE_COST_BYTES;
+        let (promised, _) = self.waiting.demand(items.now());
+        let bytes = |items: &Items| (items.slab().pages().top() + promised) * PAGE_COST_BYTES;
         let work = &mut Work::request();
         while bytes(items) > target_bytes && !work.is_spent() {
-            if items.slab.pages().holes() > 0 {
+            if items.slab().pages().holes() > 0 {
                 self.compactor.lower_top(items, work);
             } else if !(self.sweep.step(items, work)
                 || self.free_unused(items, work)
-                || may_evict && !demote::is_congested(items) && self.evict(items, work))
+                || may_evict && !flash::is_congested(items) && self.evict(items, work))
             {
                 break;
             }
@@ -275,10 +277,9 @@ impl Reclaimer {
 
     #[cold]
     pub fn begin_flush(&mut self, items: &mut Items) {
-        self.sweep.visit_all(items.slab.pages().top());
-        items.history.aim_for(0);
-        items.lru.balance.reset();
-        items.tally.count(Event::SweepRound);
+        self.sweep.visit_all(items.slab().pages().top());
+        items.forget_evictions();
+        items.count(Stat::SweepRound);
         self.is_trimming = true;
         // A page for every flush: the sweep goes round long before the stamps can.
         self.sweep.step_after_flush(items, &mut Work::slice());
@@ -290,22 +291,22 @@ impl Reclaimer {
 
     #[inline]
     pub fn maintenance_due(&self, items: &Items) -> Option<Time> {
-        if self.is_trimming || self.can_approach_limit(items) || resize::can_resize(items) {
+        if self.is_trimming || self.can_approach_limit(items) || tables::can_resize(items) {
             return Some(Time::START);
         }
-        let others = [items.epoch.pending_flush(), rescue::due(items)];
+        let others = [items.epoch().pending_flush(), flash::maintenance_due(items)];
         others.into_iter().flatten().chain(self.sweep.due(items)).min()
     }
 
     pub fn maintain(&mut self, items: &mut Items) {
-        items.tally.count(Event::MaintenanceSlice);
+        items.count(Stat::MaintenanceSlice);
         // Neither a stream of expiries nor a long shrink may keep the other waiting.
         self.sweeps_first = !self.sweeps_first;
         let work = &mut Work::slice();
         while !work.is_spent()
             && (self.sweeps_first && self.sweep.step_if_due(items, work)
-                || rescue::step(items, work)
-                || resize::resize(items, work)
+                || flash::free_tail(items, work)
+                || tables::resize(items, work)
                 || self.approach_limit(items, work)
                 || self.sweep.step_if_due(items, work)
                 || self.trim(items, work))
@@ -315,12 +316,12 @@ impl Reclaimer {
     /// A store that may not evict stays above a lowered limit until enough items have gone.
     #[inline]
     fn can_approach_limit(&self, items: &Items) -> bool {
-        let pages = items.slab.pages();
+        let pages = items.slab().pages();
         pages.excess() > 0
-            && !demote::is_congested(items)
+            && !flash::is_congested(items)
             && (pages.holes() > 0
-                || items.slab.page_to_pack().is_some()
-                || items.settings.evict && !self.asks_first && items.index.items() > 0)
+                || items.slab().can_pack()
+                || items.settings().evict && !self.asks_first && items.index().items() > 0)
     }
 
     /// Frees pages before it moves any, so that little is moved only to be evicted.
@@ -328,7 +329,7 @@ impl Reclaimer {
         if !self.can_approach_limit(items) {
             return false;
         }
-        let pages = items.slab.pages();
+        let pages = items.slab().pages();
         let must_free = pages.used() > pages.limit() && !pages.is_hole(pages.highest());
         if !(must_free
             && (self.sweep.step(items, work)
@@ -343,7 +344,7 @@ impl Reclaimer {
     /// Once a flush has been swept, closes the gaps and returns the free pages.
     fn trim(&mut self, items: &mut Items, work: &mut Work) -> bool {
         if self.is_trimming && !self.compactor.pack(items, work) {
-            self.is_trimming = items.slab.pages().holes() > 0;
+            self.is_trimming = items.slab().pages().holes() > 0;
             if self.is_trimming {
                 self.compactor.lower_top(items, work);
             }
@@ -355,11 +356,11 @@ impl Reclaimer {
 /// What a write leaves free beside its own pages.
 #[inline(always)]
 fn extra_pages(items: &Items) -> usize {
-    resize::pages_to_grow(items) + demote::spare_pages(items)
+    tables::pages_to_grow(items) + flash::spare_pages(items)
 }
 
-/// The least limit under which evicting is sure to make room for an item.
+/// The least limit under which evicting is sure to free enough for an item.
 #[inline]
 fn vital_bytes(items: &Items, footprint_bytes: usize) -> usize {
-    Settings::min_limit_bytes(footprint_bytes.min(items.settings.max_value_bytes))
+    Settings::min_limit_bytes(footprint_bytes.min(items.settings().max_value_bytes))
 }

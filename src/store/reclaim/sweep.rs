@@ -5,16 +5,16 @@
 use std::time::Duration;
 
 use crate::op::{Deadline, KeyHash, Time};
-use crate::store::arena::class::{Class, ShownClass};
-use crate::store::arena::item::{Header, Item};
+use crate::store::arena::class::{ShownClass, SizeClass};
+use crate::store::arena::item::Header;
 use crate::store::arena::pages::PageId;
 use crate::store::arena::slab::{Chunk, PageUse};
 use crate::store::items::Items;
-use crate::store::items::counters::{ClassEvent, Event};
+use crate::store::items::stats::{ClassStat, Stat};
 use crate::store::work::Work;
 
 /// Background sweeps start at most this often, so that one visit to a page finds several dead
-/// items and an idle core is seldom woken. A write that needs room does not wait for it.
+/// items and an idle core is seldom woken. A write that needs memory does not wait for it.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new() -> Self {
-        let dead = Vec::with_capacity(Class::MOST_PER_PAGE);
+        let dead = Vec::with_capacity(SizeClass::MOST_PER_PAGE);
         Self { round: Time::START, cursor: 0, span: 0, pages_left: 0, dead }
     }
 
@@ -42,7 +42,7 @@ impl Sweep {
 
     #[inline]
     pub fn due(&self, items: &Items) -> Option<Time> {
-        let earliest = items.deadlines.earliest();
+        let earliest = items.deadlines().earliest();
         if self.pages_left > 0 || earliest.has_passed(self.round) {
             return Some(Time::START);
         }
@@ -51,12 +51,12 @@ impl Sweep {
 
     /// Sweeps one page if the background sweep is due.
     pub fn step_if_due(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        let now = items.epoch.now();
+        let now = items.now();
         match self.due(items) {
             Some(Time::START) => {}
             Some(due) if due <= now => {
                 self.round = now;
-                items.tally.count(Event::SweepRound);
+                items.count(Stat::SweepRound);
             }
             _ => return false,
         }
@@ -66,8 +66,8 @@ impl Sweep {
     /// Sweeps one page if any may hold a dead item.
     #[inline(always)]
     pub fn step(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        if items.epoch.has_passed(items.deadlines.earliest()) {
-            self.sweep_page(items, items.deadlines.earliest_page(), work);
+        if items.epoch().has_passed(items.deadlines().earliest()) {
+            self.sweep_page(items, items.deadlines().earliest_page(), work);
             work.spend(4 * Work::HOP);
             return true;
         }
@@ -82,7 +82,7 @@ impl Sweep {
         self.pages_left -= 1;
         self.cursor = (self.cursor + self.span - 1) % self.span;
         let page = PageId::from_index(self.cursor);
-        if page.index() < items.slab.pages().top() {
+        if page.index() < items.slab().pages().top() {
             self.sweep_page(items, page, work);
         }
         work.spend(Work::LOOK);
@@ -93,22 +93,22 @@ impl Sweep {
     fn sweep_page(&mut self, items: &mut Items, page: PageId, work: &mut Work) {
         let mut earliest = Deadline::NEVER;
         let dead = &mut self.dead;
-        if let PageUse::Chunks(class) = items.slab.use_of(page)
+        if let PageUse::Chunks(class) = items.slab().use_of(page)
             && class.holds_items()
         {
             let mut checked = 0;
-            for chunk in items.slab.chunks_on(page) {
-                let header: &Header = items.slab.get(chunk);
-                match items.epoch.death(header) {
+            for chunk in items.slab().chunks_on(page) {
+                let header: &Header = items.header(chunk);
+                match items.epoch().death(header) {
                     Some(_) => dead.push((chunk, items.prepare_to_unlink(chunk))),
-                    None => earliest = earliest.min(items.epoch.deadline(header)),
+                    None => earliest = earliest.min(items.epoch().deadline(header)),
                 }
                 checked += 1;
             }
             work.spend(checked * Work::LOOK);
-            items.tally.add_in(
+            items.add_in(
                 ShownClass::of_item(class.chunk_bytes()),
-                ClassEvent::SweepChecked,
+                ClassStat::SweepChecked,
                 checked,
             );
         }
@@ -117,11 +117,11 @@ impl Sweep {
                 earliest = Deadline::PAST;
                 break;
             }
-            items.tally.count_in(Item::at(&items.slab, chunk).shown_class(), ClassEvent::Swept);
+            items.count_in(items.item(chunk).shown_class(), ClassStat::Swept);
             let links = items.reclaim(chunk, hash);
             work.spend(Work::ITEM + links * Work::HOP);
         }
-        items.deadlines.set(page, earliest);
+        items.set_page_deadline(page, earliest);
     }
 
     /// Whether the sweep after a flush has yet to come to this page.

@@ -32,11 +32,11 @@ impl Waiter {
 }
 
 #[derive(Debug, Default)]
-pub struct Line {
+pub struct WaitingWrites {
     waiters: Vec<Waiter>,
 }
 
-impl Line {
+impl WaitingWrites {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.waiters.is_empty()

@@ -82,7 +82,7 @@ fn every_operation_answers_as_in_memory_and_reads_only_if_it_needs_the_value() {
         tiered.fill('f', 0..400, 4000);
         plain.fill('f', 0..400, 4000, Ttl::FOREVER);
         // A write that was postponed has used up a CAS.
-        plain.store.items.last_cas = tiered.rig.store.items.last_cas;
+        plain.store.items.continue_cas_after(tiered.rig.store.items.last_cas());
         // As long as a span, to tempt a write in place.
         let value: &[u8] = if matches!(op, Op::Put(_)) { b"twelve bytes" } else { b"" };
         assert_eq!(classless(tiered.run(b"k", op, value)), classless(plain.run(b"k", op, value)));

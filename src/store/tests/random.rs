@@ -191,7 +191,7 @@ impl Run {
 
     /// Lets the model use the CAS that the store just chose, and no earlier one.
     fn follow_cas(&mut self) {
-        let last = self.rig.store.items.last_cas;
+        let last = self.rig.store.items.last_cas();
         assert!(last >= self.last_cas && last % 3 == 2);
         self.model.chosen_cas = if last > self.last_cas { last } else { u64::MAX };
         self.last_cas = last;

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId};
+use crate::store::Read;
 
 #[test]
 fn a_lock_with_a_ttl_of_one_lives_a_full_second_whenever_it_is_taken() {
@@ -199,4 +200,50 @@ fn any_request_for_a_dead_item_counts_once_even_if_the_sweep_was_first() {
     }
     let names = ["get_expired", "get_flushed", "crawler_reclaimed", "lru_crawler_starts"];
     assert_eq!(names.map(|name| rig.stat(name)), [2, 1, 2, 2]);
+}
+
+#[test]
+fn the_short_way_to_read_answers_and_counts_as_the_general_one() {
+    let (mut short, mut general) = (Rig::with_limit(MIB), Rig::with_limit(MIB));
+    let (mut rng, mut seen) = (fastrand::Rng::with_seed(1), [0; 3]);
+    for step in 0..20_000 {
+        let id = rng.usize(..1500);
+        let key = format!("{id:0width$}", width = [1, 9, 20, 40][id % 4]).into_bytes();
+        let ttl = [Ttl::FOREVER, Ttl::Secs(2), Ttl::Secs(9000)][id % 3];
+        let set =
+            Put { mode: PutMode::Set, flags: id as u32 % 2, ttl, new_cas: None, binary_key: false };
+        let write = match rng.u32(..20) {
+            0 => Some(Op::Delete(Delete { invalidate: true, ..Delete::default() })),
+            1..6 => Some(Op::Put(set)),
+            _ => None,
+        };
+        let value = pattern(step, [0, 100, 1500, 5000][rng.usize(..4)]);
+        [&mut short, &mut general].into_iter().for_each(|rig| rig.wait(1));
+        if let Some(op) = write {
+            assert_eq!(short.run(&key, op, &value), general.run(&key, op, &value));
+            continue;
+        }
+        let room_bytes = [1000, usize::MAX][rng.usize(..2)];
+        let expected = general.try_once(&key, Op::READ, &[], room_bytes);
+        short.store.set_time(short.now);
+        match (short.store.read(&key, short.hasher.hash(&key), room_bytes), expected) {
+            (Read::Hit { flags, cas, value }, Outcome::Found(item, Some(bytes))) => {
+                assert_eq!((flags, cas, value, false), (item.flags, item.cas, &*bytes, item.stale));
+                seen[0] += 1;
+            }
+            (Read::Miss, Outcome::Miss) => seen[1] += 1,
+            (Read::Other, expected) => {
+                assert_eq!(short.try_once(&key, Op::READ, &[], room_bytes), expected);
+                seen[2] += 1;
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+    assert!(seen.iter().all(|&count| count > 1000), "{seen:?}");
+    for list in [Report::general, Report::items, Report::sizing] {
+        assert_eq!(
+            rows(|row| list(&short.report(), row)),
+            rows(|row| list(&general.report(), row))
+        );
+    }
 }

@@ -5,12 +5,13 @@
 //! the large ones stay for hours. So it is *retained* in a queue of its own. Stubs and retained
 //! items give way once they leave too little memory to the other queues.
 
-use super::stub;
+use super::{evict, is_worth_writing, tail};
 use crate::store::arena::chain::StoredValue;
 use crate::store::arena::item::Item;
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
-use crate::store::flash::{Refusal, Span};
+use crate::store::flash::Span;
+use crate::store::flash::writes::AppendError;
 use crate::store::items::Items;
 use crate::store::work::Work;
 
@@ -27,7 +28,7 @@ const LEAST_VALUE_BYTES: usize = 32;
 const RETAINED_PER_STEP: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Step {
+pub enum Demotion {
     /// An item was demoted, or a stub evicted.
     Done,
     /// The caller is to evict this item, which is no stub.
@@ -36,80 +37,82 @@ pub enum Step {
 
 #[inline(always)]
 pub fn spare_pages(items: &Items) -> usize {
-    if items.flash.is_some() { SPARE_PAGES } else { 0 }
+    if items.tier().is_some() { SPARE_PAGES } else { 0 }
 }
 
 /// Whether a victim would be lost now, and saved after a short wait.
 #[inline]
 pub fn is_congested(items: &Items) -> bool {
-    items.flash.as_ref().is_some_and(|tier| tier.is_congested())
+    items.tier().is_some_and(|tier| tier.is_congested())
 }
 
-/// `None` if there is no item but the spared one.
-pub fn step(items: &mut Items, item_bytes: usize, work: &mut Work) -> Option<Step> {
+/// Takes one step towards free memory. `None` if there is no item but the pinned one.
+pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
+    let item_bytes = items.tier()?.item_bytes();
     for _ in 0..RETAINED_PER_STEP {
-        if is_crowded(items)
-            && let Some(step) = give_way(items, work)
-        {
-            return Some(step);
+        if let Some(chunk) = next_loss(items) {
+            return Some(give_up(items, chunk, work));
         }
-        let Some(victim) = items.lru.victim(&mut items.slab, items.spared, work) else { break };
-        let item = Item::at(&items.slab, victim);
-        if items.epoch.death(item.header).is_some() || stub::is_about_to_expire(items, item.header)
-        {
-            return Some(Step::Evict(victim));
+        let Some(victim) = items.victim(work) else { break };
+        let item = items.item(victim);
+        if !is_worth_writing(items, item.header) {
+            return Some(Demotion::Evict(victim));
         } else if item.footprint_bytes() >= item_bytes && item.len() >= LEAST_VALUE_BYTES {
-            return Some(demote(items, victim, work));
-        } else if items.tail().is_none() {
-            return Some(Step::Evict(victim));
+            return Some(write_out(items, victim, work));
+        } else if tail(items).is_none() {
+            return Some(Demotion::Evict(victim));
         }
-        items.lru.relink(&mut items.slab, victim, Segment::Retained);
+        items.requeue(victim, Segment::Retained);
         work.spend(Work::HOP);
     }
-    give_way(items, work)
+    least_worth_keeping(items).map(|chunk| give_up(items, chunk, work))
 }
 
-fn is_crowded(items: &Items) -> bool {
-    let (lru, resident_bytes) = (&items.lru, items.lru.resident_bytes());
-    resident_bytes < lru.limit_bytes() / LEAST_RESIDENT_SHARE
+/// The stub or retained item that goes next, if those leave too little memory to the other queues.
+pub fn next_loss(items: &Items) -> Option<Chunk> {
+    let (lru, resident_bytes) = (items.lru(), items.lru().resident_bytes());
+    let is_crowded = resident_bytes < lru.limit_bytes() / LEAST_RESIDENT_SHARE
         || resident_bytes < lru.bytes_in(Segment::Retained)
-        || lru.oldest(Segment::Flash).is_none()
+        || lru.oldest(Segment::Flash).is_none();
+    is_crowded.then(|| least_worth_keeping(items))?
 }
 
-/// Frees the oldest stub or retained item, whichever has held more memory for longer unused.
-fn give_way(items: &mut Items, work: &mut Work) -> Option<Step> {
+/// The oldest stub or retained item, whichever has held more memory for longer unused.
+fn least_worth_keeping(items: &Items) -> Option<Chunk> {
     let oldest = [Segment::Flash, Segment::Retained]
         .into_iter()
-        .filter_map(|queue| items.lru.oldest_but(&items.slab, queue, items.spared));
-    let chunk = oldest.max_by_key(|&chunk| {
-        let item = Item::at(&items.slab, chunk);
-        (u64::from(items.epoch.idle_secs(item.header)) + 1) * item.footprint_bytes() as u64
-    })?;
-    let Some(span) = Item::at(&items.slab, chunk).span() else { return Some(Step::Evict(chunk)) };
-    stub::evict(items, chunk, span);
-    work.spend(Work::ITEM);
-    Some(Step::Done)
+        .filter_map(|queue| items.lru().oldest_but(items.slab(), queue, items.pinned()));
+    oldest.max_by_key(|&chunk| {
+        let item = items.item(chunk);
+        (u64::from(items.epoch().idle_secs(item.header)) + 1) * item.footprint_bytes() as u64
+    })
 }
 
-fn demote(items: &mut Items, victim: Chunk, work: &mut Work) -> Step {
-    let class = stub::shape_with(items, victim, Span::ENCODED_BYTES).head;
-    if items.slab.free_chunks(class) + items.slab.pages().available() == 0 {
-        return Step::Evict(victim);
+fn give_up(items: &mut Items, chunk: Chunk, work: &mut Work) -> Demotion {
+    let Some(span) = items.item(chunk).span() else { return Demotion::Evict(chunk) };
+    evict(items, chunk, span);
+    work.spend(Work::ITEM);
+    Demotion::Done
+}
+
+fn write_out(items: &mut Items, victim: Chunk, work: &mut Work) -> Demotion {
+    let class = items.item(victim).shape_with(Span::ENCODED_BYTES).head;
+    if items.slab().free_chunks(class) + items.slab().pages().available() == 0 {
+        return Demotion::Evict(victim);
     }
-    let (item, tail) = (Item::at(&items.slab, victim), items.tail());
-    let value = (&StoredValue::of(&items.slab, item), item.len());
-    let tier = stub::tier(&mut items.flash);
-    match (tier.append(item.key(), value, tail.map(|(_, span)| span), items.epoch.now()), tail) {
+    let (tail, now) = (tail(items), items.now());
+    let (slab, tier) = items.slab_and_tier();
+    let item = Item::at(slab, victim);
+    let value = (&StoredValue::of(slab, item), item.len());
+    match (tier.append(item.key(), value, tail.map(|(_, span)| span), now), tail) {
         (Ok(span), _) => {
             work.spend(2 * Work::ITEM + item.len() / Work::COPIED_BYTES_PER_UNIT);
-            let hash = items.hasher.hash(item.key());
-            stub::refill(items, victim, hash, &span.encode(), Segment::Flash);
+            items.move_to_flash(victim, span);
+            Demotion::Done
         }
-        (Err(Refusal::LogFull), Some((oldest, span))) if items.spared != Some(oldest) => {
-            stub::evict(items, oldest, span);
-            work.spend(Work::ITEM);
+        (Err(AppendError::LogFull), Some((oldest, _))) if items.pinned() != Some(oldest) => {
+            give_up(items, oldest, work)
         }
-        (Err(_), _) => return Step::Evict(victim),
+        (Err(_), _) => Demotion::Evict(victim),
     }
-    Step::Done
 }

@@ -3,12 +3,12 @@
 
 use crate::op::{Deadline, KeyHash};
 use crate::store::arena::chain;
-use crate::store::arena::class::{Class, PAGE_BYTES};
+use crate::store::arena::class::{PAGE_BYTES, SizeClass};
 use crate::store::arena::item::Header;
 use crate::store::arena::pages::PageId;
 use crate::store::arena::slab::{Chunk, PageUse};
 use crate::store::items::Items;
-use crate::store::items::counters::Event;
+use crate::store::items::stats::Stat;
 use crate::store::work::Work;
 
 /// The most pages returned to the kernel in one call.
@@ -22,13 +22,14 @@ pub struct Compactor {
 
 impl Compactor {
     pub fn new() -> Self {
-        Self { batch: Vec::with_capacity(Class::MOST_PER_PAGE) }
+        Self { batch: Vec::with_capacity(SizeClass::MOST_PER_PAGE) }
     }
 
     /// Frees a page of a class that has a page's worth of free chunks, if there is one.
     #[inline(always)]
     pub fn pack(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        items.slab.page_to_pack().map(|page| self.vacate(items, page, work)).is_some()
+        items.slab.can_pack()
+            && items.slab.page_to_pack().map(|page| self.vacate(items, page, work)).is_some()
     }
 
     /// Takes a step towards a lower top. There must be a free page below it.
@@ -46,7 +47,7 @@ impl Compactor {
             PageUse::Free => return,
             PageUse::Table { position } => {
                 items.index.relocate(&mut items.slab, page, position);
-                items.history.relocate(&mut items.slab, page, position);
+                items.ghosts.relocate(&mut items.slab, page, position);
                 work.spend(PAGE_BYTES / Work::COPIED_BYTES_PER_UNIT);
             }
             PageUse::Chunks(class) => {
@@ -62,10 +63,10 @@ impl Compactor {
             }
         }
         items.slab.give_page(page);
-        items.tally.count(Event::PageMoved);
+        items.stats.count(Stat::PageMoved);
     }
 
-    fn move_items(&mut self, items: &mut Items, page: PageId, class: Class) -> usize {
+    fn move_items(&mut self, items: &mut Items, page: PageId, class: SizeClass) -> usize {
         let batch = &mut self.batch;
         batch.extend(
             items.slab.chunks_on(page).map(|chunk| (chunk, items.prepare_to_unlink(chunk))),
@@ -81,33 +82,33 @@ impl Compactor {
             let deadline =
                 items.epoch.death(header).map_or(items.epoch.deadline(header), |_| Deadline::PAST);
             items.deadlines.note(new.page(), deadline);
-            if items.spared == Some(old) {
-                items.spared = Some(new);
+            if items.pinned == Some(old) {
+                items.pinned = Some(new);
             }
-            items.tally.count(Event::ItemMoved);
+            items.stats.count(Stat::ItemMoved);
         }
         moved
     }
 }
 
 /// Moves the links of values, or of the index's chains.
-fn move_links(items: &mut Items, page: PageId, class: Class) -> usize {
+fn move_links(items: &mut Items, page: PageId, class: SizeClass) -> usize {
     let mut moved = 0;
     let mut last = Chunk::NONE;
     while let Some(old) = items.slab.next_chunk_on(page, last) {
         let new = copy_chunk(items, old, class);
-        if class == Class::OVERFLOW {
+        if class == SizeClass::OVERFLOW {
             items.index.overflow_moved(&mut items.slab, &items.hasher, old, new);
         } else {
             chain::link_moved(&mut items.slab, new);
-            items.tally.count(Event::LinkMoved);
+            items.stats.count(Stat::LinkMoved);
         }
         (moved, last) = (moved + 1, old);
     }
     moved
 }
 
-fn copy_chunk(items: &mut Items, old: Chunk, class: Class) -> Chunk {
+fn copy_chunk(items: &mut Items, old: Chunk, class: SizeClass) -> Chunk {
     let new = items.slab.allocate(class);
     items.slab.copy(old, new, class.chunk_bytes());
     new

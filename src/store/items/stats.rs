@@ -1,14 +1,16 @@
-//! What the store counts: events since the last reset, and the sizes of the items it holds.
+//! What the store counts: what happened since the last reset, and the sizes of the items it holds.
 
 use crate::store::arena::class::ShownClass;
+use crate::store::arena::item::{Field, Header};
 use crate::store::eviction::lru::Segment;
+use crate::store::expiry::epoch::Epoch;
 
 /// The bounds, in seconds, under which victims are counted by how long they had been idle.
 pub const AGE_BOUNDS: [u32; 10] = [1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86_400, 7 * 86_400];
 
-/// An event that involves no item.
+/// A count that involves no item.
 #[derive(Clone, Copy, Debug)]
-pub enum Event {
+pub enum Stat {
     GetMiss,
     GetExpired,
     GetFlushed,
@@ -27,13 +29,9 @@ pub enum Event {
     Postponed,
 }
 
-/// An event that is counted under an item's class.
+/// A count that is kept under an item's class.
 #[derive(Clone, Copy, Debug)]
-pub enum ClassEvent {
-    HitInHot,
-    HitInWarm,
-    HitInCold,
-    HitInTemp,
+pub enum ClassStat {
     Put,
     TouchHit,
     DeleteHit,
@@ -55,27 +53,15 @@ pub enum ClassEvent {
     ExpiredUnfetched,
 }
 
-impl ClassEvent {
-    pub const HITS: [Self; 4] = [Self::HitInHot, Self::HitInWarm, Self::HitInCold, Self::HitInTemp];
-
-    #[inline(always)]
-    pub fn hit_in(segment: Segment) -> Self {
-        match segment {
-            Segment::Hot => Self::HitInHot,
-            Segment::Warm => Self::HitInWarm,
-            Segment::Temp => Self::HitInTemp,
-            _ => Self::HitInCold,
-        }
-    }
-}
-
-const EVENTS: usize = Event::Postponed as usize + 1;
-const CLASS_EVENTS: usize = ClassEvent::ExpiredUnfetched as usize + 1;
+const STATS: usize = Stat::Postponed as usize + 1;
+const CLASS_STATS: usize = ClassStat::ExpiredUnfetched as usize + 1;
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
-    events: [u64; EVENTS],
-    classes: [[u64; CLASS_EVENTS]; ShownClass::END],
+pub struct Stats {
+    totals: [u64; STATS],
+    classes: [[u64; CLASS_STATS]; ShownClass::END],
+    /// By class, and by the queue that the item was in.
+    hits: [[u64; Segment::COUNT]; ShownClass::END],
     /// How long each class's latest victim had been idle.
     pub evicted_idle_secs: [u32; ShownClass::END],
     /// The victims that fall under each of [`AGE_BOUNDS`] and no lower one, and all their ages.
@@ -83,24 +69,29 @@ pub struct Tally {
     pub evicted_age_sum: u64,
 }
 
-impl Tally {
+impl Stats {
     #[inline(always)]
-    pub fn count(&mut self, event: Event) {
-        self.events[event as usize] += 1;
+    pub fn count(&mut self, stat: Stat) {
+        self.totals[stat as usize] += 1;
     }
 
     #[inline(always)]
-    pub fn count_in(&mut self, class: ShownClass, event: ClassEvent) {
-        self.classes[class.index()][event as usize] += 1;
-    }
-
-    pub fn add_in(&mut self, class: ShownClass, event: ClassEvent, count: usize) {
-        self.classes[class.index()][event as usize] += count as u64;
+    pub fn add_in(&mut self, class: ShownClass, stat: ClassStat, count: usize) {
+        self.classes[class.index()][stat as usize] += count as u64;
     }
 
     #[inline(always)]
-    pub fn count_eviction(&mut self, class: ShownClass, idle_secs: u32) {
-        self.count_in(class, ClassEvent::Evicted);
+    pub fn count_hit(&mut self, class: ShownClass, segment: Segment) {
+        self.hits[class.index()][segment as usize] += 1;
+    }
+
+    #[inline(always)]
+    pub fn count_eviction(&mut self, class: ShownClass, header: &Header, epoch: &Epoch) {
+        self.add_in(class, ClassStat::Evicted, 1);
+        self.add_in(class, ClassStat::EvictedActive, header.is(Field::HITS).into());
+        self.add_in(class, ClassStat::EvictedWithTtl, epoch.expires(header).into());
+        self.add_in(class, ClassStat::EvictedUnfetched, (!header.is(Field::FETCHED)).into());
+        let idle_secs = epoch.idle_secs(header);
         self.evicted_idle_secs[class.index()] = idle_secs;
         self.evicted_age_sum += u64::from(idle_secs);
         if let Some(at) = AGE_BOUNDS.iter().position(|&bound| idle_secs <= bound) {
@@ -108,23 +99,33 @@ impl Tally {
         }
     }
 
-    pub fn of(&self, event: Event) -> u64 {
-        self.events[event as usize]
+    pub fn of(&self, stat: Stat) -> u64 {
+        self.totals[stat as usize]
     }
 
-    pub fn of_class(&self, id: usize, event: ClassEvent) -> u64 {
-        self.classes[id][event as usize]
+    pub fn of_class(&self, id: usize, stat: ClassStat) -> u64 {
+        self.classes[id][stat as usize]
     }
 
-    pub fn of_all(&self, event: ClassEvent) -> u64 {
-        self.classes.iter().map(|class| class[event as usize]).sum()
+    /// A class's hits in each [`Segment`].
+    pub fn hits_of_class(&self, id: usize) -> [u64; Segment::COUNT] {
+        self.hits[id]
+    }
+
+    pub fn hits(&self) -> u64 {
+        self.hits.as_flattened().iter().sum()
+    }
+
+    pub fn of_all(&self, stat: ClassStat) -> u64 {
+        self.classes.iter().map(|class| class[stat as usize]).sum()
     }
 
     pub fn merge(&mut self, other: &Self) {
-        add(&mut self.events, &other.events);
+        add(&mut self.totals, &other.totals);
         add(&mut self.evicted_by_age, &other.evicted_by_age);
         self.evicted_age_sum += other.evicted_age_sum;
         add(self.classes.as_flattened_mut(), other.classes.as_flattened());
+        add(self.hits.as_flattened_mut(), other.hits.as_flattened());
         for (mine, &theirs) in self.evicted_idle_secs.iter_mut().zip(&other.evicted_idle_secs) {
             *mine = theirs.max(*mine);
         }
@@ -156,7 +157,10 @@ impl Sizes {
     #[inline(always)]
     const fn step(footprint_bytes: usize) -> usize {
         let fine = (footprint_bytes - 1) / STEP_BYTES;
-        let doublings = ((fine / STEPS_PER_DOUBLING) | 1).ilog2() as usize;
+        if fine < 2 * STEPS_PER_DOUBLING {
+            return fine;
+        }
+        let doublings = (fine / STEPS_PER_DOUBLING).ilog2() as usize;
         doublings * STEPS_PER_DOUBLING + (fine >> doublings)
     }
 

@@ -1,6 +1,6 @@
-//! Keeping the index and the history at the sizes that they want, a bucket at a time.
+//! Keeping the index and the ghost list at the sizes that they want, a bucket at a time.
 
-use crate::store::arena::class::Class;
+use crate::store::arena::class::SizeClass;
 use crate::store::items::Items;
 use crate::store::work::Work;
 
@@ -11,8 +11,8 @@ const SPLIT_WORK: usize = 4 * Work::HOP;
 #[inline(always)]
 pub fn pages_to_grow(items: &Items) -> usize {
     let index = items.index.pages_to_split() > 0 && items.index.is_too_small();
-    let history = items.history.is_too_small() && items.history.pages_to_grow() > 0;
-    usize::from(index) + usize::from(history)
+    let ghosts = items.ghosts.is_too_small() && items.ghosts.pages_to_grow() > 0;
+    usize::from(index) + usize::from(ghosts)
 }
 
 /// Adds a bucket to each table that wants one. A bucket for every write is several times what
@@ -20,13 +20,17 @@ pub fn pages_to_grow(items: &Items) -> usize {
 #[inline(always)]
 pub fn grow(items: &mut Items) {
     if index_can_grow(items) {
-        items.index.split(&mut items.slab, &items.hasher);
+        grow_index(items);
     }
-    if items.history.is_too_small()
-        && items.slab.pages().available() >= items.history.pages_to_grow()
+    if items.ghosts.is_too_small() && items.slab.pages().available() >= items.ghosts.pages_to_grow()
     {
-        items.history.grow(&mut items.slab);
+        items.ghosts.grow(&mut items.slab);
     }
+}
+
+/// Adds a bucket to the index. A page must be free if that takes one.
+pub fn grow_index(items: &mut Items) {
+    items.index.split(&mut items.slab, &items.hasher);
 }
 
 #[inline(always)]
@@ -37,13 +41,13 @@ pub fn index_can_grow(items: &Items) -> bool {
 #[inline(always)]
 fn index_can_shrink(items: &Items) -> bool {
     items.index.is_too_large()
-        && items.slab.free_chunks(Class::OVERFLOW) + items.slab.pages().available() > 0
+        && items.slab.free_chunks(SizeClass::OVERFLOW) + items.slab.pages().available() > 0
 }
 
 #[inline(always)]
 pub fn shrink(items: &mut Items, work: &mut Work) -> bool {
-    if items.history.is_too_large() {
-        items.history.shrink(&mut items.slab);
+    if items.ghosts.is_too_large() {
+        items.ghosts.shrink(&mut items.slab);
     } else if index_can_shrink(items) {
         items.index.merge(&mut items.slab);
     } else {
@@ -55,7 +59,7 @@ pub fn shrink(items: &mut Items, work: &mut Work) -> bool {
 
 pub fn resize(items: &mut Items, work: &mut Work) -> bool {
     if index_can_grow(items) {
-        items.index.split(&mut items.slab, &items.hasher);
+        grow_index(items);
         work.spend(SPLIT_WORK);
         return true;
     }
@@ -65,5 +69,5 @@ pub fn resize(items: &mut Items, work: &mut Work) -> bool {
 /// Whether [`resize`] has work.
 #[inline]
 pub fn can_resize(items: &Items) -> bool {
-    items.history.is_too_large() || index_can_shrink(items) || index_can_grow(items)
+    items.ghosts.is_too_large() || index_can_shrink(items) || index_can_grow(items)
 }

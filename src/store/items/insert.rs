@@ -1,0 +1,230 @@
+//! Putting an item into the slab, the index and a queue.
+//!
+//! The caller reclaims the memory first, so nothing here can fail. An old item is freed before the
+//! new one is built: a value never needs memory for two copies.
+
+use super::{Items, tables};
+use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES};
+use crate::store::arena::chain::{self, Writer};
+use crate::store::arena::class::PAGE_DATA_BYTES;
+use crate::store::arena::item::{self, Field, Header, Shape};
+use crate::store::arena::slab::Chunk;
+use crate::store::eviction::lru::Segment;
+use crate::store::flash::Span;
+use crate::store::work::Work;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Content<'a> {
+    Whole(&'a [u8]),
+    /// A counter's next value, which does not count as a new item.
+    Number(&'a [u8]),
+    /// The old value with this at one end.
+    Joined(End, &'a [u8]),
+}
+
+/// All of a new item but its key and value.
+#[derive(Clone, Copy, Debug)]
+pub struct Draft {
+    pub flags: u32,
+    pub deadline: Deadline,
+    pub cas: u64,
+    pub fetched: bool,
+    pub stale: bool,
+    pub leased: bool,
+    pub binary_key: bool,
+}
+
+impl Draft {
+    #[inline]
+    pub fn new(flags: u32, deadline: Deadline, cas: u64) -> Self {
+        Self {
+            flags,
+            deadline,
+            cas,
+            fetched: false,
+            stale: false,
+            leased: false,
+            binary_key: false,
+        }
+    }
+}
+
+impl Items {
+    /// Writes over an item whose value is as long and lies in its own chunk, or returns false.
+    #[inline(always)]
+    pub fn overwrite(&mut self, chunk: Chunk, draft: &Draft, value: &[u8]) -> bool {
+        let old = self.item(chunk);
+        let header = *old.header;
+        if !header.holds_value() || header.inline_len() != value.len() || old.flags() != draft.flags
+        {
+            return false;
+        }
+        item::inline_mut(&mut self.slab, chunk).copy_from_slice(value);
+        self.meter.add_bytes(value.len());
+        self.apply(chunk, draft);
+
+        // It goes back to where new items enter, unless it is there or in WARM.
+        let segment = Segment::of(&header);
+        let entrance = self.lru.entrance(draft.deadline, self.epoch.now());
+        if segment != Segment::Warm && segment != entrance {
+            self.lru.readmit(&mut self.slab, chunk, entrance);
+        }
+        true
+    }
+
+    /// Stores an item in place of the key's `old` one.
+    #[inline(always)]
+    pub fn insert(
+        &mut self,
+        (key, hash): (&[u8], KeyHash),
+        old: Option<Chunk>,
+        shape: &Shape,
+        draft: &Draft,
+        content: Content<'_>,
+    ) -> Chunk {
+        let past = old.map(|old| (old, *self.header(old)));
+        let chunk = self.lay_out(key, old, shape, draft.flags, content);
+        self.apply(chunk, draft);
+        let Self { slab, index, lru, ghosts, .. } = self;
+        let is_proven = if let Some((old, past)) = past {
+            // A new value does not cost a key the place that it has earned.
+            slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));
+            index.replace(slab, hash, old, chunk);
+            Segment::of(&past) == Segment::Warm
+        } else {
+            index.insert(slab, hash, chunk);
+            ghosts.was_evicted_too_soon(slab, lru.balance(), hash, shape.footprint_bytes)
+        };
+        let segment =
+            if is_proven { Segment::Warm } else { lru.entrance(draft.deadline, self.epoch.now()) };
+        lru.admit(slab, chunk, shape.footprint_bytes, segment);
+        tables::grow(self);
+        chunk
+    }
+
+    /// Stores an item of an earlier run behind all others of its queue. `set_marks` completes it.
+    pub fn insert_oldest(
+        &mut self,
+        (key, hash): (&[u8], KeyHash),
+        (shape, value): (&Shape, &[u8]),
+        draft: &Draft,
+        (segment, idle_secs): (Segment, u32),
+        set_marks: impl FnOnce(&mut Header),
+    ) {
+        let chunk = self.lay_out(key, None, shape, draft.flags, Content::Whole(value));
+        let header: &mut Header = self.slab.get_mut(chunk);
+        header.cas = draft.cas;
+        self.epoch.backdate(header, idle_secs);
+        self.epoch.set_deadline(header, draft.deadline);
+        set_marks(header);
+        self.deadlines.note(chunk.page(), draft.deadline);
+        self.index.insert(&mut self.slab, hash, chunk);
+        self.lru.add_oldest(&mut self.slab, chunk, shape.footprint_bytes, segment);
+        tables::grow(self);
+    }
+
+    /// Turns an item into a stub, whose value is the record at `span`.
+    pub fn move_to_flash(&mut self, chunk: Chunk, span: Span) {
+        let hash = self.hash(self.item(chunk).key());
+        self.replace_value(chunk, hash, &span.encode(), Segment::Flash);
+    }
+
+    /// Points a stub at a copy of its record, which is the log's newest.
+    pub fn repoint(&mut self, stub: Chunk, span: Span) {
+        item::inline_mut(&mut self.slab, stub).copy_from_slice(&span.encode());
+        self.slab.get_mut::<Header>(stub).set(Field::HITS, 0_u32);
+        self.requeue(stub, Segment::Flash);
+    }
+
+    /// Turns a stub whose value has been fetched into an item in WARM.
+    pub fn move_to_memory(&mut self, stub: Chunk, hash: KeyHash, span: Span) -> Chunk {
+        // The tier steps aside to lend the value, and so does not hear that the stub goes.
+        let mut tier = self.tier.take().expect("a stub has a tier");
+        let value = tier.value(span, self.item(stub).key().len());
+        let chunk = self.replace_value(stub, hash, value, Segment::Warm);
+        tier.forget(span);
+        self.tier = Some(tier);
+        chunk
+    }
+
+    /// Gives an item other bytes in place of its value, and changes nothing that a client can see.
+    fn replace_value(&mut self, old: Chunk, hash: KeyHash, bytes: &[u8], queue: Segment) -> Chunk {
+        let item = self.item(old);
+        let (header, flags, shape) = (*item.header, item.flags(), item.shape_with(bytes.len()));
+        let key = &mut [0; MAX_KEY_BYTES][..item.key().len()];
+        key.copy_from_slice(item.key());
+
+        let new = self.lay_out(key, Some(old), &shape, flags, Content::Whole(bytes));
+        self.slab.get_mut::<Header>(new).inherit(&header);
+        self.index.replace(&mut self.slab, hash, old, new);
+        self.lru.push(&mut self.slab, new, shape.footprint_bytes, queue);
+        self.deadlines.note(new.page(), self.epoch.deadline(&header));
+        new
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, chunk: Chunk, draft: &Draft) {
+        let header: &mut Header = self.slab.get_mut(chunk);
+        (header.cas, header.stamp) = (draft.cas, self.epoch.stamp());
+        header.set(Field::FETCHED, draft.fetched);
+        header.set(Field::STALE, draft.stale);
+        header.set(Field::LEASED, draft.leased);
+        header.set(Field::BINARY_KEY, draft.binary_key);
+        self.epoch.set_deadline(header, draft.deadline);
+        self.deadlines.note(chunk.page(), draft.deadline);
+    }
+
+    /// Frees `old`, which stays in the index, and writes the new item's key, flags and value.
+    #[inline(always)]
+    fn lay_out(
+        &mut self,
+        key: &[u8],
+        old: Option<Chunk>,
+        shape: &Shape,
+        flags: u32,
+        content: Content<'_>,
+    ) -> Chunk {
+        let (Content::Whole(value) | Content::Number(value) | Content::Joined(_, value)) = content;
+        let mut kept = None;
+        // All is copied but the whole pages before an append, which are only walked through.
+        let is_append = matches!(content, Content::Joined(End::Back, _));
+        self.meter.add_bytes(if is_append {
+            value.len() + shape.len % PAGE_DATA_BYTES
+        } else {
+            shape.len
+        });
+        self.meter.add_work(shape.pages * Work::HOP);
+        if let Some(old) = old {
+            if let Content::Joined(end, _) = content {
+                kept = Some((end, chain::dismantle(&mut self.slab, old, &mut self.scratch)));
+            } else {
+                let first = self.item(old).first_link();
+                self.meter.add_work(chain::free(&mut self.slab, first) * Work::HOP);
+            }
+            self.free_head(old);
+        }
+        self.sizes.add(shape.footprint_bytes);
+        let slab = &mut self.slab;
+        let chunk = slab.allocate(shape.head);
+        let inline = item::format(slab, chunk, shape, key, flags);
+        if kept.is_none() && !shape.is_chained() {
+            inline.copy_from_slice(value);
+            return chunk;
+        }
+        let mut writer = Writer::new(chunk, shape);
+        match kept {
+            None => writer.write(slab, value),
+            Some((End::Back, pages)) => {
+                writer.adopt(slab, pages);
+                writer.write(slab, &self.scratch);
+                writer.write(slab, value);
+            }
+            Some((End::Front, pages)) => {
+                writer.write(slab, value);
+                writer.drain(slab, pages);
+                writer.write(slab, &self.scratch);
+            }
+        }
+        chunk
+    }
+}

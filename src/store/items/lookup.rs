@@ -1,0 +1,151 @@
+//! Finding an item, and what a use or a touch changes in it.
+
+use super::Items;
+use super::stats::Stat;
+use crate::op::{Deadline, ItemInfo, KeyHash, Lease};
+use crate::store::arena::chain::StoredValue;
+use crate::store::arena::class::ShownClass;
+use crate::store::arena::item::{Field, Header, Item};
+use crate::store::arena::slab::{Chunk, PrefetchLength};
+use crate::store::eviction::lru::Segment;
+use crate::store::expiry::epoch::{Death, Epoch};
+use crate::store::work::Work;
+
+impl Items {
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, hash: KeyHash) {
+        self.index.prefetch_bucket(&self.slab, hash);
+    }
+
+    /// Starts loading the key's item, or if there is none what storing it would need.
+    #[inline(always)]
+    pub fn prefetch_item(&self, hash: KeyHash) {
+        match self.index.likely_item(&self.slab, hash) {
+            Some(chunk) => self.slab.prefetch_bytes(chunk, self.prefetch_length),
+            None => self.ghosts.prefetch(&self.slab, hash),
+        }
+    }
+
+    /// The key's live item. A dead one is removed on the way.
+    #[inline(always)]
+    pub fn find(&mut self, key: &[u8], hash: KeyHash) -> Option<Chunk> {
+        match self.index.find(&self.slab, hash, key) {
+            Some(chunk) if self.epoch.is_alive(self.header(chunk)) => return Some(chunk),
+            Some(chunk) => self.reclaim_found(chunk, hash),
+            None => {}
+        }
+        self.stats.count(match self.departed.recall(hash)? {
+            Death::Expired => Stat::GetExpired,
+            Death::Flushed => Stat::GetFlushed,
+        });
+        None
+    }
+
+    #[cold]
+    fn reclaim_found(&mut self, chunk: Chunk, hash: KeyHash) {
+        let links = self.reclaim(chunk, hash);
+        self.meter.add_work(links * Work::HOP);
+    }
+
+    #[inline(always)]
+    pub fn describe(&self, chunk: Chunk) -> ItemInfo {
+        describe(self.item(chunk), &self.epoch)
+    }
+
+    pub fn describe_created(&self, chunk: Chunk) -> ItemInfo {
+        ItemInfo { created: true, deadline: Deadline::NEVER, ..self.describe(chunk) }
+    }
+
+    /// A stub's value must have been fetched.
+    #[inline(always)]
+    pub fn value(&self, chunk: Chunk) -> StoredValue<'_> {
+        let item = self.item(chunk);
+        match (item.span(), &self.tier) {
+            (Some(span), Some(tier)) => {
+                StoredValue::elsewhere(&self.slab, tier.value(span, item.key().len()))
+            }
+            _ => StoredValue::of(&self.slab, item),
+        }
+    }
+
+    #[inline(always)]
+    pub fn count_hit(&mut self, segment: Segment, footprint_bytes: usize) {
+        self.stats.count_hit(ShownClass::of_item(footprint_bytes), segment);
+        self.prefetch_length = PrefetchLength::new(footprint_bytes);
+    }
+
+    /// A use that reads the value.
+    #[inline(always)]
+    pub fn note_fetch(&mut self, chunk: Chunk) {
+        // Only what changes is written, so that reading a busy item leaves its cache line clean.
+        if !self.header(chunk).is(Field::FETCHED) {
+            self.mark(chunk, Field::FETCHED, true);
+        }
+        self.note_use(chunk);
+    }
+
+    #[inline(always)]
+    pub fn note_use(&mut self, chunk: Chunk) {
+        let header: &mut Header = self.slab.get_mut(chunk);
+        if header.stamp != self.epoch.stamp() {
+            header.stamp = self.epoch.stamp();
+        }
+        self.lru.note_use(&mut self.slab, chunk);
+    }
+
+    /// Sets one of the marks that clients see.
+    #[inline(always)]
+    pub fn mark(&mut self, chunk: Chunk, mark: Field, value: bool) {
+        self.slab.get_mut::<Header>(chunk).set(mark, value);
+    }
+
+    /// Lets `set` change any marks, but not the item's layout, queue or times.
+    pub fn set_marks(&mut self, chunk: Chunk, set: impl FnOnce(&mut Header)) {
+        set(self.slab.get_mut(chunk));
+    }
+
+    pub fn set_cas(&mut self, chunk: Chunk, cas: u64) {
+        self.slab.get_mut::<Header>(chunk).cas = cas;
+    }
+
+    pub fn set_deadline(&mut self, chunk: Chunk, deadline: Deadline) {
+        let header: &mut Header = self.slab.get_mut(chunk);
+        self.epoch.set_deadline(header, deadline);
+        // TEMP moves only when it overflows, so an item that no longer expires soon must leave.
+        if Segment::of(header) == Segment::Temp
+            && self.lru.entrance(deadline, self.epoch.now()) == Segment::Hot
+        {
+            self.requeue(chunk, Segment::Hot);
+        }
+        self.deadlines.note(chunk.page(), deadline);
+    }
+
+    /// Makes an item the newest of a queue.
+    pub fn requeue(&mut self, chunk: Chunk, segment: Segment) {
+        self.lru.relink(&mut self.slab, chunk, segment);
+    }
+
+    pub fn make_oldest(&mut self, chunk: Chunk, segment: Segment) {
+        let bytes = self.lru.remove(&mut self.slab, chunk);
+        self.lru.add_oldest(&mut self.slab, chunk, bytes, segment);
+    }
+}
+
+#[inline(always)]
+pub fn describe(item: Item<'_>, epoch: &Epoch) -> ItemInfo {
+    let header = item.header;
+    ItemInfo {
+        len: item.value_len() as u32,
+        flags: item.flags(),
+        cas: header.cas,
+        deadline: epoch.deadline(header),
+        idle_secs: epoch.idle_secs(header),
+        fetched: header.is(Field::FETCHED),
+        stale: header.is(Field::STALE),
+        lease: if header.is(Field::LEASED) { Lease::Taken } else { Lease::Free },
+        created: false,
+        binary_key: header.is(Field::BINARY_KEY),
+        class: item.shown_class().id(),
+        footprint_bytes: item.footprint_bytes() as u32,
+    }
+}
