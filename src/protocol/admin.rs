@@ -133,10 +133,10 @@ impl Admin {
         }
     }
 
-    /// The refusal of a command that a flag has turned off.
-    pub fn forbidden(self) -> AdminError {
+    /// The answer to a command that a flag has turned off.
+    pub fn disabled(self) -> AdminError {
         AdminError::Fixed(match self {
-            Self::Flush(_) => return AdminError::FlushForbidden,
+            Self::Flush(_) => return AdminError::FlushDisabled,
             Self::Shutdown { .. } => "SERVER_ERROR: shutdown not enabled",
             Self::DeletePrefix => "CLIENT_ERROR delete_prefix not allowed",
             Self::Follow(_) => "CLIENT_ERROR follow not allowed",
@@ -158,7 +158,7 @@ impl Admin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AdminError {
     Fixed(&'static str),
-    FlushForbidden,
+    FlushDisabled,
     BadShutdownMode,
     MemoryBelow { mebibytes: usize },
     MemoryAbove { mebibytes: usize },
@@ -173,16 +173,6 @@ pub enum ReplyFormat {
 }
 
 impl ReplyFormat {
-    /// Says that `admin` was carried out.
-    pub fn done(self, admin: Admin, out: &mut BytesMut) {
-        self.finish(if admin == Admin::ResetStats { "RESET" } else { "OK" }, out);
-    }
-
-    /// Says how many items `delete_prefix` took.
-    pub fn deleted(self, items: u64, out: &mut BytesMut) {
-        self.finish(&format!("DELETED {items}"), out);
-    }
-
     pub fn row(self, name: impl Display, value: impl Display, out: &mut BytesMut) {
         match self {
             Self::Text { .. } => _ = write!(out, "STAT {name} {value}\r\n"),
@@ -209,19 +199,15 @@ impl ReplyFormat {
         }
     }
 
-    pub fn end_rows(self, out: &mut BytesMut) {
-        self.finish("END", out);
-    }
-
-    pub fn refuse(self, refusal: &AdminError, out: &mut BytesMut) {
-        let _ = match (self, refusal) {
+    pub fn failure(self, error: &AdminError, out: &mut BytesMut) {
+        let _ = match (self, error) {
             (Self::Text { noreply: true }, _) => return,
-            (Self::Binary(head), AdminError::FlushForbidden) => {
+            (Self::Binary(head), AdminError::FlushDisabled) => {
                 return Reply::failure(head, Status::AuthFailure).write(out);
             }
             (Self::Binary(head), _) => return Reply::failure(head, Status::NotFound).write(out),
             (_, AdminError::Fixed(line)) => out.write_str(line),
-            (_, AdminError::FlushForbidden) => out.write_str("CLIENT_ERROR flush_all not allowed"),
+            (_, AdminError::FlushDisabled) => out.write_str("CLIENT_ERROR flush_all not allowed"),
             (_, AdminError::BadShutdownMode) => out.write_str("CLIENT_ERROR invalid shutdown mode"),
             (_, AdminError::MemoryBelow { mebibytes }) => {
                 write!(out, "MEMLIMIT_TOO_SMALL cannot set maxbytes to less than {mebibytes}m")
@@ -236,7 +222,8 @@ impl ReplyFormat {
         out.bytes(b"\r\n");
     }
 
-    fn finish(self, line: &str, out: &mut BytesMut) {
+    /// Ends a reply. Only text shows the `line`.
+    pub fn success(self, line: &str, out: &mut BytesMut) {
         match self {
             Self::Text { noreply: true } => {}
             Self::Text { noreply: false } => _ = out.line(line),

@@ -6,9 +6,8 @@ use std::num::NonZeroU32;
 
 use bytes::BytesMut;
 
-use super::call::{Call, Style};
 use super::listing::Escaped;
-use crate::op::{End, ItemInfo, Op, Outcome, Put, PutMode, Time};
+use crate::op::{ItemInfo, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
@@ -90,15 +89,20 @@ pub enum LogEntry<'a> {
     },
     /// A put, with the class that its item has or would have had.
     Store {
-        call: &'a Call<'a>,
+        key: &'a [u8],
         status: StoreStatus,
+        command: &'static str,
+        /// 0 is forever.
+        ttl_secs: u64,
         class: u8,
+        len: u32,
         fd: i32,
     },
     Deleted {
         key: &'a [u8],
-        item: &'a ItemInfo,
         command: &'static str,
+        class: u8,
+        len: u32,
     },
     Eviction {
         key: &'a [u8],
@@ -107,29 +111,30 @@ pub enum LogEntry<'a> {
     Connection(ConnectionEvent),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct StoreStatus(&'static str);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoreStatus {
+    Stored,
+    NotStored,
+    Exists,
+    NotFound,
+    TooLarge,
+    NoMemory,
+}
 
-impl StoreStatus {
-    #[inline(always)]
-    pub fn of<V>(outcome: &Outcome<V>) -> Self {
-        Self(match outcome {
-            Outcome::Stored { .. } => "stored",
-            Outcome::Exists => "exists",
-            Outcome::Miss => "not_found",
-            Outcome::TooLarge => "too_large",
-            Outcome::OutOfMemory => "no_memory",
-            _ => "not_stored",
+impl Display for StoreStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stored => "stored",
+            Self::NotStored => "not_stored",
+            Self::Exists => "exists",
+            Self::NotFound => "not_found",
+            Self::TooLarge => "too_large",
+            Self::NoMemory => "no_memory",
         })
     }
 }
 
 impl<'a> LogEntry<'a> {
-    pub fn deleted_by(call: &Call<'a>, item: &'a ItemInfo) -> Self {
-        let command = if matches!(call.style, Style::Meta(_)) { "md" } else { "delete" };
-        Self::Deleted { key: call.key, item, command }
-    }
-
     pub fn topic(&self) -> Topic {
         match self {
             Self::Get { .. } => Topic::Fetchers,
@@ -142,10 +147,10 @@ impl<'a> LogEntry<'a> {
 
     pub fn key(&self) -> Option<&'a [u8]> {
         match *self {
-            Self::Get { key, .. } | Self::Deleted { key, .. } | Self::Eviction { key, .. } => {
-                Some(key)
-            }
-            Self::Store { call, .. } => Some(call.key),
+            Self::Get { key, .. }
+            | Self::Store { key, .. }
+            | Self::Deleted { key, .. }
+            | Self::Eviction { key, .. } => Some(key),
             Self::Connection(_) => None,
         }
     }
@@ -162,21 +167,14 @@ impl<'a> LogEntry<'a> {
                     "type=item_get key={key} status={status} clsid={class} cfd={fd} size={len}"
                 )
             }
-            Self::Store { call, status: StoreStatus(status), class, fd } => {
-                let (command, ttl) = match call.op {
-                    Op::Put(Put { mode, ttl, .. }) => {
-                        (verb(mode), ttl.deadline(now).secs_left(now))
-                    }
-                    _ => ("set", None),
-                };
-                let (ttl, len) = (ttl.unwrap_or(0), call.value.len());
+            Self::Store { status, command, ttl_secs, class, len, fd, .. } => {
                 writeln!(
                     out,
-                    "type=item_store key={key} status={status} cmd={command} ttl={ttl} \
+                    "type=item_store key={key} status={status} cmd={command} ttl={ttl_secs} \
                      clsid={class} cfd={fd} size={len}"
                 )
             }
-            Self::Deleted { item: ItemInfo { class, len, .. }, command, .. } => {
+            Self::Deleted { command, class, len, .. } => {
                 writeln!(out, "type=deleted key={key} cmd={command} clsid={class} size={len}")
             }
             Self::Eviction { item, .. } => {
@@ -220,15 +218,4 @@ pub fn write_stamp(unix_micros: u64, number: u64, out: &mut BytesMut) {
 /// Stands in the place of lines that were lost.
 pub fn write_skipped(lines: u64, out: &mut BytesMut) {
     let _ = writeln!(out, "skipped={lines}");
-}
-
-fn verb(mode: PutMode) -> &'static str {
-    match mode {
-        PutMode::Set => "set",
-        PutMode::Add => "add",
-        PutMode::Replace => "replace",
-        PutMode::Swap { .. } => "cas",
-        PutMode::Concat { end: End::Back, .. } => "append",
-        PutMode::Concat { end: End::Front, .. } => "prepend",
-    }
 }

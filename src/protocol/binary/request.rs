@@ -158,8 +158,11 @@ impl<'a> Packet<'a> {
 
     fn stat(&self) -> Command<'a> {
         let mut words = Words::new(self.key);
-        match Admin::stats(words.next(), words.next()) {
-            Some(admin) => Command::Admin(admin, ReplyFormat::Binary(self.head), b""),
+        let (group, argument) = (words.next(), words.next());
+        match Admin::stats(group, argument) {
+            Some(admin) => {
+                Command::Admin(admin, ReplyFormat::Binary(self.head), argument.unwrap_or_default())
+            }
             None => Command::Reply(Reply::failure(self.head, Status::NotFound)),
         }
     }

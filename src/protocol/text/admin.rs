@@ -23,7 +23,10 @@ pub fn parse<'a>(verb: &[u8], mut words: Words<'a>, context: &Context) -> Comman
     let parsed = match verb {
         b"version" => return Command::Reply(Reply::Version),
         b"quit" => return Command::Close(Reply::Silence),
-        b"stats" => stats(words),
+        b"stats" => {
+            prefix = words.clone().nth(1).unwrap_or_default();
+            stats(words)
+        }
         b"flush_all" => match (words.next(), words.next()) {
             (None, _) | (Some(b"noreply"), None) => Ok(Admin::Flush(None)),
             (Some(delay), _) => {

@@ -1,78 +1,25 @@
-//! An admin command on its way through the shards, with what it has gathered.
+//! The message that carries a task through the shards.
 
-use bytes::BytesMut;
-
-use super::follow::Job;
-use super::prefix_figures::PrefixFigures;
-use super::rankings::{HotKeyRanking, LatencyRanking};
-use super::stream::Stream;
+use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
 use crate::op::{Clock, ShardId};
-use crate::protocol::{Admin, ReplyFormat};
 use crate::shard::ids::ConnId;
-use crate::shard::observe::{Clients, Detail};
-use crate::store::{DumpCursor, Report, Survey};
 
-/// A listing comes home when it has this much output.
-pub const SLICE_BYTES: usize = 16 << 10;
-
-/// What a broadcast does after a visit.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Visit {
-    /// Goes on to the next shard.
-    Complete,
-    /// Brings its output home, and comes back to this shard once that has been sent.
-    Partial,
-    /// Starts over at the first shard, in its next [`Pass`].
-    Again,
-}
-
-/// A command that can fail on one shard must first succeed on all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Pass {
-    #[default]
+enum Round {
     First,
-    Commit,
-    Undo,
+    /// A later one, which only a stream makes.
+    Streaming,
+    /// A stream's last, after its connection has been let go.
+    Abandoned,
 }
 
-/// The sums of the shards that have been visited.
-#[derive(Debug, Default)]
-pub struct Gathered {
-    pub report: Report,
-    pub figures: Vec<(&'static str, u64)>,
-    pub hot_keys: HotKeyRanking,
-    pub latency: LatencyRanking,
-    pub prefixes: PrefixFigures,
-    pub clients: Clients,
-    pub deleted: u64,
-    pub stream: Stream,
-    pub follow: Option<Box<Job>>,
-    pub detail: Detail,
-    pub detail_enabled: bool,
-}
-
-/// Where a listing stands within the shard that it is visiting.
-#[derive(Debug, Default)]
-pub struct Cursor {
-    pub survey: Option<Survey>,
-    pub items: DumpCursor,
-    pub connections: usize,
-}
-
-#[derive(Debug)]
 pub struct Broadcast {
-    pub(super) origin: ShardId,
     pub(super) conn: ConnId,
-    pub(super) admin: Admin,
-    pub(super) format: ReplyFormat,
-    /// Of the keys that it is limited to.
-    pub(super) prefix: Box<[u8]>,
-    pub(super) pass: Pass,
-    pub(super) cursor: Cursor,
-    pub(super) gathered: Gathered,
-    pub(super) output: BytesMut,
-    /// When it last left home, if it has.
-    left_at: Option<Clock>,
+    pub(super) task: Box<dyn Task>,
+    pub(super) response: Response,
+    home: ShardId,
+    round: Round,
+    left_home_at: Clock,
     /// The shard that it visits next, until it has seen them all.
     next: Option<ShardId>,
     is_homeward: bool,
@@ -80,30 +27,26 @@ pub struct Broadcast {
 
 impl Broadcast {
     pub(super) fn new(
-        origin: ShardId,
+        home: ShardId,
         conn: ConnId,
-        admin: Admin,
-        format: ReplyFormat,
-        prefix: Box<[u8]>,
+        task: Box<dyn Task>,
+        response: Response,
     ) -> Box<Self> {
+        let (round, left_home_at) = (Round::First, Clock::default());
         Box::new(Self {
-            origin,
             conn,
-            admin,
-            format,
-            prefix,
-            pass: Pass::First,
-            cursor: Cursor::default(),
-            gathered: Gathered::default(),
-            output: BytesMut::new(),
-            left_at: None,
-            next: Some(ShardId(0)),
+            task,
+            response,
+            home,
+            round,
+            left_home_at,
+            next: None,
             is_homeward: false,
         })
     }
 
     pub fn clock(&self) -> Clock {
-        self.left_at.unwrap_or_default()
+        self.left_home_at
     }
 
     pub fn is_homeward(&self) -> bool {
@@ -112,32 +55,49 @@ impl Broadcast {
 
     /// The shard to send it to.
     pub fn destination(&self) -> ShardId {
-        self.next.filter(|_| !self.is_homeward).unwrap_or(self.origin)
+        self.next.filter(|_| !self.is_homeward).unwrap_or(self.home)
     }
 
-    pub(super) fn has_started(&self) -> bool {
-        self.left_at.is_some()
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
+    pub(super) fn has_seen_all_shards(&self) -> bool {
         self.next.is_none()
     }
 
-    /// One that has ended starts another round.
-    pub(super) fn leave_home(&mut self, clock: Clock) {
-        self.next.get_or_insert(ShardId(0));
-        (self.left_at, self.is_homeward) = (Some(clock), false);
+    pub(super) fn is_stream(&self) -> bool {
+        self.round == Round::Streaming
     }
 
-    pub(super) fn move_on(&mut self, visit: Visit, shards: u16) {
-        match visit {
-            Visit::Complete => {
-                self.next = self.next.map(|id| ShardId(id.0 + 1)).filter(|id| id.0 < shards);
-                self.cursor = Cursor::default();
-            }
-            Visit::Again => self.next = Some(ShardId(0)),
-            Visit::Partial => {}
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.round == Round::Abandoned
+    }
+
+    pub(super) fn abandon(mut self: Box<Self>) -> Box<Self> {
+        self.task.hang_up();
+        (self.round, self.next) = (Round::Abandoned, None);
+        self
+    }
+
+    /// Goes on with its round, or starts one.
+    pub(super) fn leave_home(&mut self, clock: Clock) {
+        self.next.get_or_insert(ShardId(0));
+        (self.left_home_at, self.is_homeward) = (clock, false);
+    }
+
+    pub(super) fn visit(&mut self, parts: &mut Parts, controls: &mut Controls) {
+        let visit = self.task.visit(parts, controls, &mut self.response);
+        let (id, shards) = (controls.id, controls.settings.store.shards);
+        self.next = match visit {
+            Visit::Complete => (id.0 + 1 < shards).then_some(ShardId(id.0 + 1)),
+            Visit::Partial => Some(id),
+            Visit::Again => Some(ShardId(0)),
+        };
+        self.is_homeward = visit == Visit::Partial || self.has_seen_all_shards();
+    }
+
+    pub(super) fn conclude(&mut self, home: &Home) -> Conclusion {
+        let conclusion = self.task.conclude(home, &mut self.response);
+        if conclusion == Conclusion::Open {
+            self.round = Round::Streaming;
         }
-        self.is_homeward = visit == Visit::Partial || self.has_ended();
+        conclusion
     }
 }

@@ -1,48 +1,50 @@
 //! The commands that go through a shard's clients: `stats clients` and `check_logins`.
 
-use super::parts::Row;
-use crate::op::Time;
+use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
 use crate::protocol::Escaped;
-use crate::shard::frontend::{Frontend, Phase};
-use crate::shard::host::Host;
+use crate::shard::frontend::Phase;
 use crate::shard::observe::Clients;
 
-/// Takes one shard in one go, so that a connection that closes meanwhile counts exactly once.
-pub fn gather(clients: &mut Clients, frontend: &Frontend) {
-    clients.merge(frontend.past_clients());
-    let connections = frontend.connections();
-    for conn in connections.ids().filter_map(|id| connections.get(id)) {
-        if !conn.origin().internal {
-            clients.add_connection(conn.peer(), &conn.totals, conn.last_active(), true);
+#[derive(Default)]
+pub struct ClientList(Clients);
+
+impl Task for ClientList {
+    /// Takes a shard in one go, so that a connection that closes meanwhile counts exactly once.
+    fn visit(&mut self, parts: &mut Parts, _: &mut Controls, _: &mut Response) -> Visit {
+        self.0.merge(parts.frontend.past_clients());
+        let connections = parts.frontend.connections();
+        for conn in connections.ids().filter_map(|id| connections.get(id)) {
+            if !conn.origin().internal {
+                self.0.add_connection(conn.peer(), &conn.totals, conn.last_active(), true);
+            }
         }
+        Visit::Complete
+    }
+
+    fn conclude(&mut self, home: &Home, response: &mut Response) -> Conclusion {
+        for (rank, (client, usage)) in (1..).zip(self.0.ranked()) {
+            match client.map(|client| client.host) {
+                Some(Some(host)) => response.row_of(rank, "host", host),
+                Some(None) => response.row_of(rank, "host", "local"),
+                None => response.row_of(rank, "host", "%other"),
+            }
+            if let Some(user) = client.and_then(|client| client.user.as_deref()) {
+                response.row_of(rank, "user", Escaped::lightly(user));
+            }
+            let mut row = |name, figure| response.row_of(rank, name, figure);
+            row("curr_connections", usage.open_connections);
+            row("total_connections", usage.connections);
+            row("requests", usage.requests);
+            row("bytes_read", usage.bytes_read);
+            row("bytes_written", usage.bytes_written);
+            row("auth_denied", usage.denied);
+            row("secs_since_last_cmd", home.clock.now.since(usage.last_active).as_secs());
+        }
+        response.end_rows()
     }
 }
 
-pub fn rows(clients: &Clients, now: Time, row: Row) {
-    for (rank, (client, usage)) in (1..).zip(clients.ranked()) {
-        match client.map(|client| client.host) {
-            Some(Some(host)) => row(&format_args!("{rank}:host"), &host),
-            Some(None) => row(&format_args!("{rank}:host"), &"local"),
-            None => row(&format_args!("{rank}:host"), &"%other"),
-        }
-        if let Some(user) = client.and_then(|client| client.user.as_deref()) {
-            row(&format_args!("{rank}:user"), &Escaped::lightly(user));
-        }
-        for (name, figure) in [
-            ("curr_connections", usage.open_connections),
-            ("total_connections", usage.connections),
-            ("requests", usage.requests),
-            ("bytes_read", usage.bytes_read),
-            ("bytes_written", usage.bytes_written),
-            ("auth_denied", usage.denied),
-            ("secs_since_last_cmd", now.since(usage.last_active).as_secs()),
-        ] {
-            row(&format_args!("{rank}:{name}"), &figure);
-        }
-    }
-}
-
-pub fn disconnect_removed_users(frontend: &mut Frontend, host: &dyn Host) {
+pub fn disconnect_removed_users(Parts { frontend, host, .. }: &mut Parts) {
     for id in frontend.connections().ids() {
         if let Some(conn) = frontend.connections().get(id)
             && let Some(user) = &conn.totals.user
@@ -50,7 +52,7 @@ pub fn disconnect_removed_users(frontend: &mut Frontend, host: &dyn Host) {
             && host.role(user).is_none()
         {
             let user = Escaped::lightly(user);
-            tracing::info!(%user, peer = %conn.peer(), "closed the connection of a removed user");
+            tracing::info!(%user, peer = %conn.peer(), "closed a removed user's connection");
             frontend.disconnect(id);
         }
     }

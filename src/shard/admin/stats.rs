@@ -3,12 +3,10 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::broadcast::{Broadcast, Gathered, Visit};
-use super::parts::{Controls, Parts, Row};
-use super::{clients, listings, prefixes};
-use crate::op::{Clock, ShardId};
+use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
+use crate::op::ShardId;
 use crate::protocol::{self, Dialects, Escaped, Group};
-use crate::shard::host::Host;
+use crate::store::Report;
 
 /// Seconds and microseconds, as memcached writes CPU time.
 struct Seconds(Duration);
@@ -19,76 +17,82 @@ impl Display for Seconds {
     }
 }
 
-/// Adds one shard's part.
-pub fn gather(
+/// A group whose figures are sums over the shards.
+pub struct Sums {
     group: Group,
-    broadcast: &mut Broadcast,
-    controls: &Controls,
-    parts: &mut Parts,
-) -> Visit {
-    let (now, gathered) = (parts.backend.clock().now, &mut broadcast.gathered);
-    match group {
-        Group::General
-        | Group::Items
-        | Group::Slabs
-        | Group::Sizes
-        | Group::Extstore
-        | Group::Sizing => {
-            gathered.report.merge(&parts.backend.store().report(now));
-            let figures = figures(controls, parts);
-            gathered.figures.resize(figures.len(), ("", 0));
-            for (sum, (name, figure)) in gathered.figures.iter_mut().zip(figures) {
-                *sum = (name, sum.1 + figure);
-            }
-        }
-        Group::HotKeys => {
-            gathered.hot_keys.add(parts.backend.observers().hot_keys.list(now), controls.id)
-        }
-        Group::Latency => gathered.latency.add(parts.frontend.latency(), now),
-        Group::Prefixes => return prefixes::survey(broadcast, controls, parts),
-        Group::Shards => {
-            let Broadcast { format, output, .. } = broadcast;
-            shard_rows(parts, &mut |name, value| {
-                format.row(format_args!("{}:{name}", controls.id.0), value, output)
-            });
-        }
-        Group::Conns => return listings::connections(broadcast, controls.id, parts),
-        Group::Clients => clients::gather(&mut gathered.clients, parts.frontend),
-        Group::Settings => gathered.detail_enabled = parts.backend.observers().is_detailed(),
-    }
-    Visit::Complete
+    store: Report,
+    /// Those of plain `stats` that no store keeps.
+    figures: Vec<(&'static str, u64)>,
 }
 
-/// Writes what has been gathered, back on the shard of the connection.
-pub fn conclude(
-    group: Group,
-    broadcast: &mut Broadcast,
-    controls: &Controls,
-    host: &dyn Host,
-    clock: Clock,
-) {
-    let Broadcast { format, gathered, output, .. } = broadcast;
-    let row: Row = &mut |name, value| format.row(name, value, output);
-    let report = &gathered.report;
-    match group {
-        Group::General => {
-            process_rows(controls, host, clock, row);
-            gathered.figures.iter().for_each(|(name, figure)| row(name, figure));
-            report.general(&mut |name, figure| row(&name, &figure));
-        }
-        Group::Items => report.items(&mut |name, figure| row(&name, &figure)),
-        Group::Slabs => report.slabs(&mut |name, figure| row(&name, &figure)),
-        Group::Sizes => report.sizes(&mut |name, figure| row(&name, &figure)),
-        Group::Sizing => report.sizing(&mut |name, figure| row(&name, &figure)),
-        Group::Extstore => report.extstore(&mut |name, figure| row(&name, &figure)),
-        Group::Settings => settings_rows(controls, gathered, host, row),
-        Group::HotKeys => gathered.hot_keys.rows(row),
-        Group::Latency => gathered.latency.rows(controls.settings.allow_dumps, clock.now, row),
-        Group::Prefixes => gathered.prefixes.rows(row),
-        Group::Clients => clients::rows(&gathered.clients, clock.now, row),
-        Group::Shards | Group::Conns => {}
+impl Sums {
+    pub fn new(group: Group) -> Self {
+        Self { group, store: Report::default(), figures: Vec::new() }
     }
-    format.end_rows(output);
+}
+
+impl Task for Sums {
+    fn visit(&mut self, parts: &mut Parts, controls: &mut Controls, _: &mut Response) -> Visit {
+        let now = parts.backend.clock().now;
+        self.store.merge(&parts.backend.store().report(now));
+        let figures = figures(controls, parts);
+        self.figures.resize(figures.len(), ("", 0));
+        for (sum, (name, figure)) in self.figures.iter_mut().zip(figures) {
+            *sum = (name, sum.1 + figure);
+        }
+        Visit::Complete
+    }
+
+    fn conclude(&mut self, home: &Home, response: &mut Response) -> Conclusion {
+        match self.group {
+            Group::Items => self.store.items(&mut |name, figure| response.row(name, figure)),
+            Group::Slabs => self.store.slabs(&mut |name, figure| response.row(name, figure)),
+            Group::Sizes => self.store.sizes(&mut |name, figure| response.row(name, figure)),
+            Group::Sizing => self.store.sizing(&mut |name, figure| response.row(name, figure)),
+            Group::Extstore => self.store.extstore(&mut |name, figure| response.row(name, figure)),
+            _ => {
+                process_rows(home, response);
+                self.figures.iter().for_each(|(name, figure)| response.row(name, figure));
+                self.store.general(&mut |name, figure| response.row(name, figure));
+            }
+        }
+        response.end_rows()
+    }
+}
+
+pub struct ShardRows;
+
+impl Task for ShardRows {
+    fn visit(
+        &mut self,
+        parts: &mut Parts,
+        controls: &mut Controls,
+        response: &mut Response,
+    ) -> Visit {
+        shard_rows(controls.id, parts, response);
+        Visit::Complete
+    }
+
+    fn conclude(&mut self, _: &Home, response: &mut Response) -> Conclusion {
+        response.end_rows()
+    }
+}
+
+#[derive(Default)]
+pub struct SettingsRows {
+    is_detailed: bool,
+}
+
+impl Task for SettingsRows {
+    fn visit(&mut self, parts: &mut Parts, _: &mut Controls, _: &mut Response) -> Visit {
+        self.is_detailed = parts.backend.observers().is_detailed();
+        Visit::Complete
+    }
+
+    fn conclude(&mut self, home: &Home, response: &mut Response) -> Conclusion {
+        settings_rows(home, self.is_detailed, response);
+        response.end_rows()
+    }
 }
 
 /// One shard's part of the general figures that add up.
@@ -120,53 +124,53 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
         ("wake_ups", parts.host.usage().thread_wake_ups),
         ("malloc_fails", counters.buffer_failures),
         ("log_watchers", if controls.id == ShardId(0) { watchers } else { 0 }),
-        ("log_watcher_sent", controls.watched.sent_lines),
-        ("log_watcher_skipped", controls.watched.skipped_lines),
-        ("cmd_flush", controls.cmd_flush),
+        ("log_watcher_sent", controls.counts.watch_lines_sent),
+        ("log_watcher_skipped", controls.counts.watch_lines_skipped),
+        ("cmd_flush", controls.counts.flushes),
         ("cmd_meta", parts.backend.observers().meta_requests()),
     ];
     figures.extend(parts.backend.following().0.figures());
     figures
 }
 
-fn shard_rows(parts: &mut Parts, row: Row) {
+fn shard_rows(ShardId(id): ShardId, parts: &mut Parts, response: &mut Response) {
     let (now, usage) = (parts.backend.clock().now, parts.host.usage());
     let ((_, traffic), gauges) = (parts.frontend.counters(), parts.frontend.gauges());
     let report = parts.backend.store().report(now);
-    row(&"requests", &parts.backend.observers().requests());
-    row(&"received", &traffic.calls);
-    row(&"forwarded", &traffic.forwarded_calls);
-    row(&"batches", &parts.activity.messages);
-    row(&"borrowed_batches", &parts.activity.borrowed_batches);
-    row(&"wake_ups", &usage.thread_wake_ups);
-    row(&"connections", &gauges.clients);
-    row(&"items", &report.item_count());
-    row(&"bytes", &report.bytes());
-    row(&"committed_bytes", &report.committed_bytes());
-    row(&"limit_bytes", &parts.backend.store().limit_bytes());
-    row(&"evictions", &report.evictions());
-    row(&"buffer_bytes", &gauges.buffer_bytes);
-    row(&"under_pressure", &u8::from(gauges.under_pressure));
-    row(&"cpu_seconds", &Seconds(usage.thread_time));
+    response.row_of(id, "requests", parts.backend.observers().requests());
+    response.row_of(id, "received", traffic.calls);
+    response.row_of(id, "forwarded", traffic.forwarded_calls);
+    response.row_of(id, "batches", parts.activity.messages);
+    response.row_of(id, "borrowed_batches", parts.activity.borrowed_batches);
+    response.row_of(id, "wake_ups", usage.thread_wake_ups);
+    response.row_of(id, "connections", gauges.clients);
+    response.row_of(id, "items", report.item_count());
+    response.row_of(id, "bytes", report.bytes());
+    response.row_of(id, "committed_bytes", report.committed_bytes());
+    response.row_of(id, "limit_bytes", parts.backend.store().limit_bytes());
+    response.row_of(id, "evictions", report.evictions());
+    response.row_of(id, "buffer_bytes", gauges.buffer_bytes);
+    response.row_of(id, "under_pressure", u8::from(gauges.under_pressure));
+    response.row_of(id, "cpu_seconds", Seconds(usage.thread_time));
 }
 
-fn process_rows(controls: &Controls, host: &dyn Host, clock: Clock, row: Row) {
+fn process_rows(Home { controls, host, clock, .. }: &Home, response: &mut Response) {
     let (usage, settings) = (host.usage(), &controls.settings);
-    row(&"pid", &usage.pid);
-    row(&"uptime", &clock.now.secs());
-    row(&"time", &clock.unix_secs());
-    row(&"version", &protocol::VERSION);
-    row(&"utsuwa_version", &env!("CARGO_PKG_VERSION"));
-    row(&"pointer_size", &usize::BITS);
-    row(&"rusage_user", &Seconds(usage.user_time));
-    row(&"rusage_system", &Seconds(usage.system_time));
-    row(&"threads", &settings.store.shards);
-    row(&"limit_maxbytes", &settings.memory_bytes);
-    row(&"max_connections", &settings.max_connections);
+    response.row("pid", usage.pid);
+    response.row("uptime", clock.now.secs());
+    response.row("time", clock.unix_secs());
+    response.row("version", protocol::VERSION);
+    response.row("utsuwa_version", env!("CARGO_PKG_VERSION"));
+    response.row("pointer_size", usize::BITS);
+    response.row("rusage_user", Seconds(usage.user_time));
+    response.row("rusage_system", Seconds(usage.system_time));
+    response.row("threads", settings.store.shards);
+    response.row("limit_maxbytes", settings.memory_bytes);
+    response.row("max_connections", settings.max_connections);
     // Listening never stops: a client past the limit is accepted and told so.
-    row(&"accepting_conns", &1);
-    row(&"listen_disabled_num", &0);
-    row(&"time_in_listen_disabled_us", &0);
+    response.row("accepting_conns", 1);
+    response.row("listen_disabled_num", 0);
+    response.row("time_in_listen_disabled_us", 0);
     // Tools read these, which count what only memcached has.
     for name in [
         "reserved_fds",
@@ -175,51 +179,51 @@ fn process_rows(controls: &Controls, host: &dyn Host, clock: Clock, row: Row) {
         "log_worker_dropped",
         "log_worker_written",
     ] {
-        row(&name, &0);
+        response.row(name, 0);
     }
-    settings.start_up_rows.iter().for_each(|(name, value)| row(name, value));
-    host.rows().iter().for_each(|(name, value)| row(name, value));
+    settings.start_up_rows.iter().for_each(|(name, value)| response.row(name, value));
+    host.rows().iter().for_each(|(name, value)| response.row(name, value));
 }
 
-fn settings_rows(controls: &Controls, gathered: &Gathered, host: &dyn Host, row: Row) {
+fn settings_rows(Home { controls, host, .. }: &Home, is_detailed: bool, response: &mut Response) {
     let (settings, store) = (&controls.settings, &controls.settings.store);
-    let yes_no = |switch| if switch { &"yes" } else { &"no" };
+    let yes_no = |switch| if switch { "yes" } else { "no" };
     let dialects = match settings.protocol.dialects {
         Dialects::Any => "auto-negotiate",
         Dialects::Text => "ascii",
         Dialects::Binary => "binary",
     };
-    row(&"maxbytes", &settings.memory_bytes);
-    row(&"maxconns", &settings.max_connections);
-    settings.reported.iter().for_each(|(name, value)| row(name, value));
-    row(&"verbosity", &host.verbosity());
-    row(&"evictions", if store.evict { &"on" } else { &"off" });
-    row(&"shutdown_command", yes_no(settings.allow_shutdown));
-    row(&"num_threads", &store.shards);
-    row(&"stat_key_prefix", &Escaped::lightly(&[settings.prefix_delimiter]));
-    row(&"detail_enabled", yes_no(gathered.detail_enabled));
-    row(&"reqs_per_event", &settings.commands_per_turn);
-    row(&"cas_enabled", yes_no(store.cas));
-    row(&"binding_protocol", &dialects);
-    row(&"item_size_max", &store.max_value_bytes);
-    row(&"slab_automove", &controls.automove);
-    row(&"flush_enabled", yes_no(settings.allow_flush));
-    row(&"dump_enabled", yes_no(settings.allow_dumps));
-    row(&"watch_enabled", yes_no(settings.allow_watch));
+    response.row("maxbytes", settings.memory_bytes);
+    response.row("maxconns", settings.max_connections);
+    settings.reported.iter().for_each(|(name, value)| response.row(name, value));
+    response.row("verbosity", host.verbosity());
+    response.row("evictions", if store.evict { "on" } else { "off" });
+    response.row("shutdown_command", yes_no(settings.allow_shutdown));
+    response.row("num_threads", store.shards);
+    response.row("stat_key_prefix", Escaped::lightly(&[settings.prefix_delimiter]));
+    response.row("detail_enabled", yes_no(is_detailed));
+    response.row("reqs_per_event", settings.commands_per_turn);
+    response.row("cas_enabled", yes_no(store.cas));
+    response.row("binding_protocol", dialects);
+    response.row("item_size_max", store.max_value_bytes);
+    response.row("slab_automove", controls.automove);
+    response.row("flush_enabled", yes_no(settings.allow_flush));
+    response.row("dump_enabled", yes_no(settings.allow_dumps));
+    response.row("watch_enabled", yes_no(settings.allow_watch));
     // The sweep does a crawler's work on each shard's own thread, and no queue is limited by age.
-    row(&"lru_crawler", &"yes");
-    row(&"lru_maintainer_thread", &"no");
+    response.row("lru_crawler", "yes");
+    response.row("lru_maintainer_thread", "no");
     for name in ["lru_crawler_sleep", "lru_crawler_tocrawl", "hot_max_factor", "warm_max_factor"] {
-        row(&name, &0);
+        response.row(name, 0);
     }
-    row(&"lru_segmented", &"yes");
-    row(&"hot_lru_pct", &store.hot_percent);
-    row(&"warm_lru_pct", &store.warm_percent);
-    row(&"temp_lru", yes_no(store.temporary_ttl_secs > 0));
-    row(&"temporary_ttl", &store.temporary_ttl_secs);
-    row(&"idle_timeout", &settings.idle_timeout.map_or(0, |timeout| timeout.as_secs()));
-    row(&"counters", &settings.protocol.counters.name());
-    row(&"counter_ttl", &settings.protocol.counter_ttl_secs);
-    row(&"buffer_budget", &settings.buffer_budget_bytes);
-    row(&"lend", yes_no(settings.lend));
+    response.row("lru_segmented", "yes");
+    response.row("hot_lru_pct", store.hot_percent);
+    response.row("warm_lru_pct", store.warm_percent);
+    response.row("temp_lru", yes_no(store.temporary_ttl_secs > 0));
+    response.row("temporary_ttl", store.temporary_ttl_secs);
+    response.row("idle_timeout", settings.idle_timeout.map_or(0, |timeout| timeout.as_secs()));
+    response.row("counters", settings.protocol.counters.name());
+    response.row("counter_ttl", settings.protocol.counter_ttl_secs);
+    response.row("buffer_budget", settings.buffer_budget_bytes);
+    response.row("lend", yes_no(settings.lend));
 }

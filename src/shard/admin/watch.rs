@@ -1,73 +1,115 @@
-//! `watch`: a broadcast that goes round whenever a shard has lines for it, for as long as its
-//! client listens.
+//! `watch`: a stream that makes a round whenever a shard has lines for it.
 //!
 //! It goes round again only when the lines of the last round have been sent, so a slow watcher's
 //! feeds fill up on the shards, and lose lines there.
 
-use super::broadcast::{Broadcast, Visit};
-use super::parts::{Parts, WatchCounts};
-use super::stream::Stage;
+use std::collections::VecDeque;
+
+use super::task::{Conclusion, Controls, Home, Next, Parts, Response, Task, Visit};
+use crate::op::Time;
 use crate::protocol::AdminError;
-use crate::protocol::watch::{Filter, Topic};
-use crate::shard::frontend::Frontend;
+use crate::protocol::watch::{self, Filter, Topic};
+use crate::shard::observe::{LogLine, Watcher};
 
 const TOO_MANY: AdminError = AdminError::Fixed("WATCHER_TOO_MANY log watcher limit reached");
 
-pub fn visit(filter: Filter, broadcast: &mut Broadcast, parts: &mut Parts) -> Visit {
-    let (watcher, stream) = ((broadcast.origin, broadcast.conn), &mut broadcast.gathered.stream);
-    match stream.stage {
-        Stage::Opening if parts.backend.add_watcher(watcher, filter, &broadcast.prefix) => {}
-        Stage::Opening | Stage::Refused => stream.stage = Stage::Refused,
-        Stage::Collecting => {
-            stream.collect(|lines| parts.backend.observers().feeds.collect(watcher, lines))
+const SLICE_BYTES: usize = 64 << 10;
+
+enum Stage {
+    /// Opens a feed on each shard, for the keys with this prefix.
+    Opening(Filter, Box<[u8]>),
+    /// There are too many watchers. All shards agree, since all see them come in the same order.
+    Refused,
+    Collecting,
+    Closing,
+}
+
+pub struct Watch {
+    watcher: Watcher,
+    stage: Stage,
+    lines: VecDeque<LogLine>,
+    round_began: Time,
+    /// No shard holds a line from before this time. Later ones wait for another round, so that all
+    /// go out in the order in which they happened.
+    complete_until: Time,
+    skipped: u64,
+    sent: u64,
+}
+
+impl Watch {
+    pub fn new(watcher: Watcher, filter: Filter, prefix: Box<[u8]>) -> Self {
+        Self {
+            watcher,
+            stage: Stage::Opening(filter, prefix),
+            lines: VecDeque::new(),
+            round_began: Time::START,
+            complete_until: Time::START,
+            skipped: 0,
+            sent: 0,
         }
-        Stage::Closing => parts.backend.observers().remove_watcher(watcher),
     }
+}
+
+impl Task for Watch {
+    fn visit(&mut self, parts: &mut Parts, _: &mut Controls, _: &mut Response) -> Visit {
+        match &self.stage {
+            Stage::Opening(filter, prefix)
+                if parts.backend.add_watcher(self.watcher, *filter, prefix) =>
+            {
+                tell_frontend(parts)
+            }
+            Stage::Opening(..) | Stage::Refused => self.stage = Stage::Refused,
+            Stage::Collecting => {
+                self.skipped +=
+                    parts.backend.observers().feeds.collect(self.watcher, &mut self.lines)
+            }
+            Stage::Closing => {
+                parts.backend.observers().remove_watcher(self.watcher);
+                tell_frontend(parts);
+            }
+        }
+        Visit::Complete
+    }
+
+    fn conclude(&mut self, _: &Home, response: &mut Response) -> Conclusion {
+        match std::mem::replace(&mut self.stage, Stage::Collecting) {
+            Stage::Opening(..) => response.status("OK"),
+            Stage::Refused => {
+                response.error(&TOO_MANY);
+                return Conclusion::Done;
+            }
+            Stage::Closing => return Conclusion::Close,
+            Stage::Collecting => self.lines.make_contiguous().sort_by_key(|line| line.clock.now),
+        }
+        self.complete_until = self.round_began;
+        Conclusion::Open
+    }
+
+    fn resume(&mut self, controls: &mut Controls, now: Time, response: &mut Response) -> Next {
+        let (counts, out) = (&mut controls.counts, &mut response.output);
+        while out.len() < SLICE_BYTES
+            && let Some(line) =
+                self.lines.pop_front_if(|line| line.clock.now <= self.complete_until)
+        {
+            self.sent += 1;
+            counts.watch_lines_sent += 1;
+            watch::write_stamp(line.clock.unix_micros, self.sent, out);
+            out.extend_from_slice(&line.text);
+        }
+        if out.len() < SLICE_BYTES && self.skipped > 0 {
+            counts.watch_lines_skipped += self.skipped;
+            watch::write_skipped(std::mem::take(&mut self.skipped), out);
+        }
+        self.round_began = now;
+        if self.lines.is_empty() { Next::AwaitNews } else { Next::Round }
+    }
+
+    fn hang_up(&mut self) {
+        self.stage = Stage::Closing;
+    }
+}
+
+/// A frontend reports its connections only while somebody watches them.
+fn tell_frontend(parts: &mut Parts) {
     parts.frontend.report_connections(parts.backend.observers().watches(Topic::Connections));
-    Visit::Complete
-}
-
-/// Takes back a round, and says whether the watch goes on.
-pub fn end_round(broadcast: &mut Broadcast, frontend: &mut Frontend) -> bool {
-    let left_at = broadcast.clock().now;
-    let Broadcast { conn, admin, format, gathered, output, .. } = broadcast;
-    match gathered.stream.stage {
-        Stage::Opening => format.done(*admin, output),
-        Stage::Collecting => gathered.stream.end_round(left_at),
-        Stage::Refused => {
-            format.refuse(&TOO_MANY, output);
-            return frontend.handle_admin_reply(*conn, output, false);
-        }
-        Stage::Closing => return false,
-    }
-    gathered.stream.stage = Stage::Collecting;
-    frontend.handle_admin_reply(*conn, &[], true)
-}
-
-/// Goes on once the connection has sent all it had, and says whether the broadcast is to leave.
-/// `take_news` tells whether a shard has called since it was last asked.
-pub fn proceed(
-    broadcast: &mut Broadcast,
-    frontend: &mut Frontend,
-    counts: &mut WatchCounts,
-    take_news: impl FnOnce() -> bool,
-) -> bool {
-    let Broadcast { conn, gathered, output, .. } = broadcast;
-    if !frontend.connections()[*conn].is_open() {
-        gathered.stream.stage = Stage::Closing;
-        frontend.quit(*conn);
-        frontend.handle_admin_reply(*conn, output, false);
-        return true;
-    }
-    gathered.stream.write(counts, output);
-    if !output.is_empty() {
-        frontend.handle_admin_reply(*conn, output, true);
-        output.clear();
-        return false;
-    }
-    let leaves = take_news() || gathered.stream.holds_lines();
-    if !leaves {
-        frontend.suspend(*conn);
-    }
-    leaves
 }

@@ -30,7 +30,10 @@ pub fn delete_prefix(
     for (key, item) in &doomed {
         let (hash, op) = (store.hash(key), &Op::Delete(Delete::default()));
         store.execute(Request { key, hash, op, value: &[] }, 0, clock.now);
-        observers.feeds.publish(&LogEntry::Deleted { key, item, command: "delete_prefix" }, clock);
+        observers.feeds.publish(
+            &LogEntry::Deleted { key, command: "delete_prefix", class: item.class, len: item.len },
+            clock,
+        );
     }
     (doomed.len() as u64, next)
 }

@@ -20,7 +20,7 @@ pub type Watcher = (ShardId, ConnId);
 
 /// An event in words, without its time stamp and number.
 #[derive(Debug)]
-pub struct Line {
+pub struct LogLine {
     pub clock: Clock,
     pub text: Bytes,
 }
@@ -86,22 +86,22 @@ impl Feeds {
     }
 
     /// Takes a watcher's lines, oldest first, and returns how many were lost behind them.
-    pub fn collect(&mut self, watcher: Watcher, into: &mut impl Extend<Line>) -> u64 {
+    pub fn collect(&mut self, watcher: Watcher, into: &mut impl Extend<LogLine>) -> u64 {
         let Some(feed) = self.feeds.iter_mut().find(|feed| feed.watcher == watcher) else {
             return 0;
         };
         let mut text = feed.text.split().freeze();
         into.extend(
-            feed.lines.drain(..).map(|(clock, len)| Line { clock, text: text.split_to(len) }),
+            feed.lines.drain(..).map(|(clock, len)| LogLine { clock, text: text.split_to(len) }),
         );
         feed.has_called = false;
         std::mem::take(&mut feed.skipped)
     }
 
-    pub fn publish(&mut self, event: &LogEntry, clock: Clock) {
-        for feed in self.feeds.iter_mut().filter(|feed| feed.filter.topics.contains(event.topic()))
+    pub fn publish(&mut self, entry: &LogEntry, clock: Clock) {
+        for feed in self.feeds.iter_mut().filter(|feed| feed.filter.topics.contains(entry.topic()))
         {
-            if event.key().is_some_and(|key| !key.starts_with(&feed.prefix))
+            if entry.key().is_some_and(|key| !key.starts_with(&feed.prefix))
                 || self.rng.u32(..feed.filter.one_in.get()) > 0
             {
                 continue;
@@ -110,7 +110,7 @@ impl Feeds {
             if before >= self.limit_bytes {
                 feed.skipped += 1;
             } else {
-                event.write(clock.now, &mut feed.text);
+                entry.write(clock.now, &mut feed.text);
                 feed.lines.push((clock, feed.text.len() - before));
             }
         }

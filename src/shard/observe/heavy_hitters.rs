@@ -1,4 +1,5 @@
-//! Recent counts for the heaviest names of a stream, in a table of fixed size.
+//! Recent counts for the heaviest names of a stream, in a table of fixed size, which is made
+//! when the first name comes.
 //!
 //! A name has sixteen places. A newcomer takes the lightest of them with the chance of its own
 //! weight against that one's (Ben Basat and others: Randomized Admission Policy), so a long tail
@@ -40,10 +41,10 @@ pub struct HeavyHitters<C> {
 impl<C: Counts> HeavyHitters<C> {
     pub fn new() -> Self {
         Self {
-            ranks: vec![(0, 0.0); PLACES],
-            counts: vec![C::default(); PLACES],
-            name_lens: vec![0; PLACES],
-            names: vec![0; PLACES * MAX_KEY_BYTES],
+            ranks: Vec::new(),
+            counts: Vec::new(),
+            name_lens: Vec::new(),
+            names: Vec::new(),
             total: C::default(),
             sec_began: Time::START,
             faded_secs: 0.0,
@@ -51,8 +52,20 @@ impl<C: Counts> HeavyHitters<C> {
         }
     }
 
-    /// Applies `count` to the total, and to the name's counts if it has or gets a place.
-    pub fn add(&mut self, hash: u64, name: &[u8], weight: f64, now: Time, count: impl Fn(&mut C)) {
+    /// Applies `count` to the total, and to the name's counts if it has or gets a place, which it
+    /// returns.
+    pub fn add(
+        &mut self,
+        hash: u64,
+        name: &[u8],
+        weight: f64,
+        now: Time,
+        count: impl Fn(&mut C),
+    ) -> bool {
+        if self.ranks.is_empty() {
+            (self.ranks, self.counts) = (vec![(0, 0.0); PLACES], vec![C::default(); PLACES]);
+            (self.name_lens, self.names) = (vec![0; PLACES], vec![0; PLACES * MAX_KEY_BYTES]);
+        }
         self.fade(now);
         count(&mut self.total);
         let first = hash as usize % (PLACES / WAYS) * WAYS;
@@ -63,7 +76,7 @@ impl<C: Counts> HeavyHitters<C> {
                 let lightest = ways.min_by(|a, b| a.1.1.total_cmp(&b.1.1));
                 let (place, &(_, least)) = lightest.expect("a set has ways");
                 if self.rng.f64() * (least + weight) > weight {
-                    return;
+                    return false;
                 }
                 self.names[place * MAX_KEY_BYTES..][..name.len()].copy_from_slice(name);
                 (self.name_lens[place], self.counts[place]) = (name.len() as u8, C::default());
@@ -72,13 +85,14 @@ impl<C: Counts> HeavyHitters<C> {
         };
         self.ranks[place] = (hash, self.ranks[place].1 + weight);
         count(&mut self.counts[place]);
+        true
     }
 
     /// The seconds that the counts cover, their total, and each name with its own, in no order.
     pub fn list(&mut self, now: Time) -> (f64, C, impl Iterator<Item = (&[u8], C)>) {
         self.fade(now);
         let secs = (self.faded_secs + now.since(self.sec_began).as_secs_f64()).max(LEAST_SECS);
-        let used = (0..PLACES).filter(|&place| self.ranks[place].1 > 0.0);
+        let used = (0..self.ranks.len()).filter(|&place| self.ranks[place].1 > 0.0);
         let names = used.map(|place| {
             let name = &self.names[place * MAX_KEY_BYTES..][..self.name_lens[place].into()];
             (name, self.counts[place])

@@ -90,7 +90,8 @@ impl Times {
 #[derive(Debug)]
 pub struct Latency {
     sampler: Sampler,
-    times: ReadsAndWrites<Times>,
+    /// Made with the first sample.
+    times: Option<ReadsAndWrites<Times>>,
     /// The fractions of requests that samples stood for, and that have yet to be counted.
     remainders: ReadsAndWrites<f64>,
     slowest: Vec<Slow>,
@@ -102,9 +103,9 @@ impl Latency {
     pub fn new() -> Self {
         Self {
             sampler: Sampler::new(SAMPLES_PER_SEC),
-            times: Default::default(),
+            times: None,
             remainders: [0.0; 2],
-            slowest: Vec::with_capacity(SLOWEST_KEPT),
+            slowest: Vec::new(),
             bar: Default::default(),
         }
     }
@@ -141,7 +142,7 @@ impl Latency {
     pub fn record(&mut self, watch: Stopwatch, ended: Time, largest: Largest, peer: Peer) {
         let took = ended.since(watch.began);
         let micros = (took.as_micros() as u64).min(LONGEST_MICROS);
-        for (kind, times) in self.times.iter_mut().enumerate() {
+        for (kind, times) in self.times.get_or_insert_default().iter_mut().enumerate() {
             let requests =
                 self.remainders[kind] + f64::from(watch.windows) * f64::from(watch.requests[kind]);
             self.remainders[kind] = requests.fract();
@@ -153,6 +154,7 @@ impl Latency {
         if !self.is_among_slowest(took, ended) {
             return;
         }
+        self.slowest.reserve_exact(SLOWEST_KEPT - self.slowest.len());
         self.slowest.retain(|slow| slow.is_recent(ended));
         self.slowest.truncate(SLOWEST_KEPT - 1);
         let place = self.slowest.partition_point(|slow| slow.took >= took);
@@ -165,8 +167,9 @@ impl Latency {
         };
     }
 
-    pub fn times(&self) -> &ReadsAndWrites<Times> {
-        &self.times
+    /// Of reads and then of writes, or none before the first request.
+    pub fn times(&self) -> impl Iterator<Item = &Times> {
+        self.times.iter().flatten()
     }
 
     pub fn slowest(&self, now: Time) -> impl Iterator<Item = Slow> {
@@ -205,7 +208,8 @@ mod tests {
         for n in 0..400_000 {
             window(&mut latency, 20 * n, if n % 20 == 0 { 500 } else { 10 }, b"k");
         }
-        for (times, requests) in latency.times().iter().zip([1.2e6, 0.4e6]) {
+        assert_eq!(latency.times().count(), 2);
+        for (times, requests) in latency.times().zip([1.2e6, 0.4e6]) {
             assert!((times.histogram.len() as f64 / requests - 1.0).abs() < 0.05);
             assert_eq!(
                 [0.9, 0.99].map(|share| times.histogram.value_at_quantile(share)),

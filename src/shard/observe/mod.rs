@@ -1,5 +1,6 @@
 //! What a shard counts, samples and reports about its traffic.
 
+mod call_entries;
 mod clients;
 mod counters;
 mod detail;
@@ -13,9 +14,9 @@ mod sampler;
 
 pub use self::clients::Clients;
 pub use self::counters::{Counters, Gauges, Totals};
-pub use self::detail::Detail;
-pub use self::feeds::{Line, Watcher};
+pub use self::detail::DetailStats;
+pub use self::feeds::{LogLine, Watcher};
 pub use self::hot_keys::HotKey;
 pub use self::latency::{Largest, Latency, ReadsAndWrites, SLOWEST_KEPT, Slow, Stopwatch, Times};
 pub use self::observers::Observers;
-pub use self::prefixes::{Traffic, prefix_of};
+pub use self::prefixes::{Level, PrefixEvents};

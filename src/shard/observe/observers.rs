@@ -2,18 +2,19 @@
 //!
 //! Unless somebody watches or `stats detail` is on, a call costs two counters and one countdown.
 
-use super::detail::Detail;
+use super::call_entries::entries;
+use super::detail::DetailStats;
 use super::feeds::{Feeds, Watcher};
 use super::hot_keys::HotKeys;
-use super::prefixes::{PrefixTraffic, Traffic};
+use super::prefixes::{BusyPrefixes, PrefixEvents};
 use super::sampler::Sampler;
-use crate::op::{Clock, Delete, ItemInfo, KeyHash, Op, Outcome, Request, Time};
-use crate::protocol::watch::{ConnectionEvent, Filter, LogEntry, StoreStatus, Topic, Topics};
+use crate::op::{Clock, ItemInfo, KeyHash, Op, Outcome, Request, Time};
+use crate::protocol::watch::{ConnectionEvent, Filter, LogEntry, Topic, Topics};
 use crate::protocol::{Call, Style};
 use crate::shard::exchange::Caller;
 use crate::shard::ids::SocketId;
 use crate::shard::settings::Settings;
-use crate::store::{self, EvictionLog, Store};
+use crate::store::{EvictionLog, Store};
 
 /// The samples that one of so many shards takes in a second.
 ///
@@ -26,22 +27,10 @@ pub(super) fn samples_per_sec(shards: u16) -> u32 {
 /// From this many evictions a second on, only a sample of them is looked at.
 const EVICTIONS_NOTED_PER_SEC: f64 = 1024.0;
 
-/// A call that has run, with what the observers need of its outcome.
-struct Observed<'a> {
-    hash: KeyHash,
-    call: Call<'a>,
-    /// The class and length of the item, if it found one.
-    found: Option<(u8, u32)>,
-    status: StoreStatus,
-    /// Of its key, and of the value that it brought or took.
-    bytes: usize,
-    socket: SocketId,
-}
-
 pub struct Observers {
     pub hot_keys: HotKeys,
-    pub prefixes: PrefixTraffic,
-    pub detail: Detail,
+    pub prefixes: BusyPrefixes,
+    pub detail: DetailStats,
     pub feeds: Feeds,
     requests: u64,
     meta_requests: u64,
@@ -61,8 +50,8 @@ impl Observers {
     pub fn new(settings: &Settings) -> Self {
         Self {
             hot_keys: HotKeys::new(),
-            prefixes: PrefixTraffic::new(settings.prefix_delimiter),
-            detail: Detail::default(),
+            prefixes: BusyPrefixes::new(settings.prefix_delimiter),
+            detail: DetailStats::default(),
             feeds: Feeds::new(settings.store.shard, settings.store.shards),
             requests: 0,
             meta_requests: 0,
@@ -92,15 +81,13 @@ impl Observers {
 
     #[cold]
     fn note_old_item(&mut self, call: &Call, store: &mut Store, now: Time) {
-        self.old_item = None;
-        if let Op::Delete(Delete { invalidate: false, empty: None, .. }) = call.op {
+        if let Op::Put(_) | Op::Count(_) | Op::Delete(_) = call.op {
             let (key, hash) = (call.key, store.hash(call.key));
             let request = Request { key, hash, op: &Op::Inspect, value: &[] };
-            if let Outcome::Found(item, _) = store.execute(request, 0, now) {
-                self.old_item = Some(item).filter(|item| {
-                    !matches!(call.op, Op::Delete(Delete { if_cas: Some(cas), .. }) if cas != item.cas)
-                });
-            }
+            self.old_item = match store.execute(request, 0, now) {
+                Outcome::Found(item, _) => Some(item),
+                _ => None,
+            };
         }
     }
 
@@ -110,7 +97,7 @@ impl Observers {
 
     /// Notes a call that has run.
     #[inline(always)]
-    pub fn observe<V>(
+    pub fn observe<V: Copy>(
         &mut self,
         hash: KeyHash,
         call: &Call,
@@ -127,14 +114,9 @@ impl Observers {
         let bytes = call.key.len() + value_bytes;
         let is_sample = self.sampler.chooses(bytes);
         if is_sample || self.sees_all {
-            let found = match outcome {
-                Outcome::Found(item, _) | Outcome::Counted { item, .. } => {
-                    Some((item.class, item.len))
-                }
-                _ => None,
-            };
-            let (call, status, socket) = (*call, StoreStatus::of(outcome), caller.socket);
-            self.examine(&Observed { hash, call, found, status, bytes, socket }, is_sample, *clock);
+            let (call, outcome) = (*call, outcome.map_value(drop));
+            let sample = is_sample.then_some((hash, bytes));
+            self.examine(&call, outcome, sample, caller.socket, *clock);
         }
     }
 
@@ -147,7 +129,12 @@ impl Observers {
         }
         let missed = log.drain(|key, item, evictions| {
             *this += evictions;
-            self.prefixes.add(key, Traffic { evictions, ..Traffic::default() }, 1.0, clock.now);
+            self.prefixes.add(
+                key,
+                PrefixEvents { evictions, ..PrefixEvents::default() },
+                1.0,
+                clock.now,
+            );
             self.feeds.publish(&LogEntry::Eviction { key, item }, clock);
         });
         self.feeds.skip(Topic::Evictions, missed);
@@ -190,7 +177,7 @@ impl Observers {
     }
 
     pub fn reset(&mut self) {
-        (self.requests, self.meta_requests, self.detail) = (0, 0, Detail::default());
+        (self.requests, self.meta_requests, self.detail) = (0, 0, DetailStats::default());
     }
 
     fn review(&mut self) {
@@ -201,46 +188,40 @@ impl Observers {
             || self.watches(Topic::Deletions);
     }
 
+    /// `sample` has the key's hash and the call's bytes, if the sampler chose it.
     #[cold]
-    fn examine(&mut self, observed: &Observed, is_sample: bool, clock: Clock) {
-        let &Observed { hash, ref call, found, status, bytes, socket: SocketId(fd) } = observed;
-        let tally @ [gets, hits, sets, _] = match call.op {
-            Op::Read { .. } | Op::Get(_) => [1, found.is_some().into(), 0, 0],
+    fn examine(
+        &mut self,
+        call: &Call,
+        outcome: Outcome<()>,
+        sample: Option<(KeyHash, usize)>,
+        SocketId(fd): SocketId,
+        clock: Clock,
+    ) {
+        let is_hit = matches!(outcome, Outcome::Found(item, _) if !item.created);
+        let counts @ [gets, hits, sets, _] = match call.op {
+            Op::Read { .. } | Op::Get(_) => [1, is_hit.into(), 0, 0],
             Op::Put(_) | Op::Oversize { .. } => [0, 0, 1, 0],
             Op::Delete(_) => [0, 0, 0, 1],
             Op::Count(_) | Op::Inspect => [0; 4],
         };
-        if is_sample {
+        if let Some((hash, bytes)) = sample {
             let sample = self.sampler.take(bytes, clock.now);
             self.hot_keys.add(hash, call.key, bytes, sample, clock.now);
             let [gets, misses, sets] =
                 [gets, gets - hits, sets].map(|n| n as f64 * sample.requests);
-            let traffic = Traffic { gets, misses, sets, evictions: 0.0 };
-            self.prefixes.add(call.key, traffic, sample.weight, clock.now);
+            let events = PrefixEvents { gets, misses, sets, evictions: 0.0 };
+            self.prefixes.add(call.key, events, sample.weight, clock.now);
         }
         if self.is_detailed
-            && tally != [0; 4]
+            && counts != [0; 4]
             && let Some(end) = memchr::memchr(self.delimiter, call.key)
         {
-            self.detail.add(Some(&call.key[..end]), tally);
+            self.detail.add(Some(&call.key[..end]), counts);
         }
         if self.watched != Topics::NONE {
-            let event = match call.op {
-                Op::Put(put) => {
-                    let class = store::class_of(call.key.len(), put.flags, call.value.len());
-                    LogEntry::Store { call, status, class, fd }
-                }
-                Op::Oversize { .. } => LogEntry::Store { call, status, class: 0, fd },
-                Op::Delete(_) => match &self.old_item {
-                    Some(item) => LogEntry::deleted_by(call, item),
-                    None => return,
-                },
-                Op::Inspect => return,
-                Op::Read { .. } | Op::Get(_) | Op::Count(_) => {
-                    LogEntry::Get { key: call.key, found, fd }
-                }
-            };
-            self.feeds.publish(&event, clock);
+            let entries = entries(call, self.old_item.take(), outcome, fd, clock.now);
+            entries.iter().flatten().for_each(|entry| self.feeds.publish(entry, clock));
         }
     }
 }

@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::Job;
 use crate::op::{KeyHash, ShardId};
 use crate::protocol::AdminError;
 use crate::protocol::follow::{Follow, Record};
-use crate::shard::admin::broadcast::Visit;
+use crate::shard::admin::task::{Task, Visit};
 use crate::shard::ids::ConnId;
 use crate::store::Store;
 
@@ -23,13 +22,13 @@ const RECORDS_PER_VISIT: usize = 1024;
 pub struct Assembler(VecDeque<(ConnId, Follow, Vec<u8>)>);
 
 impl Assembler {
-    /// Returns the job of a command once that is whole.
+    /// Returns the task of a command once that is whole.
     pub fn add(
         &mut self,
         caller @ (_, conn): (ShardId, ConnId),
         follow: Follow,
         bytes: &[u8],
-    ) -> Result<Option<Job>, AdminError> {
+    ) -> Result<Option<Box<dyn Task>>, AdminError> {
         let own = self.0.iter().position(|&(sender, ..)| sender == conn);
         let begun = own.and_then(|index| self.0.remove(index));
         let (command, mut block) = match follow {
@@ -38,7 +37,7 @@ impl Assembler {
         };
         block.extend_from_slice(bytes);
         if block.len() == command.block_bytes() as usize {
-            return Ok(Job::new(command, block, caller));
+            return Ok(super::task(command, block, caller));
         }
         if self.0.len() == MOST_UNFINISHED_BLOCKS {
             self.0.pop_front();

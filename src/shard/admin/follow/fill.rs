@@ -2,11 +2,9 @@
 
 use std::fmt::Write;
 
-use bytes::BytesMut;
-
 use super::block::{Block, MALFORMED, Progress};
-use crate::shard::admin::broadcast::Visit;
-use crate::shard::backend::{Arrival, Backend};
+use crate::shard::admin::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
+use crate::shard::backend::Arrival;
 
 #[derive(Debug)]
 pub struct Fill {
@@ -23,8 +21,15 @@ impl Fill {
     pub fn new(session: u64, done: u64, block: Block) -> Self {
         Self { session, done, block, has_ended: false, stored: 0, superseded: 0, no_room: 0 }
     }
+}
 
-    pub fn visit(&mut self, backend: &mut Backend) -> Visit {
+impl Task for Fill {
+    fn visit(
+        &mut self,
+        Parts { backend, .. }: &mut Parts,
+        _: &mut Controls,
+        _: &mut Response,
+    ) -> Visit {
         let clock = backend.clock();
         let (following, store) = backend.following();
         self.has_ended = self.has_ended || !following.confirm(self.session, 0, clock.now);
@@ -48,7 +53,7 @@ impl Fill {
         visit
     }
 
-    pub fn conclude(&self, output: &mut BytesMut) {
+    fn conclude(&mut self, _: &Home, Response { output, .. }: &mut Response) -> Conclusion {
         let Self { stored, superseded, no_room, .. } = self;
         if self.has_ended {
             output.extend_from_slice(b"NOT_FOLLOWING\r\n");
@@ -57,5 +62,6 @@ impl Fill {
         } else {
             let _ = write!(output, "FILLED {stored} {superseded} {no_room}\r\n");
         }
+        Conclusion::Done
     }
 }

@@ -5,11 +5,10 @@ use std::fmt::Write;
 
 use bytes::BytesMut;
 
-use crate::op::ShardId;
+use crate::op::{ShardId, Time};
 use crate::protocol::follow::{Ending, Expiry};
-use crate::shard::admin::broadcast::Visit;
-use crate::shard::backend::{Attachment, Backend};
-use crate::shard::frontend::Frontend;
+use crate::shard::admin::task::{Conclusion, Controls, Home, Next, Parts, Response, Task, Visit};
+use crate::shard::backend::Attachment;
 use crate::shard::ids::ConnId;
 use crate::store::DumpCursor;
 
@@ -28,8 +27,6 @@ enum Stage {
     Refused,
     Collecting,
     Detaching(Ending),
-    /// The same, for a connection that has been let go.
-    Abandoned,
 }
 
 #[derive(Debug)]
@@ -57,7 +54,21 @@ impl Orders {
         }
     }
 
-    pub fn visit(&mut self, backend: &mut Backend) -> Visit {
+    fn write_round(&mut self, output: &mut BytesMut) {
+        self.round += 1;
+        let _ = write!(output, "ORDERS {} {}\r\n", self.round, self.orders.len());
+        output.extend_from_slice(&self.orders);
+        self.orders.clear();
+    }
+}
+
+impl Task for Orders {
+    fn visit(
+        &mut self,
+        Parts { backend, .. }: &mut Parts,
+        _: &mut Controls,
+        _: &mut Response,
+    ) -> Visit {
         let (session, clock) = (self.attachment.session, backend.clock());
         let (following, store) = backend.following();
         let (shard, shards) = (store.settings().shard, store.settings().shards);
@@ -90,73 +101,39 @@ impl Orders {
                 self.ending = self.ending.or(ending);
             }
             Stage::Detaching(ending) => following.detach(session, ending, &mut self.orders),
-            Stage::Abandoned => following.detach(session, Ending::Left, &mut self.orders),
         }
         Visit::Complete
     }
 
-    /// Takes back a round, and says whether the stream goes on.
-    pub fn end_round(&mut self, output: &mut BytesMut, frontend: &mut Frontend) -> bool {
-        let (_, conn) = self.attachment.stream;
+    fn conclude(&mut self, home: &Home, Response { output, .. }: &mut Response) -> Conclusion {
         match self.stage {
-            Stage::Abandoned => return false,
             Stage::Renewing(_) | Stage::Refused => {
-                return frontend.handle_admin_reply(conn, BUSY, false);
+                output.extend_from_slice(BUSY);
+                return Conclusion::Done;
             }
             Stage::Attaching => {
-                tracing::info!(peer = %frontend.connections()[conn].peer(), "following a source");
+                let user = home.client.totals.user_name().map(tracing::field::display);
+                tracing::info!(user, peer = %home.client.peer(), "following a source");
                 output.extend_from_slice(b"OK\r\n");
             }
             Stage::Collecting => self.write_round(output),
             Stage::Detaching(ending) => {
                 self.write_round(output);
                 let _ = write!(output, "END {}\r\n", ending.word());
-                frontend.quit(conn);
-                return frontend.handle_admin_reply(conn, output, false);
+                return Conclusion::Close;
             }
         }
         self.stage = Stage::Collecting;
-        frontend.handle_admin_reply(conn, &[], true)
+        Conclusion::Open
     }
 
-    /// Goes on once the connection has sent all it had, and says whether the broadcast is to leave.
-    /// `take_news` tells whether a shard has called since it was last asked.
-    pub fn proceed(
-        &mut self,
-        output: &mut BytesMut,
-        frontend: &mut Frontend,
-        take_news: impl FnOnce() -> bool,
-    ) -> bool {
-        let (_, conn) = self.attachment.stream;
-        if self.stage != Stage::Collecting {
-            return true;
-        }
-        let has_left = !frontend.connections()[conn].is_open();
-        if let Some(ending) = self.ending.or(has_left.then_some(Ending::Left)) {
-            self.stage = Stage::Detaching(ending);
-            return true;
-        }
-        if !output.is_empty() {
-            frontend.handle_admin_reply(conn, output, true);
-            output.clear();
-            return false;
-        }
-        let leaves = take_news();
-        if !leaves {
-            frontend.suspend(conn);
-        }
-        leaves
+    fn resume(&mut self, _: &mut Controls, _: Time, _: &mut Response) -> Next {
+        let Some(ending) = self.ending else { return Next::AwaitNews };
+        self.stage = Stage::Detaching(ending);
+        Next::Round
     }
 
-    /// Says whether the shards have anything to forget, in one more round.
-    pub fn abandon(&mut self) -> bool {
-        std::mem::replace(&mut self.stage, Stage::Abandoned) == Stage::Collecting
-    }
-
-    fn write_round(&mut self, output: &mut BytesMut) {
-        self.round += 1;
-        let _ = write!(output, "ORDERS {} {}\r\n", self.round, self.orders.len());
-        output.extend_from_slice(&self.orders);
-        self.orders.clear();
+    fn hang_up(&mut self) {
+        self.stage = Stage::Detaching(self.ending.unwrap_or(Ending::Left));
     }
 }

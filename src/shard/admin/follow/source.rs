@@ -7,8 +7,7 @@ use bytes::BytesMut;
 use super::block::{Block, MALFORMED, Progress};
 use crate::op::ShardId;
 use crate::protocol::follow::{self, VERSION};
-use crate::shard::admin::broadcast::Visit;
-use crate::shard::backend::Backend;
+use crate::shard::admin::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
 use crate::shard::ids::ConnId;
 
 /// Items go home once there are this many bytes of them.
@@ -20,8 +19,13 @@ pub struct Description {
     flush_at: u64,
 }
 
-impl Description {
-    pub fn visit(&mut self, backend: &mut Backend) -> Visit {
+impl Task for Description {
+    fn visit(
+        &mut self,
+        Parts { backend, .. }: &mut Parts,
+        _: &mut Controls,
+        _: &mut Response,
+    ) -> Visit {
         let (clock, store) = (backend.clock(), backend.store());
         self.last_cas = self.last_cas.max(store.last_cas());
         if let Some(at) = store.pending_flush(clock.now) {
@@ -30,13 +34,11 @@ impl Description {
         Visit::Complete
     }
 
-    pub fn conclude(&self, output: &mut BytesMut) {
-        for (name, value) in
-            [("version", VERSION), ("last_cas", self.last_cas), ("flush_at", self.flush_at)]
-        {
-            let _ = write!(output, "STAT {name} {value}\r\n");
-        }
-        output.extend_from_slice(b"END\r\n");
+    fn conclude(&mut self, _: &Home, response: &mut Response) -> Conclusion {
+        response.row("version", VERSION);
+        response.row("last_cas", self.last_cas);
+        response.row("flush_at", self.flush_at);
+        response.end_rows()
     }
 }
 
@@ -50,8 +52,15 @@ impl Serve {
     pub fn new(orders: Block) -> Self {
         Self { orders, answers: Vec::new() }
     }
+}
 
-    pub fn visit(&mut self, backend: &mut Backend, output: &mut BytesMut) -> Visit {
+impl Task for Serve {
+    fn visit(
+        &mut self,
+        Parts { backend, .. }: &mut Parts,
+        _: &mut Controls,
+        Response { output, .. }: &mut Response,
+    ) -> Visit {
         let clock = backend.clock();
         let (giver, store) = backend.giver();
         let visit = self.orders.visit(store, |store, order, hash| {
@@ -67,9 +76,10 @@ impl Serve {
         visit
     }
 
-    pub fn conclude(&mut self, output: &mut BytesMut) {
+    fn conclude(&mut self, _: &Home, Response { output, .. }: &mut Response) -> Conclusion {
         write_items(&mut self.answers, output);
         output.extend_from_slice(if self.orders.is_malformed() { MALFORMED } else { b"END\r\n" });
+        Conclusion::Done
     }
 }
 
@@ -84,8 +94,15 @@ impl Take {
     pub fn new(taker: (ShardId, ConnId)) -> Self {
         Self { taker, items: Vec::new(), has_more: false }
     }
+}
 
-    pub fn visit(&mut self, backend: &mut Backend, output: &mut BytesMut) -> Visit {
+impl Task for Take {
+    fn visit(
+        &mut self,
+        Parts { backend, .. }: &mut Parts,
+        _: &mut Controls,
+        Response { output, .. }: &mut Response,
+    ) -> Visit {
         if self.items.len() >= SLICE_BYTES {
             write_items(&mut self.items, output);
             return Visit::Partial;
@@ -96,9 +113,10 @@ impl Take {
         Visit::Complete
     }
 
-    pub fn conclude(&mut self, output: &mut BytesMut) {
+    fn conclude(&mut self, _: &Home, Response { output, .. }: &mut Response) -> Conclusion {
         write_items(&mut self.items, output);
         output.extend_from_slice(if self.has_more { b"END\r\n" } else { b"EMPTY\r\n" });
+        Conclusion::Done
     }
 }
 

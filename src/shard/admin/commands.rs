@@ -1,0 +1,174 @@
+//! How each admin command starts: whether the flags allow it, its line in the log, and its task.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::clients::{ClientList, disconnect_removed_users};
+use super::follow;
+use super::listings::{ConnectionList, DetailList, ItemList};
+use super::memory_limit::MemoryLimit;
+use super::prefixes::{PrefixDeletion, PrefixSurvey};
+use super::rankings::{HotKeyRanking, LatencyRanking};
+use super::stats::{SettingsRows, ShardRows, Sums};
+use super::task::{Controls, Response, Task, on_each_shard};
+use super::watch::Watch;
+use crate::op::{ShardId, Time, Ttl};
+use crate::protocol::follow::Follow;
+use crate::protocol::{Admin, AdminError, DetailCommand, Escaped, Group, ReplyFormat};
+use crate::shard::frontend::{Connection, Frontend};
+use crate::shard::host::Action;
+use crate::shard::ids::ConnId;
+use crate::shard::settings::Settings;
+
+pub struct Request {
+    pub conn: ConnId,
+    pub admin: Admin,
+    pub format: ReplyFormat,
+    /// A prefix of keys, or a piece of a block.
+    pub argument: Box<[u8]>,
+}
+
+/// How a command goes on after its own shard has looked at it.
+pub enum Start {
+    Broadcast(Box<dyn Task>),
+    /// It waits for the outcome of an [`Action::Reload`].
+    Reload,
+    Done,
+}
+
+impl Request {
+    pub fn start(
+        self,
+        controls: &mut Controls,
+        frontend: &mut Frontend,
+        response: &mut Response,
+    ) -> Result<Start, AdminError> {
+        let Self { conn, admin, argument, .. } = self;
+        controls.counts.flushes += u64::from(matches!(admin, Admin::Flush(_)));
+        let (client, now) = (&frontend.connections()[conn], frontend.clock().now);
+        // The process may hand itself over whatever the flags say.
+        let is_handover = client.origin().internal && matches!(admin, Admin::Follow(_));
+        if !is_handover && !is_enabled(admin, &controls.settings) {
+            return Err(admin.disabled());
+        }
+        Ok(Start::Broadcast(match admin {
+            Admin::Flush(delay) => {
+                let at = delay.map(|delay| flush_time(delay, now));
+                match at.map(|at| at.since(now).as_secs()) {
+                    None | Some(0) => log_loss(client, format_args!("flush_all")),
+                    Some(secs) => log_loss(client, format_args!("flush_all in {secs} s")),
+                }
+                on_each_shard("OK", move |parts, _| {
+                    let now = parts.backend.clock().now;
+                    parts.backend.flush(at.filter(|&at| at > now));
+                })
+            }
+            Admin::DeletePrefix => {
+                log_loss(client, format_args!("delete_prefix {}", Escaped::lightly(&argument)));
+                Box::new(PrefixDeletion::new(argument))
+            }
+            Admin::MemoryLimit { mebibytes } => {
+                let task = MemoryLimit::new(mebibytes, &controls.settings.store)?;
+                let before = controls.settings.memory_bytes >> 20;
+                log_loss(client, format_args!("cache_memlimit {mebibytes}, from {before}"));
+                Box::new(task)
+            }
+            Admin::Shutdown { valid_mode: false } => return Err(AdminError::BadShutdownMode),
+            Admin::Shutdown { valid_mode: true } => {
+                log_loss(client, format_args!("shutdown"));
+                frontend.quit(conn);
+                controls.actions.push_back(Action::ShutDown);
+                return Ok(Start::Done);
+            }
+            Admin::RefreshCerts => {
+                controls.actions.push_back(Action::Reload(conn));
+                return Ok(Start::Reload);
+            }
+            Admin::Crawl => {
+                response.status("OK");
+                return Ok(Start::Done);
+            }
+            Admin::CheckLogins => on_each_shard("OK", |parts, _| disconnect_removed_users(parts)),
+            Admin::Watch(filter) => Box::new(Watch::new((controls.id, conn), filter, argument)),
+            Admin::Follow(command) => {
+                if command == Follow::Take && !is_handover {
+                    log_loss(client, format_args!("follow take"));
+                }
+                let task = controls.blocks.add((controls.id, conn), command, &argument)?;
+                return Ok(task.map_or(Start::Done, Start::Broadcast));
+            }
+            Admin::Stats(group) => stats(group, &argument, &controls.settings),
+            Admin::ResetStats => on_each_shard("RESET", |parts, controls| {
+                parts.backend.store().reset_counters();
+                parts.backend.observers().reset();
+                parts.backend.following().0.reset_counters();
+                parts.frontend.reset_counters();
+                (controls.counts, *parts.activity) = Default::default();
+            }),
+            Admin::Detail(DetailCommand::Dump) => Box::new(DetailList::default()),
+            Admin::Detail(switch) => on_each_shard("OK", move |parts, _| {
+                parts.backend.observers().set_detailed(switch == DetailCommand::On)
+            }),
+            Admin::Dump { listing, classes, limit } => {
+                Box::new(ItemList::begin(listing, classes, limit, response))
+            }
+            Admin::Automove(level) => {
+                on_each_shard("OK", move |_, controls| controls.automove = level)
+            }
+            // The log is the whole process's, and with one writer its level needs no lock.
+            Admin::Verbosity(level) => on_each_shard("OK", move |_, controls| {
+                if controls.id == ShardId(0) {
+                    controls.actions.push_back(Action::SetVerbosity(level));
+                }
+            }),
+        }))
+    }
+}
+
+/// Whether `-F`, `-W`, `-X` and `-A` allow a command. The parser has checked the login's role.
+fn is_enabled(admin: Admin, settings: &Settings) -> bool {
+    match admin {
+        Admin::Flush(_) | Admin::DeletePrefix => settings.allow_flush,
+        Admin::Watch(filter) => {
+            settings.allow_watch && (settings.allow_dumps || !filter.topics.show_keys())
+        }
+        Admin::Follow(command) => follow::is_allowed(command, settings),
+        Admin::Shutdown { .. } => settings.allow_shutdown,
+        Admin::Dump { .. } | Admin::Detail(_) | Admin::Stats(Group::HotKeys | Group::Prefixes) => {
+            settings.allow_dumps
+        }
+        _ => true,
+    }
+}
+
+fn stats(group: Group, prefix: &[u8], settings: &Settings) -> Box<dyn Task> {
+    match group {
+        Group::General
+        | Group::Items
+        | Group::Slabs
+        | Group::Sizes
+        | Group::Extstore
+        | Group::Sizing => Box::new(Sums::new(group)),
+        Group::Settings => Box::new(SettingsRows::default()),
+        Group::Shards => Box::new(ShardRows),
+        Group::Conns => Box::new(ConnectionList::default()),
+        Group::Clients => Box::new(ClientList::default()),
+        Group::HotKeys => Box::new(HotKeyRanking::default()),
+        Group::Latency => Box::new(LatencyRanking::default()),
+        Group::Prefixes => Box::new(PrefixSurvey::new(prefix, settings.prefix_delimiter)),
+    }
+}
+
+/// Says who ran a command that can destroy items.
+fn log_loss(client: &Connection, command: fmt::Arguments) {
+    let user = client.totals.user_name().map(tracing::field::display);
+    tracing::info!(user, peer = %client.peer(), "{command}");
+}
+
+/// A delay in seconds is kept exactly, and not rounded as an item's deadline may be.
+fn flush_time(delay: Ttl, now: Time) -> Time {
+    match delay {
+        Ttl::Secs(secs) => now + Duration::from_secs(secs.into()),
+        Ttl::Until(deadline) => deadline.time(),
+    }
+}
