@@ -63,14 +63,20 @@ pub struct Block {
 }
 
 impl Block {
-    /// Every block that ends within the file, in the file's order.
-    pub fn find_all(file: &File, header: &Header) -> io::Result<Vec<Self>> {
+    /// Every block that ends within the file, in the file's order. `advance` is told how many bytes
+    /// have been passed.
+    pub fn find_all(
+        file: &File,
+        header: &Header,
+        mut advance: impl FnMut(u64),
+    ) -> io::Result<Vec<Self>> {
         let (size, mut offset, mut blocks) = (file.metadata()?.len(), Header::BYTES, Vec::new());
         while offset < size {
             let block = Self::at(file, header, offset)
                 .filter(|block| offset + (LABEL_BYTES + block.payload_bytes) as u64 <= size);
             offset += block.map_or(ALIGNMENT, |block| block.span_bytes()) as u64;
             blocks.extend(block);
+            advance(offset);
         }
         Ok(blocks)
     }

@@ -58,10 +58,24 @@ impl<'f> Loader<'f> {
     /// Finds the blocks. The stores must hash with the header's seed, and each start out with
     /// `settings`.
     pub fn new(file: &'f File, header: Header, gap: Gap, settings: &Settings) -> io::Result<Self> {
+        Self::with_progress(file, header, gap, settings, |_| {})
+    }
+
+    /// The same, and tells `advance` how many bytes of the file it has scanned.
+    pub fn with_progress(
+        file: &'f File,
+        header: Header,
+        gap: Gap,
+        settings: &Settings,
+        advance: impl FnMut(u64),
+    ) -> io::Result<Self> {
         let (hasher, shards) = (KeyHasher::new(header.hash_seed), settings.shards);
         let hashes_alike = hash_check(&hasher) == header.hash_check;
-        let mut blocks =
-            if is_flushed(&header, gap) { Vec::new() } else { Block::find_all(file, &header)? };
+        let mut blocks = if is_flushed(&header, gap) {
+            Vec::new()
+        } else {
+            Block::find_all(file, &header, advance)?
+        };
         blocks.sort_by_key(|block| block.label.rank);
         let mut flash_states: Vec<_> =
             blocks.extract_if(.., |block| block.label.kind == Kind::FlashState).collect();

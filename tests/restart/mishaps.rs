@@ -163,12 +163,7 @@ fn a_start_that_takes_long_says_why_and_asks_systemd_for_time() {
     let rig = Rig::saved(ITEMS, LEN);
     let held = rig.file();
     held.lock().unwrap();
-    let notify_path = rig.path().with_file_name("notify");
-    let systemd = UnixDatagram::bind(&notify_path).unwrap();
-    systemd.set_read_timeout(Some(common::PATIENCE)).unwrap();
-    let mut command = common::command();
-    command.args(["-l", "127.0.0.1", "-e"]).arg(rig.path()).env("NOTIFY_SOCKET", notify_path);
-    let server = Server::spawn(command);
+    let (server, systemd) = start_under_systemd(&rig);
 
     let mut message = [0; 500];
     let len = systemd.recv(&mut message).unwrap();
@@ -176,6 +171,27 @@ fn a_start_that_takes_long_says_why_and_asks_systemd_for_time() {
     drop(held);
     server.wait_for_log("waiting for the last server to save");
     server.wait_for_log("restored 4000 items");
+}
+
+#[test]
+fn a_long_scan_asks_systemd_for_time() {
+    // Every page of a hole is looked at, since a block might begin there.
+    let rig = Rig::saved(ITEMS, LEN);
+    rig.file().set_len(1 << 40).unwrap();
+    let (_server, systemd) = start_under_systemd(&rig);
+    let mut message = [0; 500];
+    let len = systemd.recv(&mut message).unwrap();
+    assert!(message[..len].starts_with(b"EXTEND_TIMEOUT_USEC=30000000\nSTATUS=scanning"));
+}
+
+/// Does not wait for the server, and returns the socket that it notifies.
+fn start_under_systemd(rig: &Rig) -> (Server, UnixDatagram) {
+    let systemd = UnixDatagram::bind(rig.beside("notify")).unwrap();
+    systemd.set_read_timeout(Some(common::PATIENCE)).unwrap();
+    let mut command = common::command();
+    command.args(["-l", "127.0.0.1", "-e"]).arg(rig.path());
+    command.env("NOTIFY_SOCKET", rig.beside("notify"));
+    (Server::spawn(command), systemd)
 }
 
 #[test]

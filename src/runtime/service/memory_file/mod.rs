@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use self::claim::{Claim, Denied};
 use self::outcome::Outcome;
+use super::progress::Progress;
 use crate::op::Time;
 use crate::runtime::plan::Origin;
 use crate::runtime::start_error::StartError;
@@ -174,7 +175,9 @@ fn load(
     cpus: &[Option<usize>],
 ) -> Result<(Vec<Store>, Outcome), StartError> {
     let begun = Instant::now();
-    let loader = match Loader::new(file, header, gap, stores[0].settings()) {
+    let mut progress = Progress::new();
+    let scanned = |bytes| progress.tick(format_args!("scanning the cache: {} MiB", bytes >> 20));
+    let loader = match Loader::with_progress(file, header, gap, stores[0].settings(), scanned) {
         Ok(loader) => loader,
         Err(error) => return Ok((stores, Outcome::Unreadable(error.into()))),
     };
