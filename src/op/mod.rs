@@ -58,6 +58,11 @@ impl Op {
                 | Self::Get(Get { touch: None, vivify: None, recache: None, .. })
         )
     }
+
+    #[inline]
+    pub const fn returns_value(&self) -> bool {
+        matches!(self, Self::Read { .. } | Self::Get(Get { with_value: true, .. }))
+    }
 }
 
 /// Reads or touches an item.
@@ -257,6 +262,8 @@ pub enum Postponed {
 pub struct Ticket(pub u64);
 
 impl Ticket {
+    /// The tickets of runs of writes begin here. Those of disk reads stay below.
+    pub const FIRST_RUN: Self = Self(1 << 62);
     /// The other shards' answer to a request for memory.
     pub const MEMORY: Self = Self(u64::MAX);
     /// Word from the source that the shard follows.

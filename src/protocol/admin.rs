@@ -10,7 +10,7 @@ use super::listing::{Escaped, Listing};
 use super::packet::{Head, Status};
 use super::reply::Reply;
 use super::watch::Filter;
-use super::wire::{Put, UNKNOWN};
+use super::wire::{Output, UNKNOWN};
 use crate::op::Ttl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,14 @@
 //! Words the outcome of a call in the protocol that made it.
 
-use bytes::BytesMut;
-
 use super::call::{Call, Style};
+use super::wire::{Output, Writer};
 use super::{binary, meta, text};
 use crate::op::{Clock, ItemInfo, Outcome, Value};
 
 impl Call<'_> {
     /// Appends the reply, if the client wants one. A postponed call has none yet.
     #[inline(always)]
-    pub fn answer(&self, outcome: &Outcome<impl Value>, clock: Clock, out: &mut BytesMut) {
+    pub fn answer(&self, outcome: &Outcome<impl Value>, clock: Clock, out: &mut impl Output) {
         match self.style {
             _ if matches!(outcome, Outcome::Postponed(_)) => {}
             Style::Values { cas, last } => text::reply::value(self.key, outcome, cas, last, out),
@@ -17,19 +16,60 @@ impl Call<'_> {
             Style::Text { noreply: false } => text::reply::status(&self.op, outcome, out),
             Style::Meta(style) => meta::reply::write(self, style, outcome, clock, out),
             Style::Binary { opcode, opaque } => {
-                binary::reply::write(self, opcode, opaque, outcome, out)
+                binary::reply::write(self.key, opcode, opaque, outcome, out)
             }
         }
     }
 
-    /// Appends the reply to a hit without the bytes of its value, and returns where they belong.
-    pub fn frame(&self, item: ItemInfo, clock: Clock, out: &mut BytesMut) -> usize {
-        self.answer(&Outcome::Found(item, Some(&[][..])), clock, out);
+    /// Words the reply to a hit in `space`, and returns what stands before its value and behind it.
+    pub fn frame<'s>(
+        &self,
+        item: ItemInfo,
+        clock: Clock,
+        space: &'s mut [u8; Call::MOST_OVERHEAD_BYTES],
+    ) -> (&'s [u8], &'s [u8]) {
+        let mut out = Writer::new(space);
+        self.answer(&Outcome::Found(item, Some(&[][..])), clock, &mut out);
         let behind = match self.style {
             Style::Values { last: true, .. } => "\r\nEND\r\n",
             Style::Values { .. } | Style::Text { .. } | Style::Meta(_) => "\r\n",
             Style::Binary { .. } => "",
         };
-        out.len() - behind.len()
+        let len = out.written_bytes();
+        space[..len].split_at(len - behind.len())
+    }
+}
+
+/// The short way to word a plain get of the text or binary protocol. Each returns the reply's length.
+impl Style {
+    #[inline(always)]
+    pub fn write_hit(self, key: &[u8], flags: u32, cas: u64, value: &[u8], to: &mut [u8]) -> usize {
+        let (out, len) = (&mut Writer::new(to), value.len() as u32);
+        match self {
+            Self::Binary { opcode, opaque } => {
+                binary::reply::hit(opcode, opaque, key, (flags, cas, len), out).bytes(value);
+            }
+            _ => {
+                let cas = matches!(self, Self::Values { cas: true, .. }).then_some(cas);
+                text::reply::hit(key, flags, len, cas, out).bytes(value).bytes(b"\r\n");
+                if matches!(self, Self::Values { last: true, .. }) {
+                    out.bytes(b"END\r\n");
+                }
+            }
+        }
+        out.written_bytes()
+    }
+
+    #[inline]
+    pub fn write_miss(self, key: &[u8], to: &mut [u8]) -> usize {
+        let (mut out, miss) = (Writer::new(to), &Outcome::<&[u8]>::Miss);
+        match self {
+            Self::Binary { opcode, opaque } => {
+                binary::reply::write(key, opcode, opaque, miss, &mut out)
+            }
+            Self::Values { last: true, .. } => _ = out.bytes(b"END\r\n"),
+            _ => {}
+        }
+        out.written_bytes()
     }
 }

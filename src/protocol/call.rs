@@ -1,6 +1,6 @@
 //! An operation on a key as a client asked for it.
 
-use crate::op::Op;
+use crate::op::{MAX_KEY_BYTES, Op};
 
 /// An operation on one key, with all that is needed to word its reply on another core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// The most that a reply adds to the value it carries.
-    pub const REPLY_OVERHEAD_BYTES: usize = 640;
+    pub const MOST_OVERHEAD_BYTES: usize = 2 * MAX_KEY_BYTES + 192;
 
     #[inline]
     pub(super) fn new(key: &'a [u8], op: Op, style: Style) -> Self {
@@ -39,6 +39,24 @@ pub enum Style {
         opcode: u8,
         opaque: u32,
     },
+}
+
+impl Style {
+    /// The most that a reply of this style adds to the value that it carries.
+    #[inline]
+    pub fn overhead_bytes(self, key_len: usize) -> usize {
+        match self {
+            Self::Text { .. } => 72,
+            Self::Values { .. } | Self::Binary { .. } => Self::hit_overhead_bytes(key_len),
+            Self::Meta(_) => 2 * key_len + 192,
+        }
+    }
+
+    /// The same for [`Self::write_hit`] and [`Self::write_miss`].
+    #[inline(always)]
+    pub const fn hit_overhead_bytes(key_len: usize) -> usize {
+        key_len + 72
+    }
 }
 
 /// What the reply needs to know of a meta command, beside its operation and its flags.

@@ -3,6 +3,7 @@
 use super::call::Call;
 use super::command::{Command, Step};
 use super::cursor::Cursor;
+use super::scan;
 use super::wire::{BAD_CHUNK, Words, unsigned};
 use crate::op::{MAX_KEY_BYTES, Op};
 
@@ -31,7 +32,7 @@ pub fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
 /// the bytes that it takes.
 #[inline(always)]
 pub fn word_at(input: &[u8]) -> Option<(&[u8], bool, usize)> {
-    let end = memchr::memchr2(b' ', b'\n', &input[..input.len().min(LONGEST_WORD_BYTES)])?;
+    let end = scan::word_end(&input[..input.len().min(LONGEST_WORD_BYTES)])?;
     let (word, last) = (&input[..end], input[end] == b'\n');
     Some((word.strip_suffix(b"\r").filter(|_| last).unwrap_or(word), last, end + 1))
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 use bytes::BytesMut;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
-use super::wire::{Put, fits_in_a_line};
+use super::wire::{Output, fits_in_a_line};
 use crate::op::{Clock, ItemInfo};
 
 /// A key in percent-encoding.
@@ -87,12 +87,9 @@ impl Listing {
 }
 
 /// The fields that `me` and a metadump share. The one gives times from now, the other Unix times.
-pub(super) fn describe(item: &ItemInfo, expiry: Option<u64>, last_use: u64, out: &mut BytesMut) {
-    let expiry = expiry.map_or(-1, u64::cast_signed);
-    let fetched = if item.fetched { "yes" } else { "no" };
-    let ItemInfo { cas, class, footprint_bytes, .. } = item;
-    let _ = write!(
-        out,
-        "exp={expiry} la={last_use} cas={cas} fetch={fetched} cls={class} size={footprint_bytes}"
-    );
+pub(super) fn describe(item: &ItemInfo, expiry: Option<u64>, last_use: u64, out: &mut impl Output) {
+    out.bytes(b"exp=").number(expiry.map_or(-1, u64::cast_signed));
+    out.bytes(b" la=").number(last_use).bytes(b" cas=").number(item.cas);
+    out.bytes(if item.fetched { b" fetch=yes" } else { b" fetch=no" });
+    out.bytes(b" cls=").number(item.class).bytes(b" size=").number(item.footprint_bytes);
 }

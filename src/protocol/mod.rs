@@ -21,6 +21,7 @@ mod packet;
 mod parser;
 mod reply;
 mod role;
+mod scan;
 mod settings;
 mod text;
 pub mod watch;
@@ -39,6 +40,7 @@ pub use reply::{Reply, VERSION};
 pub use role::Role;
 pub use settings::{Counters, Dialects, Settings};
 pub use text::LONGEST_BUFFERED_LINE_BYTES;
+pub use wire::{Output, Writer};
 
 /// What a client past the connection limit is told.
 pub const TOO_MANY_CONNECTIONS: &[u8] = b"ERROR Too many open connections\r\n";

@@ -5,9 +5,7 @@
 //! magic  opcode  key len  extras len  type  status   body len  opaque   CAS
 //! ```
 
-use bytes::BytesMut;
-
-use super::wire::Put;
+use super::wire::Output;
 
 pub const REQUEST_MAGIC: u8 = 0x80;
 const REPLY_MAGIC: u8 = 0x81;
@@ -58,24 +56,24 @@ impl Head {
     }
 
     /// Writes a whole packet without a CAS.
-    pub fn write(self, key: &[u8], value: &[u8], out: &mut BytesMut) {
+    pub fn write(self, key: &[u8], value: &[u8], out: &mut impl Output) {
         self.start(0, &[], key, value.len(), out).bytes(value);
     }
 
-    pub(super) fn write_with_cas(self, cas: u64, value: &[u8], out: &mut BytesMut) {
+    pub(super) fn write_with_cas(self, cas: u64, value: &[u8], out: &mut impl Output) {
         self.start(cas, &[], &[], value.len(), out).bytes(value);
     }
 
     /// Writes all of a packet but its value.
     #[inline]
-    pub(super) fn start<'o>(
+    pub(super) fn start<'o, O: Output>(
         self,
         cas: u64,
         extras: &[u8],
         key: &[u8],
         value_len: usize,
-        out: &'o mut BytesMut,
-    ) -> &'o mut BytesMut {
+        out: &'o mut O,
+    ) -> &'o mut O {
         let mut header = [0; HEADER_BYTES];
         header[0] = REPLY_MAGIC;
         header[1] = self.opcode;

@@ -1,9 +1,7 @@
 //! Replies that need nothing from the store.
 
-use bytes::BytesMut;
-
 use super::packet::{Head, Status, is_quiet};
-use super::wire::Put;
+use super::wire::Output;
 
 /// The memcached release whose protocol this is. libmemcached needs exactly three numbers.
 pub const VERSION: &str = "1.6.45";
@@ -18,6 +16,9 @@ pub enum Reply {
 }
 
 impl Reply {
+    /// No reply of this kind is longer.
+    pub const LONGEST_BYTES: usize = 128;
+
     /// An empty success, which a quiet opcode leaves out.
     pub(super) fn success(head: Head) -> Self {
         if is_quiet(head.opcode) { Self::Silence } else { Self::Packet(head, "") }
@@ -36,7 +37,7 @@ impl Reply {
         }
     }
 
-    pub fn write(self, out: &mut BytesMut) {
+    pub fn write(self, out: &mut impl Output) {
         match self {
             Self::Silence => {}
             Self::Line(text) => _ = out.line(text),

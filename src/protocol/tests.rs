@@ -202,15 +202,29 @@ fn keys_are_within_their_limit_and_replies_within_their_overhead() {
             false,
             || stream.len(),
             |command| {
-                let Command::Call(call) = command else { return };
                 let mut reply = bytes::BytesMut::new();
-                call.answer(
-                    &Outcome::Found(item, Some(&b"v"[..])),
-                    crate::op::Clock::default(),
-                    &mut reply,
-                );
+                let Command::Call(call) = command else {
+                    if let Command::Reply(known) | Command::Close(known) = command {
+                        known.write(&mut reply);
+                    }
+                    return assert!(reply.len() <= Reply::LONGEST_BYTES);
+                };
                 assert!((1..=MAX_KEY_BYTES).contains(&call.key.len()));
-                assert!(reply.len() <= Call::REPLY_OVERHEAD_BYTES);
+                for outcome in [
+                    Outcome::Found(item, Some(&b"v"[..])),
+                    Outcome::Found(item, None),
+                    Outcome::Counted { number: u64::MAX.into(), item },
+                    Outcome::Stored { cas: u64::MAX, len: u32::MAX },
+                    Outcome::Miss,
+                    Outcome::Exists,
+                    Outcome::NotNumeric,
+                    Outcome::Overflow,
+                    Outcome::OutOfMemory,
+                ] {
+                    reply.clear();
+                    call.answer(&outcome, crate::op::Clock::default(), &mut reply);
+                    assert!(reply.len() <= call.style.overhead_bytes(call.key.len()), "{reply:?}");
+                }
                 calls += 1;
             },
         );

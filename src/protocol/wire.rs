@@ -95,7 +95,7 @@ pub fn fits_in_a_line(key: &[u8]) -> bool {
 }
 
 /// Appends the parts of a reply.
-pub trait Put {
+pub trait Output {
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
 
     #[inline]
@@ -118,7 +118,7 @@ pub trait Put {
     fn value(&mut self, value: &impl Value) -> &mut Self;
 }
 
-impl Put for BytesMut {
+impl Output for BytesMut {
     #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.extend_from_slice(bytes);
@@ -128,6 +128,44 @@ impl Put for BytesMut {
     #[inline]
     fn value(&mut self, value: &impl Value) -> &mut Self {
         value.pieces(|piece| bulk::append(self, piece));
+        self
+    }
+}
+
+/// Writes replies into space that is known to be enough for them.
+pub struct Writer<'a> {
+    space: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> Writer<'a> {
+    #[inline(always)]
+    pub fn new(space: &'a mut [u8]) -> Self {
+        Self { space, len: 0 }
+    }
+
+    #[inline(always)]
+    pub fn written_bytes(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn next(&mut self, len: usize) -> &mut [u8] {
+        self.len += len;
+        &mut self.space[self.len - len..self.len]
+    }
+}
+
+impl Output for Writer<'_> {
+    #[inline(always)]
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.next(bytes.len()).copy_from_slice(bytes);
+        self
+    }
+
+    #[inline]
+    fn value(&mut self, value: &impl Value) -> &mut Self {
+        value.pieces(|piece| bulk::copy(self.next(piece.len()), piece));
         self
     }
 }

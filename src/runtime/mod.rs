@@ -1,4 +1,4 @@
-//! Executors, I/O, lanes, listeners and signals: everything that makes a system call.
+//! Executors, I/O, channels, listeners and signals: everything that makes a system call.
 
 mod core;
 pub mod io;
@@ -16,8 +16,8 @@ pub use self::start_error::StartError;
 
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.
 pub mod parts {
-    pub use super::core::driver::{Driver, Mail};
-    pub use super::mesh::lanes::{Lanes, mesh};
+    pub use super::core::driver::{Driver, Envelope};
+    pub use super::mesh::channels::{Channels, mesh};
     pub use super::mesh::lending::Slots;
     pub use super::net::sockets::Arrival;
     pub use super::shared::{Census, Shared};

@@ -13,8 +13,6 @@ pub struct Shared<S = socket2::Socket> {
     pub listeners: Vec<Listener<S>>,
     pub services: Arc<dyn Services>,
     pub spin: Duration,
-    /// Whether each core is pinned to a CPU of its own, so that its polling holds up no other.
-    pub may_poll: bool,
     pub census: Census,
     /// Under `--lend`.
     pub slots: Option<Slots>,

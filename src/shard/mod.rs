@@ -2,45 +2,42 @@
 //!
 //! [`Shard`] only dispatches: `handle_*` takes an event to the part that it concerns, and `poll_*`
 //! gives what the driver should do. A turn is [`Shard::handle_time`], any number of events,
-//! [`Shard::schedule`], and then [`Shard::poll_message`] and [`Shard::run_own`] in rounds for as
-//! long as it [`Shard::has_unsent`]. Last, the driver sees to each [`Shard::poll_changed`].
+//! [`Shard::schedule`], and then [`Shard::poll_messages`] and [`Shard::run`] in rounds for as long as
+//! it [`Shard::has_jobs`]. Last, the driver sees to each [`Shard::poll_changed`].
 
 // Each group of modules uses only the groups before it.
-mod buffer;
+mod budget;
 mod host;
 mod ids;
-mod pool;
 mod settings;
-
-mod exchange;
 
 mod observe;
 
+mod window;
+
 mod backend;
-mod frontend;
+mod connection;
 
 mod admin;
 
 mod message;
 
-mod custody;
-
 use std::io;
 use std::rc::Rc;
 
-pub use self::backend::Backend;
-pub use self::buffer::Buffer;
-pub use self::custody::Loan;
-pub use self::frontend::{Intake, Origin};
+pub use self::backend::Loan;
+pub use self::budget::Buffer;
+pub use self::connection::{Intake, Origin};
 pub use self::host::{Action, Host, Network, Peer, Process, Usage};
 pub use self::ids::{ConnId, SocketId};
-pub use self::message::{Expected, Message};
+pub use self::message::Message;
 pub use self::settings::Settings;
 
 use self::admin::{Activity, Coordinator, Parts};
-use self::custody::Custody;
-use self::frontend::{AdminEvent, Frontend, Phase};
-use self::message::{Kind, Outbox};
+use self::backend::{Backend, Lender, Notice};
+use self::connection::{AdminEvent, Frontend, Phase};
+use self::message::{Content, Outbox};
+use self::window::{Job, Next, Router, Window};
 use crate::op::{Clock, KeyHasher, ShardId, Time};
 use crate::store::Store;
 use crate::store::flash::DiskRequest;
@@ -49,9 +46,12 @@ pub struct Shard {
     id: ShardId,
     host: Rc<dyn Host>,
     frontend: Frontend,
-    custody: Custody,
+    lender: Lender,
+    router: Router,
     coordinator: Coordinator,
     outbox: Outbox,
+    /// Takes turns with the outbox's list, so that running jobs can make new ones.
+    spare_jobs: Vec<Job>,
     activity: Activity,
     /// Whether the core slept before this turn. If so it sends what replies it can for its peers,
     /// which saves waking them.
@@ -83,9 +83,11 @@ impl Shard {
             id,
             frontend: Frontend::new(id, &settings, hasher, host.clone()),
             host,
-            custody: Custody::new(Backend::new(store, &settings)),
+            lender: Lender::new(Backend::new(store, &settings)),
+            router: Router::new(settings.store.shards),
             coordinator: Coordinator::new(id, settings),
             outbox: Outbox::new(id),
+            spare_jobs: Vec::new(),
             activity: Activity::default(),
             was_idle: false,
         }
@@ -93,7 +95,7 @@ impl Shard {
 
     /// Ends the shard. Its backend must be at home.
     pub fn into_store(self) -> Option<Store> {
-        self.custody.into_backend().map(Backend::into_store)
+        self.lender.into_backend().map(Backend::into_store)
     }
 
     /// Starts a turn. Read the clock after the events that the turn will handle have happened.
@@ -152,58 +154,70 @@ impl Shard {
 
     /// Takes back a request from [`Self::poll_disk`], with the count of bytes transferred.
     pub fn handle_disk(&mut self, request: DiskRequest, result: io::Result<usize>) {
-        let backend = self.custody.backend().expect("a backend that awaits the disk is not lent");
+        let backend = self.lender.backend().expect("a backend that awaits the disk is not lent");
         backend.store().handle_disk(request, result);
-        self.use_backend(Kind::Attend);
+        backend.handle_time(self.frontend.clock());
+        self.attend();
     }
 
-    pub fn handle_message(&mut self, Message(kind): Message) {
-        match kind {
-            Kind::Replies(batch) => self.frontend.handle_replies(batch),
-            Kind::Resume(id) => self.frontend.handle_resume(id),
-            Kind::News(id) => self.coordinator.handle_news(id, &mut self.frontend),
-            Kind::Broadcast(broadcast) if broadcast.is_homeward() => {
-                self.coordinator.handle_return(broadcast, &mut self.frontend, &*self.host)
-            }
-            kind => self.use_backend(kind),
+    /// Takes a message from a peer. What needs the backend waits for [`Self::run`].
+    #[inline]
+    pub fn handle_message(&mut self, Message(content): Message) {
+        match content {
+            Content::Window(window) => self.frontend.handle_window(window),
+            content => self.outbox.send(self.id, content),
         }
     }
 
-    /// Does what is due by the clock, and lets the queued connections go on. Once a turn.
+    /// Does what is due by the clock, and gives the connections and the paused jobs their turn.
     #[inline]
     pub fn schedule(&mut self) {
-        self.frontend.schedule();
+        let Self { frontend, lender, router, outbox, .. } = self;
+        lender.backend().into_iter().for_each(|backend| backend.resume(&mut outbox.jobs));
+        let clock = frontend.clock();
+        frontend.schedule(|window| {
+            router.route(window, clock, |next| match next {
+                Next::Job(to, job) => outbox.send(to, Content::Job(job)),
+                Next::Home(window) => outbox.own.push_back(Content::Window(window)),
+            })
+        });
     }
 
-    /// The next message for another shard. Poll these before [`Self::run_own`], so that the peers
-    /// work while this core does.
+    /// Swaps the messages for other shards into an empty list, and says if there are any. Send them before [`Self::run`], so that the peers work
+    /// while this core does.
     #[inline]
-    pub fn poll_message(&mut self) -> Option<(ShardId, Message)> {
-        self.collect_unsent();
-        let message = self.outbox.next_foreign();
-        self.activity.messages += u64::from(message.is_some());
-        message
+    pub fn poll_messages(&mut self, into: &mut Vec<(ShardId, Message)>) -> bool {
+        self.activity.messages += self.outbox.foreign.len() as u64;
+        std::mem::swap(&mut self.outbox.foreign, into);
+        !into.is_empty()
     }
 
-    /// Whether [`Self::run_own`] has anything to do.
+    /// Whether [`Self::run`] has anything to do.
     #[inline]
-    pub fn has_own_work(&self) -> bool {
-        self.outbox.has_own()
+    pub fn has_jobs(&self) -> bool {
+        self.frontend.has_events()
+            || !self.outbox.own.is_empty()
+            || self.lender.is_home() && self.outbox.needs_backend()
     }
 
-    /// Handles what this shard has sent to itself.
+    /// Does one round of this shard's own work.
     #[inline]
-    pub fn run_own(&mut self) {
-        while let Some(message) = self.outbox.next_own() {
-            self.handle_message(message);
+    pub fn run(&mut self) {
+        while let Some(event) = self.frontend.poll_event() {
+            self.handle_admin_event(event);
+        }
+        while let Some(content) = self.outbox.own.pop_front() {
+            self.handle_own(content);
+        }
+        let Self { id, host, frontend, lender, router, outbox, spare_jobs, was_idle, .. } = self;
+        if let Some(backend) = lender.backend().filter(|_| !outbox.jobs.is_empty()) {
+            std::mem::swap(&mut outbox.jobs, spare_jobs);
+            backend.handle_time(frontend.clock());
+            let mut post = Post { id: *id, host: &**host, frontend, outbox, may_ack: *was_idle };
+            backend.run(spare_jobs, &**host, |window, clock| post.pass_on(window, clock, router));
+            self.attend();
         }
         self.frontend.review_pressure();
-    }
-
-    /// Whether the turn needs another round.
-    #[inline]
-    pub fn has_unsent(&self) -> bool {
-        self.frontend.has_unsent() || !self.outbox.is_empty()
     }
 
     #[inline]
@@ -214,7 +228,7 @@ impl Shard {
     /// A read or write for the flash tier. Poll these before every wait.
     #[inline]
     pub fn poll_disk(&mut self) -> Option<DiskRequest> {
-        self.custody.backend()?.store().poll_disk()
+        self.lender.backend()?.store().poll_disk()
     }
 
     /// A connection for which [`Self::poll_output`], [`Self::intake`] or [`Self::is_closed`] may
@@ -233,7 +247,7 @@ impl Shard {
 
     /// When a turn must run at the latest. A backend that is missed says when it is back.
     pub fn poll_timeout(&self) -> Option<Time> {
-        let backend = self.custody.attention_due().filter(|_| !self.misses_backend());
+        let backend = self.lender.attention_due().filter(|_| !self.misses_backend());
         self.frontend.poll_timeout().into_iter().chain(backend).min()
     }
 
@@ -256,21 +270,10 @@ impl Shard {
     /// Whether another turn would get something done even if no event came.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.has_unsent() || self.frontend.has_runnable()
-    }
-
-    /// What is likely to come soon, after the messages sent since the last call.
-    #[inline]
-    pub fn take_expected(&mut self) -> Option<Expected> {
-        self.outbox
-            .take_expected()
-            .filter(|&kind| kind == Expected::Calls || self.frontend.has_calls_out())
-    }
-
-    /// How many peers must have replied before any connection here can go on.
-    #[inline]
-    pub fn replies_needed(&self) -> u16 {
-        self.frontend.replies_needed()
+        self.has_jobs()
+            || !self.outbox.foreign.is_empty()
+            || self.frontend.has_runnable()
+            || self.lender.has_runnable()
     }
 
     /// Whether anything here would stall if an ack lay unread.
@@ -281,46 +284,54 @@ impl Shard {
 
     #[inline]
     pub fn is_maintenance_due(&self) -> bool {
-        self.custody.is_home() && self.custody.attention_due().is_some_and(|due| due <= self.now())
+        self.lender.is_home() && self.lender.attention_due().is_some_and(|due| due <= self.now())
     }
 
     /// Does one short slice of the store's background work.
     pub fn maintain(&mut self) {
-        if let Some(backend) = self.custody.backend() {
+        if let Some(backend) = self.lender.backend() {
             backend.handle_time(self.frontend.clock());
             backend.maintain();
-            self.use_backend(Kind::Attend);
+            self.attend();
         }
+    }
+
+    /// Grants no more intents, and says whether none is left. A server halts only once that holds
+    /// for all its shards, or it would keep a part of a run of writes.
+    pub fn settle(&mut self) -> bool {
+        self.outbox.send(self.id, Content::Attend);
+        self.lender.backend().is_some_and(Backend::settle)
     }
 
     /// Gives up the backend, for other cores to borrow, unless it has work to do here.
     pub fn lend_backend(&mut self) -> Option<Box<Loan>> {
-        self.custody.lend(self.now())
+        self.lender.lend(self.now())
     }
 
     /// Whether the backend has been lent, and is needed back.
     #[inline]
     pub fn misses_backend(&self) -> bool {
-        self.custody.is_missed(self.now())
+        let is_due = || self.lender.attention_due().is_some_and(|due| due <= self.now());
+        !self.lender.is_home() && (self.outbox.needs_backend() || is_due())
     }
 
     pub fn handle_backend(&mut self, loan: Box<Loan>) {
-        self.custody.take_back(loan);
-        self.use_backend(Kind::Attend);
-        while let Some(message) = self.custody.next_deferred() {
-            self.handle_message(message);
-        }
+        self.lender.take_back(loan);
+        self.outbox.own.append(&mut self.outbox.deferred);
+        self.attend();
     }
 
-    /// Runs a message that is worth borrowing for on the backend of the shard that it was meant
-    /// for. Returns whether that shard must be told to attend to its backend.
-    pub fn run_borrowed(&mut self, Message(kind): Message, loan: &mut Loan) -> bool {
-        let Kind::Calls(mut batch) = kind else {
-            unreachable!("only calls are worth borrowing for")
-        };
-        loan.backend().run(&mut batch, &*self.host);
-        loan.backend().review_allowance();
-        self.outbox.send(self.id, Kind::Replies(batch));
+    /// Runs a message's job on the backend of the shard that it was meant for. Returns whether
+    /// that shard must be told to attend to its backend.
+    pub fn run_borrowed(&mut self, Message(content): Message, loan: &mut Loan) -> bool {
+        let Content::Job(job) = content else { unreachable!("only jobs are borrowed for") };
+        let Self { id, host, frontend, router, outbox, spare_jobs, was_idle, .. } = self;
+        spare_jobs.push(job);
+        loan.backend().handle_time(frontend.clock());
+        let mut post = Post { id: *id, host: &**host, frontend, outbox, may_ack: *was_idle };
+        loan.backend()
+            .run(spare_jobs, &**host, |window, clock| post.pass_on(window, clock, router));
+        loan.backend().review();
         self.activity.messages -= 1;
         self.activity.borrowed_batches += 1;
         loan.take_alarm()
@@ -328,12 +339,12 @@ impl Shard {
 
     /// Tells a shard that its backend is back in its slot, and needs it.
     pub fn call_owner(&mut self, owner: ShardId) {
-        self.outbox.send(owner, Kind::Attend);
+        self.outbox.send(owner, Content::Attend);
     }
 
     /// Panics if the store's accounts are off, or if anything is still held with no connection left.
     pub fn check(&mut self) {
-        self.custody.backend().into_iter().for_each(|backend| backend.store().check());
+        self.lender.backend().into_iter().for_each(|backend| backend.store().check());
         self.frontend.check();
     }
 
@@ -342,57 +353,79 @@ impl Shard {
         self.frontend.clock().now
     }
 
-    /// Handles a message that needs the backend, now or once that is back.
-    fn use_backend(&mut self, kind: Kind) {
-        let Some(backend) = self.custody.backend() else {
-            return self.custody.defer(Message(kind));
+    #[cold]
+    fn handle_admin_event(&mut self, event: AdminEvent) {
+        if let AdminEvent::Connection(event) = event {
+            self.outbox.send(self.id, Content::Connection(event));
+        } else if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend) {
+            self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
+        }
+    }
+
+    /// Handles anything but a job. What needs the backend is put off while that is away.
+    fn handle_own(&mut self, content: Content) {
+        let (content, backend) = match (content, self.lender.backend()) {
+            (Content::Window(window), _) => return self.frontend.handle_window(window),
+            (Content::News(id), _) => return self.coordinator.handle_news(id, &mut self.frontend),
+            (Content::Broadcast(broadcast), _) if broadcast.is_homeward() => {
+                return self.coordinator.handle_return(broadcast, &mut self.frontend, &*self.host);
+            }
+            (content, None) => return self.outbox.deferred.push_back(content),
+            (content, Some(backend)) => (content, backend),
         };
         backend.handle_time(self.frontend.clock());
-        match kind {
-            Kind::Calls(mut batch) => {
-                backend.run(&mut batch, &*self.host);
-                if batch.origin() != self.id {
-                    batch.try_to_ack(&*self.host, self.was_idle);
-                }
-                self.outbox.send(batch.origin(), Kind::Replies(batch));
-            }
-            Kind::Broadcast(mut broadcast) => {
+        match content {
+            Content::Broadcast(mut broadcast) => {
                 backend.handle_time(broadcast.clock());
                 let (frontend, activity, host) =
                     (&mut self.frontend, &mut self.activity, &*self.host);
                 let parts = &mut Parts { frontend, backend, activity, host };
                 self.coordinator.handle_visit(&mut broadcast, parts);
-                self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
+                self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
             }
-            Kind::Note(from, note) => backend.handle_note(from, note),
-            Kind::Connection(event) => backend.handle_connection(*event),
-            Kind::Attend | Kind::Replies(_) | Kind::News(_) | Kind::Resume(_) => {}
+            Content::Note(from, note) => backend.handle_note(from, note),
+            Content::Connection(event) => backend.handle_connection(*event),
+            Content::Attend | Content::Job(_) | Content::Window(_) | Content::News(_) => {}
         }
-        backend.review_allowance();
-        while let Some(event) = backend.poll_event() {
-            match event {
-                backend::Event::Note(peer, note) => {
-                    self.outbox.send(peer, Kind::Note(self.id, note))
-                }
-                backend::Event::News(shard, id) => self.outbox.send(shard, Kind::News(id)),
-                backend::Event::Resume(shard, id) => self.outbox.send(shard, Kind::Resume(id)),
+        self.attend();
+    }
+
+    /// Passes on what the backend has to tell. Call it after any use.
+    #[inline]
+    fn attend(&mut self) {
+        let Some(backend) = self.lender.backend() else { return };
+        backend.review();
+        while let Some(notice) = backend.poll_notice() {
+            match notice {
+                Notice::Note(peer, note) => self.outbox.send(peer, Content::Note(self.id, note)),
+                Notice::News(shard, id) => self.outbox.send(shard, Content::News(id)),
             }
         }
     }
+}
 
-    /// Moves what the frontend has to say into the outbox.
+/// Where a window goes from a core that has finished one of its steps.
+struct Post<'a> {
+    id: ShardId,
+    host: &'a dyn Host,
+    frontend: &'a mut Frontend,
+    outbox: &'a mut Outbox,
+    /// Whether this core has time to send a peer's replies.
+    may_ack: bool,
+}
+
+impl Post<'_> {
     #[inline]
-    fn collect_unsent(&mut self) {
-        while let Some(event) = self.frontend.poll_event() {
-            if let AdminEvent::Connection(event) = event {
-                self.outbox.send(self.id, Kind::Connection(event));
-            } else if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend)
-            {
-                self.outbox.send(broadcast.destination(), Kind::Broadcast(broadcast));
+    fn pass_on(&mut self, window: Window, clock: Clock, router: &mut Router) {
+        router.route(window, clock, |next| match next {
+            Next::Job(to, job) => self.outbox.send(to, Content::Job(job)),
+            Next::Home(window) if window.body().caller().home == self.id => {
+                self.frontend.handle_window(window)
             }
-        }
-        while let Some((to, batch)) = self.frontend.poll_batch() {
-            self.outbox.send(to, Kind::Calls(batch));
-        }
+            Next::Home(mut window) => {
+                window.try_to_ack(self.host, self.may_ack);
+                self.outbox.send(window.body().caller().home, Content::Window(window));
+            }
+        });
     }
 }

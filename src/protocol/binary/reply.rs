@@ -1,33 +1,26 @@
 //! Outcomes as binary packets.
 
-use bytes::BytesMut;
-
 use super::opcode::Verb;
 use crate::op::{Outcome, Value};
-use crate::protocol::call::Call;
 use crate::protocol::packet::{Head, Status, is_quiet};
 use crate::protocol::reply::Reply;
-use crate::protocol::wire::Put;
+use crate::protocol::wire::Output;
 
 #[inline]
 pub fn write(
-    call: &Call,
+    key: &[u8],
     opcode: u8,
     opaque: u32,
     outcome: &Outcome<impl Value>,
-    out: &mut BytesMut,
+    out: &mut impl Output,
 ) {
     let (head, verb, quiet) = (Head::new(opcode, opaque), Verb::of(opcode), is_quiet(opcode));
-    let (is_get, key) = match verb {
-        Verb::Get { with_key } | Verb::GetAndTouch { with_key } => {
-            (true, if with_key { call.key } else { &[] })
-        }
-        _ => (false, &[][..]),
-    };
+    let (is_get, key) =
+        (matches!(verb, Verb::Get { .. } | Verb::GetAndTouch { .. }), shown(key, verb));
     let failure = match outcome {
         Outcome::Found(item, value) => {
-            let len = if value.is_some() { item.len as usize } else { 0 };
-            head.start(item.cas, &item.flags.to_be_bytes(), key, len, out);
+            let len = if value.is_some() { item.len } else { 0 };
+            hit(opcode, opaque, key, (item.flags, item.cas, len), out);
             return value.iter().for_each(|value| _ = out.value(value));
         }
         Outcome::Stored { .. } | Outcome::Counted { .. } | Outcome::Deleted if quiet => return,
@@ -50,4 +43,26 @@ pub fn write(
         Outcome::OutOfMemory | Outcome::Postponed(_) => Status::OutOfMemory,
     };
     Reply::failure(head, failure).write(out);
+}
+
+/// All of the reply to a hit but its value.
+#[inline(always)]
+pub fn hit<'o, O: Output>(
+    opcode: u8,
+    opaque: u32,
+    key: &[u8],
+    (flags, cas, len): (u32, u64, u32),
+    out: &'o mut O,
+) -> &'o mut O {
+    let key = shown(key, Verb::of(opcode));
+    Head::new(opcode, opaque).start(cas, &flags.to_be_bytes(), key, len as usize, out)
+}
+
+/// The key, if the reply is to carry it.
+#[inline(always)]
+fn shown(key: &[u8], verb: Verb) -> &[u8] {
+    match verb {
+        Verb::Get { with_key: true } | Verb::GetAndTouch { with_key: true } => key,
+        _ => &[],
+    }
 }

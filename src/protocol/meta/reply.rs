@@ -1,11 +1,9 @@
 //! Outcomes in the words of the meta protocol. Return flags come in the order they were asked for.
 
-use bytes::BytesMut;
-
 use crate::op::{Clock, ItemInfo, Lease, Op, Outcome, Ttl, Value};
 use crate::protocol::call::{Call, MetaStyle};
 use crate::protocol::listing;
-use crate::protocol::wire::{LONG_OPAQUE, Put, Words, failure, fits_in_a_line, signed};
+use crate::protocol::wire::{LONG_OPAQUE, Output, Words, failure, fits_in_a_line, signed};
 
 /// What the return flags can draw on.
 #[derive(Clone, Copy)]
@@ -26,7 +24,7 @@ pub fn write(
     style: MetaStyle,
     outcome: &Outcome<impl Value>,
     clock: Clock,
-    out: &mut BytesMut,
+    out: &mut impl Output,
 ) {
     let reply = Reply { call, style, clock };
     let failed = match call.op {
@@ -72,7 +70,7 @@ struct Reply<'a> {
 
 impl Reply<'_> {
     /// Writes the return flags and ends the line.
-    fn flags(&self, facts: Facts, out: &mut BytesMut) {
+    fn flags(&self, facts: Facts, out: &mut impl Output) {
         // Flags act from left to right, so `t` tells of the last `T` or `N` before it.
         let mut exptime = None;
         for word in Words::new(self.call.flags) {
@@ -137,7 +135,7 @@ impl Reply<'_> {
         }
     }
 
-    fn inspection(&self, item: &ItemInfo, out: &mut BytesMut) {
+    fn inspection(&self, item: &ItemInfo, out: &mut impl Output) {
         out.bytes(b"ME ");
         if self.shows_base64(Facts::Item(item)) {
             out.base64(self.call.key)

@@ -2,7 +2,6 @@
 //!
 //! Whatever can keep a core from serving fails in [`Standby::new`], before any has begun.
 
-use std::collections::HashSet;
 use std::io::{self, PipeWriter};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Barrier};
@@ -10,13 +9,13 @@ use std::time::Duration;
 
 use nix::unistd::Pid;
 
-use super::driver::Mail;
+use super::driver::Envelope;
 use super::halt::Halt;
 use super::host;
 use super::launch::Launch;
 use super::threads::{Needs, Threads};
 use crate::op::{KeyHasher, ShardId};
-use crate::runtime::mesh::lanes;
+use crate::runtime::mesh::channels::{self, Urgency};
 use crate::runtime::mesh::lending::Slots;
 use crate::runtime::net::sockets::Arrival;
 use crate::runtime::plan::Plan;
@@ -70,15 +69,15 @@ impl Standby {
         let (halt, halted) = Halt::new(cores);
         let halt = Arc::new(halt);
         let census = Census::new(settings.max_connections, cores);
-        let may_poll = cpus.iter().flatten().collect::<HashSet<_>>().len() == cpus.len();
         let slots = settings.lend.then(|| Slots::new(cores));
-        let shared = Arc::new(Shared { listeners, services, spin, may_poll, census, slots });
+        let shared = Arc::new(Shared { listeners, services, spin, census, slots });
 
-        let mut mesh = lanes::mesh(cores);
+        let mut mesh = channels::mesh(cores);
         for socket in internal {
             mesh[0].send(
                 ShardId(0),
-                Mail::Connection(Box::new(Arrival {
+                Urgency::Urgent,
+                Envelope::Connection(Box::new(Arrival {
                     socket: socket.into(),
                     tls: None,
                     dialects: None,
@@ -88,7 +87,7 @@ impl Standby {
         }
         let (draining_token, drained) = mpsc::channel();
         let all_ready = Arc::new(Barrier::new(usize::from(cores) + 1));
-        for ((thread, store), lanes) in self.threads.all.into_iter().zip(stores).zip(mesh) {
+        for ((thread, store), channels) in self.threads.all.into_iter().zip(stores).zip(mesh) {
             let id = store.settings().shard;
             let launch = Launch {
                 id,
@@ -98,7 +97,7 @@ impl Standby {
                 store,
                 halt: halt.clone(),
                 shared: shared.clone(),
-                lanes,
+                channels,
                 draining_token: draining_token.clone(),
                 all_ready: all_ready.clone(),
             };

@@ -6,12 +6,11 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::halt::Halt;
-use super::polling::Polling;
 use super::reloads::Reloads;
 use super::yield_backoff::YieldBackoff;
 use crate::op::{ShardId, Time};
 use crate::runtime::io::{Buffers, Event, Io};
-use crate::runtime::mesh::lanes::{Lanes, Urgency};
+use crate::runtime::mesh::channels::{Channels, Urgency};
 use crate::runtime::mesh::lending::Borrower;
 use crate::runtime::net::acceptor::{Accepted, Acceptor};
 use crate::runtime::net::sockets::{Arrival, Sockets};
@@ -21,8 +20,11 @@ use crate::shard::{Action, Message, Shard};
 /// Under load, maintenance gets one slice in this time. An idle core gives it every turn.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(1);
 
-/// How soon to look again at a lane that was full.
-const FULL_LANE_DELAY: Duration = Duration::from_micros(200);
+/// The most rounds of jobs between two system calls. Busy peers could keep them going for ever.
+const MOST_ROUNDS: usize = 16;
+
+/// How soon to look again at a queue that was full.
+const FULL_QUEUE_DELAY: Duration = Duration::from_micros(200);
 
 /// After this much quiet, receive buffers that grew give their memory back.
 const QUIET: Duration = Duration::from_secs(1);
@@ -33,7 +35,8 @@ const LAST_CALL: Duration = Duration::from_millis(50);
 /// How often a stopping core looks whether it is to halt.
 const HALT_INTERVAL: Duration = Duration::from_millis(1);
 
-pub enum Mail<S> {
+/// What one core sends to another.
+pub enum Envelope<S> {
     Shard(Message),
     Connection(Box<Arrival<S>>),
 }
@@ -41,8 +44,14 @@ pub enum Mail<S> {
 #[derive(Clone, Copy)]
 enum Life {
     Serving,
-    LastCall { until: Time },
+    LastCall {
+        until: Time,
+    },
     Draining,
+    /// Its clients are cut off, and runs of writes that are between their rounds still end.
+    Settling,
+    /// It goes on until every core has got this far.
+    Settled,
     Halted,
 }
 
@@ -50,13 +59,14 @@ pub struct Driver<I: Io> {
     id: ShardId,
     shared: Arc<Shared<I::Socket>>,
     io: I,
-    lanes: Lanes<Mail<I::Socket>>,
+    channels: Channels<Envelope<I::Socket>>,
+    /// Takes turns with the shard's list of messages.
+    outgoing: Vec<(ShardId, Message)>,
     borrower: Borrower,
     acceptor: Acceptor,
     sockets: Sockets<I>,
     reloads: Reloads,
     backoff: YieldBackoff,
-    polling: Polling,
     /// Whether it was idle before the latest turn.
     slept: bool,
     life: Life,
@@ -75,7 +85,7 @@ impl<I: Io> Driver<I> {
         id: ShardId,
         io: I,
         shared: Arc<Shared<I::Socket>>,
-        lanes: Lanes<Mail<I::Socket>>,
+        channels: Channels<Envelope<I::Socket>>,
         draining_token: Sender<()>,
     ) -> Self {
         Self {
@@ -83,12 +93,12 @@ impl<I: Io> Driver<I> {
             acceptor: Acceptor::new(shared.listeners.len()),
             shared,
             io,
-            lanes,
+            channels,
             borrower: Borrower::new(id),
             sockets: Sockets::new(),
             reloads: Reloads::default(),
             backoff: YieldBackoff::default(),
-            polling: Polling::default(),
+            outgoing: Vec::new(),
             slept: false,
             life: Life::Serving,
             draining_token: Some(draining_token),
@@ -104,9 +114,17 @@ impl<I: Io> Driver<I> {
         Self { halt, ..self }
     }
 
-    /// Whether it has cut its clients off, and must have no further turn.
+    /// Cuts its clients off, and begins to halt. Every core must be told.
+    pub fn halt(&mut self) {
+        if !matches!(self.life, Life::Settling | Life::Settled | Life::Halted) {
+            self.life = Life::Settling;
+            self.sockets.cut_off();
+        }
+    }
+
+    /// Whether it must have no further turn.
     #[inline]
-    pub(super) fn has_halted(&self) -> bool {
+    pub fn has_halted(&self) -> bool {
         matches!(self.life, Life::Halted)
     }
 
@@ -121,13 +139,13 @@ impl<I: Io> Driver<I> {
         let completions = self.io.enter(wait)?;
         self.slept = wait != Some(Duration::ZERO);
         if self.slept {
-            self.lanes.doorbell().unpark();
+            self.channels.receiver().unpark();
         }
         let clock = self.io.clock();
         self.now = clock.now;
         shard.handle_time(clock, self.slept);
         // First, since an ack frees its connection for the request that may have woken us.
-        let mut mail = self.read_mail(shard);
+        let mut messages = self.receive(shard);
         for _ in 0..completions {
             if let Some(event) = self.io.next_event() {
                 self.handle(event, shard);
@@ -135,15 +153,13 @@ impl<I: Io> Driver<I> {
         }
         self.reloads.deliver(shard);
         shard.schedule();
-        mail += self.exchange(shard);
+        messages += self.exchange(shard);
         while let Some(action) = shard.poll_action() {
             self.act(action);
         }
 
-        let expected = shard.take_expected().filter(|_| self.shared.may_poll);
-        self.polling.note_turn(self.now, mail > 0, expected);
-        self.backoff.note_events(completions + mail);
-        self.tend(completions + mail > 0);
+        self.backoff.note_events(completions + messages);
+        self.tend(completions + messages > 0, shard);
         self.sockets.update(shard, &mut self.io, || self.shared.census.leave(self.id));
         self.draining_token
             .take_if(|_| matches!(self.life, Life::Draining) && self.sockets.is_empty());
@@ -158,27 +174,25 @@ impl<I: Io> Driver<I> {
         Ok(maintain)
     }
 
-    /// Runs the steps of this turn's windows, in rounds, as far as they get without waiting for a
-    /// peer. No window starts meanwhile, so the rounds end. Returns the count of mail read.
+    /// Runs jobs in rounds, for as long as windows can go on without waiting for a peer. Returns the
+    /// count of messages read.
     #[inline]
     fn exchange(&mut self, shard: &mut Shard) -> usize {
-        let mut mail = 0;
-        loop {
-            // Peers get their calls first, and their replies next, so that they work while we do.
+        let mut messages = 0;
+        for round in 0..=MOST_ROUNDS {
+            // Peers get their jobs first, so that they work while we do.
             self.publish(shard);
-            mail += self.read_mail(shard);
-            self.publish(shard);
-            if shard.has_own_work() {
-                self.io.flush_wake_ups();
-            }
-            shard.run_own();
+            messages += self.receive(shard);
             if let Some(slots) = self.shared.slots.as_ref().filter(|_| shard.misses_backend()) {
                 slots.reclaim(self.id, shard);
             }
-            if !shard.has_unsent() {
-                return mail;
+            if round == MOST_ROUNDS || !shard.has_jobs() {
+                break;
             }
+            self.io.flush_wake_ups();
+            shard.run();
         }
+        messages
     }
 
     #[cold]
@@ -192,14 +206,13 @@ impl<I: Io> Driver<I> {
     }
 
     /// Decides how long the core may sleep, where `None` is until it is woken. Unless that is
-    /// zero, the core is parked, and peers with mail for it will wake it.
+    /// zero, the core is parked, and peers with messages for it will wake it.
     fn plan_wait(&mut self, shard: &mut Shard) -> Option<Duration> {
         while let Some(request) = shard.poll_disk() {
             self.io.transfer(request);
         }
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
-        if spinning || self.polling.is_under_way() || shard.has_work() || self.sockets.has_starved()
-        {
+        if spinning || shard.has_work() || self.sockets.has_starved() {
             return Some(Duration::ZERO);
         }
         // A core that was idle before this turn will be again, and may lose its CPU in a send.
@@ -215,21 +228,21 @@ impl<I: Io> Driver<I> {
             self.acceptor.next_deadline(),
             self.sockets.next_deadline(),
             self.reloads.next_deadline(self.now),
-            self.lanes.is_holding().then(|| self.now + FULL_LANE_DELAY),
+            self.channels.is_holding().then(|| self.now + FULL_QUEUE_DELAY),
             (!self.buffers_released).then(|| self.last_busy + QUIET),
             match self.life {
                 Life::Serving | Life::Halted => None,
                 Life::LastCall { until } => Some(until),
                 Life::Draining => self.halt.as_ref().map(|_| self.now + HALT_INTERVAL),
+                Life::Settling | Life::Settled => Some(self.now + HALT_INTERVAL),
             },
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
-        self.lanes.doorbell().sleep_lightly(shard.awaits_acks());
-        self.lanes.doorbell().set_quorum(shard.replies_needed());
-        if wait != Some(Duration::ZERO) && self.lanes.doorbell().park() {
+        let least = if shard.awaits_acks() { Urgency::Ack } else { Urgency::Urgent };
+        if wait != Some(Duration::ZERO) && self.channels.receiver().park(least) {
             return wait;
         }
-        self.lanes.doorbell().unpark();
+        self.channels.receiver().unpark();
         Some(Duration::ZERO)
     }
 
@@ -257,9 +270,11 @@ impl<I: Io> Driver<I> {
                     Accepted::For(core, arrival) if core == self.id => {
                         self.sockets.adopt(arrival, shard)
                     }
-                    Accepted::For(core, arrival) => {
-                        self.lanes.send(core, Mail::Connection(Box::new(arrival)))
-                    }
+                    Accepted::For(core, arrival) => self.channels.send(
+                        core,
+                        Urgency::Urgent,
+                        Envelope::Connection(Box::new(arrival)),
+                    ),
                     Accepted::Rejected => shard.handle_rejection(),
                     Accepted::Nothing => {}
                 }
@@ -274,37 +289,36 @@ impl<I: Io> Driver<I> {
         }
     }
 
-    fn read_mail(&mut self, shard: &mut Shard) -> usize {
-        self.lanes.receive(|mail| match mail {
-            Mail::Shard(message) => shard.handle_message(message),
-            Mail::Connection(arrival) => self.sockets.adopt(*arrival, shard),
+    fn receive(&mut self, shard: &mut Shard) -> usize {
+        self.channels.receiver().receive(|envelope| match envelope {
+            Envelope::Shard(message) => shard.handle_message(message),
+            Envelope::Connection(arrival) => self.sockets.adopt(*arrival, shard),
         })
     }
 
+    /// Sends the shard's messages. A job that it can borrow for runs here, and may lead to more.
     #[inline]
     fn publish(&mut self, shard: &mut Shard) {
-        while let Some((to, message)) = shard.poll_message() {
-            // Mail that is in the lane already keeps its place.
-            let message = match self.shared.slots.as_ref().filter(|_| self.lanes.is_clear(to)) {
-                Some(slots) => self.borrower.try_borrow(to, message, slots, shard),
-                None => Some(message),
-            };
-            let Some(message) = message else { continue };
-            let urgency = match () {
-                () if message.is_ack() => Urgency::Ack,
-                () if message.is_reply() => Urgency::Reply,
-                () => Urgency::Urgent,
-            };
-            self.lanes.send_with(urgency, to, Mail::Shard(message));
+        while shard.poll_messages(&mut self.outgoing) {
+            for (to, message) in self.outgoing.drain(..) {
+                let message = match &self.shared.slots {
+                    Some(slots) => self.borrower.try_borrow(to, message, slots, shard),
+                    None => Some(message),
+                };
+                let Some(message) = message else { continue };
+                let urgency = if message.is_ack() { Urgency::Ack } else { Urgency::Urgent };
+                self.channels.send(to, urgency, Envelope::Shard(message));
+            }
+            if let Some(slots) = &self.shared.slots {
+                self.channels.flush(|peer| self.io.wake(peer));
+                self.borrower.run(slots, shard);
+            }
         }
-        self.lanes.announce(|peer| self.io.wake(peer));
-        if let Some(slots) = &self.shared.slots {
-            self.borrower.run(slots, shard);
-        }
+        self.channels.flush(|peer| self.io.wake(peer));
     }
 
     /// Does what is due by the clock.
-    fn tend(&mut self, busy: bool) {
+    fn tend(&mut self, busy: bool, shard: &mut Shard) {
         self.acceptor.resume(self.now, &self.shared, &mut self.io);
         self.sockets.recheck(self.now);
         if busy {
@@ -317,10 +331,12 @@ impl<I: Io> Driver<I> {
                 self.life = Life::Draining;
                 self.sockets.drain();
             }
-            Life::Draining if self.halt.as_deref().is_some_and(Halt::is_due) => {
-                self.life = Life::Halted;
-                self.sockets.cut_off();
+            Life::Draining if self.halt.as_deref().is_some_and(Halt::is_due) => self.halt(),
+            Life::Settling if shard.settle() => {
+                self.life = Life::Settled;
+                self.channels.settle();
             }
+            Life::Settled if self.channels.are_all_settled() => self.life = Life::Halted,
             _ => {}
         }
     }

@@ -6,13 +6,13 @@ use std::sync::{Arc, Barrier};
 
 use socket2::Socket;
 
-use super::driver::{Driver, Mail};
+use super::driver::{Driver, Envelope};
 use super::executor::Executor;
 use super::halt::Halt;
 use super::host::{self, Machine};
 use crate::op::{KeyHasher, ShardId};
 use crate::runtime::io::Io;
-use crate::runtime::mesh::lanes::Lanes;
+use crate::runtime::mesh::channels::Channels;
 use crate::runtime::shared::Shared;
 use crate::shard::{self, Shard};
 use crate::store::Store;
@@ -25,7 +25,7 @@ pub struct Launch {
     pub store: Store,
     pub halt: Arc<Halt>,
     pub shared: Arc<Shared>,
-    pub lanes: Lanes<Mail<Socket>>,
+    pub channels: Channels<Envelope<Socket>>,
     pub draining_token: Sender<()>,
     pub all_ready: Arc<Barrier>,
 }
@@ -38,7 +38,7 @@ impl Launch {
         let machine = Rc::new(Machine::new(self.shared.clone(), io.now()));
         let shard = Shard::with_store(self.id, self.settings, self.hasher, machine, self.store);
         let mut driver =
-            Driver::new(self.id, io, self.shared.clone(), self.lanes, self.draining_token)
+            Driver::new(self.id, io, self.shared.clone(), self.channels, self.draining_token)
                 .halting_on(Some(self.halt.clone()));
         self.all_ready.wait();
         // The keys of a stopped shard would leave every other core's clients hanging.

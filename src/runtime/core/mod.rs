@@ -6,7 +6,6 @@ mod executor;
 mod halt;
 mod host;
 mod launch;
-mod polling;
 mod reloads;
 mod threads;
 mod yield_backoff;

@@ -24,7 +24,7 @@ const BUSY_SPELL_EVENTS: usize = 6;
 
 #[derive(Debug, Default)]
 pub struct YieldBackoff {
-    /// Completions and mail since the core last ran out of work.
+    /// Completions and messages since the core last ran out of work.
     events_in_spell: usize,
     resume_at: Time,
     pause: Duration,

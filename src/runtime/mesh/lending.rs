@@ -1,4 +1,4 @@
-//! `--lend`: a core that goes to sleep lays out its backend, and a peer with a small batch for it
+//! `--lend`: a core that goes to sleep lays out its backend, and a peer with a small job for it
 //! runs that itself instead of waking it.
 //!
 //! The owner takes the backend back only when it has work for it, so a busy core keeps its own.
@@ -8,6 +8,9 @@ use std::sync::OnceLock;
 use super::slot::Slot;
 use crate::op::ShardId;
 use crate::shard::{Loan, Message, Shard};
+
+/// A larger job is worth a wake-up, and would keep its owner from its store for too long.
+const MOST_CALLS: usize = 64;
 
 /// A core that is preempted keeps this many backends from their owners at most.
 const MOST_LOANS: usize = 8;
@@ -50,7 +53,7 @@ impl Slots {
 
 /// The backends that one core has borrowed in one round.
 ///
-/// A lone client's batches are tiny, so the cache misses of each would follow those of the last.
+/// A lone client's jobs are tiny, so the cache misses of each would follow those of the last.
 /// Held together for a moment, the backends can fetch their buckets and items side by side.
 pub(in crate::runtime) struct Borrower {
     core: ShardId,
@@ -73,12 +76,14 @@ impl Borrower {
     ) -> Option<Message> {
         let (here, there) = (&slots.0[self.core.index()], &slots.0[owner.index()]);
         // A page comes from the node of the core that touches it first, and only a write does.
-        let may_borrow = message.is_worth_borrowing_for()
-            && (here.node.get() == there.node.get() || message.only_reads());
-        let Some(mut loan) = may_borrow.then(|| there.slot.borrow()).flatten() else {
+        let job = message.job().filter(|job| {
+            job.call_count(owner) <= MOST_CALLS
+                && (here.node.get() == there.node.get() || job.only_reads(owner))
+        });
+        let Some((job, loan)) = job.and_then(|job| Some((job, there.slot.borrow()?))) else {
             return Some(message);
         };
-        loan.prefetch_buckets(&message);
+        loan.prefetch_buckets(job);
         self.loans.push((owner, message, loan));
         if self.loans.len() == MOST_LOANS {
             self.run(slots, shard);
@@ -89,7 +94,9 @@ impl Borrower {
     /// Runs the messages that it has kept, and gives the backends back.
     #[inline]
     pub fn run(&mut self, slots: &Slots, shard: &mut Shard) {
-        self.loans.iter_mut().for_each(|(_, message, loan)| loan.prefetch_items(message));
+        for (_, message, loan) in &self.loans {
+            message.job().inspect(|job| loan.prefetch_items(job));
+        }
         for (owner, message, mut loan) in self.loans.drain(..) {
             let needs_owner = shard.run_borrowed(message, &mut loan);
             if slots.0[owner.index()].slot.give_back(loan) | needs_owner {

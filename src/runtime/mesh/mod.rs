@@ -1,8 +1,9 @@
-//! How cores reach each other: lanes for messages, doorbells to wake a sleeper, and lending.
+//! How cores reach each other: a queue of messages for each, which also wakes a sleeper, and lending.
 
-mod doorbell;
-pub mod lanes;
+pub mod channels;
+
 pub mod lending;
+mod queue;
 mod slot;
 
 use std::sync::atomic;

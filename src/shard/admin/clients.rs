@@ -2,7 +2,7 @@
 
 use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
 use crate::protocol::Escaped;
-use crate::shard::frontend::Phase;
+use crate::shard::connection::Phase;
 use crate::shard::observe::Clients;
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ use super::watch::Watch;
 use crate::op::{ShardId, Time, Ttl};
 use crate::protocol::follow::Follow;
 use crate::protocol::{Admin, AdminError, DetailCommand, Escaped, Group, ReplyFormat};
-use crate::shard::frontend::{Connection, Frontend};
+use crate::shard::connection::{Connection, Frontend};
 use crate::shard::host::Action;
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
@@ -101,6 +101,7 @@ impl Request {
             Admin::ResetStats => on_each_shard("RESET", |parts, controls| {
                 parts.backend.store().reset_counters();
                 parts.backend.observers().reset();
+                *parts.backend.intent_counts() = Default::default();
                 parts.backend.following().0.reset_counters();
                 parts.frontend.reset_counters();
                 (controls.counts, *parts.activity) = Default::default();

@@ -4,7 +4,7 @@
 use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
 use crate::op::{ShardId, Time};
 use crate::protocol::{Classes, Listing};
-use crate::shard::frontend::{Connection, Phase};
+use crate::shard::connection::{Connection, Phase};
 use crate::shard::host::Host;
 use crate::shard::observe::DetailStats;
 use crate::store::DumpCursor;
@@ -104,10 +104,9 @@ fn connection_rows(conn: &Connection, host: &dyn Host, now: Time, response: &mut
     let state = match conn.phase() {
         Phase::Reading { .. } if conn.inbox.is_empty() => "conn_waiting",
         Phase::Reading { .. } => "conn_nread",
-        Phase::Active { .. } | Phase::Queued | Phase::Running => "conn_parse_cmd",
+        Phase::Queued | Phase::Running => "conn_parse_cmd",
         Phase::Waiting => "conn_buffer_wait",
-        Phase::Suspended if !conn.window.has_step() => "conn_watch",
-        Phase::Suspended => "conn_io_queue",
+        Phase::Suspended => "conn_watch",
         Phase::Sending { .. } => "conn_mwrite",
         Phase::Closed => return,
     };

@@ -26,7 +26,7 @@ use self::commands::{Request, Start};
 use self::task::{Conclusion, Controls, Home, Next, Response};
 use crate::op::ShardId;
 use crate::protocol::{AdminError, ReplyFormat};
-use crate::shard::frontend::{AdminEvent, Frontend};
+use crate::shard::connection::{AdminEvent, Frontend};
 use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;

@@ -97,7 +97,8 @@ impl Task for SettingsRows {
 
 /// One shard's part of the general figures that add up.
 fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
-    let ((counters, traffic), gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let intents = *parts.backend.intent_counts();
     // Every shard knows of every watcher.
     let watchers = parts.backend.observers().feeds.watchers() as u64;
     let mut figures = vec![
@@ -119,8 +120,11 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
         ("buffer_waits", counters.buffer_waits),
         ("buffer_failures", counters.buffer_failures),
         ("shards_under_pressure", gauges.under_pressure.into()),
-        ("forwarded_requests", traffic.forwarded_calls),
+        ("forwarded_requests", counters.forwarded_calls),
         ("borrowed_batches", parts.activity.borrowed_batches),
+        ("intent_runs", intents.runs),
+        ("intent_conflicts", intents.conflicts),
+        ("intent_waits", intents.waits),
         ("wake_ups", parts.host.usage().thread_wake_ups),
         ("malloc_fails", counters.buffer_failures),
         ("log_watchers", if controls.id == ShardId(0) { watchers } else { 0 }),
@@ -135,11 +139,11 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
 
 fn shard_rows(ShardId(id): ShardId, parts: &mut Parts, response: &mut Response) {
     let (now, usage) = (parts.backend.clock().now, parts.host.usage());
-    let ((_, traffic), gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
     let report = parts.backend.store().report(now);
     response.row_of(id, "requests", parts.backend.observers().requests());
-    response.row_of(id, "received", traffic.calls);
-    response.row_of(id, "forwarded", traffic.forwarded_calls);
+    response.row_of(id, "received", counters.received_calls);
+    response.row_of(id, "forwarded", counters.forwarded_calls);
     response.row_of(id, "batches", parts.activity.messages);
     response.row_of(id, "borrowed_batches", parts.activity.borrowed_batches);
     response.row_of(id, "wake_ups", usage.thread_wake_ups);

@@ -9,7 +9,7 @@ use super::follow::Assembler;
 use crate::op::{Clock, ShardId, Time};
 use crate::protocol::{AdminError, ReplyFormat};
 use crate::shard::backend::Backend;
-use crate::shard::frontend::{Connection, Frontend};
+use crate::shard::connection::{Connection, Frontend};
 use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;

@@ -7,10 +7,15 @@ use crate::protocol::{Call, Escaped};
 use crate::shard::host::Network;
 use crate::shard::ids::SocketId;
 
-/// Costs one load and a branch while neither flag is given.
+/// Costs one load while neither flag is given.
+#[inline(always)]
+pub fn is_on() -> bool {
+    Level::DEBUG <= tracing::level_filters::LevelFilter::current()
+}
+
 #[inline(always)]
 pub fn note<V>(call: &Call, outcome: &Outcome<V>, network: &dyn Network, socket: SocketId) {
-    if Level::DEBUG > tracing::level_filters::LevelFilter::current() {
+    if !is_on() {
         return;
     }
     let sent_bytes = call.value.len();

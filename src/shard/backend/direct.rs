@@ -5,9 +5,8 @@
 
 use std::io::IoSlice;
 
-use bytes::BytesMut;
-
-use crate::op::Value;
+use crate::op::{Clock, ItemInfo, Value};
+use crate::protocol::{Call, Output, Writer};
 use crate::shard::host::Network;
 use crate::shard::ids::SocketId;
 
@@ -17,13 +16,24 @@ pub const SHORTEST_VALUE_BYTES: u32 = 32 << 10;
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
 
-/// Sends what it can of a reply with a large value, appends the rest to `out`, and returns how much it sent.
+/// Sends what it can of the reply to a hit, appends the rest to `out`, and returns how much it sent.
 pub fn send(
+    (network, socket): (&dyn Network, SocketId),
+    call: &Call,
+    (item, value): (ItemInfo, &impl Value),
+    clock: Clock,
+    out: &mut Writer,
+) -> usize {
+    let mut frame = [0; Call::MOST_OVERHEAD_BYTES];
+    send_pieces(network, socket, call.frame(item, clock, &mut frame), value, out)
+}
+
+fn send_pieces(
     network: &dyn Network,
     socket: SocketId,
     (before, behind): (&[u8], &[u8]),
     value: &impl Value,
-    out: &mut BytesMut,
+    out: &mut impl Output,
 ) -> usize {
     let mut pieces = [IoSlice::new(&[]); MOST_PIECES];
     let (mut count, mut len) = (0, 0);
@@ -41,7 +51,7 @@ pub fn send(
 
     let mut skip = sent;
     each_piece(before, value, behind, |piece| {
-        out.extend_from_slice(piece.get(skip..).unwrap_or_default());
+        out.value(&piece.get(skip..).unwrap_or_default());
         skip = skip.saturating_sub(piece.len());
     });
     sent
@@ -60,6 +70,8 @@ fn each_piece<'a>(
 
 #[cfg(test)]
 mod tests {
+    use bytes::BytesMut;
+
     use super::*;
 
     struct Takes(usize);
@@ -85,7 +97,8 @@ mod tests {
             let whole = [b"head", &value.0[..], b"tail"].concat();
             for takes in 0..=whole.len() {
                 let mut out = BytesMut::new();
-                let sent = send(&Takes(takes), SocketId(0), (b"head", b"tail"), &value, &mut out);
+                let sent =
+                    send_pieces(&Takes(takes), SocketId(0), (b"head", b"tail"), &value, &mut out);
                 assert!(sent == takes || len > 3 && sent >= MOST_PIECES);
                 assert_eq!(out, whole[sent..]);
             }

@@ -1,53 +1,48 @@
-//! The side of a shard that owns keys: it runs batches against the store and words their replies.
+//! The side of a shard that owns keys: it runs the steps of windows against the store.
 //!
 //! A backend holds nothing of the thread that it runs on, so it can be lent to another core. It
-//! never waits: a call that it cannot finish now is postponed, and its connection sends it again.
+//! never blocks: a job that cannot go on stays here, and runs again when it can.
 
 mod allowance;
 mod call_log;
 mod deletions;
 mod direct;
 mod follow;
-mod suspended;
+mod intents;
+mod lender;
+mod runner;
+mod waiters;
 
+use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
-
-use bytes::BytesMut;
 
 pub use self::allowance::Note;
 pub use self::follow::{Arrival, Attachment};
+pub use self::intents::IntentCounts;
+pub use self::lender::{Lender, Loan};
 
 use self::allowance::Allowance;
 use self::follow::{Following, Giver};
-use self::suspended::Suspended;
-use crate::op::{
-    Clock, Get, KeyHash, Lease, Op, Outcome, Postponed, Request, ShardId, Ticket, Time,
-};
-use crate::protocol::Call;
+use self::intents::Intents;
+use self::runner::{Pause, Runner};
+use self::waiters::Waiters;
+use crate::op::{Clock, KeyHash, ShardId, Ticket, Time};
 use crate::protocol::watch::{ConnectionEvent, Filter};
-use crate::shard::exchange::{Batch, Calls, Payload, Reason, Run};
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 use crate::shard::observe::{Observers, Watcher};
 use crate::shard::settings::Settings;
+use crate::shard::window::{Job, Window};
 use crate::store::{DumpCursor, Store};
 
-/// Buckets and then items are fetched into the CPU's cache for this many calls at a time. A
+/// Buckets and then items are fetched into the CPU's cache for about this many calls at a time. A
 /// prefetch that misses the TLB holds up what follows it, so they overlap only in a tight loop.
-const PREFETCH_GROUP: usize = 32;
-
-/// What a batch may cost, in the store's unit of about one byte copied. Past it, each further run
-/// still gets the lesser amount, so that a costly client cannot starve those behind it.
-const BATCH_WORK: u64 = 1 << 20;
-const LEAST_RUN_WORK: u64 = 32 << 10;
+const PREFETCH_GROUP: usize = 48;
 
 /// What a backend has to tell. Its own core passes that on, whoever ran it.
 #[derive(Clone, Copy, Debug)]
-pub enum Event {
-    /// A connection whose call was pending may try again.
-    Resume(ShardId, ConnId),
-    /// There are lines for a watcher.
+pub enum Notice {
+    /// There are lines for a connection to stream.
     News(ShardId, ConnId),
     /// For a peer's allowance.
     Note(ShardId, Note),
@@ -59,22 +54,17 @@ pub struct Backend {
     observers: Observers,
     following: Following,
     giver: Giver,
-    suspended: Suspended,
+    intents: Intents,
+    waiters: Waiters<Job>,
+    /// The jobs that go on in the next turn.
+    runnable: Vec<Job>,
+    /// Those that waited for a run that has just ended. They go first, or the next run could
+    /// claim their keys again.
+    unblocked: VecDeque<Job>,
+    /// The hashes of the group that is being prefetched.
+    hashes: Vec<KeyHash>,
     /// The latest time that any core has told it, so that time never runs backwards in the store.
     clock: Clock,
-    /// Scratch space for what stands around a value that is sent directly.
-    frame: BytesMut,
-}
-
-/// Where one reply goes.
-struct Target<'a> {
-    out: &'a mut BytesMut,
-    /// The longest value that it can take.
-    room_bytes: usize,
-    run: &'a mut Run,
-    is_first: bool,
-    origin: ShardId,
-    network: &'a dyn Network,
 }
 
 impl Backend {
@@ -86,9 +76,12 @@ impl Backend {
             observers: Observers::new(settings),
             following: Following::default(),
             giver: Giver::default(),
-            suspended: Suspended::default(),
+            intents: Intents::default(),
+            waiters: Waiters::new(),
+            runnable: Vec::new(),
+            unblocked: VecDeque::new(),
+            hashes: Vec::new(),
             clock: Clock::default(),
-            frame: BytesMut::new(),
         }
     }
 
@@ -99,50 +92,61 @@ impl Backend {
         }
     }
 
-    /// Answers or postpones every call of a batch.
-    pub(super) fn run(&mut self, batch: &mut Batch, network: &dyn Network) {
-        // The calls may have arrived after this core last read its clock.
-        self.handle_time(batch.clock());
-        self.observers.begin_batch(self.clock.now);
-        let (origin, reply_limit_bytes) = (batch.origin(), batch.reply_limit_bytes());
-        let (calls, runs, replies) = batch.parts();
-        let (mut first, batch_work) = (0, self.store.work_done() + BATCH_WORK);
-        for run in runs {
-            let start = replies.tail().len();
-            let allowed_end = (start + run.allowed_bytes as usize).min(reply_limit_bytes);
-            let end = allowed_end.max(start + run.assured_bytes as usize);
-            let work_limit = batch_work.max(self.store.work_done() + LEAST_RUN_WORK);
-            let mut postponed = None;
-            for index in first..run.end as usize {
-                if index % PREFETCH_GROUP == 0 {
-                    self.prefetch(calls, index);
-                }
-                let out = replies.tail();
-                let (room_bytes, is_first) = (end.saturating_sub(out.len()), index == first);
-                let target = Target { out, room_bytes, run, is_first, origin, network };
-                postponed = if postponed.is_some() {
-                    // Running on would let a set overtake a get.
-                    Some(Reason::Turn)
-                } else if let Some((hash, call)) = calls.get_read(index) {
-                    self.call(hash, &call, target)
-                } else if self.store.work_done() < work_limit {
-                    self.call_any(calls, index, target)
-                } else {
-                    Some(Reason::Turn)
-                };
-                if let Some(Reason::Pending | Reason::Room(_)) = postponed {
-                    self.read_ahead(calls, index..run.end as usize);
-                }
-                replies.finish(postponed);
+    /// Empties `jobs`. `pass_on` gets each window whose step they end.
+    #[inline]
+    pub(super) fn run(
+        &mut self,
+        jobs: &mut Vec<Job>,
+        network: &dyn Network,
+        mut pass_on: impl FnMut(Window, Clock),
+    ) {
+        // A job may have arrived after this core last read its clock.
+        jobs.iter().for_each(|job| self.handle_time(job.body().clock()));
+        let Self { store, observers, following, intents, waiters, unblocked, clock, .. } = self;
+        let mut runner = Runner::new(store, observers, following, intents, network, *clock);
+        let (mut jobs, mut prefetched) = (jobs.drain(..), 0);
+        loop {
+            if prefetched == 0 {
+                prefetched = prefetch(runner.store(), jobs.as_slice(), &mut self.hashes);
             }
-            first = run.end as usize;
+            let next = || jobs.next().inspect(|_| prefetched -= 1);
+            let Some(mut job) = unblocked.pop_front().or_else(next) else { break };
+            match runner.run(&mut job) {
+                Ok(ended_run) => {
+                    if let Some(ticket) = ended_run.filter(|_| !waiters.is_empty()) {
+                        waiters.wake(ticket, unblocked);
+                    }
+                    job.finish().into_iter().for_each(|window| pass_on(window, *clock));
+                }
+                Err(Pause::Until(ticket)) => waiters.add(ticket, job),
+                Err(Pause::Yield) => self.runnable.push(job),
+            }
         }
         self.observe_evictions();
     }
 
-    /// Lets the connections whose ticket `is_done` try again. A needless try does no harm.
-    pub fn resume(&mut self, is_done: impl FnMut(Ticket) -> bool) {
-        self.suspended.resume(is_done);
+    /// Puts the jobs that can go on before `jobs`. Once a turn.
+    #[inline]
+    pub(super) fn resume(&mut self, jobs: &mut Vec<Job>) {
+        if self.has_runnable() {
+            self.runnable.append(jobs);
+            std::mem::swap(&mut self.runnable, jobs);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_runnable(&self) -> bool {
+        !self.runnable.is_empty()
+    }
+
+    /// Grants no more intents, and says whether none is left.
+    pub(super) fn settle(&mut self) -> bool {
+        self.intents.close();
+        self.intents.is_empty()
+    }
+
+    pub(super) fn intent_counts(&mut self) -> &mut IntentCounts {
+        &mut self.intents.counts
     }
 
     pub(super) fn handle_note(&mut self, from: ShardId, note: Note) {
@@ -150,12 +154,15 @@ impl Backend {
         self.observe_evictions();
     }
 
-    /// Asks for memory or offers it, as the store now calls for. Call it after any use.
+    /// Asks for memory or offers it, and wakes the jobs whose wait is over. Call it after any use.
     #[inline]
-    pub(super) fn review_allowance(&mut self) {
+    pub(super) fn review(&mut self) {
         self.allowance.review(&self.store, self.clock.now);
-        if !self.allowance.is_asking() {
-            self.suspended.resume(|ticket| ticket == Ticket::MEMORY);
+        if !self.waiters.is_empty() && !self.allowance.is_asking() {
+            self.waiters.wake(Ticket::MEMORY, &mut self.runnable);
+        }
+        while let Some(ticket) = self.store.poll_ticket().or_else(|| self.following.poll_ticket()) {
+            self.waiters.wake(ticket, &mut self.runnable);
         }
     }
 
@@ -168,28 +175,18 @@ impl Backend {
     }
 
     #[inline]
-    pub(super) fn poll_event(&mut self) -> Option<Event> {
+    pub(super) fn poll_notice(&mut self) -> Option<Notice> {
         if let Some((peer, note)) = self.allowance.poll_note() {
-            return Some(Event::Note(peer, note));
+            return Some(Notice::Note(peer, note));
         }
-        while let Some(done) = self.store.poll_ticket().or_else(|| self.following.poll_ticket()) {
-            self.suspended.resume(|ticket| ticket == done);
-        }
-        if let Some((shard, conn)) =
-            self.observers.feeds.poll_news().or_else(|| self.following.poll_news())
-        {
-            return Some(Event::News(shard, conn));
-        }
-        self.suspended.poll_resumed().map(|(shard, conn)| Event::Resume(shard, conn))
+        let news = self.observers.feeds.poll_news().or_else(|| self.following.poll_news());
+        news.map(|(shard, conn)| Notice::News(shard, conn))
     }
 
-    /// When its own core must next attend to it, for maintenance or to pass on events.
+    /// When its own core must next attend to it, for maintenance or to pass on notices.
     #[inline]
     pub(super) fn attention_due(&self) -> Option<Time> {
-        if self.suspended.has_resumed()
-            || self.allowance.has_notes()
-            || self.observers.feeds.have_news()
-        {
+        if self.has_runnable() || self.allowance.has_notes() || self.observers.feeds.have_news() {
             Some(Time::START)
         } else {
             self.store.maintenance_due().into_iter().chain(self.following.next_deadline()).min()
@@ -261,119 +258,19 @@ impl Backend {
             self.observers.observe_evictions(self.store.eviction_log(), self.clock);
         }
     }
-
-    /// Fetches the items of the group that starts at `index`, and the buckets of the next.
-    #[inline(never)]
-    fn prefetch(&self, calls: &Calls, index: usize) {
-        let buckets = |index| {
-            calls.hashes(index, PREFETCH_GROUP).for_each(|hash| self.store.prefetch_bucket(hash))
-        };
-        if index == 0 {
-            buckets(0);
-        }
-        calls.hashes(index, PREFETCH_GROUP).for_each(|hash| self.store.prefetch_item(hash));
-        buckets(index + PREFETCH_GROUP);
-    }
-
-    /// Starts the fetches and disk reads of calls that were postponed, so that they go out together.
-    #[cold]
-    fn read_ahead(&mut self, calls: &Calls, indexes: Range<usize>) {
-        for (hash, call) in indexes.map(|index| calls.get(index)) {
-            let request = Request { key: call.key, hash, op: &call.op, value: call.value };
-            let fetches = self.following.read_ahead(&self.store, &request, self.clock.now);
-            if !self.store.read_ahead(request, &mut { usize::MAX }) && !fetches {
-                return;
-            }
-        }
-    }
-
-    /// Runs any call, whatever its payload.
-    #[inline(never)]
-    fn call_any(&mut self, calls: &mut Calls, index: usize, target: Target) -> Option<Reason> {
-        let mut room = match calls.payload(index) {
-            Some(Payload::Unavailable) => return self.refuse(calls.get(index), target.out),
-            Some(place @ Payload::Room(_)) => std::mem::take(place).into_buffer(),
-            _ => None,
-        };
-        let target = match &mut room {
-            Some(room) => Target {
-                room_bytes: room.free_bytes() - Call::REPLY_OVERHEAD_BYTES,
-                out: room.tail(),
-                ..target
-            },
-            None => target,
-        };
-        let (hash, call) = calls.get(index);
-        self.observers.before_call(&call, &mut self.store, self.clock.now);
-        let postponed = self.call(hash, &call, target);
-        if let (Some(room), Some(place)) = (room, calls.payload(index)) {
-            *place = Payload::Room(room);
-        }
-        postponed
-    }
-
-    /// Fails a call for which there was no buffer. A set still takes the old value with it.
-    #[cold]
-    fn refuse(&mut self, (hash, call): (KeyHash, Call), out: &mut BytesMut) -> Option<Reason> {
-        if matches!(call.op, Op::Oversize { .. }) {
-            let request = Request { key: call.key, hash, op: &call.op, value: &[] };
-            let outcome = self.store.execute(request, 0, self.clock.now);
-            self.following.after(&request, &outcome, self.clock.now);
-        }
-        call.answer(&Outcome::<&[u8]>::OutOfMemory, self.clock, out);
-        None
-    }
-
-    #[inline(always)]
-    fn call(&mut self, hash: KeyHash, call: &Call, target: Target) -> Option<Reason> {
-        let Target { out, room_bytes, run, is_first, origin, network } = target;
-        let harmless = run.caller.is_parallel.then(|| without_leases(&call.op)).flatten();
-        let op = harmless.as_ref().unwrap_or(&call.op);
-        let request = Request { key: call.key, hash, op, value: call.value };
-        let outcome = match self.following.before(&self.store, &request, self.clock.now) {
-            Some(ticket) => Outcome::Postponed(Postponed::Pending(ticket)),
-            None => self.store.execute(request, room_bytes, self.clock.now),
-        };
-        self.following.after(&request, &outcome, self.clock.now);
-        if !matches!(outcome, Outcome::Postponed(_))
-            && !matches!(call.op, Op::Get(Get { counted: false, .. }))
-        {
-            call_log::note(call, &outcome, network, run.caller.socket);
-            self.observers.observe(hash, call, &outcome, &run.caller, &self.clock);
-        }
-        match outcome {
-            Outcome::Postponed(Postponed::NeedsRoom(len)) => return Some(Reason::Room(len)),
-            Outcome::Postponed(Postponed::Evicting) => return Some(Reason::Turn),
-            Outcome::Postponed(Postponed::Pending(ticket)) => {
-                self.suspended.add(ticket, origin, run.caller.conn);
-                return Some(Reason::Pending);
-            }
-            Outcome::Found(item, _)
-                if harmless.is_some() && item.stale && item.lease == Lease::Free =>
-            {
-                return Some(Reason::Lease);
-            }
-            Outcome::Found(item, Some(value))
-                if item.len >= direct::SHORTEST_VALUE_BYTES && is_first && run.caller.may_send =>
-            {
-                self.frame.clear();
-                let gap = call.frame(item, self.clock, &mut self.frame);
-                let around = self.frame.split_at(gap);
-                run.sent_bytes =
-                    direct::send(network, run.caller.socket, around, &value, out) as u32;
-            }
-            _ => call.answer(&outcome, self.clock, out),
-        }
-        None
-    }
 }
 
-/// A read that could win a lease, as one that cannot.
-#[inline(always)]
-fn without_leases(op: &Op) -> Option<Op> {
-    match *op {
-        Op::Read { leases: true } => Some(Op::READ),
-        Op::Get(get) if get.leases => Some(Op::Get(Get { leases: false, ..get })),
-        _ => None,
+/// Fetches the buckets and then the items of the first jobs, and says how many jobs that covers.
+#[inline]
+fn prefetch(store: &Store, jobs: &[Job], hashes: &mut Vec<KeyHash>) -> usize {
+    let mut covered = 0;
+    while let Some(job) = jobs.get(covered).filter(|_| hashes.len() < PREFETCH_GROUP) {
+        job.each_call(store.settings().shard, |call| {
+            store.prefetch_bucket(call.hash);
+            hashes.push(call.hash);
+        });
+        covered += 1;
     }
+    hashes.drain(..).for_each(|hash| store.prefetch_item(hash));
+    covered
 }

@@ -21,6 +21,9 @@ pub struct Counters {
     pub buffer_failures: u64,
     /// Windows that were full before the input ran out.
     pub conn_yields: u64,
+    /// The calls of its own connections, and those of them whose keys other shards own.
+    pub received_calls: u64,
+    pub forwarded_calls: u64,
 }
 
 /// What one connection has done since it opened.

@@ -11,9 +11,9 @@ use super::sampler::Sampler;
 use crate::op::{Clock, ItemInfo, KeyHash, Op, Outcome, Request, Time};
 use crate::protocol::watch::{ConnectionEvent, Filter, LogEntry, Topic, Topics};
 use crate::protocol::{Call, Style};
-use crate::shard::exchange::Caller;
 use crate::shard::ids::SocketId;
 use crate::shard::settings::Settings;
+use crate::shard::window::Caller;
 use crate::store::{EvictionLog, Store};
 
 /// The samples that one of so many shards takes in a second.
@@ -120,6 +120,22 @@ impl Observers {
         }
     }
 
+    /// Whether every call must be shown to [`Self::observe`].
+    #[inline(always)]
+    pub fn see_all(&self) -> bool {
+        self.sees_all
+    }
+
+    /// Otherwise this will do for a plain get, which has found a value of this length or none.
+    #[inline(always)]
+    pub fn observe_read(&mut self, hash: KeyHash, key: &[u8], found: Option<usize>, now: Time) {
+        self.requests += 1;
+        let bytes = key.len() + found.unwrap_or(0);
+        if self.sampler.chooses(bytes) {
+            self.sample((hash, key), bytes, [1, found.is_some().into(), 0, 0], now);
+        }
+    }
+
     /// Takes the store's notes on its evictions, and tells it how many to make from now on.
     #[cold]
     pub fn observe_evictions(&mut self, log: &mut EvictionLog, clock: Clock) {
@@ -189,6 +205,16 @@ impl Observers {
     }
 
     /// `sample` has the key's hash and the call's bytes, if the sampler chose it.
+    /// `counts` are those of `stats detail`.
+    #[cold]
+    fn sample(&mut self, (hash, key): (KeyHash, &[u8]), bytes: usize, counts: [u64; 4], now: Time) {
+        let (sample, [gets, hits, sets, _]) = (self.sampler.take(bytes, now), counts);
+        self.hot_keys.add(hash, key, bytes, sample, now);
+        let [gets, misses, sets] = [gets, gets - hits, sets].map(|n| n as f64 * sample.requests);
+        let events = PrefixEvents { gets, misses, sets, evictions: 0.0 };
+        self.prefixes.add(key, events, sample.weight, now);
+    }
+
     #[cold]
     fn examine(
         &mut self,
@@ -199,19 +225,14 @@ impl Observers {
         clock: Clock,
     ) {
         let is_hit = matches!(outcome, Outcome::Found(item, _) if !item.created);
-        let counts @ [gets, hits, sets, _] = match call.op {
+        let counts = match call.op {
             Op::Read { .. } | Op::Get(_) => [1, is_hit.into(), 0, 0],
             Op::Put(_) | Op::Oversize { .. } => [0, 0, 1, 0],
             Op::Delete(_) => [0, 0, 0, 1],
             Op::Count(_) | Op::Inspect => [0; 4],
         };
         if let Some((hash, bytes)) = sample {
-            let sample = self.sampler.take(bytes, clock.now);
-            self.hot_keys.add(hash, call.key, bytes, sample, clock.now);
-            let [gets, misses, sets] =
-                [gets, gets - hits, sets].map(|n| n as f64 * sample.requests);
-            let events = PrefixEvents { gets, misses, sets, evictions: 0.0 };
-            self.prefixes.add(call.key, events, sample.weight, clock.now);
+            self.sample((hash, call.key), bytes, counts, clock.now);
         }
         if self.is_detailed
             && counts != [0; 4]

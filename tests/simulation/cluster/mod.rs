@@ -1,4 +1,4 @@
-//! The server's real drivers, sockets, acceptors, lanes and shards on one thread, over a simulated
+//! The server's real drivers, sockets, acceptors, channels and shards on one thread, over a simulated
 //! kernel with a virtual clock.
 //!
 //! A core runs only when the caller says so, and is runnable only for a reason that would end its
@@ -35,7 +35,7 @@ pub use self::socket::Socket;
 /// What running a core costs.
 const STEP: Duration = Duration::from_micros(1);
 
-/// A core that sleeps no longer than this may be polling, as it does for room in a full lane.
+/// A core that sleeps no longer than this may be polling, as it does for space in a full queue.
 const NAP: Duration = Duration::from_micros(200);
 
 pub struct Cluster {
@@ -82,6 +82,9 @@ impl Cluster {
     /// returns its stores. `choose` picks the next core to run, of so many.
     pub fn halt(&mut self, mut choose: impl FnMut(usize) -> usize) -> Vec<Store> {
         while let running @ [_, ..] = &self.server.halt()[..] {
+            if !running.iter().any(|&core| self.is_runnable(core)) {
+                self.pass(NAP);
+            }
             self.run(running[choose(running.len())]);
         }
         self.kernel.state().connections.iter_mut().for_each(|it| it.socket.released = true);

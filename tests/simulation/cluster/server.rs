@@ -40,16 +40,15 @@ impl Server {
             listeners: vec![Listener { socket: Descriptor::LISTENER, rules: Rules::default() }],
             services: Arc::new(Process),
             spin: Duration::ZERO,
-            may_poll: hash_seed.is_multiple_of(2),
             census: Census::new(settings.max_connections, entry_cores),
             slots: settings.lend.then(|| Slots::new(cores)),
         });
         let must_halt = Rc::new(Cell::new(false));
         let halted: Rc<[RefCell<Halted>]> = (0..cores).map(|_| RefCell::default()).collect();
         let (mut ios, mut stores) = (ios.into_iter(), stores.into_iter());
-        let start = |(id, lanes): (ShardId, _)| {
+        let start = |(id, channels): (ShardId, _)| {
             let io = ios.next().unwrap_or_else(|| SimulatedIo::new(kernel.clone(), id.index()));
-            let mut driver = Driver::new(id, io, shared.clone(), lanes, mpsc::channel().0);
+            let mut driver = Driver::new(id, io, shared.clone(), channels, mpsc::channel().0);
             let (settings, hasher, host) =
                 (settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
             let mut shard = match stores.next() {
@@ -59,7 +58,10 @@ impl Server {
             let (shared, kernel) = (shared.clone(), kernel.clone());
             let (must_halt, halted) = (must_halt.clone(), halted.clone());
             RefCell::new(Thread::new(move || {
-                while !must_halt.get() {
+                while !driver.has_halted() {
+                    if must_halt.get() {
+                        driver.halt();
+                    }
                     serve(id, &mut driver, &mut shard, shared.slots.as_ref(), &kernel);
                 }
                 halted[id.index()].replace(Some((driver, shard)));
@@ -78,7 +80,7 @@ impl Server {
         self.threads[core].borrow_mut().resume();
     }
 
-    /// Has every core end with the turn that it is in, and names those that have yet to.
+    /// Has every core begin to halt after the turn that it is in, and names those that still run.
     pub fn halt(&self) -> Vec<usize> {
         self.must_halt.set(true);
         (0..self.cores()).filter(|&core| self.halted[core].borrow().is_none()).collect()

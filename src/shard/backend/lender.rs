@@ -1,13 +1,8 @@
 //! Where a shard's backend is: at home, or laid out for other cores to borrow.
-//!
-//! While it is away the shard goes on serving its connections. Whatever needs the backend is
-//! deferred here, in order, until the driver has brought it back.
 
-use std::collections::VecDeque;
-
-use super::backend::Backend;
-use super::message::Message;
+use super::Backend;
 use crate::op::Time;
+use crate::shard::window::Job;
 
 /// A backend on its way between cores.
 pub struct Loan {
@@ -17,26 +12,28 @@ pub struct Loan {
 }
 
 impl Loan {
-    /// The first pass over a message's keys.
+    /// The first pass over a job's keys.
     #[inline]
-    pub fn prefetch_buckets(&mut self, message: &Message) {
-        message.hashes().for_each(|hash| self.backend.store().prefetch_bucket(hash));
+    pub fn prefetch_buckets(&self, job: &Job) {
+        let store = &self.backend.store;
+        job.each_call(store.settings().shard, |call| store.prefetch_bucket(call.hash));
     }
 
     /// The second pass, by which time the buckets have arrived.
     #[inline]
-    pub fn prefetch_items(&mut self, message: &Message) {
-        message.hashes().for_each(|hash| self.backend.store().prefetch_item(hash));
+    pub fn prefetch_items(&self, job: &Job) {
+        let store = &self.backend.store;
+        job.each_call(store.settings().shard, |call| store.prefetch_item(call.hash));
     }
 
-    pub(super) fn backend(&mut self) -> &mut Backend {
+    pub(in crate::shard) fn backend(&mut self) -> &mut Backend {
         &mut self.backend
     }
 
     /// Whether it needs its own core sooner than that core knows. The caller must tell it.
-    pub(super) fn take_alarm(&mut self) -> bool {
+    pub(in crate::shard) fn take_alarm(&mut self) -> bool {
         // Only its own core can give requests to the disk.
-        let needs_disk = self.backend.store().is_disk_busy();
+        let needs_disk = self.backend.store.is_disk_busy();
         let due = if needs_disk { Some(Time::START) } else { self.backend.attention_due() };
         let is_sooner = due.is_some_and(|due| self.attention_due.is_none_or(|known| due < known));
         if is_sooner {
@@ -46,18 +43,16 @@ impl Loan {
     }
 }
 
-pub struct Custody {
+pub struct Lender {
     /// Boxed, so that lending moves a pointer.
     home: Option<Box<Loan>>,
     /// What was due when it left.
     attention_due: Option<Time>,
-    deferred: VecDeque<Message>,
 }
 
-impl Custody {
+impl Lender {
     pub fn new(backend: Backend) -> Self {
-        let home = Some(Box::new(Loan { backend, attention_due: None }));
-        Self { home, attention_due: None, deferred: VecDeque::new() }
+        Self { home: Some(Box::new(Loan { backend, attention_due: None })), attention_due: None }
     }
 
     #[inline]
@@ -71,36 +66,26 @@ impl Custody {
     }
 
     #[inline]
+    pub fn has_runnable(&self) -> bool {
+        self.home.as_ref().is_some_and(|loan| loan.backend.has_runnable())
+    }
+
+    #[inline]
     pub fn attention_due(&self) -> Option<Time> {
         self.home.as_ref().map_or(self.attention_due, |loan| loan.backend.attention_due())
-    }
-
-    /// Whether the backend is away, and there is work for it.
-    #[inline]
-    pub fn is_missed(&self, now: Time) -> bool {
-        !self.is_home()
-            && (!self.deferred.is_empty() || self.attention_due.is_some_and(|due| due <= now))
-    }
-
-    pub fn defer(&mut self, message: Message) {
-        self.deferred.push_back(message);
     }
 
     /// Gives the backend away, unless it has work to do here or waits for the disk.
     pub fn lend(&mut self, now: Time) -> Option<Box<Loan>> {
         self.attention_due = self.attention_due();
         let is_idle = self.attention_due.is_none_or(|due| due > now);
-        let mut loan = self.home.take_if(|loan| is_idle && !loan.backend.store().is_disk_busy())?;
+        let mut loan = self.home.take_if(|loan| is_idle && !loan.backend.store.is_disk_busy())?;
         loan.attention_due = self.attention_due;
         Some(loan)
     }
 
     pub fn take_back(&mut self, loan: Box<Loan>) {
         self.home = Some(loan);
-    }
-
-    pub fn next_deferred(&mut self) -> Option<Message> {
-        self.deferred.pop_front()
     }
 
     pub fn into_backend(self) -> Option<Backend> {

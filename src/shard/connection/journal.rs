@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
-use super::connection::Connection;
+use super::state::Connection;
+use crate::op::Time;
 use crate::protocol::watch::{CloseReason, ConnectionEvent};
 use crate::protocol::{Admin, ReplyFormat};
+use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
 use crate::shard::observe::{Clients, Counters, Latency};
+use crate::shard::window::Window;
 
 /// What becomes of a connection's admin command.
 #[derive(Debug)]
@@ -40,6 +43,44 @@ impl Journal {
     pub fn reset(&mut self) {
         (self.counters, self.latency) = (Counters::default(), Latency::new());
         self.clients = Clients::default();
+    }
+
+    #[inline]
+    pub fn note_read(&mut self, conn: &mut Connection, len: usize, now: Time) {
+        conn.note_traffic(len, now);
+        conn.totals.bytes_read += len as u64;
+        self.counters.bytes_read += if conn.origin().internal { 0 } else { len as u64 };
+    }
+
+    #[inline]
+    pub fn note_written(&mut self, conn: &mut Connection, len: usize, now: Time) {
+        conn.note_traffic(len, now);
+        conn.totals.bytes_written += len as u64;
+        self.counters.bytes_written += if conn.origin().internal { 0 } else { len as u64 };
+    }
+
+    /// Times a window that has all its replies, if it is in the sample or was slow.
+    #[inline]
+    pub fn note_done(
+        &mut self,
+        conn: &mut Connection,
+        window: &Window,
+        (now, acked_at): (Time, Option<Time>),
+        host: &dyn Host,
+    ) {
+        let stopwatch = std::mem::take(&mut conn.stopwatch);
+        if self.latency.wants(&stopwatch, acked_at.unwrap_or(now))
+            && let Some(largest) = window.largest()
+        {
+            let ended = acked_at.unwrap_or_else(|| host.now().max(now));
+            self.latency.record(stopwatch, ended, largest, conn.peer());
+        }
+    }
+
+    pub fn note_release(&mut self, conn: &Connection) {
+        if !conn.origin().internal {
+            self.clients.add_connection(conn.peer(), &conn.totals, conn.last_active(), false);
+        }
     }
 
     pub fn tell(&mut self, event: AdminEvent) {

@@ -1,10 +1,8 @@
-//! The memory behind a core's buffers: in size classes, and kept for reuse while it is needed.
+//! The memory behind a core's buffers: in a few sizes, and kept for reuse while it is needed.
 
 use std::hint::black_box;
 
-use bytes::{Bytes, BytesMut};
-
-use crate::shard::pool::Pool;
+use super::pool::Pool;
 
 const SMALLEST_BYTES: usize = 512;
 
@@ -16,62 +14,62 @@ const LARGEST_DOUBLED_BYTES: usize = 64 << 10;
 const MARGIN_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Class {
+pub struct BufferSize {
     index: usize,
-    pub size: usize,
+    pub bytes: usize,
 }
 
-impl Class {
-    /// The smallest class that holds `len` bytes.
+impl BufferSize {
+    /// The smallest size that holds `len` bytes.
     #[inline]
     pub fn holding(len: usize) -> Self {
         let doublings = |size: usize| (size / SMALLEST_BYTES).ilog2() as usize;
         if len <= LARGEST_DOUBLED_BYTES {
             let size = len.max(SMALLEST_BYTES).next_power_of_two();
-            return Self { index: doublings(size), size };
+            return Self { index: doublings(size), bytes: size };
         }
         let below = len.next_power_of_two() / 2;
         let steps = (len - below).div_ceil(below / 4);
         let coarse = doublings(LARGEST_DOUBLED_BYTES);
         let index = coarse + 4 * (doublings(below) - coarse) + steps;
-        Self { index, size: below + steps * (below / 4) }
+        Self { index, bytes: below + steps * (below / 4) }
     }
 
     /// New memory of this size, unless the system is short of it.
     #[cold]
-    pub fn try_allocate(self) -> Option<BytesMut> {
-        let (mut margin, mut memory) = (Vec::<u8>::new(), Vec::new());
+    pub fn try_allocate(self) -> Option<Box<[u8]>> {
+        let mut margin = Vec::<u8>::new();
         margin.try_reserve_exact(MARGIN_BYTES).ok()?;
-        memory.try_reserve_exact(self.size).ok()?;
+        let memory = bytemuck::try_zeroed_slice_box(self.bytes).ok();
         black_box(margin);
-        Some(Bytes::from(memory).into())
+        memory
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Spares {
-    /// By class, each with its size.
-    pools: Vec<(usize, Pool<BytesMut>)>,
+    /// By [`BufferSize`], each with its bytes.
+    pools: Vec<(usize, Pool<Box<[u8]>>)>,
     bytes: usize,
 }
 
 impl Spares {
     #[inline]
-    pub fn take(&mut self, class: Class) -> Option<BytesMut> {
-        let spare = self.pools.get_mut(class.index)?.1.take()?;
-        self.bytes -= class.size;
+    pub fn take(&mut self, size: BufferSize) -> Option<Box<[u8]>> {
+        let spare = self.pools.get_mut(size.index)?.1.take()?;
+        self.bytes -= size.bytes;
         Some(spare)
     }
 
     #[inline]
-    pub fn put(&mut self, class: Class, memory: BytesMut) {
-        if self.pools.len() <= class.index {
-            self.pools.resize_with(class.index + 1, Default::default);
+    pub fn put(&mut self, size: BufferSize, memory: Box<[u8]>) {
+        if self.pools.len() <= size.index {
+            self.pools.resize_with(size.index + 1, Default::default);
         }
-        let (size, pool) = &mut self.pools[class.index];
-        *size = class.size;
+        let (bytes, pool) = &mut self.pools[size.index];
+        *bytes = size.bytes;
         pool.put(memory);
-        self.bytes += class.size;
+        self.bytes += size.bytes;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,19 +99,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_class_has_one_size_and_the_next_begins_where_it_ends() {
+    fn each_size_begins_where_the_last_ends() {
         let mut len = 0;
         for index in 0..60 {
-            let class = Class::holding(len);
-            assert!(class.index == index && class.size >= len, "{len}");
-            assert_eq!(Class::holding(class.size), class);
-            len = class.size + 1;
+            let size = BufferSize::holding(len);
+            assert!(size.index == index && size.bytes >= len, "{len}");
+            assert_eq!(BufferSize::holding(size.bytes), size);
+            len = size.bytes + 1;
         }
     }
 
     #[test]
     fn memory_comes_whole_or_is_refused_without_an_abort() {
-        assert_eq!(Class::holding(1 << 20).try_allocate().unwrap().capacity(), 1 << 20);
-        assert!(Class::holding(1 << 60).try_allocate().is_none());
+        assert_eq!(BufferSize::holding(1 << 20).try_allocate().unwrap().len(), 1 << 20);
+        assert!(BufferSize::holding(1 << 60).try_allocate().is_none());
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use super::connection::{Connection, Phase};
+use super::state::{Connection, Phase};
 use crate::shard::ids::ConnId;
 
 #[derive(Default)]
@@ -76,14 +76,14 @@ impl Connections {
 
     #[inline]
     pub fn enter(&mut self, id: ConnId, phase: Phase) {
-        self.running -= usize::from(self[id].phase() == Phase::Running);
+        let entry = &mut self.entries[id.index()];
+        let conn = entry.connection.as_mut().expect("no event comes for a released connection");
+        self.running -= usize::from(conn.phase() == Phase::Running);
         self.running += usize::from(phase == Phase::Running);
-        self[id].enter(phase);
-        if matches!(phase, Phase::Active { .. }) {
-            let was_pending = std::mem::take(&mut self.entries[id.index()].input_pending);
-            self.with_input_pending -= usize::from(was_pending);
-        } else {
-            self.mark_changed(id);
+        self.with_input_pending -= usize::from(std::mem::take(&mut entry.input_pending));
+        conn.enter(phase);
+        if !std::mem::replace(&mut entry.changed, true) {
+            self.changed.push_back(id);
         }
     }
 

@@ -4,11 +4,9 @@
 //! calls for. The check also finds the clients that write everything before they read, and lets
 //! their connections read on.
 
-use super::budget::{Budget, LEAST_SHARE_BYTES};
-use super::connection::{Connection, Input, Phase};
-use super::connections::Connections;
-use super::scheduler::Scheduler;
-use crate::shard::buffer::Account;
+use super::state::{Connection, Input, Phase};
+use super::table::Connections;
+use crate::shard::budget::{Account, Budget, LEAST_SHARE_BYTES, ReservationQueue};
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 
@@ -33,7 +31,6 @@ pub struct SlowClients {
     has_suspects: bool,
     /// Under pressure only one backlog grows at a time, so that at least one can finish.
     growing: Option<ConnId>,
-    to_drop: Vec<(ConnId, &'static str)>,
 }
 
 impl SlowClients {
@@ -45,18 +42,20 @@ impl SlowClients {
     }
 
     #[inline]
-    pub fn is_needed(&self, scheduler: &Scheduler, budget: &Budget) -> bool {
-        self.has_suspects || scheduler.waiters() > 0 || budget.is_under_pressure()
+    pub fn is_needed(&self, queue: &ReservationQueue, budget: &Budget) -> bool {
+        self.has_suspects || !queue.is_empty() || budget.is_under_pressure()
     }
 
+    /// Returns the connections to drop, each with the cause.
     pub fn check(
         &mut self,
         connections: &mut Connections,
-        scheduler: &mut Scheduler,
+        queue: &mut ReservationQueue,
         budget: &Budget,
         network: &dyn Network,
-    ) {
-        let (reserved_bytes, moderate_waiters) = scheduler.shortfall(budget);
+    ) -> Vec<(ConnId, &'static str)> {
+        let mut to_drop = Vec::new();
+        let (reserved_bytes, moderate_waiters) = queue.shortfall(budget);
         let unreserved_bytes = budget.excess_bytes();
         let mut shortfall = Shortfall {
             reserved_bytes,
@@ -77,18 +76,14 @@ impl SlowClients {
                     _ if conn.pace.is_stalled() => shortfall.claim(conn, is_held_back),
                     _ => None,
                 };
-                self.to_drop.extend(cause.map(|cause| (id, cause)));
+                to_drop.extend(cause.map(|cause| (id, cause)));
             }
             if matches!(conn.phase(), Phase::Sending { .. }) {
                 connections.mark_changed(id);
             }
         }
-        scheduler.note_check(shortfall.dropped_from_headroom, budget);
-    }
-
-    /// The next connection that the check has chosen to drop, with the cause.
-    pub fn poll_drop(&mut self) -> Option<(ConnId, &'static str)> {
-        self.to_drop.pop()
+        queue.note_check(shortfall.dropped_from_headroom, budget);
+        to_drop
     }
 
     /// Lets a connection whose output is stuck read on. Returns whether its client may have been
@@ -115,10 +110,15 @@ impl SlowClients {
         wants
     }
 
-    /// Stops every backlog but one, as the core comes under pressure.
-    pub fn ration(&self, id: ConnId, conn: &mut Connection) {
-        if self.growing != Some(id) {
-            conn.set_takes_backlog(false);
+    /// Has the driver look at every connection, as pressure begins or ends. All backlogs but one stop.
+    #[cold]
+    pub fn ration(&self, connections: &mut Connections) {
+        for id in connections.ids() {
+            let Some(conn) = connections.get_mut(id) else { continue };
+            if self.growing != Some(id) {
+                conn.set_takes_backlog(false);
+            }
+            connections.mark_changed(id);
         }
     }
 }
@@ -159,7 +159,7 @@ fn unreserved_bytes(conn: &Connection) -> usize {
         Phase::Sending { account: Account::Unreserved, size } => size as usize,
         _ => 0,
     };
-    output_bytes + conn.inbox.unreserved_bytes() + conn.window.parked_bytes()
+    output_bytes + conn.inbox.unreserved_bytes()
 }
 
 impl Shortfall {

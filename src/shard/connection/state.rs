@@ -1,17 +1,14 @@
 //! The state of one connection. An idle one holds no memory but this.
 
-use super::budget::LEAST_SHARE_BYTES;
 use super::inbox::Inbox;
 use super::pace::Pace;
-use super::window::Window;
-use crate::op::Time;
+use crate::op::{ShardId, Time};
 use crate::protocol::{Context, Dialects, Parser};
-use crate::shard::buffer::Account;
-use crate::shard::exchange::{Caller, Place};
+use crate::shard::budget::{Account, Buffer, LEAST_SHARE_BYTES};
 use crate::shard::host::Peer;
 use crate::shard::ids::{ConnId, SocketId};
-use crate::shard::observe::Stopwatch;
-use crate::shard::observe::Totals;
+use crate::shard::observe::{Stopwatch, Totals};
+use crate::shard::window::{Caller, Window};
 
 /// A busy connection stops reading when this much of its input is waiting.
 const READ_AHEAD_BYTES: usize = 64 << 10;
@@ -43,38 +40,20 @@ pub enum Intake {
 /// What a connection waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// Nothing: it is being served at this moment. If it was a waiter, this account has its room.
-    Active { admitted: Option<Account> },
     /// The client, until the inbox holds `need` bytes.
     Reading { need: usize },
-    /// Its turn in the scheduler.
+    /// Its turn on its core.
     Queued,
-    /// A reservation, in the scheduler too.
+    /// A reservation.
     Waiting,
-    /// The shards that have its step or its admin command.
+    /// The shards that have its window or its admin command.
     Running,
-    /// Word from a backend that left its calls pending, or that has lines for its watch.
+    /// Word from a shard that has lines for it to stream.
     Suspended,
     /// The client, to take output that is held in a buffer of this account and size.
     Sending { account: Account, size: u32 },
     /// The driver, to let go of its socket.
     Closed,
-}
-
-impl Phase {
-    pub const ACTIVE: Self = Self::Active { admitted: None };
-
-    /// The transition table. Only a wait for the client can be cut short by closing.
-    #[inline]
-    fn may_become(self, next: Self) -> bool {
-        match (self, next) {
-            (Self::Closed, _) | (Self::Active { .. }, Self::Active { .. }) => false,
-            (Self::Active { .. }, _) => true,
-            (phase, Self::Active { admitted }) => admitted.is_some() == (phase == Self::Waiting),
-            (Self::Reading { .. } | Self::Sending { .. }, Self::Closed) => true,
-            _ => false,
-        }
-    }
 }
 
 /// What has become of the client's side of the stream.
@@ -92,7 +71,12 @@ pub enum Input {
 pub struct Connection {
     pub parser: Parser,
     pub inbox: Inbox,
-    pub window: Window,
+    /// A window that has come home with its output full, and will leave again.
+    pub parked: Option<Window>,
+    /// Replies that the driver has yet to take.
+    pub output: Option<Buffer>,
+    /// The guess at the length of its next replies with values.
+    pub reply_hint_bytes: u32,
     pub pace: Pace,
     pub stopwatch: Stopwatch,
     pub totals: Totals,
@@ -123,7 +107,9 @@ impl Connection {
         Self {
             parser,
             inbox: Inbox::default(),
-            window: Window::default(),
+            parked: None,
+            output: None,
+            reply_hint_bytes: 0,
             pace: Pace::default(),
             stopwatch: Stopwatch::default(),
             totals: Totals::default(),
@@ -148,15 +134,9 @@ impl Connection {
     /// The only place where a phase changes.
     #[inline]
     pub(super) fn enter(&mut self, next: Phase) {
-        assert!(self.phase.may_become(next), "{:?} cannot become {next:?}", self.phase);
-        assert!(
-            next == Phase::Running || !self.window.has_calls_out(),
-            "a connection with calls out is never closed, and sends nothing"
-        );
-        if matches!(next, Phase::Active { .. }) {
-            self.pace.restart();
-            self.takes_backlog = false;
-        }
+        assert!(self.phase != Phase::Closed, "a closed connection stays closed");
+        self.pace.restart();
+        self.takes_backlog = false;
         self.phase = next;
     }
 
@@ -242,24 +222,17 @@ impl Connection {
         self.inbox.len() >= BACKLOG_LIMIT_BYTES
     }
 
-    /// Whether it has nothing to do, beyond its step, until the client sends more.
+    /// Whether it has nothing to do, beyond its window, until the client sends more.
     #[inline]
     pub fn is_caught_up(&self) -> bool {
         self.inbox.is_empty() && !self.has_admin && self.input < Input::Ended
     }
 
     #[inline]
-    pub fn caller(&self, conn: ConnId) -> Caller {
-        let Origin { socket, encrypted, .. } = self.origin;
-        let may_send = !encrypted && !self.write_closed;
-        Caller {
-            conn,
-            socket,
-            place: Place::Only,
-            may_send,
-            is_whole: self.is_caught_up(),
-            is_parallel: false,
-        }
+    pub fn caller(&self, home: ShardId, conn: ConnId) -> Caller {
+        let (Origin { socket, encrypted, .. }, is_deaf) = (self.origin, self.write_closed);
+        let (may_send, is_caught_up) = (!encrypted && !is_deaf, self.is_caught_up());
+        Caller { home, conn, socket, may_send, is_caught_up, is_deaf }
     }
 
     #[inline]

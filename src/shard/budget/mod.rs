@@ -4,17 +4,22 @@
 //! |---|---|---|
 //! | Main | A half, or any one value | The client waits in line |
 //! | Headroom | A quarter, for values of moderate size | The same |
-//! | Unreserved, with the batches | A quarter, and what nobody wants of Main | The core is under pressure |
+//! | Unreserved | A quarter, and what nobody wants of Main | The core is under pressure |
 //!
 //! Unreserved buffers are never refused, so that small requests always go on. Under pressure the
 //! core keeps them small.
 
-use bytes::BytesMut;
+mod buffer;
+mod pool;
+mod queue;
+mod spares;
 
-use super::spares::{Class, Spares};
-use crate::op::bulk;
+pub use self::buffer::{Account, Buffer};
+pub use self::pool::Pool;
+pub use self::queue::ReservationQueue;
+
+use self::spares::{BufferSize, Spares};
 use crate::protocol::LONGEST_BUFFERED_LINE_BYTES;
-use crate::shard::buffer::{Account, Buffer};
 
 const SHARE_BYTES: usize = 64 << 10;
 pub const LEAST_SHARE_BYTES: usize = LONGEST_BUFFERED_LINE_BYTES;
@@ -27,7 +32,6 @@ pub struct Budget {
     limit_bytes: usize,
     /// By [`Account`].
     held_bytes: [usize; 4],
-    batch_bytes: usize,
     /// What unreserved buffers may come to at present.
     unreserved_limit_bytes: usize,
     under_pressure: bool,
@@ -39,7 +43,6 @@ impl Budget {
         Self {
             limit_bytes,
             held_bytes: [0; 4],
-            batch_bytes: 0,
             unreserved_limit_bytes: limit_bytes / 4,
             under_pressure: false,
             spares: Spares::default(),
@@ -50,23 +53,24 @@ impl Budget {
     #[inline]
     pub fn take(&mut self, len: usize) -> Buffer {
         // Fewer sizes in use leave fewer spares lying about.
-        let class = Class::holding(len.next_power_of_two());
-        let memory = self.spares.take(class).unwrap_or_else(|| {
-            self.shed_spares(class);
-            BytesMut::with_capacity(class.size)
+        let size = BufferSize::holding(len.next_power_of_two());
+        let memory = self.spares.take(size).unwrap_or_else(|| {
+            self.shed_spares(size);
+            vec![0; size.bytes].into()
         });
-        self.issue(memory, class, Account::Unreserved)
+        self.issue(memory, size, Account::Unreserved)
     }
 
+    #[inline]
     pub fn copy_of(&mut self, bytes: &[u8]) -> Buffer {
         let mut buffer = self.take(bytes.len());
-        bulk::append(buffer.tail(), bytes);
+        buffer.fill(bytes);
         buffer
     }
 
-    /// Whether `account` has room for a value of `len` bytes.
+    /// Whether `account` has space for a value of `len` bytes.
     pub fn fits(&self, account: Account, len: usize) -> bool {
-        let (held, size) = (self.held(account), Class::holding(len).size);
+        let (held, size) = (self.held(account), BufferSize::holding(len).bytes);
         match account {
             Account::Unreserved => true,
             Account::Main => held == 0 || size <= self.free_main_bytes(),
@@ -78,7 +82,7 @@ impl Budget {
     /// Whether an empty headroom would take a value of `len` bytes.
     pub fn is_moderate(&self, len: usize) -> bool {
         let headroom_bytes = self.limit_bytes / 4;
-        Class::holding(len).size
+        BufferSize::holding(len).bytes
             <= (headroom_bytes / 4).max(ALWAYS_MODERATE_BYTES).min(headroom_bytes)
     }
 
@@ -89,15 +93,15 @@ impl Budget {
 
     /// A buffer for one value of `len` bytes, unless the system has no memory for it.
     pub fn reserve(&mut self, account: Account, len: usize) -> Option<Buffer> {
-        let class = Class::holding(len);
-        let memory = self.spares.take(class).or_else(|| {
-            self.shed_spares(class);
-            class.try_allocate().or_else(|| {
+        let size = BufferSize::holding(len);
+        let memory = self.spares.take(size).or_else(|| {
+            self.shed_spares(size);
+            size.try_allocate().or_else(|| {
                 self.spares.shrink_to(0);
-                class.try_allocate()
+                size.try_allocate()
             })
         })?;
-        Some(self.issue(memory, class, account))
+        Some(self.issue(memory, size, account))
     }
 
     /// Ends a buffer's reservation, once the value that it was for has left it.
@@ -108,8 +112,10 @@ impl Budget {
 
     #[inline]
     pub fn put(&mut self, buffer: Buffer) {
-        self.held_bytes[buffer.account() as usize] -= buffer.size();
-        self.spares.put(Class::holding(buffer.size()), buffer.into_memory());
+        if buffer.size() > 0 {
+            self.held_bytes[buffer.account() as usize] -= buffer.size();
+            self.spares.put(BufferSize::holding(buffer.size()), buffer.into_memory());
+        }
     }
 
     /// Appends to a buffer. An unreserved one is exchanged for a larger if it must be.
@@ -120,13 +126,12 @@ impl Budget {
             let larger = self.take(buffer.pending().len() + bytes.len());
             self.move_into(buffer, larger);
         }
-        bulk::append(buffer.tail(), bytes);
+        buffer.fill(bytes);
     }
 
     /// Moves what is pending to the front of `other`, which takes the buffer's place.
     pub fn move_into(&mut self, buffer: &mut Buffer, mut other: Buffer) {
-        assert!(buffer.pending().len() <= other.free_bytes(), "the bytes fit their new buffer");
-        bulk::append(other.tail(), buffer.pending());
+        assert!(other.fill(buffer.pending()).is_empty(), "the bytes fit their new buffer");
         self.put(std::mem::replace(buffer, other));
     }
 
@@ -142,14 +147,13 @@ impl Budget {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.held_bytes.iter().sum::<usize>() + self.batch_bytes
+        self.held_bytes.iter().sum()
     }
 
     /// Decides whether the core is under pressure, and returns whether that has changed. Pressure
     /// ends only well below the point where it began.
     #[inline]
-    pub fn review(&mut self, batch_bytes: usize, has_waiters: bool) -> bool {
-        self.batch_bytes = batch_bytes;
+    pub fn review(&mut self, has_waiters: bool) -> bool {
         let unwanted = (self.limit_bytes / 2).saturating_sub(self.held(Account::Main));
         self.unreserved_limit_bytes = self.limit_bytes / 4 + if has_waiters { 0 } else { unwanted };
         let under_pressure = match self.under_pressure {
@@ -193,18 +197,18 @@ impl Budget {
 
     #[inline]
     fn unreserved_bytes(&self) -> usize {
-        self.held(Account::Unreserved) + self.batch_bytes
+        self.held(Account::Unreserved)
     }
 
     #[inline]
-    fn issue(&mut self, memory: BytesMut, class: Class, account: Account) -> Buffer {
-        self.held_bytes[account as usize] += class.size;
-        Buffer::new(memory, class.size, account)
+    fn issue(&mut self, memory: Box<[u8]>, size: BufferSize, account: Account) -> Buffer {
+        self.held_bytes[account as usize] += size.bytes;
+        Buffer::new(memory, account)
     }
 
     /// Frees spares of other sizes, so that they and a new buffer stay within the budget.
-    fn shed_spares(&mut self, wanted: Class) {
-        self.spares.shrink_to(self.limit_bytes.saturating_sub(self.held_bytes() + wanted.size));
+    fn shed_spares(&mut self, wanted: BufferSize) {
+        self.spares.shrink_to(self.limit_bytes.saturating_sub(self.held_bytes() + wanted.bytes));
     }
 }
 
@@ -238,9 +242,9 @@ mod tests {
     fn unreserved_buffers_may_use_the_main_account_until_somebody_waits_for_it() {
         let mut budget = Budget::new(32 * MIB);
         let mut buffers: Vec<_> = (0..200).map(|_| budget.take(60_000)).collect();
-        assert!(!budget.review(0, false) && !budget.is_under_pressure());
-        assert!(budget.review(0, true) && budget.is_under_pressure());
+        assert!(!budget.review(false) && !budget.is_under_pressure());
+        assert!(budget.review(true) && budget.is_under_pressure());
         buffers.drain(64..).for_each(|buffer| budget.put(buffer));
-        assert!(budget.review(0, true) && !budget.is_under_pressure());
+        assert!(budget.review(true) && !budget.is_under_pressure());
     }
 }

@@ -1,0 +1,312 @@
+//! Runs a job's calls against the store, and words their replies.
+
+use super::follow::Following;
+use super::intents::Intents;
+use super::{call_log, direct};
+use crate::op::{Clock, Get, Lease, Op, Outcome, Postponed, Request, Ticket};
+use crate::protocol::{Style, Writer};
+use crate::shard::host::Network;
+use crate::shard::observe::Observers;
+use crate::shard::window::{Caller, Calls, Effect, Entry, Job, Part, Round, Window};
+use crate::store::{Read, Store};
+
+/// What the jobs of one round may cost, in the store's unit of about one byte copied. Past it, each
+/// further job still gets the lesser amount, so that a costly client cannot starve those behind it.
+const ROUND_WORK: u64 = 1 << 20;
+const LEAST_JOB_WORK: u64 = 32 << 10;
+
+/// Why a job cannot go on at once. Its next call has changed nothing.
+pub enum Pause {
+    /// It must wait for a disk read, for memory, for a source or for another run's intent.
+    Until(Ticket),
+    /// It has done its share of the turn's work.
+    Yield,
+}
+
+/// Why a call has not run.
+enum Stop {
+    Pause(Pause),
+    /// Its reply, with a value of this length, may not fit.
+    Full(u32),
+    /// It would win a lease, which makes it a write, but it stands among parallel reads.
+    Lease,
+}
+
+/// How a call is run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// In order. With `may_send`, its reply may go straight to the socket, since no other is unsent.
+    InOrder {
+        may_send: bool,
+    },
+    Parallel(Round),
+}
+
+/// A backend's parts that a call needs, for one round of jobs.
+pub struct Runner<'a> {
+    store: &'a mut Store,
+    observers: &'a mut Observers,
+    following: &'a mut Following,
+    intents: &'a mut Intents,
+    network: &'a dyn Network,
+    clock: Clock,
+    /// The store's count of work at which the round, and the job, have had their share.
+    round_limit: u64,
+    job_limit: u64,
+    /// What the latest call has written straight to its socket.
+    sent_bytes: usize,
+}
+
+impl<'a> Runner<'a> {
+    #[inline]
+    pub fn new(
+        store: &'a mut Store,
+        observers: &'a mut Observers,
+        following: &'a mut Following,
+        intents: &'a mut Intents,
+        network: &'a dyn Network,
+        clock: Clock,
+    ) -> Self {
+        store.set_time(clock.now);
+        observers.begin_batch(clock.now);
+        let round_limit = store.work_done() + ROUND_WORK;
+        let (job_limit, sent_bytes) = (round_limit, 0);
+        Self {
+            store,
+            observers,
+            following,
+            intents,
+            network,
+            clock,
+            round_limit,
+            job_limit,
+            sent_bytes,
+        }
+    }
+
+    #[inline]
+    pub fn store(&self) -> &Store {
+        self.store
+    }
+
+    /// Runs a job until its step is over on this shard. Gives the ticket of a run that has ended.
+    #[inline]
+    pub fn run(&mut self, job: &mut Job) -> Result<Option<Ticket>, Pause> {
+        self.job_limit = self.round_limit.max(self.store.work_done() + LEAST_JOB_WORK);
+        let part = match job {
+            Job::Whole(window) => return self.run_in_order(window).map(|()| None),
+            Job::Part(part) => part,
+        };
+        match part.round() {
+            Round::Read => self.run_part(part).map(|()| None),
+            Round::Intend => {
+                // A run would wait for the source while holding its intents.
+                if self.following.is_active() || !self.intents.grant(part) {
+                    part.body().note_conflict();
+                }
+                Ok(None)
+            }
+            Round::Commit => self.run_part(part).map(|()| Some(self.intents.release(part))),
+            Round::Withdraw => Ok(Some(self.intents.release(part))),
+        }
+    }
+
+    #[inline(always)]
+    fn run_in_order(&mut self, window: &mut Window) -> Result<(), Pause> {
+        let (shard, (calls, caller, replies)) = (self.store.settings().shard, window.parts());
+        while let Some(entry) = calls.entries.get(replies.next()) {
+            if entry.effect == Effect::Answered {
+                match replies.push_known(calls.reply(entry)) {
+                    true => continue,
+                    false => break,
+                }
+            } else if entry.owner != shard {
+                break;
+            } else if let Some(len) = self.read(calls, entry, replies.space()) {
+                replies.push(len);
+                continue;
+            }
+            let mode = Mode::InOrder { may_send: caller.may_send && replies.are_all_sent() };
+            match self.call(calls, entry, caller, mode, replies.space()) {
+                Ok(len) => {
+                    replies.note_sent(std::mem::take(&mut self.sent_bytes));
+                    replies.push(len);
+                }
+                Err(Stop::Pause(pause)) => {
+                    let own = calls.owned_from(replies.next(), shard);
+                    return Err(self.read_ahead(pause, calls, own, replies.space().len()));
+                }
+                Err(Stop::Full(value_bytes)) => {
+                    replies.set_full(value_bytes as usize);
+                    break;
+                }
+                Err(Stop::Lease) => unreachable!("a call that runs in order may win a lease"),
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn run_part(&mut self, part: &mut Part) -> Result<(), Pause> {
+        let mode = Mode::Parallel(part.round());
+        while let Some((body, entry, space)) = part.next_call() {
+            let (calls, caller, space_bytes) = (body.calls(), body.caller(), space.len());
+            let ran = match self.read(calls, entry, space) {
+                Some(len) => Ok(len),
+                None => self.call(calls, entry, caller, mode, space),
+            };
+            match ran {
+                Ok(len) => part.push_reply(len),
+                Err(Stop::Pause(pause)) => {
+                    let calls = part.body().calls();
+                    return Err(self.read_ahead(pause, calls, part.calls(), space_bytes));
+                }
+                Err(Stop::Full(value_bytes)) if part.find_space(value_bytes) => {}
+                Err(Stop::Full(_) | Stop::Lease) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// The short way, for a plain get about which nothing is unusual. Returns the reply's length.
+    #[inline(always)]
+    fn read(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
+        let is_plain = entry.effect == Effect::PlainRead { leases: false } && !entry.is_repeat;
+        if !is_plain || self.is_watchful() || self.intents.holder(entry.hash).is_some() {
+            return None;
+        }
+        let key = calls.key(entry);
+        let value_bytes = space.len().checked_sub(Style::hit_overhead_bytes(key.len()))?;
+        let (found_bytes, len) = match self.store.read(key, entry.hash, value_bytes) {
+            Read::Hit { flags, cas, value } => {
+                (Some(value.len()), entry.style.write_hit(key, flags, cas, value, space))
+            }
+            Read::Miss => (None, entry.style.write_miss(key, space)),
+            Read::Other => return None,
+        };
+        self.observers.observe_read(entry.hash, key, found_bytes, self.clock.now);
+        Some(len)
+    }
+
+    /// Whether anybody needs to see every call.
+    #[inline(always)]
+    fn is_watchful(&self) -> bool {
+        self.observers.see_all() | self.following.is_active() | call_log::is_on()
+    }
+
+    /// Runs any call. Returns the length of its reply, as far as that is in `space`.
+    #[inline(never)]
+    fn call(
+        &mut self,
+        calls: &Calls,
+        entry: &Entry,
+        caller: &Caller,
+        mode: Mode,
+        space: &mut [u8],
+    ) -> Result<usize, Stop> {
+        let (mut call, now) = (calls.call(entry), self.clock.now);
+        if let Some(run) = self.intents.holder(entry.hash)
+            && mode != Mode::Parallel(Round::Commit)
+        {
+            self.intents.counts.waits += 1;
+            return Err(Stop::Pause(Pause::Until(run)));
+        }
+        let work_done = self.store.work_done();
+        if work_done >= self.round_limit && work_done + call.value.len() as u64 >= self.job_limit {
+            return Err(Stop::Pause(Pause::Yield));
+        }
+        let value_bytes = space.len().checked_sub(calls.overhead_bytes(entry));
+        let value_bytes = value_bytes.ok_or(Stop::Full(0))?;
+        if caller.is_deaf || entry.is_repeat {
+            let (keeps_value, counted) = (!caller.is_deaf, !entry.is_repeat);
+            call.op = amend(call.op, |get| Get {
+                with_value: get.with_value && keeps_value,
+                counted,
+                ..get
+            });
+        }
+
+        let request = Request { key: call.key, hash: entry.hash, op: &call.op, value: call.value };
+        if let Some(ticket) = self.following.before(self.store, &request, now) {
+            return Err(Stop::Pause(Pause::Until(ticket)));
+        }
+        if mode == Mode::Parallel(Round::Read) && self.would_win_lease(request) {
+            return Err(Stop::Lease);
+        }
+        self.observers.before_call(&call, self.store, now);
+        let mut outcome = self.store.execute(request, value_bytes, now);
+        self.following.after(&request, &outcome, now);
+        match &mut outcome {
+            Outcome::Postponed(Postponed::NeedsRoom(len)) => return Err(Stop::Full(*len)),
+            Outcome::Postponed(Postponed::Evicting) => return Err(Stop::Pause(Pause::Yield)),
+            Outcome::Postponed(Postponed::Pending(ticket)) => {
+                return Err(Stop::Pause(Pause::Until(*ticket)));
+            }
+            Outcome::Found(item, _) if entry.is_repeat => entry.slot.recall(item),
+            Outcome::Found(item, _) => entry.slot.remember(item),
+            Outcome::TooLarge if entry.effect == Effect::Unbuffered => {
+                outcome = Outcome::OutOfMemory
+            }
+            _ => {}
+        }
+        if !entry.is_repeat {
+            call_log::note(&call, &outcome, self.network, caller.socket);
+            self.observers.observe(entry.hash, &call, &outcome, caller, &self.clock);
+        }
+
+        let mut reply = Writer::new(space);
+        match outcome {
+            Outcome::Found(item, Some(value))
+                if item.len >= direct::SHORTEST_VALUE_BYTES
+                    && mode == (Mode::InOrder { may_send: true }) =>
+            {
+                let to = (self.network, caller.socket);
+                self.sent_bytes = direct::send(to, &call, (item, &value), self.clock, &mut reply);
+            }
+            _ => call.answer(&outcome, self.clock, &mut reply),
+        }
+        Ok(reply.written_bytes())
+    }
+
+    fn would_win_lease(&mut self, request: Request) -> bool {
+        if !matches!(request.op, Op::Read { leases: true } | Op::Get(Get { leases: true, .. })) {
+            return false;
+        }
+        let found = self.store.execute(Request { op: &Op::Inspect, ..request }, 0, self.clock.now);
+        matches!(found, Outcome::Found(item, _) if item.stale && item.lease == Lease::Free)
+    }
+
+    /// Starts the disk reads and fetches of the calls behind one that waits, so that they go out
+    /// together. It goes only as far as their replies fit, so no finished read waits for a client.
+    #[cold]
+    fn read_ahead<'c>(
+        &mut self,
+        pause: Pause,
+        calls: &Calls,
+        entries: impl Iterator<Item = &'c Entry>,
+        mut space_bytes: usize,
+    ) -> Pause {
+        let mut reads_disk = true;
+        for entry in entries.take_while(|_| matches!(pause, Pause::Until(_))) {
+            let call = calls.call(entry);
+            let request =
+                Request { key: call.key, hash: entry.hash, op: &call.op, value: call.value };
+            let fetches = self.following.read_ahead(self.store, &request, self.clock.now);
+            space_bytes = space_bytes.saturating_sub(calls.overhead_bytes(entry));
+            reads_disk = reads_disk && self.store.read_ahead(request, &mut space_bytes);
+            if !(fetches || reads_disk) {
+                break;
+            }
+        }
+        pause
+    }
+}
+
+/// A read or a get with a change, and any other operation as it is.
+fn amend(op: Op, change: impl FnOnce(Get) -> Get) -> Op {
+    match op {
+        Op::Read { leases } => Op::Get(change(Get { leases, ..Get::READ })),
+        Op::Get(get) => Op::Get(change(get)),
+        other => other,
+    }
+}

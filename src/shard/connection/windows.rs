@@ -1,0 +1,181 @@
+//! A connection's windows at home: parsing them, and fitting them out from the budget for a trip.
+
+use std::rc::Rc;
+
+use super::journal::{AdminEvent, Journal};
+use super::state::{Connection, Input};
+use crate::op::{Clock, KeyHasher, ShardId};
+use crate::protocol::{Call, Context, Login, Parser, Role};
+use crate::shard::budget::{Budget, Buffer, LEAST_SHARE_BYTES, Pool};
+use crate::shard::host::Host;
+use crate::shard::ids::ConnId;
+use crate::shard::settings::Settings;
+use crate::shard::window::{Client, End, Limits, Reader, Window};
+
+pub struct Windows {
+    id: ShardId,
+    host: Rc<dyn Host>,
+    reader: Reader,
+    spares: Pool<Window>,
+}
+
+/// The reservation that a window should have for its next reply.
+pub enum Wish {
+    None,
+    /// A client that reads large values will likely read another, and a buffer sent along saves a
+    /// second trip.
+    Guessed(usize),
+    Known(usize),
+}
+
+impl Windows {
+    pub fn new(id: ShardId, settings: &Settings, hasher: KeyHasher, host: Rc<dyn Host>) -> Self {
+        Self { id, host, reader: Reader::new(id, settings, hasher), spares: Pool::default() }
+    }
+
+    /// Also holds the time of this turn.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        self.reader.context()
+    }
+
+    #[inline]
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.reader.context_mut().clock = clock;
+    }
+
+    /// Parses the front of a connection's inbox. If there is no whole command, it says how long the
+    /// input must get.
+    #[inline]
+    pub fn open(
+        &mut self,
+        (id, conn): (ConnId, &mut Connection),
+        budget: &mut Budget,
+        journal: &mut Journal,
+    ) -> Result<Window, usize> {
+        let input = conn.inbox.lend().ok_or(1usize)?;
+        let mut window = self.spares.take().unwrap_or_default();
+        let limits = Limits {
+            bytes: budget.share_bytes(),
+            reply_bytes: conn.reply_hint_bytes as usize,
+            refuses_value: conn.take_refusal(),
+        };
+        let client = &mut Reading { conn, journal, host: &*self.host };
+        let (extent, end) = window.open(input, &mut self.reader, client, limits);
+        budget.charge(window.footprint_bytes());
+        conn.inbox.note_taken(extent.input_bytes);
+        match end {
+            End::Input(need) if window.is_done() => {
+                self.close(window, conn, budget);
+                return Err(need);
+            }
+            End::Input(_) => {}
+            End::Full => journal.counters.conn_yields += u64::from(!conn.inbox.is_empty()),
+            End::Quit => conn.end_input(Input::Quit),
+            End::Admin(admin, format, prefix) => {
+                tracing::trace!(peer = %conn.peer(), "{}", admin.verb());
+                conn.set_has_admin(true);
+                journal.tell(AdminEvent::Read(id, admin, format, prefix));
+            }
+        }
+        let (requests, now) = (u64::from(extent.reads + extent.writes), self.context().clock.now);
+        conn.totals.requests += requests;
+        journal.counters.received_calls += requests;
+        journal.counters.forwarded_calls += u64::from(extent.foreign);
+        let ready = conn.last_active();
+        journal.latency.start_step(&mut conn.stopwatch, [extent.reads, extent.writes], ready, now);
+        Ok(window)
+    }
+
+    #[inline]
+    pub fn wish(window: &Window, conn: &Connection, budget: &Budget) -> Wish {
+        let is_large = |bytes: usize| bytes > budget.share_bytes() && !conn.is_write_closed();
+        let (wanted_bytes, hint_bytes) = (window.wanted_bytes(), conn.reply_hint_bytes as usize);
+        if is_large(wanted_bytes) {
+            Wish::Known(wanted_bytes + Call::MOST_OVERHEAD_BYTES)
+        } else if is_large(hint_bytes) && wanted_bytes == 0 && window.next_returns_value() {
+            Wish::Guessed(hint_bytes + Call::MOST_OVERHEAD_BYTES)
+        } else {
+            Wish::None
+        }
+    }
+
+    /// Gives a window its buffers. They are twice what is expected, so that it seldom has to come
+    /// home for more.
+    #[inline]
+    pub fn fit_out(
+        &self,
+        window: &mut Window,
+        (id, conn): (ConnId, &Connection),
+        reservation: Option<Buffer>,
+        budget: &mut Budget,
+    ) {
+        let share_bytes = budget.share_bytes();
+        let (output, scratch) = match reservation {
+            Some(reservation) => (reservation, Buffer::default()),
+            None => {
+                let most_bytes = if budget.is_under_pressure() { 1 } else { 2 } * share_bytes;
+                let bytes = (2 * window.expected_bytes()).clamp(LEAST_SHARE_BYTES, most_bytes);
+                let wanted_bytes =
+                    window.wanted_bytes().min(share_bytes) + Call::MOST_OVERHEAD_BYTES;
+                let scratch = window.may_split().then(|| budget.take(bytes));
+                (budget.take(bytes.max(wanted_bytes)), scratch.unwrap_or_default())
+            }
+        };
+        window.depart(conn.caller(self.id, id), self.context().clock, output, scratch);
+    }
+
+    /// Gives a window's input back to its connection, and keeps the rest for reuse.
+    #[inline]
+    pub fn close(&mut self, mut window: Window, conn: &mut Connection, budget: &mut Budget) {
+        conn.inbox.take_back(window.close(), budget);
+        budget.refund(window.footprint_bytes());
+        self.spares.put(window);
+    }
+
+    pub fn has_spares(&self) -> bool {
+        !self.spares.is_empty()
+    }
+
+    /// Frees the spares that were not needed since the last call.
+    pub fn trim(&mut self) {
+        self.spares.trim(drop);
+    }
+}
+
+/// A connection while its input is parsed.
+struct Reading<'a> {
+    conn: &'a mut Connection,
+    journal: &'a mut Journal,
+    host: &'a dyn Host,
+}
+
+impl Client for Reading<'_> {
+    #[inline(always)]
+    fn parser(&mut self) -> &mut Parser {
+        &mut self.conn.parser
+    }
+
+    fn log_in(&mut self, login: &Login) -> bool {
+        let is_known = self.host.verify(login.user, login.password);
+        let role = is_known.then(|| self.host.role(login.user)).flatten();
+        self.conn.parser.set_role(role.unwrap_or(Role::Anonymous));
+        self.conn.totals.user = role.map(|_| login.user.into());
+        self.journal.counters.auth_cmds += 1;
+        if role.is_none() {
+            self.journal.counters.auth_errors += 1;
+            // The name is left out, since people type passwords into it.
+            tracing::warn!(peer = %self.conn.peer(), "a login failed");
+        }
+        role.is_some()
+    }
+
+    fn note_error(&mut self, error: &'static str) {
+        tracing::debug!(peer = %self.conn.peer(), "refused a command: {error}");
+    }
+
+    fn note_denial(&mut self) {
+        self.journal.counters.auth_denied += 1;
+        self.conn.totals.note_denial(self.conn.peer());
+    }
+}

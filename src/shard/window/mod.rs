@@ -1,0 +1,388 @@
+//! The commands that a connection runs before it sends their replies, on their way through the shards.
+//!
+//! A window is parsed once, on its connection's core, which is its *home*. It then travels from
+//! owner to owner in *steps*, and whoever finishes a step starts the next. That there is one step
+//! at a time is what makes commands take effect in the order sent. It comes home when every call
+//! has its reply, or when its output is full.
+
+mod calls;
+mod job;
+mod reader;
+mod router;
+mod share;
+
+use std::io::IoSlice;
+use std::sync::atomic::{self, AtomicBool};
+
+pub use self::calls::{Calls, Effect, Entry};
+pub use self::job::{Job, Part, Round};
+pub use self::reader::{Client, End, Extent, Limits, Reader};
+pub use self::router::{Next, Router};
+
+use self::share::Whole;
+use crate::op::{Clock, Outcome, ShardId, Time};
+use crate::protocol::{Reply, Writer};
+use crate::shard::budget::Buffer;
+use crate::shard::host::Network;
+use crate::shard::ids::{ConnId, SocketId};
+use crate::shard::observe::Largest;
+
+/// What a reply is expected to take beside its value, when a buffer is chosen for it.
+const USUAL_OVERHEAD_BYTES: usize = 128;
+
+/// What the owners of its keys must know of a window's connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller {
+    pub home: ShardId,
+    pub conn: ConnId,
+    pub socket: SocketId,
+    /// Whether any core may write to the socket, as none may under TLS.
+    pub may_send: bool,
+    /// Whether the connection has nothing to do behind this window.
+    pub is_caught_up: bool,
+    /// Whether the client has stopped reading, so that no value need be copied for it.
+    pub is_deaf: bool,
+}
+
+/// What all the cores of a parallel step can see.
+#[derive(Debug, Default)]
+pub struct Body {
+    calls: Calls,
+    caller: Caller,
+    /// The latest that any core on its way has read.
+    clock: Clock,
+    /// Whether an owner has refused the intents of the current run.
+    has_conflict: AtomicBool,
+    replies: Replies,
+    /// The parallel step that is under way or has yet to be merged, and the call behind it.
+    step: Option<(Round, usize)>,
+    /// The calls before this one take no part in a parallel step.
+    in_order_until: usize,
+    extent: Extent,
+    /// The guess at the length of a reply with a value.
+    reply_hint_bytes: usize,
+    /// When its replies were handed to the socket on another core.
+    acked_at: Option<Time>,
+}
+
+/// The replies so far, in request order.
+#[derive(Debug, Default)]
+pub struct Replies {
+    output: Buffer,
+    /// The first call that has no reply.
+    next: usize,
+    /// Set if that call has found the output full: the length of its value.
+    wanted_bytes: Option<usize>,
+    /// The length of all replies, with those that have left the output.
+    total_bytes: usize,
+    /// What other cores have written to the socket since it was last at home.
+    sent_bytes: usize,
+    /// The length of the longest reply, and its call.
+    longest: (usize, usize),
+}
+
+impl Replies {
+    #[inline]
+    pub fn next(&self) -> usize {
+        self.next
+    }
+
+    /// Where the next reply goes.
+    #[inline]
+    pub fn space(&mut self) -> &mut [u8] {
+        self.output.spare_mut()
+    }
+
+    /// Whether every reply so far has reached the socket.
+    #[inline]
+    pub fn are_all_sent(&self) -> bool {
+        self.output.pending().is_empty()
+    }
+
+    /// Adds the next reply, which lies at the front of [`Self::space`].
+    #[inline]
+    pub fn push(&mut self, len: usize) {
+        self.output.extend(len);
+        self.total_bytes += len;
+        if len > self.longest.0 {
+            self.longest = (len, self.next);
+        }
+        self.next += 1;
+    }
+
+    /// Notes that the front of the next reply has gone straight to the socket.
+    #[inline]
+    pub fn note_sent(&mut self, len: usize) {
+        (self.sent_bytes, self.total_bytes) = (self.sent_bytes + len, self.total_bytes + len);
+        if len > self.longest.0 {
+            self.longest = (len, self.next);
+        }
+    }
+
+    /// Notes that the next reply does not fit, with a value of this length.
+    pub fn set_full(&mut self, value_bytes: usize) {
+        self.wanted_bytes = Some(value_bytes);
+    }
+
+    /// Adds a reply that needs no store, if it fits.
+    pub fn push_known(&mut self, reply: Reply) -> bool {
+        let fits = self.space().len() >= Reply::LONGEST_BYTES;
+        if fits {
+            let mut writer = Writer::new(self.space());
+            reply.write(&mut writer);
+            let len = writer.written_bytes();
+            self.push(len);
+        } else {
+            self.set_full(0);
+        }
+        fits
+    }
+}
+
+impl Body {
+    #[inline]
+    pub fn calls(&self) -> &Calls {
+        &self.calls
+    }
+
+    #[inline]
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    #[inline]
+    pub fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    pub fn note_conflict(&self) {
+        self.has_conflict.store(true, atomic::Ordering::Relaxed);
+    }
+}
+
+/// A window in the hands of one core. The scratch buffer takes the replies of parallel steps.
+pub struct Window(Whole<Body, Buffer>);
+
+/// What a window has held of its core's budget, given back when it comes home.
+pub struct Return {
+    pub output: Buffer,
+    pub scratch: Buffer,
+    pub sent_bytes: usize,
+    pub acked_at: Option<Time>,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self(Whole::new(Body::default(), Buffer::default()))
+    }
+}
+
+impl Window {
+    /// Takes the commands at the front of `input`. The window must be new or closed.
+    #[inline]
+    pub fn open(
+        &mut self,
+        input: Buffer,
+        reader: &mut Reader,
+        client: &mut impl Client,
+        limits: Limits,
+    ) -> (Extent, End) {
+        let body = &mut *self.0;
+        let (extent, end) = reader.read(input, &mut body.calls, client, limits);
+        (body.extent, body.reply_hint_bytes, body.in_order_until) = (extent, limits.reply_bytes, 0);
+        (extent, end)
+    }
+
+    /// Gives back the input, past the commands that were taken from it.
+    #[inline]
+    pub fn close(&mut self) -> Buffer {
+        let Body { calls, replies, extent, .. } = &mut *self.0;
+        calls.clear();
+        *replies = Replies::default();
+        calls.input.advance(extent.input_bytes);
+        std::mem::take(&mut calls.input)
+    }
+
+    /// Makes it ready to leave home, for the first time or once more.
+    #[inline]
+    pub fn depart(&mut self, caller: Caller, clock: Clock, output: Buffer, scratch: Buffer) {
+        let (body, place) = self.0.with_scratch();
+        (body.caller, body.clock, *place) = (caller, clock, scratch);
+        (body.replies.output, body.replies.wanted_bytes) = (output, None);
+    }
+
+    /// Ends a trip.
+    #[inline]
+    pub fn arrive(&mut self) -> Return {
+        self.merge();
+        let (Body { replies, acked_at, .. }, scratch) = self.0.with_scratch();
+        Return {
+            output: std::mem::take(&mut replies.output),
+            scratch: std::mem::take(scratch),
+            sent_bytes: std::mem::take(&mut replies.sent_bytes),
+            acked_at: acked_at.take(),
+        }
+    }
+
+    #[inline]
+    pub fn body(&self) -> &Body {
+        &self.0
+    }
+
+    /// For the owner of the next call, which runs it and those of its own that follow.
+    #[inline]
+    pub fn parts(&mut self) -> (&Calls, &Caller, &mut Replies) {
+        let Body { calls, caller, replies, .. } = &mut *self.0;
+        (calls, caller, replies)
+    }
+
+    /// Whether every call has its reply.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.calls_left() == 0
+    }
+
+    /// The length of the value that did not fit the last output, or 0.
+    #[inline]
+    pub fn wanted_bytes(&self) -> usize {
+        self.0.replies.wanted_bytes.unwrap_or(0)
+    }
+
+    /// What the remaining replies are likely to come to.
+    #[inline]
+    pub fn expected_bytes(&self) -> usize {
+        let values = self.calls_left().min(self.0.extent.values as usize);
+        values * self.value_reply_bytes() + self.calls_left() * USUAL_OVERHEAD_BYTES
+    }
+
+    /// The length of a reply with a value, by the connection's past and by the replies so far.
+    #[inline]
+    pub fn value_reply_bytes(&self) -> usize {
+        let Body { replies, reply_hint_bytes, .. } = &*self.0;
+        let mean_bytes = (replies.total_bytes as u32).checked_div(replies.next as u32).unwrap_or(0);
+        (mean_bytes as usize).max(*reply_hint_bytes)
+    }
+
+    /// The mean length of its replies with values, once it is done.
+    #[inline]
+    pub fn mean_reply_bytes(&self) -> Option<u32> {
+        (self.0.replies.total_bytes as u32).checked_div(self.0.extent.values)
+    }
+
+    #[inline]
+    pub fn next_returns_value(&self) -> bool {
+        let Body { calls, replies, .. } = &*self.0;
+        let entry =
+            calls.entries.get(replies.next).filter(|entry| entry.effect != Effect::Answered);
+        entry.is_some_and(|entry| calls.call(entry).op.returns_value())
+    }
+
+    /// Whether a parallel step is possible, for which it needs a scratch buffer.
+    #[inline]
+    pub fn may_split(&self) -> bool {
+        self.calls_left() > 1 && self.0.extent.foreign > 0
+    }
+
+    /// Fails the next call, for whose value the system has no memory.
+    pub fn fail_next(&mut self) {
+        let Body { calls, replies, clock, .. } = &mut *self.0;
+        let call = calls.call(&calls.entries[replies.next]);
+        let mut writer = Writer::new(replies.space());
+        call.answer(&Outcome::<&[u8]>::OutOfMemory, *clock, &mut writer);
+        let len = writer.written_bytes();
+        replies.push(len);
+    }
+
+    /// The call with the most bytes in its value or its reply.
+    #[cold]
+    pub fn largest(&self) -> Option<Largest> {
+        let Body { calls, replies: Replies { longest, .. }, .. } = &*self.0;
+        let keyed =
+            calls.entries.iter().enumerate().filter(|(_, it)| it.effect != Effect::Answered);
+        let sizes = keyed.map(|(index, entry)| {
+            let reply_bytes = if index == longest.1 { longest.0 } else { 0 };
+            (calls.call(entry).value.len() + reply_bytes, entry)
+        });
+        let (bytes, entry) = sizes.rev().max_by_key(|&(bytes, _)| bytes)?;
+        Some(Largest::new(calls.key(entry), bytes, entry.is_read()))
+    }
+
+    /// The memory that it takes beside its buffers.
+    #[inline]
+    pub fn footprint_bytes(&self) -> usize {
+        size_of::<Body>() + self.0.calls.footprint_bytes()
+    }
+
+    /// Whether all its replies have reached the client, so that nobody waits for its return.
+    #[inline]
+    pub fn is_ack(&self) -> bool {
+        self.0.acked_at.is_some()
+    }
+
+    /// Makes an *ack* of a window on its way home, if its home can be left with nothing to do. Only
+    /// a core with `time_to_spare` sends replies to that end.
+    #[inline]
+    pub fn try_to_ack(&mut self, network: &dyn Network, time_to_spare: bool) {
+        let Body { caller, step, replies, .. } = &*self.0;
+        let is_silent = step.is_none() && replies.are_all_sent();
+        if !(caller.may_send && caller.is_caught_up && (time_to_spare || is_silent)) {
+            return;
+        }
+        self.merge();
+        if !self.is_done() {
+            return;
+        }
+        let (Body { caller, replies, acked_at, .. }, now) = (&mut *self.0, network.now());
+        if !replies.are_all_sent() {
+            let sent = network.send_now(caller.socket, &[IoSlice::new(replies.output.pending())]);
+            replies.output.advance(sent);
+            replies.sent_bytes += sent;
+        }
+        *acked_at = replies.are_all_sent().then_some(now);
+    }
+
+    #[inline]
+    fn calls_left(&self) -> usize {
+        self.0.calls.entries.len() - self.0.replies.next
+    }
+
+    /// Copies the replies of a parallel step to the output, in request order.
+    #[inline]
+    fn merge(&mut self) {
+        if let Some((_, end)) = self.0.step.take() {
+            self.merge_until(end);
+        }
+    }
+
+    /// A call that has not run goes next, by itself. The reads behind it run again, since it may
+    /// turn out to be a write.
+    fn merge_until(&mut self, end: usize) {
+        let (Body { calls, replies, in_order_until, .. }, scratch) = self.0.with_scratch();
+        while replies.next < end {
+            let entry = &calls.entries[replies.next];
+            if entry.effect == Effect::Answered {
+                match replies.push_known(calls.reply(entry)) {
+                    true => continue,
+                    false => break,
+                }
+            }
+            match calls.entries[replies.next].slot.take() {
+                Ok(reply) => {
+                    let reply = &scratch.whole()[reply];
+                    replies.space()[..reply.len()].copy_from_slice(reply);
+                    replies.push(reply.len());
+                }
+                Err(value_bytes) => {
+                    if value_bytes as usize >= replies.space().len() {
+                        replies.set_full(value_bytes as usize);
+                    }
+                    *in_order_until = replies.next + 1;
+                    break;
+                }
+            }
+        }
+        for entry in &mut calls.entries[replies.next..end] {
+            entry.is_repeat |= entry.slot.take().is_ok();
+        }
+    }
+}
