@@ -126,14 +126,15 @@ fn commands_are_counted_under_the_exporters_names() {
 #[test]
 fn every_metric_has_a_field_in_the_servers_stats() {
     use utsuwa::monitor::metrics::catalogue::{
-        GENERAL, ITEMS, SETTINGS, SHARDS, SIZING, SLAB_TOTALS, SLABS,
+        FOLLOWING, GENERAL, ITEMS, SETTINGS, SHARDS, SIZING, SLAB_TOTALS, SLABS,
     };
 
     let watched = Watched::start(2, &[]);
     watched.server.connect().set("key", "value");
     let page = watched.scrape();
-    for (family, field) in
-        [GENERAL, SETTINGS, SLAB_TOTALS, SLABS, ITEMS, SHARDS, SIZING].into_iter().flatten()
+    for (family, field) in [GENERAL, FOLLOWING, SETTINGS, SLAB_TOTALS, SLABS, ITEMS, SHARDS, SIZING]
+        .into_iter()
+        .flatten()
     {
         assert!(!page.family(family.name).is_empty(), "no {field} for {}", family.name);
     }
@@ -147,6 +148,47 @@ fn tls_has_metrics_where_it_is_spoken() {
     for (family, field) in utsuwa::monitor::metrics::catalogue::TLS {
         let series = [&secured, &plain].map(|page| page.family(family.name).len());
         assert_eq!(series, [1, 0], "{field}");
+    }
+}
+
+#[test]
+fn the_largest_prefixes_are_shown_nested_escaped_and_few_unless_keys_are_hidden() {
+    let load = |watched: &Watched| {
+        let mut client = watched.server.connect();
+        let large = [":1:report:", ":1:a\"b\\%é:", "WANCache:wiki:page:", "WANCache:wiki:user:"];
+        let keys = (0..200).flat_map(|n| large.map(|start| format!("{start}{n}")));
+        let small = (0..300).map(|n| format!("team{}:{n}", n % 30));
+        keys.chain(small).for_each(|key| client.set(&key, [b'x'; 1000]));
+        watched.scrape()
+    };
+    let page = load(&Watched::start(2, &[]));
+    for name in [":1:report", r#":1:a\"b\\%25%C3%A9"#, "WANCache:wiki:page"] {
+        let items = page.0.get(&format!("utsuwa_prefix_items{{prefix=\"{name}\"}}"));
+        assert!(items.is_some_and(|items| (150.0..250.0).contains(items)), "{name}: {:#?}", page.0);
+    }
+    let hidden = load(&Watched::start(2, &["-X"]));
+    for (family, field) in utsuwa::monitor::metrics::catalogue::PREFIXES {
+        let series = [&page, &hidden].map(|page| page.family(family.name).len());
+        assert_eq!(series, [20, 0], "{field}");
+    }
+}
+
+#[test]
+fn refused_commands_and_failed_reloads_are_counted() {
+    let passwords = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&passwords, "ops:a\napp:b\n").unwrap();
+    let flags = ["-Y", passwords.path().to_str().unwrap(), "--admin-users", "ops"];
+    let watched = Watched::start(2, &flags);
+    let mut client = watched.server.connect();
+    client.set("login", "app b");
+    assert!(client.ask("flush_all").starts_with("CLIENT_ERROR"));
+    assert_eq!(watched.scrape().sum("utsuwa_auth_denied_total"), 1.0);
+
+    let names = ["utsuwa_reload_failures_total", "utsuwa_last_reload_failed"];
+    for (text, expected) in [("no colon\n", [1.0, 1.0]), ("ops:a\n", [1.0, 0.0])] {
+        fs::write(&passwords, text).unwrap();
+        watched.server.signal(nix::sys::signal::Signal::SIGHUP);
+        eventually("the reload shows", || names.map(|name| watched.scrape().sum(name)) == expected);
     }
 }
 

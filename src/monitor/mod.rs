@@ -9,6 +9,7 @@ mod connector;
 pub mod copy;
 pub mod metrics;
 pub mod ping;
+mod prefixes;
 mod stats;
 pub mod top;
 pub mod watch;
@@ -22,3 +23,8 @@ pub use stats::Stats;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
+
+/// Whether the server refused a command because of the login's role.
+fn is_denial(error: &std::io::Error) -> bool {
+    error.to_string().starts_with("CLIENT_ERROR permission denied")
+}

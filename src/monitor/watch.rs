@@ -4,8 +4,10 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::num::NonZeroU32;
 
 use clap::ValueEnum;
+use percent_encoding::percent_decode_str;
 
-use super::{Access, Address, Connector, Error};
+use super::connector::Connection;
+use super::{Access, Address, Connector, Error, is_denial};
 
 /// Print a running server's reads, writes, deletions, evictions and connections as they happen
 #[derive(Clone, Debug, clap::Args)]
@@ -14,9 +16,9 @@ pub struct Args {
     #[arg(value_name = "ADDR", default_value = "localhost:11211")]
     address: Address,
 
-    /// The kinds of event, separated by commas [default: all]
+    /// The kinds of event, separated by commas [default: all that the server has]
     #[arg(short, long, value_name = "KINDS", value_delimiter = ',', ignore_case = true)]
-    kinds: Vec<Kind>,
+    kinds: Vec<EventKind>,
 
     /// Only the keys that start with this
     #[arg(short, long, value_parser = parse_prefix)]
@@ -34,14 +36,18 @@ pub struct Args {
     access: Access,
 }
 
+/// In the order in which memcached gained them.
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Kind {
+enum EventKind {
     Fetchers,
     Mutations,
-    Deletions,
     Evictions,
     Connevents,
+    Deletions,
 }
+
+/// How many of them every memcached has that can be watched at all.
+const OLDEST_KINDS: usize = 3;
 
 /// The prefix becomes a word of a command, so nothing in it may end that word.
 fn parse_prefix(text: &str) -> Result<String, &'static str> {
@@ -52,24 +58,55 @@ fn parse_prefix(text: &str) -> Result<String, &'static str> {
 }
 
 impl Args {
-    /// The arguments of the server's `watch` command.
-    fn words(&self) -> String {
-        let kinds = if self.kinds.is_empty() { Kind::value_variants() } else { &self.kinds };
-        let kinds = kinds.iter().filter_map(Kind::to_possible_value);
-        let words = kinds
-            .map(|kind| kind.get_name().to_owned())
-            .chain(self.prefix.iter().map(|prefix| format!("prefix={prefix}")))
-            .chain(self.sample.map(|sample| format!("sample={sample}")));
-        Vec::from_iter(words).join(" ")
+    /// Starts the stream. memcached answers a bare `ERROR` to a word that it does not know, so the
+    /// default kinds are tried again without the newest.
+    fn subscribe(&self, server: &mut Connection, server_filters: bool) -> io::Result<()> {
+        let mut kinds =
+            if self.kinds.is_empty() { EventKind::value_variants() } else { &self.kinds };
+        let prefix = self.prefix.iter().map(|prefix| format!("prefix={prefix}"));
+        let filters = prefix.chain(self.sample.map(|sample| format!("sample={sample}")));
+        loop {
+            let names = kinds.iter().filter_map(EventKind::to_possible_value);
+            let names = names.map(|kind| kind.get_name().to_owned());
+            let words = Vec::from_iter(names.chain(filters.clone().filter(|_| server_filters)));
+            match server.watch(&words.join(" ")) {
+                Err(error) if error.to_string() == "ERROR" => {}
+                outcome => return outcome,
+            }
+            if !self.kinds.is_empty() || kinds.len() == OLDEST_KINDS {
+                let lacks = format!("it refuses `watch {}`", words.join(" "));
+                return Err(io::Error::other(
+                    lacks + "; without --kinds, you get all the kinds that it has",
+                ));
+            }
+            kinds = &kinds[..kinds.len() - 1];
+        }
+    }
+
+    /// Applies --prefix and --sample for memcached, which has neither.
+    fn keeps(&self, line: &str) -> bool {
+        let key = line.split(' ').find_map(|field| field.strip_prefix("key="));
+        let has_prefix = key.zip(self.prefix.as_ref()).is_none_or(|(key, prefix)| {
+            percent_decode_str(key).take(prefix.len()).eq(prefix.bytes())
+        });
+        let is_drawn = self.sample.is_none_or(|sample| fastrand::u32(..sample.get()) == 0);
+        // Any other line tells of events that were lost.
+        !line.starts_with("ts=") || has_prefix && is_drawn
     }
 }
 
 /// Runs until it has printed enough, its output is closed, or the server goes away.
 pub fn run(args: Args) -> Result<(), Error> {
-    let (address, words) = (&args.address, args.words());
+    let address = &args.address;
     let mut server = Connector::new(address.clone(), &args.access)?.connect()?;
-    let failure = |cause| Error(format!("cannot watch {address}: {cause}"));
-    server.watch(&words).map_err(failure)?;
+    let failure = |cause| match is_denial(&cause) {
+        true => {
+            Error(format!("this login may not watch {address}: use one of its --monitor-users"))
+        }
+        false => Error(format!("cannot watch {address}: {cause}")),
+    };
+    let server_filters = server.stats("").map_err(failure)?.get("utsuwa_version").is_some();
+    args.subscribe(&mut server, server_filters).map_err(failure)?;
 
     let mut output = BufWriter::new(io::stdout().lock());
     let mut left = args.lines.unwrap_or(u64::MAX);
@@ -78,11 +115,11 @@ pub fn run(args: Args) -> Result<(), Error> {
             Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
             event => event.map_err(failure)?,
         };
-        left -= 1;
+        let is_kept = server_filters || args.keeps(&event);
+        left -= u64::from(is_kept);
         let pauses = left == 0 || !server.has_input();
-        match writeln!(output, "{event}")
-            .and_then(|()| if pauses { output.flush() } else { Ok(()) })
-        {
+        let written = if is_kept { writeln!(output, "{event}") } else { Ok(()) };
+        match written.and_then(|()| if pauses { output.flush() } else { Ok(()) }) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             written => written.map_err(|error| Error(format!("cannot print: {error}")))?,
         }

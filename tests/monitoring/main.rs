@@ -2,7 +2,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod drill;
 mod incident;
+mod older;
 mod secured;
 mod terminal;
 mod watch;
@@ -22,6 +24,15 @@ fn refusal(args: &[&str]) -> String {
     assert!(!output.status.success() && output.stdout.is_empty(), "{message}");
     assert_eq!(message.lines().count(), 1, "{message}");
     message
+}
+
+/// What `top --json` says of its first server.
+#[track_caller]
+fn snapshot(args: &[&str]) -> serde_json::Value {
+    let output =
+        common::command().args(["top", "--json", "-i", "0.3"]).args(args).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["servers"][0].take()
 }
 
 fn serving(shards: &str, addr: &Port) -> Command {

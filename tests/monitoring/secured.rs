@@ -1,13 +1,14 @@
 //! Watching a server that wants a password, TLS or a client certificate.
 
 use std::fs;
+use std::process::Stdio;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::common::Server;
-use crate::refusal;
+use crate::common::{self, Server, eventually};
 use crate::terminal::Top;
+use crate::{refusal, snapshot};
 
 fn write(directory: &TempDir, name: &str, text: impl AsRef<[u8]>) -> String {
     let path = directory.path().join(name);
@@ -44,6 +45,43 @@ fn the_password_comes_from_the_environment_or_a_file() {
     assert!(refusal(&[&addr, "--user", "ann"]).contains("needs a password"));
     let message = refusal(&[&addr, "--user", "ann", "--password-file", &wrong]);
     assert!(message.contains("refused the login") && !message.contains("guess"), "{message}");
+}
+
+#[test]
+fn a_monitor_login_has_every_tool_and_an_ordinary_one_is_told_what_it_lacks() {
+    let directory = TempDir::new().unwrap();
+    let passwords = write(&directory, "passwords", "ops:a\neye:b\napp:c\n");
+    let roles = ["--admin-users", "ops", "--monitor-users", "eye"];
+    let server = Server::with_shards(2, &[&["-Y", &passwords][..], &roles].concat());
+    let addr = server.addr().to_string();
+    let login = |user| [&*addr, "--password-file", &passwords, "--user", user];
+    let tool = |name, user| {
+        let mut command = common::command();
+        command.arg(name).args(login(user)).stdout(Stdio::piped());
+        command
+    };
+    let mut app = server.connect();
+    app.set("login", "app c");
+    app.set("user:1", "value");
+
+    let json = snapshot(&login("eye"));
+    assert_eq!((&json["prefixes"][0]["prefix"], &json["notices"][0]), (&"user".into(), &().into()));
+    assert!(json["users"].as_array().unwrap().iter().any(|row| row["user"] == "app"), "{json}");
+    assert!(["eye", "app"].iter().all(|user| tool("ping", user).status().unwrap().success()));
+    let watch = tool("watch", "eye").args(["-k", "fetchers", "-n", "1"]).spawn().unwrap();
+    eventually("it watches", || app.stats().number("log_watchers") == 1);
+    app.get("user:1");
+    assert!(watch.wait_with_output().unwrap().status.success());
+    assert_eq!(app.stats().number("auth_denied"), 0);
+
+    let top = Top::start(&login("app"), None);
+    for text in ["use one of --monitor-users", "Not for this login", "Shards 2", "Requests 0/s"] {
+        top.wait_for(text);
+    }
+    assert_eq!(app.stats().number("auth_denied"), 1, "top asks only once");
+    let refused = tool("watch", "app").output().unwrap();
+    let message = String::from_utf8(refused.stderr).unwrap();
+    assert!(!refused.status.success() && message.contains("--monitor-users"), "{message}");
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub const LATENCY: Family = histogram(
 );
 pub const EVICTION_AGE: Family =
     histogram("utsuwa_eviction_age_seconds", "How long evicted items had been unused.");
+pub const RESTORE_STATUS: Family = gauge("utsuwa_restore_status", "What came of -e at start-up.");
 pub const LRU_HITS: Family = counter("memcached_slab_lru_hits_total", "Hits by segment.");
 
 /// The `lru` label, and its field in `stats items`.
@@ -96,8 +97,11 @@ pub const GENERAL: &[Metric] = &[
     (gauge("memcached_limit_bytes", "The memory limit."), "limit_maxbytes"),
     (gauge("memcached_current_items", "Items held."), "curr_items"),
     (counter("memcached_items_total", "Items stored."), "total_items"),
-    (counter("memcached_items_evicted_total", "Live items removed to make room."), "evictions"),
-    (counter("memcached_items_reclaimed_total", "Dead items whose room was reused."), "reclaimed"),
+    (counter("memcached_items_evicted_total", "Live items removed to free memory."), "evictions"),
+    (
+        counter("memcached_items_reclaimed_total", "Dead items whose memory was reused."),
+        "reclaimed",
+    ),
     (counter("memcached_item_too_large_total", "Writes refused as over -I."), "store_too_large"),
     (
         counter("memcached_item_no_memory_total", "Writes refused for lack of memory."),
@@ -126,6 +130,10 @@ pub const GENERAL: &[Metric] = &[
         "slabs_moved",
     ),
     (counter("utsuwa_auth_errors_total", "Failed logins."), "auth_errors"),
+    (counter("utsuwa_auth_denied_total", "Commands refused for the login's role."), "auth_denied"),
+    (counter("utsuwa_reloads_total", "Reloads of the passwords and the certificate."), "reloads"),
+    (counter("utsuwa_reload_failures_total", "Reloads that failed."), "reload_failures"),
+    (gauge("utsuwa_last_reload_failed", "1 if the last reload failed."), "last_reload_failed"),
     (gauge("utsuwa_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
     (
         gauge("utsuwa_buffer_limit_bytes", "The budget for connection buffers."),
@@ -147,7 +155,7 @@ pub const GENERAL: &[Metric] = &[
         "conn_yields",
     ),
     (
-        counter("memcached_direct_reclaims_total", "Writes that had to make room."),
+        counter("memcached_direct_reclaims_total", "Writes that had to free memory."),
         "direct_reclaims",
     ),
     (counter("memcached_lru_crawler_starts_total", "Rounds of the sweep."), "lru_crawler_starts"),
@@ -170,6 +178,14 @@ pub const GENERAL: &[Metric] = &[
     (
         gauge("utsuwa_shards_under_pressure", "Shards short of buffer memory."),
         "shards_under_pressure",
+    ),
+    (
+        gauge("utsuwa_wake_ups_dominate", "1 while the shards mostly sleep and wake."),
+        "wake_ups_dominate",
+    ),
+    (
+        gauge("utsuwa_cpu_waits_dominate", "1 while the shards mostly wait for a CPU."),
+        "cpu_waits_dominate",
     ),
     (gauge("utsuwa_watchers", "Connections that run watch."), "log_watchers"),
     (
@@ -194,6 +210,19 @@ pub const RESTART: &[Metric] = &[
         "restore_no_flash",
     ),
     (gauge("utsuwa_restore_lost", "Items in damaged or unwritten blocks."), "restore_lost"),
+];
+
+/// From `stats`: following another server.
+pub const FOLLOWING: &[Metric] = &[
+    (gauge("utsuwa_following", "1 while a source is attached."), "following"),
+    (counter("utsuwa_follow_fetches_total", "Keys asked of the source."), "follow_fetches"),
+    (counter("utsuwa_follow_hits_total", "Fetches that brought an item."), "follow_hits"),
+    (counter("utsuwa_follow_timeouts_total", "Fetches that took too long."), "follow_timeouts"),
+    (counter("utsuwa_follow_deletes_total", "Deletes sent to the source."), "follow_deletes"),
+    (counter("utsuwa_follow_copied_total", "Items that the bulk copy stored."), "follow_copied"),
+    (counter("utsuwa_follow_refused_total", "Items that did not fit."), "follow_refused"),
+    (gauge("utsuwa_follow_backlog", "Keys that the source has yet to confirm."), "follow_backlog"),
+    (counter("utsuwa_follow_failures_total", "Times that following failed."), "follow_failures"),
 ];
 
 /// From `stats`, if the server speaks TLS.
@@ -247,7 +276,10 @@ pub const ITEMS: &[Metric] = &[
     (gauge("memcached_slab_temporary_items", "Items in TEMP."), "number_temp"),
     (gauge("memcached_slab_items_age_seconds", "Idle time of the oldest item."), "age"),
     (counter("memcached_slab_mem_requested_bytes", "Memory that items occupy."), "mem_requested"),
-    (counter("memcached_slab_items_evicted_total", "Live items removed to make room."), "evicted"),
+    (
+        counter("memcached_slab_items_evicted_total", "Live items removed to free memory."),
+        "evicted",
+    ),
     (
         counter("memcached_slab_items_evicted_nonzero_total", "Evicted items with a TTL."),
         "evicted_nonzero",
@@ -269,7 +301,7 @@ pub const ITEMS: &[Metric] = &[
         "outofmemory",
     ),
     (
-        counter("memcached_slab_items_reclaimed_total", "Dead items whose room was reused."),
+        counter("memcached_slab_items_reclaimed_total", "Dead items whose memory was reused."),
         "reclaimed",
     ),
     (gauge("memcached_slab_hot_age_seconds", "Idle time of HOT's oldest item."), "age_hot"),
@@ -299,7 +331,7 @@ pub const SHARDS: &[Metric] = &[
     (gauge("utsuwa_shard_used_bytes", "Memory that items occupy."), "bytes"),
     (gauge("utsuwa_shard_committed_bytes", "Memory taken from the system."), "committed_bytes"),
     (gauge("utsuwa_shard_limit_bytes", "The shard's part of the memory limit."), "limit_bytes"),
-    (counter("utsuwa_shard_evictions_total", "Live items removed to make room."), "evictions"),
+    (counter("utsuwa_shard_evictions_total", "Live items removed to free memory."), "evictions"),
     (gauge("utsuwa_shard_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
     (counter("utsuwa_shard_wake_ups_total", "Times that it slept and was woken."), "wake_ups"),
     (
@@ -316,4 +348,14 @@ pub const SHARDS: &[Metric] = &[
 pub const SIZING: &[Metric] = &[
     (counter("utsuwa_sizing_gets_total", "Reads that the estimates cover."), "gets"),
     (gauge("utsuwa_sizing_misses", "Estimated misses with this percent of the memory."), "misses"),
+];
+
+/// From each of the largest prefixes of `stats prefixes`. The rates cover the last few seconds.
+pub const PREFIXES: &[Metric] = &[
+    (gauge("utsuwa_prefix_bytes", "Estimated memory of the prefix's items."), "bytes"),
+    (gauge("utsuwa_prefix_items", "Estimated items."), "items"),
+    (gauge("utsuwa_prefix_gets_per_second", "Estimated reads."), "gets_per_sec"),
+    (gauge("utsuwa_prefix_misses_per_second", "Estimated misses."), "misses_per_sec"),
+    (gauge("utsuwa_prefix_sets_per_second", "Estimated writes."), "sets_per_sec"),
+    (gauge("utsuwa_prefix_evictions_per_second", "Estimated evictions."), "evictions_per_sec"),
 ];

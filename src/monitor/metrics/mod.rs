@@ -4,8 +4,8 @@
 //! each, and at most one request to the cores.
 
 pub mod catalogue;
+mod exposition;
 mod flash;
-mod page;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -117,8 +117,8 @@ async fn route(request: Request<Incoming>, cores: &Cores) -> Response<String> {
     }
     match request.uri().path() {
         "/metrics" => {
-            let page = cores.ask(page::scrape).await.unwrap_or_else(|_| page::down());
-            respond(StatusCode::OK, PROMETHEUS_TEXT, page)
+            let text = cores.ask(exposition::scrape).await.unwrap_or_else(|_| exposition::down());
+            respond(StatusCode::OK, PROMETHEUS_TEXT, text)
         }
         // `stats` is a barrier across all shards, so a reply proves that each of them is running.
         "/healthz" => match cores.ask(|client| client.stats("")).await {

@@ -2,31 +2,29 @@
 //!
 //! Keys, signals and each server's samples come from a thread of their own, so a server that hangs
 //! delays neither the others nor quitting. If no server answers at the start, the program ends; any
-//! other trouble is shown while it tries again.
+//! other failure is shown while it tries again.
 
-mod history;
 mod once;
-mod source;
+mod poller;
 mod tables;
+mod timeline;
 mod units;
 mod view;
 
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{Access, Address, Connector, Error};
-use history::{History, Sample};
-use source::Source;
-use view::{Choice, View};
+use super::{Access, Address, Connector, Error, prefixes};
+use poller::{Demand, Poller};
+use timeline::{Prefixes, Sample, Timeline};
+use view::Selection;
 
 /// Show what running servers do: load, hit ratio, keys, prefixes, clients, latency and sizing
 #[derive(Clone, Debug, clap::Args)]
@@ -49,6 +47,10 @@ pub struct Args {
     #[arg(value_parser = parse_interval)]
     interval: Duration,
 
+    /// List the prefixes under this one
+    #[arg(short, long, value_parser = prefixes::parse_level)]
+    prefix: Option<String>,
+
     #[command(flatten)]
     access: Access,
 }
@@ -60,9 +62,11 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-enum Message {
+enum Update {
     /// From the server with this index.
     Sample(usize, Box<Result<Sample, Error>>),
+    /// From that server too, at once after the user chose another level.
+    Prefixes(usize, Prefixes),
     Key(KeyCode),
     Resize,
     Quit(io::Result<()>),
@@ -70,18 +74,21 @@ enum Message {
 
 /// Prints a snapshot, or takes over the terminal until the user quits.
 pub fn run(args: Args) -> Result<(), Error> {
-    let source = |address: &Address| Connector::new(address.clone(), &args.access).map(Source::new);
-    let mut sources = args.addresses.iter().map(source).collect::<Result<Vec<_>, _>>()?;
+    let poller = |address: &Address| Connector::new(address.clone(), &args.access).map(Poller::new);
+    let mut pollers = args.addresses.iter().map(poller).collect::<Result<Vec<_>, _>>()?;
     let once = args.once || args.json;
-    let first = args.addresses.iter().zip(sample_all(&mut sources, once));
-    let mut servers: Vec<_> =
-        first.map(|(address, first)| History::new(address.clone(), args.interval, first)).collect();
-    if servers.iter().all(|server| server.trouble.is_some()) {
-        return servers.swap_remove(0).trouble.map_or(Ok(()), Err);
+    let selection = Selection::new(pollers.len(), args.prefix.unwrap_or_default());
+    let demand = Demand { all_clients: once, ..selection.demand() };
+    let first = args.addresses.iter().zip(sample_all(&mut pollers, &demand));
+    let mut servers: Vec<_> = first
+        .map(|(address, first)| Timeline::new(address.clone(), args.interval, first))
+        .collect();
+    if servers.iter().all(|server| server.error.is_some()) {
+        return servers.swap_remove(0).error.map_or(Ok(()), Err);
     }
     if once {
         thread::sleep(args.interval);
-        let samples = servers.iter_mut().zip(sample_all(&mut sources, true));
+        let samples = servers.iter_mut().zip(sample_all(&mut pollers, &demand));
         samples.for_each(|(server, sample)| server.record(sample));
         return print(servers, args.json);
     }
@@ -90,89 +97,123 @@ pub fn run(args: Args) -> Result<(), Error> {
             "top needs a terminal as its output: for scripts, pass --once".to_owned(),
         ));
     }
-    take_terminal(sources, &mut servers)
+    take_terminal(pollers, &mut servers, selection)
         .map_err(|error| Error(format!("cannot use the terminal: {error}")))
 }
 
-fn sample_all(sources: &mut [Source], needs_clients: bool) -> Vec<Result<Sample, Error>> {
+fn sample_all(pollers: &mut [Poller], demand: &Demand) -> Vec<Result<Sample, Error>> {
     thread::scope(|scope| {
-        let samplers =
-            sources.iter_mut().map(|source| scope.spawn(move || source.sample(needs_clients)));
-        let samplers = Vec::from_iter(samplers).into_iter();
-        samplers.map(|sampler| sampler.join().expect("sampling does not panic")).collect()
+        let threads = pollers.iter_mut().map(|poller| scope.spawn(move || poller.sample(demand)));
+        let threads = Vec::from_iter(threads).into_iter();
+        threads.map(|thread| thread.join().expect("sampling does not panic")).collect()
     })
 }
 
 /// Fails after printing if a server is down, so that a script need not look for that.
-fn print(servers: Vec<History>, json: bool) -> Result<(), Error> {
+fn print(servers: Vec<Timeline>, json: bool) -> Result<(), Error> {
     let write = if json { once::write_json } else { once::write_text };
     match write(&servers, &mut io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error(format!("cannot write to standard output: {error}")))
         }
-        _ => servers.into_iter().find_map(|server| server.trouble).map_or(Ok(()), Err),
+        _ => servers.into_iter().find_map(|server| server.error).map_or(Ok(()), Err),
     }
 }
 
-fn take_terminal(sources: Vec<Source>, servers: &mut [History]) -> io::Result<()> {
+fn take_terminal(
+    pollers: Vec<Poller>,
+    servers: &mut [Timeline],
+    selection: Selection,
+) -> io::Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let mut terminal = ratatui::try_init()?;
-    let (sender, messages) = mpsc::sync_channel(sources.len());
+    let (sender, updates) = mpsc::sync_channel(pollers.len());
     relay(&sender, next_input);
     relay(&sender, move || {
         signals.forever().next();
-        Message::Quit(Ok(()))
+        Update::Quit(Ok(()))
     });
-    let shows_clients = Arc::new(AtomicBool::new(false));
-    for (index, mut source) in sources.into_iter().enumerate() {
-        let (interval, shows_clients) = (servers[index].interval, Arc::clone(&shows_clients));
-        let mut last_start = Instant::now();
-        relay(&sender, move || {
-            thread::sleep(interval.saturating_sub(last_start.elapsed()));
-            last_start = Instant::now();
-            Message::Sample(index, source.sample(shows_clients.load(Ordering::Relaxed)).into())
-        });
+    let mut demands = Vec::new();
+    for (index, poller) in pollers.into_iter().enumerate() {
+        let (demand, changes) = mpsc::channel();
+        relay(&sender, poll(index, poller, servers[index].interval, selection.demand(), changes));
+        demands.push(demand);
     }
-    let outcome = show(&mut terminal, servers, &messages, &shows_clients);
+    let outcome = show(&mut terminal, servers, selection, &updates, &demands);
     ratatui::restore();
     outcome
 }
 
-fn relay(sender: &SyncSender<Message>, mut next: impl FnMut() -> Message + Send + 'static) {
+/// Yields a sample at each interval, and the prefixes whenever `changes` asks for others.
+fn poll(
+    index: usize,
+    mut poller: Poller,
+    interval: Duration,
+    mut demand: Demand,
+    changes: Receiver<Demand>,
+) -> impl FnMut() -> Update {
+    let mut due = Instant::now() + interval;
+    move || loop {
+        match changes.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(changed) => {
+                let before =
+                    mem::replace(&mut demand, changes.try_iter().last().unwrap_or(changed));
+                if demand.prefixes != before.prefixes
+                    && let Some(prefixes) = poller.prefixes(&demand.prefixes)
+                {
+                    return Update::Prefixes(index, prefixes);
+                }
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                due = Instant::now() + interval;
+                return Update::Sample(index, poller.sample(&demand).into());
+            }
+            Err(RecvTimeoutError::Disconnected) => return Update::Quit(Ok(())),
+        }
+    }
+}
+
+fn relay(sender: &SyncSender<Update>, mut next: impl FnMut() -> Update + Send + 'static) {
     let sender = sender.clone();
     thread::spawn(move || while sender.send(next()).is_ok() {});
 }
 
 fn show(
     terminal: &mut DefaultTerminal,
-    servers: &mut [History],
-    messages: &Receiver<Message>,
-    shows_clients: &AtomicBool,
+    servers: &mut [Timeline],
+    mut selection: Selection,
+    updates: &Receiver<Update>,
+    demands: &[Sender<Demand>],
 ) -> io::Result<()> {
-    let mut choice = Choice::new(servers.len());
     loop {
-        terminal.draw(|frame| view::draw(frame, servers, choice))?;
-        shows_clients.store(choice.view() == View::Clients, Ordering::Relaxed);
-        let first = messages.recv().unwrap_or(Message::Quit(Ok(())));
-        for message in [first].into_iter().chain(messages.try_iter()) {
-            match message {
-                Message::Sample(index, sample) => servers[index].record(*sample),
-                Message::Key(key) => choice.press(key),
-                Message::Resize => {}
-                Message::Quit(outcome) => return outcome,
+        terminal.draw(|frame| view::draw(frame, servers, &selection))?;
+        let first = updates.recv().unwrap_or(Update::Quit(Ok(())));
+        for update in [first].into_iter().chain(updates.try_iter()) {
+            match update {
+                Update::Sample(index, sample) => servers[index].record(*sample),
+                Update::Prefixes(index, prefixes) => {
+                    servers[index].latest.prefixes = Some(prefixes)
+                }
+                Update::Key(key) => {
+                    selection.press(key, servers);
+                    // A poller outlives this loop, so sending cannot fail.
+                    demands.iter().for_each(|poller| _ = poller.send(selection.demand()));
+                }
+                Update::Resize => {}
+                Update::Quit(outcome) => return outcome,
             }
         }
     }
 }
 
-fn next_input() -> Message {
+fn next_input() -> Update {
     loop {
         match event::read() {
-            Ok(Event::Key(key)) if quits(key) => return Message::Quit(Ok(())),
-            Ok(Event::Key(key)) => return Message::Key(key.code),
-            Ok(Event::Resize(..)) => return Message::Resize,
+            Ok(Event::Key(key)) if quits(key) => return Update::Quit(Ok(())),
+            Ok(Event::Key(key)) => return Update::Key(key.code),
+            Ok(Event::Resize(..)) => return Update::Resize,
             Ok(_) => {}
-            Err(error) => return Message::Quit(Err(error)),
+            Err(error) => return Update::Quit(Err(error)),
         }
     }
 }

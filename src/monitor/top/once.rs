@@ -4,22 +4,25 @@ use std::io::{self, Write};
 
 use serde_json::{Map, json};
 
-use super::history::History;
 use super::tables::{self, Cell, Table, Value};
+use super::timeline::Timeline;
 
 /// Text is for people, who need no more of a table than this.
 const MOST_TEXT_ROWS: usize = 20;
 
-type Source = fn(&History) -> Table;
+type Build = fn(&Timeline) -> Table;
 
 /// The tables of each server, by their names in JSON.
-const TABLES: [(&str, Source); 11] = [
+const TABLES: [(&str, Build); 14] = [
+    ("notices", tables::notices),
     ("shards", tables::shards),
     ("flash", tables::flash),
+    ("following", tables::following),
     ("hot_keys", tables::busiest_keys),
     ("heavy_keys", tables::heaviest_keys),
     ("prefixes", tables::prefixes),
     ("hosts", tables::hosts),
+    ("users", tables::users),
     ("clients", tables::connections),
     ("latency", tables::latency),
     ("slowest", tables::slowest),
@@ -27,15 +30,15 @@ const TABLES: [(&str, Source); 11] = [
     ("eviction_ages", tables::eviction_ages),
 ];
 
-pub fn write_text(servers: &[History], out: &mut impl Write) -> io::Result<()> {
+pub fn write_text(servers: &[Timeline], out: &mut impl Write) -> io::Result<()> {
     write_rows(&tables::pool(servers), out)?;
     for server in servers {
-        if let Some(trouble) = &server.trouble {
-            writeln!(out, "\n{trouble}")?;
+        if let Some(error) = &server.error {
+            writeln!(out, "\n{error}")?;
             continue;
         }
-        for (name, source) in TABLES {
-            let mut table = source(server);
+        for (name, build) in TABLES {
+            let mut table = build(server);
             let note = if table.note.is_empty() { "" } else { &format!(" ({})", table.note) };
             writeln!(out, "\n{} of {}{note}", table.title, server.address)?;
             if name != "shards" {
@@ -62,15 +65,15 @@ fn write_rows(table: &Table, out: &mut impl Write) -> io::Result<()> {
     table.rows.iter().try_for_each(|row| write_row(row, |(.., value)| value.show()))
 }
 
-pub fn write_json(servers: &[History], out: &mut impl Write) -> io::Result<()> {
+pub fn write_json(servers: &[Timeline], out: &mut impl Write) -> io::Result<()> {
     let mut summaries = objects(&tables::pool(servers));
     let total = summaries.last().cloned();
     summaries.truncate(servers.len());
     for (summary, server) in summaries.iter_mut().zip(servers) {
-        match &server.trouble {
-            Some(trouble) => _ = summary.insert("error".to_owned(), json!(trouble.to_string())),
+        match &server.error {
+            Some(error) => _ = summary.insert("error".to_owned(), json!(error.to_string())),
             None => summary.extend(
-                TABLES.map(|(name, source)| (name.to_owned(), json!(objects(&source(server))))),
+                TABLES.map(|(name, build)| (name.to_owned(), json!(objects(&build(server))))),
             ),
         }
     }

@@ -1,22 +1,71 @@
-//! Who is connected, and what each sends and takes.
+//! Who uses the server, and what each sends and takes.
 
 use std::collections::BTreeMap;
 
 use super::Value::{BytesPerSec, Count, Secs, Text};
-use super::{Cell, Table, Value};
+use super::{Cell, Table, Value, sum};
 use crate::monitor::Stats;
-use crate::monitor::top::history::History;
+use crate::monitor::top::timeline::Timeline;
 
-const COUNTERS: [&str; 3] = ["requests", "bytes_read", "bytes_written"];
-const NOBODY: &str = "No connection is listed yet.";
+const NOBODY: &str = "No client is listed yet.";
 
-/// How fast each of [`COUNTERS`] rose.
-type Rates = [Option<f64>; 3];
+/// What one connection does, or several together. All but `open` are rates.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    requests: Option<f64>,
+    read_bytes: Option<f64>,
+    written_bytes: Option<f64>,
+    connects: Option<f64>,
+    denials: Option<f64>,
+    open: Option<f64>,
+}
 
-pub fn connections(history: &History) -> Table {
-    let rows = clients(history).map(|(id, client, rates)| {
+impl Usage {
+    fn new(open: Option<f64>, rate: impl Fn(&str) -> Option<f64>) -> Self {
+        Self {
+            requests: rate("requests"),
+            read_bytes: rate("bytes_read"),
+            written_bytes: rate("bytes_written"),
+            connects: rate("total_connections"),
+            denials: rate("auth_denied"),
+            open,
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        *self = Self {
+            requests: sum([self.requests, other.requests]),
+            read_bytes: sum([self.read_bytes, other.read_bytes]),
+            written_bytes: sum([self.written_bytes, other.written_bytes]),
+            connects: sum([self.connects, other.connects]),
+            denials: sum([self.denials, other.denials]),
+            open: sum([self.open, other.open]),
+        }
+    }
+
+    fn traffic(self) -> [Cell; 4] {
+        let both = sum([self.read_bytes, self.written_bytes]);
+        [
+            ("requests_per_sec", "req/s", Count(self.requests)),
+            ("bytes_per_sec", "traffic", BytesPerSec(both)),
+            ("bytes_read_per_sec", "in", BytesPerSec(self.read_bytes)),
+            ("bytes_written_per_sec", "out", BytesPerSec(self.written_bytes)),
+        ]
+    }
+
+    fn connections(self) -> [Cell; 3] {
+        [
+            ("connections", "conns", Count(self.open)),
+            ("connections_per_sec", "new/s", Count(self.connects)),
+            ("denied_per_sec", "denied/s", Count(self.denials)),
+        ]
+    }
+}
+
+pub fn connections(timeline: &Timeline) -> Table {
+    let rows = open_connections(timeline).map(|(id, client, usage)| {
         let mut row = vec![("peer", "peer", Text(peer(client).to_owned()))];
-        row.extend(traffic(rates));
+        row.extend(usage.traffic());
         row.extend([
             ("user", "user", Value::key(client, "user")),
             ("fd", "fd", Text(id.to_string())),
@@ -24,47 +73,74 @@ pub fn connections(history: &History) -> Table {
         ]);
         row
     });
-    Table::new("Connections", rows).sorted_by("bytes_per_sec").or_else(NOBODY)
+    Table::new("Connections", rows)
+        .sorted_by("bytes_per_sec")
+        .noting("open now")
+        .or_else(super::why_empty(timeline, NOBODY))
 }
 
-/// The connections of one host and login together, since clients keep pools.
-pub fn hosts(history: &History) -> Table {
-    let mut hosts = BTreeMap::<_, (&Stats, f64, Rates)>::new();
-    for (_, client, rates) in clients(history) {
-        let host = peer(client).rsplit_once(':').map_or(peer(client), |(host, _port)| host);
-        let (_, connections, sums) =
-            hosts.entry((host, client.get("user"))).or_insert((client, 0.0, [None; 3]));
-        *connections += 1.0;
-        sums.iter_mut().zip(rates).for_each(|(sum, rate)| *sum = super::sum([*sum, rate]));
-    }
-    let rows = hosts.into_iter().map(|((host, _), (client, connections, rates))| {
-        let mut row = vec![("host", "host", Text(host.to_owned()))];
-        row.extend(traffic(rates));
-        row.extend([
-            ("user", "user", Value::key(client, "user")),
-            ("connections", "conns", Count(Some(connections))),
-        ]);
+/// A row for each pair of host and login.
+pub fn hosts(timeline: &Timeline) -> Table {
+    let rows = by_host(timeline).into_iter().map(|((host, user), usage)| {
+        let host = if host == "%other" { Text("(others)".to_owned()) } else { Value::name(host) };
+        let mut row = vec![("host", "host", host)];
+        row.extend(usage.traffic());
+        row.push(("user", "user", Value::name(user)));
+        row.extend(usage.connections());
         row
     });
-    Table::new("Hosts", rows).sorted_by("bytes_per_sec").or_else(NOBODY)
+    totals("Hosts", rows, timeline).or_else(super::why_empty(timeline, NOBODY))
 }
 
-fn clients(history: &History) -> impl Iterator<Item = (u32, &Stats, Rates)> {
-    let rows = history.latest.connections.iter().flatten();
-    rows.filter(|(_, row)| row.get("state") != Some("conn_listening"))
-        .map(|(&id, row)| (id, row, COUNTERS.map(|field| history.connection_rate(id, field))))
+/// A row for each login, since one application runs on many hosts.
+pub fn users(timeline: &Timeline) -> Table {
+    let mut users = BTreeMap::<_, Usage>::new();
+    for ((_, user), usage) in by_host(timeline).into_iter().filter(|row| !row.0.1.is_empty()) {
+        users.entry(user).or_default().add(usage);
+    }
+    let rows = users.into_iter().map(|(user, usage)| {
+        let name = [("user", "user", Value::name(user))];
+        name.into_iter().chain(usage.traffic()).chain(usage.connections()).collect()
+    });
+    totals("Users", rows, timeline).or_else(super::why_empty(timeline, "Nobody has logged in."))
+}
+
+fn totals(
+    title: &'static str,
+    rows: impl Iterator<Item = Vec<Cell>>,
+    timeline: &Timeline,
+) -> Table {
+    Table::new(title, rows).sorted_by("bytes_per_sec").noting(match timeline.latest.hosts {
+        Some(_) => "closed connections included",
+        None => "open connections only",
+    })
+}
+
+/// A server without `stats clients`, such as memcached, can tell only of its open connections.
+fn by_host(timeline: &Timeline) -> BTreeMap<(&str, &str), Usage> {
+    if let Some(hosts) = &timeline.latest.hosts {
+        let rows = hosts.iter().map(|(id, row)| {
+            let rate = |field: &str| timeline.host_rate(id, field);
+            ((&*id.0, &*id.1), Usage::new(row.number("curr_connections"), rate))
+        });
+        return rows.collect();
+    }
+    let mut hosts = BTreeMap::<_, Usage>::new();
+    for (_, client, usage) in open_connections(timeline) {
+        let host = peer(client).rsplit_once(':').map_or(peer(client), |(host, _port)| host);
+        hosts.entry((host, client.get("user").unwrap_or_default())).or_default().add(usage);
+    }
+    hosts
+}
+
+fn open_connections(timeline: &Timeline) -> impl Iterator<Item = (u32, &Stats, Usage)> {
+    let rows = timeline.latest.connections.iter().flatten();
+    rows.filter(|(_, row)| row.get("state") != Some("conn_listening")).map(|(&id, row)| {
+        (id, row, Usage::new(Some(1.0), |field| timeline.connection_rate(id, field)))
+    })
 }
 
 fn peer(client: &Stats) -> &str {
     let address = client.get("addr").filter(|address| address.is_ascii()).unwrap_or_default();
     ["tcp:", "tcp6:"].iter().find_map(|scheme| address.strip_prefix(scheme)).unwrap_or(address)
-}
-
-fn traffic([requests, read, written]: Rates) -> [Cell; 4] {
-    [
-        ("requests_per_sec", "req/s", Count(requests)),
-        ("bytes_per_sec", "traffic", BytesPerSec(super::sum([read, written]))),
-        ("bytes_read_per_sec", "in", BytesPerSec(read)),
-        ("bytes_written_per_sec", "out", BytesPerSec(written)),
-    ]
 }

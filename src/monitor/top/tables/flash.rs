@@ -2,11 +2,12 @@
 
 use super::Table;
 use super::Value::{Bytes, BytesPerSec, Count, Ratio};
-use crate::monitor::top::history::{History, share};
+use crate::monitor::top::timeline::{Timeline, share};
 
 /// One row, or none for a server without a tier.
-pub fn flash(history: &History) -> Table {
-    let (level, rate) = (|field| history.latest.general.number(field), |field| history.rate(field));
+pub fn flash(timeline: &Timeline) -> Table {
+    let (level, rate) =
+        (|field| timeline.latest.general.number(field), |field| timeline.rate(field));
     let row = level("extstore_limit_maxbytes").map(|limit_bytes| {
         vec![
             ("bytes", "used", Bytes(level("extstore_bytes_used"))),

@@ -1,24 +1,25 @@
 //! The keys and prefixes that take the most of a server.
 
 use super::Value::{Bar, Bytes, BytesPerSec, Count, Ratio};
-use super::{HIDDEN, Table, Value};
+use super::{HIDDEN, Table, Value, why_empty};
 use crate::monitor::Stats;
-use crate::monitor::top::history::{History, share};
+use crate::monitor::prefixes::Prefix;
+use crate::monitor::top::timeline::{Timeline, share};
 
 /// A prefix with more of the memory than this stands out in colour.
 const LARGE_SHARE: f64 = 1.0 / 3.0;
 
-pub fn busiest_keys(history: &History) -> Table {
-    hot_keys("Hot keys", history).sorted_by("requests_per_sec")
+pub fn busiest_keys(timeline: &Timeline) -> Table {
+    hot_keys("Hot keys", timeline).sorted_by("requests_per_sec")
 }
 
-pub fn heaviest_keys(history: &History) -> Table {
-    let mut table = hot_keys("Heavy keys", history).sorted_by("bytes_per_sec");
+pub fn heaviest_keys(timeline: &Timeline) -> Table {
+    let mut table = hot_keys("Heavy keys", timeline).sorted_by("bytes_per_sec");
     table.rows.iter_mut().for_each(|row| row.swap(1, 2));
     table
 }
 
-fn hot_keys(title: &'static str, history: &History) -> Table {
+fn hot_keys(title: &'static str, timeline: &Timeline) -> Table {
     let row = |key: &Stats| {
         vec![
             ("key", "key", Value::key(key, "key")),
@@ -27,20 +28,20 @@ fn hot_keys(title: &'static str, history: &History) -> Table {
             ("shard", "shard", Count(key.number("shard"))),
         ]
     };
-    let keys = &history.latest.hot_keys;
+    let keys = &timeline.latest.hot_keys;
     Table::new(title, keys.iter().flatten().map(row))
         .noting("estimates")
-        .or_else(if keys.is_some() { "No key stands out." } else { HIDDEN })
+        .or_else(if keys.is_some() { "No key stands out." } else { why_empty(timeline, HIDDEN) })
 }
 
-pub fn prefixes(history: &History) -> Table {
-    let used_bytes = history.latest.general.number("bytes");
-    let row = |prefix: &Stats| {
+pub fn prefixes(timeline: &Timeline) -> Table {
+    let used_bytes = timeline.latest.general.number("bytes");
+    let row = |Prefix { name, figures: prefix }: &Prefix| {
         let (bytes, gets) = (prefix.number("bytes"), prefix.number("gets_per_sec"));
         let of_memory = share(bytes, used_bytes).map(|share| share.min(1.0));
         let missing = share(prefix.number("misses_per_sec"), gets);
         vec![
-            ("prefix", "prefix", Value::key(prefix, "prefix")),
+            ("prefix", "prefix", Value::name(name)),
             ("bytes", "memory", Bytes(bytes)),
             ("memory_share", "share", Ratio(of_memory)),
             ("", "", Bar(of_memory, of_memory > Some(LARGE_SHARE))),
@@ -51,8 +52,12 @@ pub fn prefixes(history: &History) -> Table {
             ("items", "items", Count(prefix.number("items"))),
         ]
     };
-    let prefixes = &history.latest.prefixes;
-    Table::new("Prefixes", prefixes.iter().flatten().map(row))
-        .noting("estimates")
-        .or_else(if prefixes.is_some() { "The cache is empty." } else { HIDDEN })
+    let table = Table::new("Prefixes", timeline.latest.prefix_rows().iter().map(row));
+    match timeline.latest.prefixes.as_ref().map(|prefixes| &*prefixes.query.level) {
+        None => table.or_else(why_empty(timeline, HIDDEN)),
+        Some("") => table.noting("estimates").or_else("The cache is empty."),
+        Some(level) => table
+            .noting(format!("estimates, under {}", Value::name(level).show()))
+            .or_else("Nothing is listed under this prefix."),
+    }
 }

@@ -1,14 +1,14 @@
 //! How long requests spend inside the server.
 
 use super::Value::{Bytes, Count, Micros, Secs, Text};
-use super::{Table, Value};
-use crate::monitor::top::history::History;
+use super::{Table, Value, why_empty};
+use crate::monitor::top::timeline::Timeline;
 
 const UNREPORTED: &str = "This server does not report latency.";
 
-pub fn latency(history: &History) -> Table {
+pub fn latency(timeline: &Timeline) -> Table {
     let rows = ["reads", "writes"].into_iter().filter_map(|kind| {
-        let field = |name| history.latest.latency.number(&format!("{kind}:{name}"));
+        let field = |name| timeline.latest.latency.number(&format!("{kind}:{name}"));
         Some(vec![
             ("kind", "kind", Text(kind.to_owned())),
             ("p50_us", "p50", Micros(field("p50_us"))),
@@ -19,11 +19,13 @@ pub fn latency(history: &History) -> Table {
             ("requests", "requests", Count(Some(field("count")?))),
         ])
     });
-    Table::new("Latency", rows).noting("estimates, since start-up or reset").or_else(UNREPORTED)
+    Table::new("Latency", rows)
+        .noting("estimates, since start-up or reset")
+        .or_else(why_empty(timeline, UNREPORTED))
 }
 
-pub fn slowest(history: &History) -> Table {
-    let stats = &history.latest.latency;
+pub fn slowest(timeline: &Timeline) -> Table {
+    let stats = &timeline.latest.latency;
     let rows = stats.rows().into_values().map(|request| {
         vec![
             ("key", "key", Value::key(&request, "key")),
@@ -39,6 +41,6 @@ pub fn slowest(history: &History) -> Table {
     Table::new("Slowest requests", rows).noting("last minute").or_else(if reports {
         "No request was timed lately."
     } else {
-        UNREPORTED
+        why_empty(timeline, UNREPORTED)
     })
 }

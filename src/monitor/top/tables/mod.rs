@@ -3,24 +3,31 @@
 
 mod clients;
 mod flash;
+mod following;
 mod keys;
 mod latency;
+mod notices;
 mod servers;
 mod sizing;
 
-pub use clients::{connections, hosts};
+pub use clients::{connections, hosts, users};
 pub use flash::flash;
+pub use following::following;
 pub use keys::{busiest_keys, heaviest_keys, prefixes};
 pub use latency::{latency, slowest};
+pub use notices::notices;
 pub use servers::{pool, shards};
 pub use sizing::{eviction_ages, sizing};
 
 use percent_encoding::percent_decode_str;
 
+use super::timeline::Timeline;
 use super::units;
 use crate::monitor::Stats;
+use crate::monitor::prefixes::NO_PREFIX;
 
 const HIDDEN: &str = "This server does not list them, or runs with -X.";
+const DENIED: &str = "This login may not see keys, clients or latency: use one of --monitor-users.";
 
 pub struct Table {
     pub title: &'static str,
@@ -54,12 +61,15 @@ impl Value {
         Self::Text(row.get(field).unwrap_or_default().as_bytes().escape_ascii().to_string())
     }
 
-    /// A key is any bytes that a client chose, so it is escaped for the terminal.
     fn key(row: &Stats, field: &str) -> Self {
-        Self::Text(match row.get(field).unwrap_or_default() {
-            "%none" => "(no prefix)".to_owned(),
-            encoded => Vec::from_iter(percent_decode_str(encoded)).escape_ascii().to_string(),
-        })
+        Self::name(row.get(field).unwrap_or_default())
+    }
+
+    /// A key, a prefix or a login is any bytes that a client chose, so it is escaped for the terminal.
+    fn name(encoded: &str) -> Self {
+        let (start, end) =
+            encoded.strip_suffix(NO_PREFIX).map_or((encoded, ""), |start| (start, "(no prefix)"));
+        Self::Text(format!("{}{end}", Vec::from_iter(percent_decode_str(start)).escape_ascii()))
     }
 
     pub fn number(&self) -> Option<f64> {
@@ -120,6 +130,11 @@ impl Table {
     }
 }
 
+/// Why a table of keys, clients or latency has no row.
+fn why_empty(timeline: &Timeline, otherwise: &'static str) -> &'static str {
+    if timeline.latest.is_denied { "Not for this login." } else { otherwise }
+}
+
 /// The sum of those that are known, if any is.
 fn sum(figures: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
     figures.into_iter().flatten().reduce(|sum, figure| sum + figure)
@@ -135,5 +150,6 @@ mod tests {
         assert_eq!(shown("user%3A42"), "user:42");
         assert_eq!(shown("%1B%5B2J%0A%FF"), r"\x1b[2J\n\xff");
         assert_eq!(shown("%25none"), "%none");
+        assert_eq!(shown(":1:%none"), ":1:(no prefix)");
     }
 }

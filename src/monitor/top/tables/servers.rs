@@ -2,16 +2,16 @@
 
 use super::Value::{Bar, Bytes, Count, Micros, Ratio, Text};
 use super::{Cell, Table, sum};
-use crate::monitor::top::history::{History, share};
+use crate::monitor::top::timeline::{Timeline, share};
 
 /// A shard with this many times the mean load stands out in colour.
 const HOT_FACTOR: f64 = 1.5;
 
 /// A row for each server, and for several a last one with their total.
-pub fn pool(servers: &[History]) -> Table {
-    let is_up = |server: &&History| server.trouble.is_none();
+pub fn pool(servers: &[Timeline]) -> Table {
+    let is_up = |server: &&Timeline| server.error.is_none();
     let rows = servers.chunks(1).map(|server| {
-        let state = server[0].trouble.as_ref().map_or("up", |_| "down");
+        let state = server[0].error.as_ref().map_or("up", |_| "down");
         pool_row(server[0].address.to_string(), state.to_owned(), server)
     });
     let total = (servers.len() > 1).then(|| {
@@ -21,8 +21,8 @@ pub fn pool(servers: &[History]) -> Table {
     Table::new("Pool", rows.chain(total))
 }
 
-fn pool_row(name: String, state: String, servers: &[History]) -> Vec<Cell> {
-    let up = || servers.iter().filter(|server| server.trouble.is_none());
+fn pool_row(name: String, state: String, servers: &[Timeline]) -> Vec<Cell> {
+    let up = || servers.iter().filter(|server| server.error.is_none());
     let level = |field| sum(up().map(|server| server.latest.general.number(field)));
     let rate = |field| sum(up().map(|server| server.rate(field)));
     let points = || up().map(|server| server.points[0]);
@@ -43,9 +43,9 @@ fn pool_row(name: String, state: String, servers: &[History]) -> Vec<Cell> {
     ]
 }
 
-pub fn shards(history: &History) -> Table {
-    let shards = &history.latest.shards;
-    let load = |id: u32| history.shard_rate(id, "requests");
+pub fn shards(timeline: &Timeline) -> Table {
+    let shards = &timeline.latest.shards;
+    let load = |id: u32| timeline.shard_rate(id, "requests");
     let mean = share(sum(shards.keys().copied().map(load)), Some(shards.len() as f64));
     let loads = shards.keys().filter_map(|&id| Some((id, load(id)?)));
     let busiest = loads.max_by(|a, b| a.1.total_cmp(&b.1));
@@ -56,16 +56,16 @@ pub fn shards(history: &History) -> Table {
             ("shard", "#", Count(Some(id.into()))),
             ("", "load", Bar(share(load(id), peak), is_hot)),
             ("requests_per_sec", "req/s", Count(load(id))),
-            ("cpu", "cpu", Ratio(history.shard_rate(id, "cpu_seconds"))),
+            ("cpu", "cpu", Ratio(timeline.shard_rate(id, "cpu_seconds"))),
             ("items", "items", Count(shard.number("items"))),
             ("bytes", "memory", Bytes(shard.number("bytes"))),
             ("connections", "conns", Count(shard.number("connections"))),
-            ("evictions_per_sec", "evict/s", Count(history.shard_rate(id, "evictions"))),
-            ("wake_ups_per_sec", "wakes/s", Count(history.shard_rate(id, "wake_ups"))),
+            ("evictions_per_sec", "evict/s", Count(timeline.shard_rate(id, "evictions"))),
+            ("wake_ups_per_sec", "wakes/s", Count(timeline.shard_rate(id, "wake_ups"))),
             (
                 "borrowed_batches_per_sec",
                 "borrows/s",
-                Count(history.shard_rate(id, "borrowed_batches")),
+                Count(timeline.shard_rate(id, "borrowed_batches")),
             ),
         ]
     });

@@ -4,15 +4,15 @@ use super::Table;
 use super::Value::{Bar, Bytes, Count, Ratio, Text};
 use crate::monitor::Stats;
 use crate::monitor::stats::Histogram;
-use crate::monitor::top::history::{History, share};
+use crate::monitor::top::timeline::{Timeline, share};
 use crate::monitor::top::units;
 
-pub fn sizing(history: &History) -> Table {
-    let limit_bytes = history.latest.general.number("limit_maxbytes");
-    let rows = history.latest.sizing.rows().into_keys().map(|percent| {
+pub fn sizing(timeline: &Timeline) -> Table {
+    let limit_bytes = timeline.latest.general.number("limit_maxbytes");
+    let rows = timeline.latest.sizing.rows().into_keys().map(|percent| {
         let count = |stats: &Stats, field| stats.number(&format!("{percent}:{field}"));
-        let total = |field| count(&history.latest.sizing, field);
-        let lately = |field| Some(total(field)? - count(&history.baseline.sizing, field)?);
+        let total = |field| count(&timeline.latest.sizing, field);
+        let lately = |field| Some(total(field)? - count(&timeline.baseline.sizing, field)?);
         let (overall, recent) =
             (share(total("misses"), total("gets")), share(lately("misses"), lately("gets")));
         vec![
@@ -23,13 +23,17 @@ pub fn sizing(history: &History) -> Table {
             ("miss_ratio", "since start-up", Ratio(overall)),
         ]
     });
-    Table::new("Sizing", rows)
-        .noting("estimates, from models of the cache")
-        .or_else("This server does not model other sizes.")
+    let table = Table::new("Sizing", rows);
+    // With flash the server gives only the real size, which is a count.
+    let note = match table.rows.len() {
+        1 => "no estimate for other sizes with a flash tier",
+        _ => "estimates, from models of the cache",
+    };
+    table.noting(note).or_else("This server does not model other sizes.")
 }
 
-pub fn eviction_ages(history: &History) -> Table {
-    let ages = Histogram::read(&history.latest.sizing, "eviction_age");
+pub fn eviction_ages(timeline: &Timeline) -> Table {
+    let ages = Histogram::read(&timeline.latest.sizing, "eviction_age");
     let (mut floor, mut below, mut rows) = (0.0, 0.0, Vec::new());
     for &(bound, count) in ages.iter().flat_map(|ages| &ages.buckets) {
         let of_all = share(Some(count - below), ages.as_ref().map(Histogram::count));

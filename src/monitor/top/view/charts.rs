@@ -9,14 +9,14 @@ use ratatui::text::Line;
 use ratatui::widgets::{self, Axis, Dataset, GraphType, RenderDirection, Sparkline};
 
 use super::panel::panel;
-use crate::monitor::top::history::{History, Point};
+use crate::monitor::top::timeline::{Point, Timeline};
 use crate::monitor::top::units;
 
 /// The columns of a scale's labels, the same for all charts so that their times line up.
 const SCALE_WIDTH: u16 = 9;
 
 pub struct Chart<'a> {
-    history: &'a History,
+    timeline: &'a Timeline,
     name: &'static str,
     color: Color,
     value: fn(&Point) -> Option<f64>,
@@ -26,12 +26,18 @@ pub struct Chart<'a> {
 }
 
 impl<'a> Chart<'a> {
-    pub fn overview(history: &'a History) -> [Self; 4] {
-        let chart =
-            |name, color, value, format, limit| Self { history, name, color, value, format, limit };
+    pub fn overview(timeline: &'a Timeline) -> [Self; 4] {
+        let chart = |name, color, value, format, limit| Self {
+            timeline,
+            name,
+            color,
+            value,
+            format,
+            limit,
+        };
         let rate = |rate| units::count(rate) + "/s";
         let ratio = |ratio| units::percent(ratio, 1);
-        let limit_bytes = history.latest.general.number("limit_maxbytes");
+        let limit_bytes = timeline.latest.general.number("limit_maxbytes");
         [
             chart("Requests", Color::Cyan, |point| point.requests_per_sec, rate, None),
             chart("Hit ratio", Color::Green, |point| point.hit_ratio, ratio, Some(1.0)),
@@ -40,9 +46,9 @@ impl<'a> Chart<'a> {
         ]
     }
 
-    pub fn latency(history: &'a History) -> [Self; 2] {
+    pub fn latency(timeline: &'a Timeline) -> [Self; 2] {
         let (format, limit) = (units::micros, None);
-        let chart = |name, color, value| Self { history, name, color, value, format, limit };
+        let chart = |name, color, value| Self { timeline, name, color, value, format, limit };
         [
             chart("Read p99", Color::Cyan, |point| point.read_p99_micros),
             chart("Write p99", Color::Magenta, |point| point.write_p99_micros),
@@ -51,7 +57,7 @@ impl<'a> Chart<'a> {
 
     pub fn draw(&self, frame: &mut Frame, area: Rect) {
         let columns = area.width.saturating_sub(SCALE_WIDTH + 4);
-        let span_secs = self.history.interval.as_secs_f64() * f64::from(columns);
+        let span_secs = self.timeline.interval.as_secs_f64() * f64::from(columns);
         let title = Line::from(vec![
             format!(" {} ", self.name).bold(),
             format!("{} ", self.now()).fg(self.color).bold(),
@@ -96,12 +102,12 @@ impl<'a> Chart<'a> {
     }
 
     fn now(&self) -> String {
-        (self.format)((self.value)(&self.history.points[0]))
+        (self.format)((self.value)(&self.timeline.points[0]))
     }
 
     /// The values that fit, newest first, and the top of their scale.
     fn in_view(&self, columns: u16) -> (Vec<Option<f64>>, f64) {
-        let points = self.history.points.iter().take(columns.into());
+        let points = self.timeline.points.iter().take(columns.into());
         let values: Vec<_> = points.map(self.value).collect();
         let peak = values.iter().flatten().copied().fold(0.0, f64::max);
         let top = self.limit.map_or_else(|| units::round_up(peak), |limit| limit.max(peak));

@@ -6,7 +6,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, BorderType, Padding, Paragraph, Wrap};
 
-/// Draws a frame with a title and, if it fits, a note. Returns the room inside.
+/// Draws a frame with a title and, if it fits, a note. Returns the area inside.
 pub fn panel(frame: &mut Frame, area: Rect, title: Line, note: &str) -> Rect {
     let mut block = Block::bordered()
         .border_type(BorderType::Rounded)

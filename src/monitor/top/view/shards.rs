@@ -9,13 +9,13 @@ use ratatui::widgets::{Bar, BarChart};
 
 use super::panel::panel;
 use super::table;
-use crate::monitor::top::history::History;
 use crate::monitor::top::tables::{self, Table, Value};
+use crate::monitor::top::timeline::Timeline;
 
 const LABEL_WIDTH: usize = 4;
 
-pub fn draw(frame: &mut Frame, area: Rect, history: &History) {
-    let shards = tables::shards(history);
+pub fn draw(frame: &mut Frame, area: Rect, timeline: &Timeline) {
+    let shards = tables::shards(timeline);
     let count = shards.rows.len();
     let mut title = Line::from(" Shards ".bold());
     title.extend((count > 0).then(|| format!("{count} ").cyan().bold()));

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use crate::monitor::prefixes::{Breakdown, Prefix, Query};
 use crate::monitor::stats::Histogram;
 use crate::monitor::{Address, Error, Stats};
 
@@ -24,6 +25,16 @@ const REQUEST_FIELDS: &[&str] = &[
     "decr_misses",
 ];
 
+/// A host, and a user there or else the empty name.
+pub type HostId = (String, String);
+
+/// A breakdown, with the query that it answers.
+#[derive(Clone, Default)]
+pub struct Prefixes {
+    pub query: Query,
+    pub breakdown: Breakdown,
+}
+
 #[derive(Clone, Default)]
 pub struct Sample {
     /// `None` stands for a server that has never answered.
@@ -33,11 +44,15 @@ pub struct Sample {
     pub shards: BTreeMap<u32, Stats>,
     /// By descriptor, or `None` if they were not asked for.
     pub connections: Option<BTreeMap<u32, Stats>>,
+    /// `None` if they were not asked for, or the server does not count them.
+    pub hosts: Option<BTreeMap<HostId, Stats>>,
     /// In the server's order, or `None` if it does not tell.
     pub hot_keys: Option<Vec<Stats>>,
-    pub prefixes: Option<Vec<Stats>>,
+    pub prefixes: Option<Prefixes>,
     pub latency: Stats,
     pub sizing: Stats,
+    /// Whether the login's role hides the keys, the clients and the latency.
+    pub is_denied: bool,
 }
 
 /// What the charts show of one interval.
@@ -51,46 +66,46 @@ pub struct Point {
     pub write_p99_micros: Option<f64>,
 }
 
-pub struct History {
+pub struct Timeline {
     pub address: Address,
     pub interval: Duration,
     pub latest: Sample,
     /// The oldest sample whose counters can be compared with the latest.
     pub baseline: Sample,
     /// Why the last attempt gave no sample.
-    pub trouble: Option<Error>,
+    pub error: Option<Error>,
     /// Newest first, one for each attempt.
     pub points: VecDeque<Point>,
     /// The sample before the latest, if their counters can be compared.
     previous: Option<Sample>,
 }
 
-impl History {
+impl Timeline {
     pub fn new(address: Address, interval: Duration, first: Result<Sample, Error>) -> Self {
-        let mut history = Self {
+        let mut timeline = Self {
             address,
             interval,
             latest: Sample::default(),
             baseline: Sample::default(),
-            trouble: None,
+            error: None,
             points: VecDeque::new(),
             previous: None,
         };
-        history.record(first);
-        history
+        timeline.record(first);
+        timeline
     }
 
     pub fn record(&mut self, sample: Result<Sample, Error>) {
         match sample {
             Ok(sample) => {
                 let before = std::mem::replace(&mut self.latest, sample);
-                let unbroken = self.trouble.take().is_none() && self.latest.continues(&before);
+                let unbroken = self.error.take().is_none() && self.latest.continues(&before);
                 self.previous = unbroken.then_some(before);
                 if !unbroken {
                     self.baseline = self.latest.clone();
                 }
             }
-            Err(error) => (self.trouble, self.previous) = (Some(error), None),
+            Err(error) => (self.error, self.previous) = (Some(error), None),
         }
         self.add_point();
     }
@@ -113,6 +128,12 @@ impl History {
         })
     }
 
+    pub fn host_rate(&self, id: &HostId, field: &str) -> Option<f64> {
+        self.rate_of(|sample| {
+            sample.hosts.as_ref()?.get(id).map_or(Some(0.0), |host| host.number(field))
+        })
+    }
+
     fn p99_micros(&self, kind: &str) -> Option<f64> {
         let before = Histogram::read(&self.previous.as_ref()?.latency, kind)?;
         Histogram::read(&self.latest.latency, kind)?.since(&before).quantile(0.99)
@@ -132,7 +153,7 @@ impl History {
             requests_per_sec: self.rate_of(|sample| Some(sample.requests())),
             hit_ratio: share(hits, reads),
             evictions_per_sec: self.rate("evictions"),
-            used_bytes: self.latest.general.number("bytes").filter(|_| self.trouble.is_none()),
+            used_bytes: self.latest.general.number("bytes").filter(|_| self.error.is_none()),
             read_p99_micros: self.p99_micros("reads"),
             write_p99_micros: self.p99_micros("writes"),
         });
@@ -140,6 +161,10 @@ impl History {
 }
 
 impl Sample {
+    pub fn prefix_rows(&self) -> &[Prefix] {
+        self.prefixes.as_ref().map_or(&[], |prefixes| &prefixes.breakdown.prefixes)
+    }
+
     fn requests(&self) -> f64 {
         if self.shards.is_empty() {
             REQUEST_FIELDS.iter().filter_map(|field| self.general.number(field)).sum()
@@ -177,9 +202,10 @@ mod tests {
                 ..Sample::default()
             }),
         });
-        let mut history = History::new("cache".parse().unwrap(), interval, samples.next().unwrap());
-        samples.for_each(|sample| history.record(sample));
-        history.points[0]
+        let mut timeline =
+            Timeline::new("cache".parse().unwrap(), interval, samples.next().unwrap());
+        samples.for_each(|sample| timeline.record(sample));
+        timeline.points[0]
     }
 
     #[test]

@@ -8,16 +8,24 @@ use std::io::{self, Read, Write};
 
 use super::catalogue::{self, Family, Metric};
 use super::flash;
+use crate::monitor::prefixes::{Prefix, Query};
 use crate::monitor::stats::Histogram;
 use crate::monitor::{Client, Stats};
 
-/// The fields of the server, of one shard or of one size class, with the labels that say which.
+/// Clients choose the prefixes, and each makes series. So only this many are shown, and none with
+/// less of the memory than this share, where the largest would differ from one scrape to the next.
+const MAX_PREFIXES: usize = 20;
+const MIN_PREFIX_SHARE: f64 = 0.005;
+/// Lower than `top`'s, since nobody can open a prefix here, and frameworks may share the server.
+const SPLIT_SHARE: f64 = 0.25;
+
+/// The fields of the server, or of one shard, size class or prefix, with the labels that say which.
 type Row = (Vec<String>, Stats);
 
 pub fn scrape(client: &mut Client<impl Read + Write>) -> io::Result<String> {
-    let mut page = render(|group| client.stats(group))?;
-    page.add(&catalogue::RESIDENT, &[], resident_bytes());
-    Ok(page.text)
+    let mut output = render(|group| client.stats(group))?;
+    output.add(&catalogue::RESIDENT, &[], resident_bytes());
+    Ok(output.text)
 }
 
 /// The one figure that is not from `stats`, since a core may not read a file.
@@ -27,54 +35,76 @@ fn resident_bytes() -> Option<f64> {
     Some(line.strip_suffix("kB")?.trim().parse::<f64>().ok()? * 1024.0)
 }
 
-/// The page for a server that did not answer.
+/// The metrics of a server that did not answer.
 pub fn down() -> String {
-    let mut page = Page::default();
-    page.add(&catalogue::UP, &[], Some(0.0));
-    page.text
+    let mut output = Exposition::default();
+    output.add(&catalogue::UP, &[], Some(0.0));
+    output.text
 }
 
-fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Page> {
+fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Exposition> {
     let general = stats("")?;
-    let mut page = Page::default();
-    page.add(&catalogue::UP, &[], Some(1.0));
-    for (family, field) in [(catalogue::VERSION, "version"), (catalogue::BUILD, "utsuwa_version")] {
-        if let Some(version) = general.get(field) {
-            page.add(&family, &[label("version", version)], Some(1.0));
+    let mut output = Exposition::default();
+    output.add(&catalogue::UP, &[], Some(1.0));
+    for (family, name, field) in [
+        (catalogue::VERSION, "version", "version"),
+        (catalogue::BUILD, "version", "utsuwa_version"),
+        (catalogue::RESTORE_STATUS, "status", "restore_status"),
+    ] {
+        if let Some(text) = general.get(field) {
+            output.add(&family, &[label(name, text)], Some(1.0));
         }
     }
-    page.add_commands(&catalogue::COMMANDS, &[], &general);
+    output.add_commands(&catalogue::COMMANDS, &[], &general);
+    let used_bytes = general.number("bytes").unwrap_or(0.0);
     let general = [(Vec::new(), general)];
-    page.add_all(catalogue::GENERAL, &general);
-    page.add_all(flash::FLASH, &general);
-    page.add_all(catalogue::TLS, &general);
-    page.add_all(catalogue::RESTART, &general);
-    page.add_all(catalogue::SETTINGS, &[(Vec::new(), stats("settings")?)]);
-    page.add_all(catalogue::SHARDS, &rows("shard", &stats("shards")?));
+    output.add_all(catalogue::GENERAL, &general);
+    output.add_all(flash::FLASH, &general);
+    output.add_all(catalogue::TLS, &general);
+    output.add_all(catalogue::RESTART, &general);
+    output.add_all(catalogue::FOLLOWING, &general);
+    let settings = stats("settings")?;
+    if settings.get("dump_enabled") == Some("yes") {
+        output.add_all(catalogue::PREFIXES, &largest_prefixes(used_bytes, &settings, &mut stats)?);
+    }
+    output.add_all(catalogue::SETTINGS, &[(Vec::new(), settings)]);
+    output.add_all(catalogue::SHARDS, &rows("shard", &stats("shards")?));
 
     let slabs = stats("slabs")?;
     let classes = rows("slab", &slabs);
-    page.add_all(catalogue::SLAB_TOTALS, &[(Vec::new(), slabs)]);
-    page.add_all(catalogue::SLABS, &classes);
+    output.add_all(catalogue::SLAB_TOTALS, &[(Vec::new(), slabs)]);
+    output.add_all(catalogue::SLABS, &classes);
     for (labels, class) in &classes {
-        page.add_commands(&catalogue::SLAB_COMMANDS, labels, class);
+        output.add_commands(&catalogue::SLAB_COMMANDS, labels, class);
     }
     let classes = rows("slab", &stats("items")?);
-    page.add_all(catalogue::ITEMS, &classes);
+    output.add_all(catalogue::ITEMS, &classes);
     for (labels, class) in &classes {
         for (segment, field) in catalogue::SEGMENTS {
             let labels = [&[label("lru", segment)], &labels[..]].concat();
-            page.add(&catalogue::LRU_HITS, &labels, class.number(field));
+            output.add(&catalogue::LRU_HITS, &labels, class.number(field));
         }
     }
 
     let (latency, sizing) = (stats("latency")?, stats("sizing")?);
     for (kind, name) in [("read", "reads"), ("write", "writes")] {
-        page.add_histogram(&catalogue::LATENCY, &[label("kind", kind)], &latency, name, 1e6);
+        output.add_histogram(&catalogue::LATENCY, &[label("kind", kind)], &latency, name, 1e6);
     }
-    page.add_histogram(&catalogue::EVICTION_AGE, &[], &sizing, "eviction_age", 1.0);
-    page.add_all(catalogue::SIZING, &rows("percent", &sizing));
-    Ok(page)
+    output.add_histogram(&catalogue::EVICTION_AGE, &[], &sizing, "eviction_age", 1.0);
+    output.add_all(catalogue::SIZING, &rows("percent", &sizing));
+    Ok(output)
+}
+
+/// The label keeps the server's percent-encoding, so it is ASCII and names one prefix alone.
+fn largest_prefixes(
+    used_bytes: f64,
+    settings: &Stats,
+    stats: impl FnMut(&str) -> io::Result<Stats>,
+) -> io::Result<Vec<Row>> {
+    let query = Query { level: String::new(), split_share: Some(SPLIT_SHARE) };
+    let largest = query.run(settings, stats)?.prefixes.into_iter().take(MAX_PREFIXES);
+    let large = largest.filter(|prefix| prefix.bytes() > MIN_PREFIX_SHARE * used_bytes);
+    Ok(large.map(|Prefix { name, figures }| (vec![label("prefix", &name)], figures)).collect())
 }
 
 fn rows(name: &str, stats: &Stats) -> Vec<Row> {
@@ -87,13 +117,13 @@ fn label(name: &str, value: &str) -> String {
 }
 
 #[derive(Default)]
-struct Page {
+struct Exposition {
     text: String,
     /// The family of the last series. The format wants each family's series together.
     family: &'static str,
 }
 
-impl Page {
+impl Exposition {
     fn add(&mut self, family: &Family, labels: &[String], value: Option<f64>) {
         self.add_series(family, "", labels, value);
     }
@@ -170,8 +200,15 @@ mod tests {
 
     /// The series of a server that has the given fields in one group, and nothing else.
     fn series(group: &str, fields: &str) -> Vec<String> {
-        let page = render(|asked| Ok(Stats::of(if asked == group { fields } else { "" }))).unwrap();
-        page.text.lines().filter(|line| !line.starts_with('#')).skip(1).map(str::to_owned).collect()
+        let output =
+            render(|asked| Ok(Stats::of(if asked == group { fields } else { "" }))).unwrap();
+        output
+            .text
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .skip(1)
+            .map(str::to_owned)
+            .collect()
     }
 
     #[test]
@@ -214,7 +251,7 @@ mod tests {
     }
 
     #[test]
-    fn odd_values_cannot_break_the_page() {
+    fn odd_values_cannot_break_the_format() {
         assert_eq!(
             series("", r#"version=a"b\ curr_items=many"#),
             [r#"memcached_version{version="a\"b\\"} 1"#]
