@@ -1,5 +1,5 @@
-# Unit tests of the alert rules, with one sample a minute. In each, the instance `bad` must raise
-# that one alert, and the near misses beside it none.
+# Unit tests of the alert rules, with one sample a minute. In each, the bad instances must raise
+# that one alert, and the near misses beside them none.
 rule_files:
   - prometheus-alerts.yml
 
@@ -236,4 +236,86 @@ tests:
         eval_time: 2m
         exp_samples:
           - labels: '{alertname="UtsuwaFlashOff", instance="bad"}'
+            value: 1
+
+  - name: a restore alerts if it lost items, and only for a while
+    interval: 1m
+    input_series:
+      - series: utsuwa_restore_status{job="utsuwa", instance="crashed", status="not_saved"}
+        values: 1x2
+      - series: memcached_uptime_seconds{job="utsuwa", instance="crashed"}
+        values: 60x2
+      - series: utsuwa_restore_status{job="utsuwa", instance="cut", status="loaded"}
+        values: 1x2
+      - series: utsuwa_restore_lost{job="utsuwa", instance="cut"}
+        values: 9x2
+      - series: utsuwa_restore_no_flash{job="utsuwa", instance="cut"}
+        values: 0x2
+      - series: memcached_uptime_seconds{job="utsuwa", instance="cut"}
+        values: 60x2
+      - series: utsuwa_restore_status{job="utsuwa", instance="kept", status="loaded"}
+        values: 1x2
+      - series: utsuwa_restore_lost{job="utsuwa", instance="kept"}
+        values: 0x2
+      - series: utsuwa_restore_no_flash{job="utsuwa", instance="kept"}
+        values: 0x2
+      - series: memcached_uptime_seconds{job="utsuwa", instance="kept"}
+        values: 60x2
+      - series: utsuwa_restore_status{job="utsuwa", instance="first-start", status="empty"}
+        values: 1x2
+      - series: memcached_uptime_seconds{job="utsuwa", instance="first-start"}
+        values: 60x2
+      - series: utsuwa_restore_status{job="utsuwa", instance="long-ago", status="not_saved"}
+        values: 1x2
+      - series: memcached_uptime_seconds{job="utsuwa", instance="long-ago"}
+        values: 1900x2
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - labels: '{alertname="UtsuwaRestoreFailed", instance="crashed", status="not_saved"}'
+            value: 1
+          - labels: '{alertname="UtsuwaRestoreFailed", instance="cut"}'
+            value: 1
+
+  - name: a file that cannot be used alerts at once
+    interval: 1m
+    input_series:
+      - series: utsuwa_memory_file_usable{job="utsuwa", instance="bad"}
+        values: 0x2
+      - series: utsuwa_memory_file_usable{job="utsuwa", instance="good"}
+        values: 1x2
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - labels: '{alertname="UtsuwaWillSaveNothing", instance="bad"}'
+            value: 1
+
+  - name: a failed reload alerts until one succeeds
+    interval: 1m
+    input_series:
+      - series: utsuwa_last_reload_failed{job="utsuwa", instance="bad"}
+        values: 0 1x60
+      - series: utsuwa_last_reload_failed{job="utsuwa", instance="mended"}
+        values: 0 1x58 0x1
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - labels: '{alertname="UtsuwaReloadFailed", instance="bad"}'
+            value: 1
+
+  - name: only a recent failure of following alerts
+    interval: 1m
+    input_series:
+      - series: utsuwa_follow_failures_total{job="utsuwa", instance="bad"}
+        values: 0x30 1x10
+      - series: utsuwa_follow_failures_total{job="utsuwa", instance="long-ago"}
+        values: 0 1x40
+    promql_expr_test:
+      - expr: sum without (alertstate, job, severity) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - labels: '{alertname="UtsuwaFollowingFailed", instance="bad"}'
             value: 1

@@ -23,8 +23,42 @@ groups:
         expr: resets(memcached_uptime_seconds{job="utsuwa"}[30m]) >= 3
         labels: {severity: warning}
         annotations:
-          summary: utsuwa keeps restarting, and loses its items each time
+          summary: utsuwa keeps restarting
           description: Read its log, and check that -m fits the memory that it may use.
+
+      # The figures of a restore stay until the next one, so the alert ends by itself.
+      - alert: UtsuwaRestoreFailed
+        expr: |
+          (
+            utsuwa_restore_status{job="utsuwa", status=~"not_saved|damaged|too_old|too_new"}
+            or ignoring (status) utsuwa_restore_lost{job="utsuwa"} + utsuwa_restore_no_flash > 0
+          )
+          and ignoring (status) memcached_uptime_seconds < 1800
+        labels: {severity: warning}
+        annotations:
+          summary: The last restart lost items that -e should have kept
+          description: The log names the cause. Expect more misses until the cache is warm.
+
+      - alert: UtsuwaWillSaveNothing
+        expr: utsuwa_memory_file_usable{job="utsuwa"} == 0
+        labels: {severity: warning}
+        annotations:
+          summary: The file of -e cannot be used, so the next restart will empty the cache
+          description: The log's first lines name the cause. Mend the path or its owner.
+
+      - alert: UtsuwaReloadFailed
+        expr: utsuwa_last_reload_failed{job="utsuwa"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The last reload failed, so old passwords or an old certificate are in use
+          description: The log names the file. Mend it and reload, or the next start will fail too.
+
+      - alert: UtsuwaFollowingFailed
+        expr: increase(utsuwa_follow_failures_total{job="utsuwa"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Following another server ended early, so its remaining items are misses
+          description: The log names the cause. The source may hold old values, so do not follow it again.
 
       - alert: UtsuwaRejectingConnections
         expr: increase(memcached_connections_rejected_total{job="utsuwa"}[5m]) > 0

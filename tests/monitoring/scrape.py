@@ -1,14 +1,18 @@
-"""Has Prometheus scrape a server with the files in deploy/, and checks its answers to queries."""
+"""Has Prometheus scrape two uneven servers with the files in deploy/, through restarts and
+mistakes, and checks what the dashboard and the alerts make of them."""
 
 import contextlib
+import itertools
 import json
 import math
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.parse
 import urllib.request
@@ -17,7 +21,13 @@ from pathlib import Path
 from typing import Any
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
+IDENTITY = DEPLOY.parent / "tests/wire/tls/fixtures/v1.pem"
+PANELS = json.loads((DEPLOY / "grafana-dashboard.json").read_text())["panels"]
 PATIENCE_SECS = 90
+
+# The only panels that may add servers up, since no server's trouble hides in their sums.
+SUMMED = {"Requests", "Refusals", "Memory by prefix", "Misses by prefix", "Evictions by prefix"}
+SIZING = "Miss ratio with other amounts of memory"
 
 # memcached_exporter's counters that lack the suffix that promtool asks for.
 INHERITED_LINT = {
@@ -32,12 +42,12 @@ INHERITED_LINT = {
     ]
 }
 
-# What Prometheus must answer once 100 keys were set and 125 were read.
+# What Prometheus must answer for a server on which 100 keys were set and 125 were read.
 ANSWERS = {
-    "up * memcached_up": 1,
-    "memcached_current_items": 100,
-    "memcached_limit_bytes": 64 << 20,
-    'memcached_commands_total{command="set"}': 100,
+    "count(up * memcached_up == 1)": 2,
+    "max(memcached_current_items)": 100,
+    "max(memcached_limit_bytes)": 256 << 20,
+    'sum(memcached_commands_total{command="set"})': 100,
     'sum(memcached_commands_total{command="get", status="hit"})'
     ' / sum(memcached_commands_total{command="get"})': 0.8,
     "sum(memcached_slab_current_items)": 100,
@@ -90,21 +100,107 @@ def api(port: int, path: str) -> Any:
     return json.loads(fetch(port, f"/api/v1/{path}"))["data"]
 
 
-def answers(port: int, query: str) -> list[float]:
+def series(port: int, query: str) -> list[tuple[dict[str, str], float]]:
     path = "query?" + urllib.parse.urlencode({"query": query})
-    return [float(row["value"][1]) for row in api(port, path)["result"]]
+    return [(row["metric"], float(row["value"][1])) for row in api(port, path)["result"]]
 
 
 def expect_answer(port: int, query: str, value: float) -> None:
-    expect(query, [value], lambda: answers(port, query))
+    expect(query, [value], lambda: [value for _, value in series(port, query)])
 
 
-def load(port: int) -> None:
-    sets = "".join(f"set key{n} 0 0 1 noreply\r\nx\r\n" for n in range(100))
-    gets = "".join(f"get key{n}\r\n" for n in range(125))
-    with socket.create_connection(("127.0.0.1", port), PATIENCE_SECS) as client:
-        client.sendall(f"{sets}{gets}quit\r\n".encode())
-        assert client.makefile("rb").read().count(b"VALUE") == 100
+def queries(panel: Any) -> list[str]:
+    """As Grafana sends them with all servers chosen."""
+    return [
+        target["expr"].replace("$__rate_interval", "6s").replace("$instance", ".+")
+        for target in panel.get("targets", [])
+    ]
+
+
+def expect_panel(port: int, title: str, low: float, high: float, **labels: str) -> None:
+    """Waits until the panel's first query has one line with these labels, within these bounds."""
+    query = next(queries(panel)[0] for panel in PANELS if panel["title"] == title)
+    wanted = f"{low} to {high}"
+
+    def look() -> object:
+        values = [value for line, value in series(port, query) if labels.items() <= line.items()]
+        return wanted if len(values) == 1 and low <= values[0] <= high else values
+
+    expect(f"{title} {labels}", wanted, look)
+
+
+def alerts(port: int, instance: str) -> dict[str, str]:
+    """The summary of each alert that fires for a server."""
+    return {
+        alert["labels"]["alertname"].removeprefix("Utsuwa"): alert["annotations"]["summary"]
+        for alert in api(port, "alerts")["alerts"]
+        if alert["state"] == "firing" and alert["labels"]["instance"] == instance
+    }
+
+
+def expect_alerts(port: int, instance: str, *names: str) -> None:
+    expect(f"alerts of {instance}", set(names), lambda: set(alerts(port, instance)))
+
+
+class Server:
+    def __init__(self, stack: contextlib.ExitStack, binary: str, *flags: str) -> None:
+        self.port, self.metrics_port = (stack.enter_context(free_port()) for _ in range(2))
+        self.instance = f"127.0.0.1:{self.metrics_port}"
+        self._stack = stack
+        self._command = [binary, "-p", str(self.port), "--metrics-listen", self.instance, *flags]
+        self._start()
+
+    def _start(self) -> None:
+        self.process = self._stack.enter_context(running(*self._command))
+        expect("/healthz", "ok\n", lambda: fetch(self.metrics_port, "/healthz"))
+
+    def restart(self, web: int, how: signal.Signals) -> None:
+        """Prometheus sees a restart as an uptime that falls, so that has to rise first."""
+        uptime = f'memcached_uptime_seconds{{instance="{self.instance}"}}'
+        resets = series(web, f"resets({uptime}[30m])")[0][1]
+        expect_answer(web, f"{uptime} >= bool 4", 1)
+        self.process.send_signal(how)
+        self.process.wait()
+        self._start()
+        expect_answer(web, f"resets({uptime}[30m])", resets + 1)
+
+    def run(self, commands: str) -> None:
+        with socket.create_connection(("127.0.0.1", self.port), PATIENCE_SECS) as client:
+            client.sendall(f"{commands}mn\r\n".encode())
+            assert b"MN\r\n" in client.makefile("rb")
+
+    def read(self, hits: int, misses: int) -> None:
+        sets = "".join(f"ms :1:user:{n} 1 q\r\nx\r\n" for n in range(hits))
+        self.run(sets + "".join(f"mg :1:user:{n} q\r\n" for n in range(hits)) + miss(misses))
+
+    def flood(self, batch: int, megabytes: int) -> None:
+        keys = (f":1:report:{batch}-{n}" for n in range(10 * megabytes))
+        self.run("".join(f"ms {key} 100000 q\r\n{'x' * 100_000}\r\n" for key in keys))
+
+
+def miss(count: int) -> str:
+    return "".join(f"mg :1:absent:{n} q\r\n" for n in range(count))
+
+
+@contextlib.contextmanager
+def busy(server: Server) -> Iterator[None]:
+    """Keeps a small server evicting, while 43% of its reads miss."""
+    stop = threading.Event()
+
+    def work() -> None:
+        for batch in itertools.count():
+            server.flood(batch, 2)
+            server.read(hits=57, misses=43)
+            if stop.wait(0.2):
+                return
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def lint(page: str) -> None:
@@ -114,12 +210,13 @@ def lint(page: str) -> None:
     assert result.returncode in (0, 3) and not complaints, result.stderr
 
 
-def configure(directory: Path, metrics_port: int) -> Path:
-    """The shipped configuration, with this server's port and without the waiting."""
+def configure(directory: Path, servers: list[Server]) -> Path:
+    """The shipped configuration, with these servers and without the waiting."""
     shutil.copy(DEPLOY / "prometheus-alerts.yml", directory)
     text = (DEPLOY / "prometheus.yml").read_text()
     config = directory / "prometheus.yml"
-    config.write_text(text.replace(":9150", f":{metrics_port}").replace("15s", "1s"))
+    targets = json.dumps([server.instance for server in servers])
+    config.write_text(text.replace('["127.0.0.1:9150"]', targets).replace("15s", "1s"))
     return config
 
 
@@ -137,56 +234,92 @@ def check_rules(port: int) -> None:
     )
 
 
-def check_dashboard(port: int, cache: int) -> None:
-    """Every query must give numbers for a server that is read, written and evicting."""
-    dashboard = json.loads((DEPLOY / "grafana-dashboard.json").read_text())
-    queries = {
-        target["expr"].replace("$__rate_interval", "1m").replace("$instance", ".+")
-        for panel in dashboard["panels"]
-        for target in panel["targets"]
-    }
-    with socket.create_connection(("127.0.0.1", cache), PATIENCE_SECS) as client:
-        for n in range(200):
-            client.sendall(f"ms large{n} 500000 q\r\n{'x' * 500_000}\r\n".encode())
-        client.sendall(b"mg large199\r\n")
-        assert client.recv(4) == b"HD\r\n"
+def check_every_panel(web: int) -> None:
+    def faults() -> set[str]:
+        found = set()
+        for panel in PANELS:
+            for lines in (series(web, query) for query in queries(panel)):
+                if not any(math.isfinite(value) for _, value in lines):
+                    found.add(f"{panel['title']} is blank")
+                if panel["title"] not in SUMMED and any("instance" not in at for at, _ in lines):
+                    found.add(f"{panel['title']} adds servers up")
+        return found
 
-    def is_blank(query: str) -> bool:
-        values = answers(port, query)
-        return not values or not all(map(math.isfinite, values))
+    expect("faults of the dashboard", set(), faults)
 
-    expect("blank queries of the dashboard", set(), lambda: set(filter(is_blank, queries)))
+
+def check_uneven_servers(web: int, small: Server, large: Server) -> None:
+    # So many misses that their count is lower after a restart than it was before.
+    small.run(miss(20_000))
+    with busy(small):
+        expect_panel(web, "Evictions", 1, math.inf, instance=small.instance)
+        expect_panel(web, "Memory in use", 0.8, 1, instance=small.instance)
+        expect_panel(web, "Memory in use", 0, 0.1, instance=large.instance)
+        expect_panel(web, "Memory by prefix", 12 << 20, 17 << 20, prefix=":1:report")
+        check_every_panel(web)
+        lint(fetch(small.metrics_port, "/metrics"))
+
+
+def check_restarts(web: int, server: Server) -> None:
+    server.restart(web, signal.SIGTERM)
+    at = server.instance
+    expect_panel(web, "Items at the last restore", 100, math.inf, instance=at, status="loaded")
+    with busy(server):
+        expect_panel(web, "Hit ratio", 0.56, 0.58, instance=at)
+        expect_panel(web, SIZING, 0.42, 0.44, instance=at, percent="100")
+    expect_alerts(web, at)
+
+    for _ in range(2):
+        server.restart(web, signal.SIGTERM)
+    expect_alerts(web, at, "Restarting")
+    assert not re.search("los[et]", alerts(web, at)["Restarting"])
+
+    server.restart(web, signal.SIGKILL)
+    expect_alerts(web, at, "Restarting", "RestoreFailed")
+    expect_panel(web, "Items at the last restore", 0, 0, instance=at, status="not_saved")
+
+
+def check_reloads(web: int, server: Server, identity: Path) -> None:
+    for text, failed in [("cut short", ["ReloadFailed"]), (identity.read_text(), [])]:
+        identity.write_text(text)
+        server.process.send_signal(signal.SIGHUP)
+        expect_alerts(web, server.instance, "WillSaveNothing", *failed)
 
 
 def main(binary: str) -> None:
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=Path(binary).parent)))
-        cache, metrics, web = (stack.enter_context(free_port()) for _ in range(3))
-        flags = f"-l notls:127.0.0.1 -p {cache} -m 64 -t 4 --metrics-listen 127.0.0.1:{metrics}"
-        # TLS, the flash tier and -e have metrics only where they are on.
-        identity = DEPLOY.parent / "tests/wire/tls/fixtures/v1.pem"
-        tls = ["-Z", "-o", f"ssl_chain_cert={identity}"]
-        files = ["-o", f"ext_path={directory / 'flash'}:8M", "-e", str(directory / "memory")]
-        server = stack.enter_context(running(binary, *flags.split(), *tls, *files))
+        identity = Path(shutil.copy(IDENTITY, directory))
+        small = Server(stack, binary, "-l127.0.0.1", "-m16", "-t2", "-e", str(directory / "memory"))
+        # TLS and flash have metrics only where they are on. This one's -e cannot be written.
+        large = Server(
+            stack,
+            binary,
+            *("-lnotls:127.0.0.1", "-m256", "-t4", "-Z", "-e", str(directory / "absent/memory")),
+            *("-o", f"ssl_chain_cert={identity},ext_path={directory / 'flash'}:8M"),
+        )
+        web = stack.enter_context(free_port())
         prometheus = running(
             "prometheus",
-            f"--config.file={configure(directory, metrics)}",
+            f"--config.file={configure(directory, [small, large])}",
             f"--storage.tsdb.path={directory / 'data'}",
             f"--web.listen-address=127.0.0.1:{web}",
             "--log.level=warn",
         )
         stack.enter_context(prometheus)
 
-        expect("/healthz", "ok\n", lambda: fetch(metrics, "/healthz"))
-        load(cache)
-        lint(fetch(metrics, "/metrics"))
+        large.read(hits=100, misses=25)
+        lint(fetch(large.metrics_port, "/metrics"))
         for query, value in ANSWERS.items():
             expect_answer(web, query, value)
         check_rules(web)
-        check_dashboard(web, cache)
+        check_uneven_servers(web, small, large)
+        check_reloads(web, large, identity)
+        check_restarts(web, small)
 
-        server.terminate()
+        large.process.terminate()
         expect_answer(web, 'ALERTS{alertname="UtsuwaDown", alertstate="pending"}', 1)
+        expect_panel(web, "Servers up", 0, 0, instance=large.instance)
 
 
 if __name__ == "__main__":
