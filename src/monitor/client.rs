@@ -1,8 +1,9 @@
-//! A blocking client for the `stats` and `watch` commands.
+//! The tools' blocking client: whole exchanges for `stats` and `watch`, and the lines and bytes from
+//! which `copy` builds its pipelines.
 //!
-//! A reply is only ever returned for the request that caused it. After a time-out the next call
-//! first waits out the late reply, so a connection that cannot be reopened stays usable and never
-//! has more than one request in flight.
+//! In an exchange, a reply is only ever returned for the request that caused it. After a time-out
+//! the next call first waits out the late reply, so a connection that cannot be reopened stays usable
+//! and never has more than one request in flight.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::mem;
@@ -14,6 +15,8 @@ const MAX_LINE_BYTES: usize = 8 << 10;
 
 /// Room for `stats conns` from some 60,000 connections.
 const MAX_REPLY_BYTES: usize = 16 << 20;
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Client<S> {
     stream: BufReader<S>,
@@ -29,16 +32,11 @@ impl<S: Read + Write> Client<S> {
     /// Time-outs are the stream's own: set them before handing it over.
     pub fn new(stream: S) -> Self {
         Self {
-            stream: BufReader::new(stream),
+            stream: BufReader::with_capacity(BUFFER_BYTES, stream),
             unsent: Vec::new(),
             line: Vec::new(),
             reply_bytes: None,
         }
-    }
-
-    /// The stream, for other commands. No reply may be outstanding.
-    pub(super) fn into_stream(self) -> S {
-        self.stream.into_inner()
     }
 
     /// Runs `stats GROUP`, where the empty group is the general one.
@@ -46,8 +44,12 @@ impl<S: Read + Write> Client<S> {
     /// An error line from the server is [`ErrorKind::Unsupported`], with that line as its message.
     /// A reply that is too long or of another protocol is [`ErrorKind::InvalidData`].
     pub fn stats(&mut self, group: &str) -> io::Result<Stats> {
-        let command = format!("stats {group}");
-        self.exchange(format!("{}\r\n", command.trim_end()).into_bytes())
+        self.ask(format!("stats {group}").trim_end())
+    }
+
+    /// The same for any command whose reply is rows of `stats`, or `OK`.
+    pub(super) fn ask(&mut self, command: &str) -> io::Result<Stats> {
+        self.exchange(format!("{command}\r\n").into_bytes())
     }
 
     /// Logs in by memcached's text handshake. That has the form of a `set`, which a server without
@@ -109,7 +111,12 @@ impl<S: Read + Write> Client<S> {
         }
     }
 
-    fn send(&mut self) -> io::Result<()> {
+    /// Commands for [`Self::send`], whose replies the caller reads itself.
+    pub(super) fn output(&mut self) -> &mut Vec<u8> {
+        &mut self.unsent
+    }
+
+    pub(super) fn send(&mut self) -> io::Result<()> {
         while !self.unsent.is_empty() {
             match self.stream.get_mut().write(&self.unsent) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
@@ -121,8 +128,14 @@ impl<S: Read + Write> Client<S> {
         self.stream.get_mut().flush()
     }
 
-    /// Control characters are replaced, because the text may end up on a terminal.
-    fn read_line(&mut self) -> io::Result<String> {
+    /// Appends the next `len` bytes to `bytes`.
+    pub(super) fn read_bytes(&mut self, len: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let read_bytes = self.stream.by_ref().take(len).read_to_end(bytes)?;
+        if read_bytes as u64 == len { Ok(()) } else { Err(ErrorKind::UnexpectedEof.into()) }
+    }
+
+    /// Replaces `line` by the next line, with its end.
+    pub(super) fn read_raw_line(&mut self, line: &mut Vec<u8>) -> io::Result<()> {
         let room_bytes = MAX_LINE_BYTES - self.line.len();
         self.stream.by_ref().take(room_bytes as u64).read_until(b'\n', &mut self.line)?;
         if !self.line.ends_with(b"\n") {
@@ -131,7 +144,15 @@ impl<S: Read + Write> Client<S> {
                 _ => io::Error::new(ErrorKind::UnexpectedEof, "the server closed the connection"),
             });
         }
-        let line = mem::take(&mut self.line);
+        line.clear();
+        mem::swap(line, &mut self.line);
+        Ok(())
+    }
+
+    /// Control characters are replaced, because the text may end up on a terminal.
+    fn read_line(&mut self) -> io::Result<String> {
+        let mut line = Vec::new();
+        self.read_raw_line(&mut line)?;
         let reply_bytes = self.reply_bytes.get_or_insert(0);
         *reply_bytes += line.len();
         if *reply_bytes > MAX_REPLY_BYTES {

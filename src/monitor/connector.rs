@@ -63,6 +63,7 @@ pub struct Connector {
     address: Address,
     tls: Option<Tls>,
     login: Option<Login>,
+    timeout: Duration,
 }
 
 struct Tls {
@@ -82,7 +83,12 @@ impl Connector {
             tls: args.tls_ca.as_deref().map(|ca| Tls::load(ca, &address, args)).transpose()?,
             login: args.user.as_deref().map(|user| Login::load(user, args)).transpose()?,
             address,
+            timeout: TIMEOUT,
         })
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub fn address(&self) -> &Address {
@@ -132,11 +138,11 @@ impl Connector {
 
     fn open(&self) -> io::Result<Box<dyn Stream>> {
         let socket: socket2::Socket = match &self.address {
-            Address::Tcp { host, port } => connect_tcp(host, *port)?.into(),
+            Address::Tcp { host, port } => connect_tcp(host, *port, self.timeout)?.into(),
             Address::Unix(path) => UnixStream::connect(path)?.into(),
         };
-        socket.set_read_timeout(Some(TIMEOUT))?;
-        socket.set_write_timeout(Some(TIMEOUT))?;
+        socket.set_read_timeout(Some(self.timeout))?;
+        socket.set_write_timeout(Some(self.timeout))?;
         let Some(Tls { config, name }) = &self.tls else { return Ok(Box::new(socket)) };
         let session = ClientConnection::new(Arc::clone(config), name.clone());
         Ok(Box::new(StreamOwned::new(session.map_err(io::Error::other)?, socket)))
@@ -158,7 +164,7 @@ impl Connector {
             _ => "; if it uses TLS, pass --tls-ca",
         };
         let cause = match error.kind() {
-            _ if is_silent => format!("no reply within {TIMEOUT:?}"),
+            _ if is_silent => format!("no reply within {:?}", self.timeout),
             ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
             _ => error.to_string(),
         };
@@ -185,12 +191,12 @@ fn answers_binary(mut stream: Box<dyn Stream>) -> bool {
     exchanged.is_ok() && header.starts_with(&[0x81, 0x0b])
 }
 
-fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
+fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream> {
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
-    outcome
+    outcome.and_then(|stream: TcpStream| stream.set_nodelay(true).map(|()| stream))
 }
 
 impl Tls {

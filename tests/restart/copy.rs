@@ -1,13 +1,15 @@
 //! `utsuwa copy` between two running servers.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
 use crate::common::{self, Server};
 use crate::{fill, present, ttl};
 
 /// The exit status, and all that the tool wrote.
-fn copy(from: &Server, to: &Server, flags: &[&str]) -> (i32, String) {
+pub fn copy(from: &Server, to: &Server, flags: &[&str]) -> (i32, String) {
     let mut command = common::command();
     command.args(["copy", &from.addr().to_string(), &to.addr().to_string()]).args(flags);
     let output = command.env("UTSUWA_TO_PASSWORD", "of the target").output().unwrap();
@@ -16,7 +18,7 @@ fn copy(from: &Server, to: &Server, flags: &[&str]) -> (i32, String) {
 }
 
 #[track_caller]
-fn assert_ends((status, text): (i32, String), wanted: i32, words: &str) {
+pub fn assert_ends((status, text): (i32, String), wanted: i32, words: &str) {
     assert!(status == wanted && text.contains(words), "{status}: {text}");
 }
 
@@ -108,4 +110,34 @@ fn each_side_has_its_own_login_and_errors_name_its_flags() {
 fn a_source_that_hides_its_keys_is_named_with_the_cure() {
     let (from, to) = (Server::with_shards(2, &["-X"]), Server::with_shards(2, &[]));
     assert_ends(copy(&from, &to, &[]), 1, "without -X");
+}
+
+#[test]
+fn a_copy_stops_before_the_target_would_evict_unless_it_may() {
+    let (from, to) = (Server::with_shards(2, &[]), Server::with_shards(2, &["-m", "16"]));
+    let mut target = to.connect();
+    fill(&mut from.connect(), 1000..4000, 10_000);
+    fill(&mut target, 0..1000, 1000);
+    assert_ends(copy(&from, &to, &[]), 1, "is full, and would evict its own items");
+    let stats = target.stats();
+    assert_eq!((stats.number("evictions"), present(&mut target, 0..1000, 1000).len()), (0, 1000));
+    assert!(stats.number("bytes") > 12 << 20, "it used the room that there was");
+
+    assert_ends(copy(&from, &to, &["--evict"]), 0, "0 failed");
+    assert!(target.stats().number("evictions") > 0);
+}
+
+#[test]
+fn a_source_that_is_too_old_is_named_with_the_cure() {
+    let (from, to) = (TcpListener::bind("127.0.0.1:0").unwrap(), Server::with_shards(2, &[]));
+    let addresses = [from.local_addr().unwrap(), to.addr()].map(|address| address.to_string());
+    std::thread::spawn(move || {
+        let stream = from.accept().unwrap().0;
+        for _ in BufReader::new(&stream).lines().map_while(Result::ok) {
+            (&stream).write_all(b"STAT version 1.5.22\r\nEND\r\n").unwrap();
+        }
+    });
+    let output = common::command().arg("copy").args(addresses).output().unwrap();
+    let end = (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert_ends(end, 1, "1.5.22, which is too old: upgrade it to 1.6.9");
 }

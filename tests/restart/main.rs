@@ -6,6 +6,7 @@ mod common;
 mod claims;
 mod copy;
 mod flash;
+mod follow;
 mod forge;
 mod format;
 mod keeping;

@@ -1,73 +1,98 @@
-//! The keys that are wanted, in batches, and no faster than `--rate` allows.
+//! The listed keys in batches, for several workers, and no faster than `--rate` allows.
 
-use std::ffi::OsString;
 use std::num::NonZeroU32;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 
+use super::counts::{self, Counts};
 use super::listing::Listing;
+use super::meta::MOST_KEY_BYTES;
+use super::source::Source;
+use super::{Args, say};
 use crate::monitor::Error;
 
-/// A batch's commands, and the target's replies, fit the smallest buffers that sockets have.
-const BATCH_KEYS: usize = 1000;
-const BATCH_KEY_BYTES: usize = 24 << 10;
+const MOST_ITEM_BYTES: u64 = 512 << 10;
 
 /// Under `--rate`, batches are small enough for this many a second.
 const PACED_BATCHES_PER_SEC: u32 = 50;
 
-pub struct Batches<'a> {
+const BAR: &str = "{wide_bar} {human_pos} of {human_len} keys, {eta} left";
+
+/// Without a terminal, a line takes the place of the bar this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Batches {
     listing: Option<Listing>,
-    prefixes: &'a [OsString],
+    most_keys: usize,
     rate: Option<NonZeroU32>,
     not_before: Instant,
-    bar: &'a ProgressBar,
+    bar: ProgressBar,
+    last_line: Instant,
 }
 
-impl<'a> Batches<'a> {
-    pub fn new(
-        listing: Listing,
-        prefixes: &'a [OsString],
-        rate: Option<NonZeroU32>,
-        bar: &'a ProgressBar,
-    ) -> Self {
-        Self { listing: Some(listing), prefixes, rate, not_before: Instant::now(), bar }
+impl Batches {
+    pub fn list(source: &Source, args: &Args) -> Result<Self, Error> {
+        let listing = Listing::take(source.endpoint.connect()?, |key| args.wants(key))?;
+        let style = ProgressStyle::with_template(BAR).expect("the template is valid");
+        let paced_keys = args.rate.map(|rate| rate.get().div_ceil(PACED_BATCHES_PER_SEC) as usize);
+        Ok(Self {
+            bar: ProgressBar::new(listing.len()).with_style(style),
+            listing: Some(listing),
+            most_keys: source.most_reads().min(paced_keys.unwrap_or(usize::MAX)),
+            rate: args.rate,
+            not_before: Instant::now(),
+            last_line: Instant::now(),
+        })
     }
 
-    /// Waits for the next batch. After an error there is none.
-    pub fn next(&mut self) -> Result<Option<Vec<Vec<u8>>>, Error> {
-        let keys = self.read().inspect_err(|_| self.end())?;
+    /// Has each worker copy batches on a thread of its own. All stop when one fails or says false.
+    pub fn share<W: Send>(
+        self,
+        workers: Vec<W>,
+        copy: impl Fn(&mut W, &[&[u8]], &mut Counts) -> Result<bool, Error> + Sync,
+    ) -> (Counts, Result<(), Error>) {
+        let batches = Mutex::new(self);
+        let batches = || batches.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcome = counts::in_parallel(workers, |mut worker, counts| {
+            let mut work = || loop {
+                let keys = batches().next()?;
+                let keys = Vec::from_iter(keys.iter().map(Vec::as_slice));
+                if keys.is_empty() || !copy(&mut worker, &keys, counts)? {
+                    return Ok(());
+                }
+            };
+            let result = work();
+            batches().listing = None;
+            result
+        });
+        batches().bar.finish_and_clear();
+        outcome
+    }
+
+    /// Waits for the next batch, which is empty at the end.
+    fn next(&mut self) -> Result<Vec<Vec<u8>>, Error> {
+        let (mut keys, mut key_bytes, mut item_bytes) = (Vec::new(), 0, 0);
+        while keys.len() < self.most_keys
+            && key_bytes < MOST_KEY_BYTES
+            && item_bytes < MOST_ITEM_BYTES
+            && let Some(listing) = &mut self.listing
+            && let Some((key, size)) = listing.next()?
+        {
+            (key_bytes, item_bytes) = (key_bytes + key.len(), item_bytes + u64::from(size));
+            keys.push(key);
+        }
+        self.bar.inc(keys.len() as u64);
+        if self.bar.is_hidden() && self.last_line.elapsed() >= PROGRESS_INTERVAL {
+            self.last_line = Instant::now();
+            say(format_args!("{} of {} keys", self.bar.position(), self.bar.length().unwrap_or(0)));
+        }
         if let Some(rate) = self.rate {
             // Time that was lost is not made up for by a burst.
             let due = self.not_before + Duration::from_secs(keys.len() as u64) / rate.get();
             self.not_before = due.max(Instant::now());
             std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        }
-        Ok(Some(keys).filter(|keys| !keys.is_empty()))
-    }
-
-    pub fn end(&mut self) {
-        self.listing = None;
-    }
-
-    fn read(&mut self) -> Result<Vec<Vec<u8>>, Error> {
-        let is_wanted = |key: &[u8]| {
-            self.prefixes.is_empty()
-                || self.prefixes.iter().any(|text| key.starts_with(text.as_encoded_bytes()))
-        };
-        let paced_keys = self.rate.map(|rate| rate.get().div_ceil(PACED_BATCHES_PER_SEC) as usize);
-        let most_keys = BATCH_KEYS.min(paced_keys.unwrap_or(BATCH_KEYS));
-        let (mut keys, mut key_bytes) = (Vec::with_capacity(most_keys), 0);
-        while keys.len() < most_keys
-            && key_bytes < BATCH_KEY_BYTES
-            && let Some(listing) = &mut self.listing
-            && let Some(key) = listing.next_key()?
-        {
-            self.bar.inc(1);
-            if is_wanted(&key) {
-                key_bytes += key.len();
-                keys.push(key);
-            }
         }
         Ok(keys)
     }

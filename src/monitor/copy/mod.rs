@@ -1,45 +1,56 @@
-//! `utsuwa copy`: warms one server from another, with commands that memcached has too.
+//! `utsuwa copy`: warms one server from another, which may be memcached.
 //!
-//! One connection lists the source's keys, and hands them to workers in batches. Each worker reads
-//! the values on a connection of its own, and adds them to the target on another.
+//! A plain copy adds the items that the source lists. Under `--follow` the target asks for items
+//! as its clients need them, and has the source delete what they write. [`Move`] does the same
+//! between two utsuwa processes, for an upgrade.
 
 mod batches;
 mod counts;
-mod link;
+mod follow;
 mod listing;
+mod meta;
+mod plain;
+mod room;
+mod server;
 mod side;
-mod transfer;
+mod source;
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
-use std::thread;
-use std::time::Instant;
+use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+pub use self::counts::Counts;
+pub use self::follow::Move;
 
-use self::batches::Batches;
-use self::counts::Counts;
-use self::link::Link;
-use self::listing::Listing;
+use self::server::Endpoint;
 use self::side::{Accesses, Side};
-use self::transfer::Transfer;
-use super::{Access, Address, Connector, Error, Stats};
-
-/// One connection's writes take effect in order, so only several can keep many shards busy.
-const WORKERS: usize = 8;
-
-const BAR: &str = "{wide_bar} {human_pos} of {human_len} keys, {eta} left";
+use super::{Address, Error};
 
 /// Copy the items of a running utsuwa or memcached to another, which keeps any that it has
 #[derive(Clone, Debug, clap::Args)]
+#[command(override_usage = "utsuwa copy [--follow] [OPTIONS] FROM TO
+       utsuwa copy --follow --for TIME [OPTIONS] FROM... TO")]
 pub struct Args {
-    /// The server to read: HOST, HOST:PORT, [IPV6]:PORT or the path of a Unix socket
-    from: Address,
+    /// The server to read, and last the one to add to: HOST, HOST:PORT, [IPV6]:PORT or the path of
+    /// a Unix socket
+    #[arg(value_name = "FROM TO", required = true)]
+    servers: Vec<Address>,
 
-    /// The server to add to
-    to: Address,
+    /// Have TO act at once as if it held FROM's items, and delete at FROM whatever is written on TO
+    #[arg(long)]
+    follow: bool,
+
+    /// Follow for this long, such as 10m, and take only the keys that TO's clients ask for
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration, requires = "follow")]
+    #[arg(conflicts_with_all = ["quiet_for", "rate"])]
+    duration: Option<Duration>,
+
+    /// Copy the rest once FROM's own clients have written nothing for this long
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "follow")]
+    #[arg(default_value = "5s")]
+    quiet_for: Duration,
 
     /// Copy only the keys that begin with this; may be given several times
     #[arg(long, value_name = "TEXT")]
@@ -49,60 +60,54 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
 
+    /// Go on when TO is full, although it then evicts items of its own
+    #[arg(long, conflicts_with = "follow")]
+    evict: bool,
+
     #[command(flatten)]
     access: Accesses,
 }
 
 /// Prints the counts, even of a copy that breaks off. Any failed item makes it an error.
 pub fn run(args: Args) -> Result<(), Error> {
-    let (listing, source_stats) = connect(Side::FROM, &args.from, &args.access.from)?;
-    let transfer = |_| {
-        let (source, _) = connect(Side::FROM, &args.from, &args.access.from)?;
-        let (target, target_stats) = connect(Side::TO, &args.to, &args.access.to)?;
-        Transfer::new(source, target, &target_stats)
+    let Some((to, from @ [_, ..])) = args.servers.split_last() else {
+        return Err(Error("name two servers: utsuwa copy FROM TO".into()));
     };
-    let transfers = (0..WORKERS).map(transfer).collect::<Result<Vec<_>, _>>()?;
-
-    let bar = ProgressBar::new(source_stats.number("curr_items").unwrap_or(0.0) as u64)
-        .with_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
-    let (mut counts, begun) = (Counts::default(), Instant::now());
-    let batches =
-        &Mutex::new(Batches::new(Listing::begin(listing)?, &args.prefix, args.rate, &bar));
-    let mut results = Vec::new();
-    thread::scope(|scope| {
-        let start = |transfer| scope.spawn(move || work(transfer, batches));
-        for worker in transfers.into_iter().map(start).collect::<Vec<_>>() {
-            let (own_counts, result) = worker.join().expect("a panic ends the process");
-            counts.add(own_counts);
-            results.push(result);
-        }
-    });
-    bar.finish_and_clear();
-    let _ = writeln!(io::stdout(), "{counts}, in {:.1} s", begun.elapsed().as_secs_f64());
-    results.into_iter().collect::<Result<(), _>>()?;
-    counts
-        .first_failure()
-        .map_or(Ok(()), |why| Err(Error(format!("some items failed; first, {why}"))))
+    let source = |address| Endpoint::new(Side::FROM, address, &args.access.from);
+    let from = from.iter().map(source).collect::<Result<Vec<_>, _>>()?;
+    let to = Endpoint::new(Side::TO, to, &args.access.to)?;
+    match (&from[..], args.duration) {
+        (_, Some(duration)) => follow::grow(&from, &to, duration, &args),
+        ([from], None) if args.follow => follow::migrate(from, &to, &args),
+        ([from], None) => plain::copy(from, &to, &args),
+        _ => Err(Error(
+            "several sources need --follow and --for: name one FROM, or add those".into(),
+        )),
+    }
 }
 
-fn connect(side: Side, address: &Address, access: &Access) -> Result<(Link, Stats), Error> {
-    let connect = || {
-        let connector = Connector::new(address.clone(), access)?;
-        let mut connection = connector.connect()?;
-        let mut ask = |group| connection.stats(group).map_err(|error| connector.explain(&error));
-        let mut stats = ask("")?;
-        stats.insert("item_size_max", ask("settings")?.get("item_size_max").unwrap_or_default());
-        Ok((Link::new(address, connection), stats))
-    };
-    connect().map_err(|Error(text)| Error(side.reword(&text)))
+impl Args {
+    fn wants(&self, key: &[u8]) -> bool {
+        self.prefix.is_empty()
+            || self.prefix.iter().any(|text| key.starts_with(text.as_encoded_bytes()))
+    }
 }
 
-/// Copies batches until none is left. An error ends the other workers too.
-fn work(mut transfer: Transfer, batches: &Mutex<Batches<'_>>) -> (Counts, Result<(), Error>) {
-    let batches = || batches.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut counts = Counts::default();
-    let result = std::iter::from_fn(|| batches().next().transpose())
-        .try_for_each(|keys| transfer.copy(keys?, &mut counts));
-    batches().end();
-    (counts, result)
+/// The work goes on if nobody reads the output any more.
+fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &*text[digits.len()..].to_lowercase() {
+        "ms" => Some(Duration::from_millis(1)),
+        "" | "s" => Some(Duration::from_secs(1)),
+        "m" | "min" => Some(Duration::from_secs(60)),
+        "h" => Some(Duration::from_secs(60 * 60)),
+        "d" => Some(Duration::from_secs(24 * 60 * 60)),
+        _ => None,
+    };
+    let duration = unit.zip(digits.parse::<u32>().ok()).map(|(unit, count)| unit * count);
+    duration.ok_or("use a whole number and a unit, such as 90s, 10m or 2h")
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgMatches, Command};
 
+use crate::monitor::Error;
 use crate::monitor::connector::{Access, PASSWORD_VARIABLE};
 
 /// Each flag that means nothing without another.
@@ -31,8 +32,12 @@ impl Side {
     pub const TO: Self =
         Self { prefix: "to-", heading: "Reaching TO", password_variable: "UTSUWA_TO_PASSWORD" };
 
+    pub fn error(self, Error(text): Error) -> Error {
+        Error(self.reword(&text))
+    }
+
     /// Has a text that was written for `top` name this side's flags.
-    pub fn reword(self, text: &str) -> String {
+    fn reword(self, text: &str) -> String {
         let flags = ["--user", "--password-file", "--tls-"];
         let text = text.replace(PASSWORD_VARIABLE, self.password_variable);
         flags
