@@ -10,9 +10,11 @@ mod cluster;
 #[path = "versus/load/keys.rs"]
 mod keys;
 
+use std::hint::black_box;
 use std::io::Write;
 use std::time::Duration;
 
+use clap::Parser;
 use fastrand::Rng;
 use nix::time::{ClockId, clock_gettime};
 use utsuwa::shard::Settings;
@@ -23,20 +25,52 @@ use crate::cluster::{Cluster, Link, figure};
 use crate::keys::Popularity;
 
 /// A debug build only shows that the benchmark runs.
-const KEYS: u32 = if cfg!(debug_assertions) { 2000 } else { 1_000_000 };
-const REQUESTS: usize = KEYS as usize;
+const TIMED_KEYS: u32 = if cfg!(debug_assertions) { 2000 } else { 1_000_000 };
+const COUNTED_KEYS: u32 = 20_000;
 const CONNECTIONS_PER_SHARD: usize = 25;
 const ZIPF_ALPHA: f64 = 0.99;
 const VALUE: &[u8] = &[b'v'; 100];
 
-/// A name, the commands that a connection has under way, and the keys in each get.
-type Shape = (&'static str, usize, usize);
-const SHAPES: [Shape; 3] = [("No pipeline", 1, 1), ("Pipeline 16", 16, 1), ("32-key get", 1, 32)];
+/// A name, the commands that a connection has under way, the keys in each get, and the percentage
+/// of commands that are sets.
+type Shape = (&'static str, usize, usize, u8);
+const SHAPES: [Shape; 4] = [
+    ("No pipeline", 1, 1, 10),
+    ("Pipeline 16", 16, 1, 10),
+    ("32-key get", 1, 32, 0),
+    ("64 sets", 64, 1, 100),
+];
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench shards --")]
+struct Args {
+    /// The numbers of shards
+    #[arg(default_values_t = [1, 2, 8, 32, 64], value_parser = clap::value_parser!(u16).range(1..=512))]
+    shards: Vec<u16>,
+    /// Leave out the skewed keys
+    #[arg(long)]
+    uniform: bool,
+    /// Time nothing, but run short loads for .ci/count-instructions
+    #[arg(long)]
+    count: bool,
+    #[arg(long, hide = true)]
+    bench: bool,
+}
 
 fn main() {
+    // The arguments of `cargo test --all-targets` are test filters.
+    let args = if cfg!(debug_assertions) && std::env::var_os("CARGO").is_some() {
+        Args::parse_from(["shards"])
+    } else {
+        Args::parse()
+    };
+    if args.count { count(&args.shards) } else { time(&args.shards, args.uniform) }
+}
+
+fn time(shard_counts: &[u16], is_uniform: bool) {
     println!(
-        "{CONNECTIONS_PER_SHARD} busy connections per shard, {KEYS} keys, {}-byte values. One \
-         command in ten is a set, but for the 32-key get, where each key counts as a request. \
+        "{CONNECTIONS_PER_SHARD} busy connections per shard, {TIMED_KEYS} keys, {}-byte values. One \
+         command in ten of the first two loads is a set. Each key of a get counts as a request. \
          A shard's load is the requests for its keys.\n",
         VALUE.len()
     );
@@ -44,16 +78,16 @@ fn main() {
         "| Shards | Load | Keys | CPU ns per request | Messages per request | Busiest shard's \
          share | Times an even share |\n|---:|---|---|---:|---:|---:|---:|"
     );
-    for shards in [1, 2, 8, 32, 64] {
-        let mut bench = Bench::new(shards);
+    let skews = [("Uniform".into(), 0.0), (format!("Zipf {ZIPF_ALPHA}"), ZIPF_ALPHA)];
+    for &shards in shard_counts {
+        let mut bench = Bench::new(shards, TIMED_KEYS);
         for shape in SHAPES {
-            for (keys, alpha) in
-                [("Uniform".into(), 0.0), (format!("Zipf {ZIPF_ALPHA}"), ZIPF_ALPHA)]
-            {
-                let popularity = Popularity::new(KEYS, alpha);
-                bench.measure(shape, &popularity, REQUESTS / 8);
+            for (keys, alpha) in &skews[..if is_uniform { 1 } else { 2 }] {
+                let (popularity, requests) =
+                    (Popularity::new(TIMED_KEYS, *alpha), TIMED_KEYS as usize);
+                bench.measure(shape, &popularity, requests / 8);
                 let Figures { cpu_nanos, messages, busiest_share } =
-                    bench.measure(shape, &popularity, REQUESTS);
+                    bench.measure(shape, &popularity, requests);
                 println!(
                     "| {shards} | {} | {keys} | {cpu_nanos:.0} | {messages:.3} | {:.1}% | {:.2} |",
                     shape.0,
@@ -64,6 +98,42 @@ fn main() {
         }
     }
 }
+
+/// Prints each load with its number of requests. Only their serving lies between the two marks.
+fn count(shard_counts: &[u16]) {
+    let (popularity, requests) = (Popularity::new(COUNTED_KEYS, 0.0), COUNTED_KEYS as usize);
+    for &shards in shard_counts {
+        let mut bench = Bench::new(shards, COUNTED_KEYS);
+        for shape in SHAPES {
+            bench.measure(shape, &popularity, requests / 4);
+            bench.loads.fill(0);
+            let mut rounds = Vec::new();
+            while bench.requests() < requests {
+                rounds.push(bench.compose_round(shape, &popularity));
+            }
+            start_counting();
+            for round in &rounds {
+                bench.play(round);
+            }
+            stop_counting();
+            println!("-t {shards}, {}\t{}", shape.0, bench.requests());
+        }
+    }
+}
+
+/// callgrind knows the marks by name. Their bodies differ so that they are not merged.
+#[inline(never)]
+fn start_counting() {
+    black_box(true);
+}
+
+#[inline(never)]
+fn stop_counting() {
+    black_box(false);
+}
+
+/// For each connection, its commands and the length of their replies.
+type Round = Vec<(Vec<u8>, usize)>;
 
 struct Figures {
     cpu_nanos: f64,
@@ -80,14 +150,14 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(shards: u16) -> Self {
+    fn new(shards: u16, keys: u32) -> Self {
         let limit_bytes = (512 << 20) / usize::from(shards);
         let store = store::Settings { shards, limit_bytes, ..Default::default() };
         let connections = usize::from(shards) * CONNECTIONS_PER_SHARD;
         let settings = Settings { store, max_connections: 2 * connections, ..Default::default() };
         let cluster = Cluster::new(&settings, shards, 1, Calm);
         let links: Vec<_> = (0..connections).map(|_| cluster.connect()).collect();
-        for first in (0..KEYS).step_by(1000) {
+        for first in (0..keys).step_by(1000) {
             let mut sets = Vec::new();
             (first..first + 1000).for_each(|key| write_set(&name(key), &mut sets));
             assert!(cluster.ask(links[0], &sets) == b"STORED\r\n".repeat(1000));
@@ -95,25 +165,37 @@ impl Bench {
         Self { cluster, links, rng: Rng::with_seed(1), loads: vec![0; shards.into()] }
     }
 
-    /// In each round, every connection sends its commands and all are answered.
     fn measure(&mut self, shape: Shape, popularity: &Popularity, requests: usize) -> Figures {
         let (mut cpu, messages_before) = (Duration::ZERO, self.messages());
         self.loads.fill(0);
-        while self.loads.iter().sum::<usize>() < requests {
-            let reply_bytes: usize =
-                (0..self.links.len()).map(|at| self.send(self.links[at], shape, popularity)).sum();
-            let start = thread_cpu();
-            self.cluster.settle();
-            cpu += thread_cpu() - start;
-            let read = |&link| self.cluster.client(link, |socket| socket.replies.drain(..).len());
-            assert_eq!(self.links.iter().map(read).sum::<usize>(), reply_bytes);
+        while self.requests() < requests {
+            let round = self.compose_round(shape, popularity);
+            cpu += self.play(&round);
         }
-        let requests = self.loads.iter().sum::<usize>() as f64;
+        let requests = self.requests() as f64;
         Figures {
             cpu_nanos: cpu.as_nanos() as f64 / requests,
             messages: (self.messages() - messages_before) as f64 / requests,
             busiest_share: self.loads.iter().copied().fold(0, usize::max) as f64 / requests,
         }
+    }
+
+    fn requests(&self) -> usize {
+        self.loads.iter().sum()
+    }
+
+    /// Every connection sends its commands, and all are answered. Returns the cores' CPU time.
+    fn play(&self, round: &Round) -> Duration {
+        for (&link, (commands, _)) in self.links.iter().zip(round) {
+            self.cluster.client(link, |socket| socket.write(commands));
+        }
+        let start = thread_cpu();
+        self.cluster.settle();
+        let cpu = thread_cpu() - start;
+        for (&link, &(_, due)) in self.links.iter().zip(round) {
+            assert_eq!(self.cluster.client(link, |socket| socket.replies.drain(..).len()), due);
+        }
+        cpu
     }
 
     /// How many have passed between cores.
@@ -122,13 +204,20 @@ impl Bench {
         (0..self.cluster.cores()).map(|shard| figure(&stats, &format!("{shard}:batches"))).sum()
     }
 
-    /// Returns the length of the replies that are due.
-    fn send(&mut self, link: Link, (_, depth, width): Shape, popularity: &Popularity) -> usize {
+    fn compose_round(&mut self, shape: Shape, popularity: &Popularity) -> Round {
+        (0..self.links.len()).map(|_| self.compose(shape, popularity)).collect()
+    }
+
+    fn compose(
+        &mut self,
+        (_, depth, width, set_percent): Shape,
+        popularity: &Popularity,
+    ) -> (Vec<u8>, usize) {
         let (mut out, mut reply_bytes) = (Vec::new(), 0);
         for _ in 0..depth {
             let keys: Vec<_> = (0..width).map(|_| name(popularity.draw(&mut self.rng))).collect();
             keys.iter().for_each(|key| self.loads[self.cluster.owner(key.as_bytes())] += 1);
-            if width == 1 && self.rng.u8(..10) == 0 {
+            if self.rng.u8(..100) < set_percent {
                 write_set(&keys[0], &mut out);
                 reply_bytes += "STORED\r\n".len();
             } else {
@@ -137,8 +226,7 @@ impl Bench {
                 reply_bytes += width * hit_bytes + "END\r\n".len();
             }
         }
-        self.cluster.client(link, |socket| socket.write(&out));
-        reply_bytes
+        (out, reply_bytes)
     }
 }
 

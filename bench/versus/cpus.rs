@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
 
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+
 use crate::Result;
 
 const MAX_CPU: u16 = 8191;
@@ -23,8 +26,11 @@ impl CpuList {
         self.0.len() as u32
     }
 
-    pub fn lowest(&self) -> usize {
-        self.0[0]
+    /// Keeps the calling thread on these CPUs.
+    pub fn confine_thread(&self) -> Result<()> {
+        let mut set = CpuSet::new();
+        self.0.iter().try_for_each(|&cpu| set.set(cpu))?;
+        Ok(sched_setaffinity(Pid::from_raw(0), &set)?)
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

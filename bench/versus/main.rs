@@ -16,6 +16,7 @@ mod ring;
 mod server;
 mod soak;
 mod speed;
+mod summary;
 mod table;
 mod trace;
 mod units;
@@ -33,6 +34,8 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Parser)]
 #[command(name = "versus", bin_name = "cargo bench --bench versus --")]
 enum Command {
+    /// The rows of docs/performance.md, with the results file and the chart
+    Summary(Box<summary::Args>),
     /// Throughput, CPU cost and latency, in paired rounds
     Speed(Box<speed::Args>),
     /// Payload kept per byte of RSS
@@ -81,6 +84,7 @@ fn run(command: &Command) -> Result<()> {
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     match command {
+        Command::Summary(args) => summary::run(args),
         Command::Speed(args) => speed::run(args),
         Command::Density(args) => memory::run(args, memory::density),
         Command::Shift(args) => memory::run(args, memory::shift),

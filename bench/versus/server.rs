@@ -21,7 +21,7 @@ const START_TIME: Duration = Duration::from_secs(20);
 /// Older releases are slower, and beating them would prove nothing.
 const OLDEST_MEMCACHED: [u32; 3] = [1, 6, 45];
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Servers")]
 pub struct Subject {
     /// The utsuwa binary
@@ -38,7 +38,7 @@ impl Subject {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Pair {
     #[command(flatten)]
     subject: Subject,
@@ -116,6 +116,11 @@ impl Program {
         Self::new("pogocache", Kind::Pogocache, path, None)
     }
 
+    /// The same flags for another binary.
+    pub fn other_build(&self, name: &'static str, path: &Path) -> Self {
+        Self { name, path: path.to_owned(), ..self.clone() }
+    }
+
     /// The same program with `args` before the user's own, which therefore win.
     pub fn with_args(&self, args: &[&str]) -> Self {
         let args = args.iter().map(|&arg| arg.to_owned()).chain(self.args.clone()).collect();
@@ -153,6 +158,7 @@ impl Program {
 
     fn command(&self, setup: &Setup, port: u16) -> Command {
         let mut words = setup.cpus.as_ref().map_or_else(Vec::new, CpuList::taskset);
+        words.extend(setup.wrapper.iter().map(Into::into));
         words.push(self.path.clone().into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
@@ -210,11 +216,14 @@ pub struct Setup {
     pub threads: u32,
     pub connections: u32,
     pub cpus: Option<CpuList>,
+    /// A command that runs the server in its own process, such as valgrind.
+    pub wrapper: Vec<String>,
 }
 
 impl Setup {
     pub fn new(megabytes: u32, threads: u32) -> Self {
-        Self { host: Ipv4Addr::LOCALHOST.into(), megabytes, threads, connections: 1024, cpus: None }
+        let host = Ipv4Addr::LOCALHOST.into();
+        Self { host, megabytes, threads, connections: 1024, cpus: None, wrapper: Vec::new() }
     }
 
     pub fn heading(&self) -> String {

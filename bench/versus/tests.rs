@@ -16,6 +16,7 @@ mod ring;
 mod server;
 mod soak;
 mod speed;
+mod summary;
 mod table;
 mod trace;
 mod units;

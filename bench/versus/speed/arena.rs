@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::contestants::{Contestants, PEER, UTSUWA};
 use super::results::Outcome;
 use super::scenarios::{Against, Group, Load, Scenario};
-use super::{neighbour, steal};
+use super::{neighbours, steal};
 use crate::cpus::CpuList;
 use crate::driver::{Driver, Placement, Sample};
 use crate::load::workload::{Protocol, Workload};
@@ -34,9 +34,6 @@ pub struct Method {
     /// Seconds measured on each server in each round
     #[arg(long, default_value = "1", value_parser = units::seconds)]
     pub seconds: Duration,
-    /// Leave out the responder with no store
-    #[arg(long)]
-    no_floor: bool,
     /// The memtier_benchmark binary
     #[arg(long, value_name = "PATH", default_value = "memtier_benchmark")]
     pub memtier: PathBuf,
@@ -46,9 +43,20 @@ pub struct Method {
     pub placement: Placement,
 }
 
+impl Method {
+    pub fn describe(&self) -> String {
+        format!(
+            "Median and range of {} paired rounds of {} s",
+            self.rounds,
+            self.seconds.as_secs_f64()
+        )
+    }
+}
+
 /// A group's servers, preloaded and at rest.
 pub struct Arena<'a> {
     method: &'a Method,
+    contestants: &'a Contestants,
     group: &'a Group,
     driver: Driver,
     server_cpus: CpuList,
@@ -58,7 +66,11 @@ pub struct Arena<'a> {
 }
 
 impl<'a> Arena<'a> {
-    pub fn open(method: &'a Method, group: &'a Group) -> Result<Self> {
+    pub fn open(
+        method: &'a Method,
+        contestants: &'a Contestants,
+        group: &'a Group,
+    ) -> Result<Self> {
         let (mut setup, driver) = method.placement.place(group.megabytes, group.threads)?;
         let server_cpus = setup.cpus.clone().expect("placed servers have CPUs");
         eprintln!(
@@ -72,10 +84,10 @@ impl<'a> Arena<'a> {
         // Room for the last run's connections too, which may not all be closed yet.
         let room = 2 * group.scenarios.iter().fold(0, |n, s| s.workload.connections.max(n));
         let floor_setup = Setup { connections: room + 8, ..setup.clone() };
-        let floor = (wants_floor && !method.no_floor)
-            .then(|| Program::floor(group.preload.value_bytes)?.start(&floor_setup));
+        let floor =
+            wants_floor.then(|| Program::floor(group.preload.value_bytes)?.start(&floor_setup));
         setup.connections += room;
-        let (programs, setup) = (method.contestants.programs(), &setup);
+        let (programs, setup) = (contestants.programs(), &setup);
         let servers = thread::scope(|scope| {
             let start = |program| scope.spawn(move || prepare(program, setup, group));
             let started: Vec<_> = programs.iter().map(start).collect();
@@ -83,7 +95,15 @@ impl<'a> Arena<'a> {
                 started.into_iter().map(|start| start.join().expect("preloading panicked"));
             joined.collect::<Result<_>>()
         })?;
-        Ok(Self { method, group, driver, server_cpus, servers, floor: floor.transpose()? })
+        Ok(Self {
+            method,
+            contestants,
+            group,
+            driver,
+            server_cpus,
+            servers,
+            floor: floor.transpose()?,
+        })
     }
 
     /// Runs a scenario, and returns an outcome for each pairing.
@@ -110,7 +130,7 @@ impl<'a> Arena<'a> {
         let floor = self.floor.iter().filter(|_| scenario.against == Against::PeerAndFloor);
         let sides: Vec<_> = self.servers.iter().chain(floor).map(|s| (s, &workload)).collect();
         let (steal, samples) = self.rounds(scenario.load, &sides)?;
-        let outcomes = self.method.contestants.pairings().into_iter().map(|pairing| Outcome {
+        let outcomes = self.contestants.pairings().into_iter().map(|pairing| Outcome {
             label: format!("{} {}", row.label, pairing.variant).trim_end().to_owned(),
             peer_name: self.servers[pairing.peer].name,
             subject: samples[pairing.subject].clone(),
@@ -158,7 +178,11 @@ impl<'a> Arena<'a> {
         let lean = || self.driver.lean(server, workload, Timing { warm_up, window });
         let sample = match load {
             Load::Memtier => self.driver.memtier(&self.method.memtier, server, workload, window)?,
-            Load::BesideNeighbour => neighbour::beside(self.server_cpus.lowest(), lean)?,
+            Load::BesideNeighbour => {
+                neighbours::beside_spinners(1, &self.server_cpus.first(1), lean)?
+            }
+            Load::OnBusyHost => neighbours::beside_spinners(6, &self.server_cpus, lean)?,
+            Load::BesideWriters => neighbours::beside_writers(8, server, lean)?,
             Load::Lean | Load::HalfRate => lean()?,
         };
         if evicts && evictions()? == evictions_before {
@@ -185,8 +209,10 @@ fn prepare(program: &Program, setup: &Setup, group: &Group) -> Result<Server> {
     // rounds. It starts with the size at which it would stop: up to 1.5 keys a bucket.
     let hashpower = (group.preload.keys / 3 * 2).next_power_of_two().ilog2().max(16);
     let server = match program.kind {
-        Kind::Memcached => program.with_args(&["-o", &format!("hashpower={hashpower}")]),
-        Kind::Utsuwa => program.with_args(group.utsuwa_args),
+        Kind::Memcached => program
+            .with_args(&["-o", &format!("hashpower={hashpower}")])
+            .with_args(group.common_args),
+        Kind::Utsuwa => program.with_args(group.utsuwa_args).with_args(group.common_args),
         Kind::Pogocache | Kind::Floor => program.clone(),
     }
     .start(setup)?;

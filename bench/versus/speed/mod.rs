@@ -1,23 +1,24 @@
 //! The `speed` command: each scenario on utsuwa and on its peers, in paired rounds.
 
-mod arena;
+pub mod arena;
 pub mod chart;
 pub mod contestants;
-mod neighbour;
+mod neighbours;
 pub mod results;
 pub mod scenarios;
 pub mod steal;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::value_parser;
 
 use self::arena::{Arena, Method};
-use self::contestants::{PEER, UTSUWA};
+use self::contestants::{Contestants, EARLIER, PEER, UTSUWA};
+use self::results::Outcome;
 use self::scenarios::{Group, Load, Scenario};
 use crate::Result;
-use crate::server::{self, Kind, Program};
+use crate::server::{self, Kind};
 use crate::table::Table;
 
 #[derive(clap::Args)]
@@ -33,6 +34,9 @@ pub struct Args {
     /// Connections, except in the scenarios that are about their number
     #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(1..=25_000))]
     connections: u32,
+    /// Leave out the responder with no store
+    #[arg(long)]
+    no_floor: bool,
     /// Draw the ratios to the first peer into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -41,18 +45,39 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let groups =
+    let mut groups =
         scenarios::select(scenarios::all(args.threads, args.connections), &args.scenarios)?;
     if args.list {
         print!("{}", listing(&groups));
         return Ok(());
     }
-    let programs = args.method.contestants.programs();
-    let title = check_tools(args, &programs, &groups)?;
+    if args.no_floor {
+        scenarios::leave_out_floor(&mut groups);
+    }
+    let method = &args.method;
+    let title = check_tools(method, &groups)?;
+    let (mut outcomes, failures) = measure(method, &groups, |_| method.contestants.clone());
+    if !outcomes.is_empty() {
+        print!("{title}. {}.\n{}", method.describe(), results::report(&outcomes));
+        if let Some(path) = &args.chart {
+            let peer = method.contestants.programs()[PEER].name;
+            outcomes.retain(|row| row.peer_name == peer && !row.is_spoiled());
+            write(path, &chart::draw(&title, &method.describe(), &outcomes))?;
+        }
+    }
+    if failures > 0 { Err(format!("{failures} groups of scenarios failed").into()) } else { Ok(()) }
+}
+
+/// Returns what could be measured, and how many groups failed.
+pub fn measure(
+    method: &Method,
+    groups: &[Group],
+    contestants: impl Fn(&Group) -> Contestants,
+) -> (Vec<Outcome>, usize) {
     let (mut outcomes, mut failures) = (Vec::new(), 0);
-    for group in &groups {
+    for group in groups {
         // One failure should not cost the rest of a long run.
-        let measured = Arena::open(&args.method, group).and_then(|arena| {
+        let measured = Arena::open(method, &contestants(group), group).and_then(|arena| {
             group.scenarios.iter().try_for_each(|scenario| {
                 let new = arena.contest(scenario).map_err(|e| format!("{}: {e}", scenario.name))?;
                 new.iter().for_each(|outcome| eprintln!("{}", outcome.summary()));
@@ -65,33 +90,31 @@ pub fn run(args: &Args) -> Result<()> {
             failures += 1;
         }
     }
-    if !outcomes.is_empty() {
-        let (rounds, secs) = (args.method.rounds, args.method.seconds.as_secs_f64());
-        let method = format!("Median and range of {rounds} paired rounds of {secs} s");
-        print!("{title}. {method}.\n{}", results::report(&outcomes));
-        if let Some(path) = &args.chart {
-            outcomes.retain(|row| row.peer_name == programs[PEER].name && !row.is_spoiled());
-            fs::write(path, chart::draw(&title, &method, &outcomes))
-                .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        }
-    }
-    if failures > 0 { Err(format!("{failures} groups of scenarios failed").into()) } else { Ok(()) }
+    (outcomes, failures)
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    Ok(fs::write(path, text)
+        .map_err(|error| format!("cannot write {}: {error}", path.display()))?)
 }
 
 /// Fails at once for what would fail minutes later, and returns who is compared with whom.
-fn check_tools(args: &Args, programs: &[Program], groups: &[Group]) -> Result<String> {
-    let versions = programs.iter().map(Program::version).collect::<Result<Vec<_>>>()?;
+pub fn check_tools(method: &Method, groups: &[Group]) -> Result<String> {
+    let programs = method.contestants.programs();
+    let versions = programs.iter().map(|it| it.version()).collect::<Result<Vec<_>>>()?;
     let against_memcached = programs[PEER].kind == Kind::Memcached;
     if against_memcached {
         server::require_current_memcached(&versions[PEER])?;
     }
     if groups.iter().flat_map(|group| &group.scenarios).any(|s| s.load == Load::Memtier) {
-        args.method.placement.place(0, args.threads)?.1.require_memtier(&args.method.memtier)?;
+        method.placement.place(0, 1)?.1.require_memtier(&method.memtier)?;
     }
-    let peer = if against_memcached { &versions[PEER] } else { "the baseline" };
-    let second = programs.iter().position(|program| program.kind == Kind::Pogocache);
-    let second = second.map_or_else(String::new, |place| format!(" and {}", versions[place]));
-    Ok(format!("{} against {peer}{second}", versions[UTSUWA]))
+    let mut peers =
+        vec![if against_memcached { &versions[PEER] } else { "the baseline" }.to_owned()];
+    let version = |name| Some(&versions[programs.iter().position(|it| it.name == name)?]);
+    peers.extend(version("pogocache").cloned());
+    peers.extend(version(EARLIER).map(|version| format!("an earlier {version}")));
+    Ok(format!("{} against {}", versions[UTSUWA], peers.join(" and ")))
 }
 
 fn listing(groups: &[Group]) -> Table {

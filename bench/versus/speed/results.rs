@@ -13,7 +13,6 @@ pub const PER_CPU_SEC: Metric = |sample| sample.per_cpu_sec;
 pub const OPS_PER_SEC: Metric = |sample| sample.report.ops_per_sec;
 pub const P50: Metric = |sample| sample.report.p50_us;
 pub const P99: Metric = |sample| sample.report.p99_us;
-const P999: Metric = |sample| sample.report.p999_us;
 const CPU_MICROS: Metric = |sample| 1e6 / sample.per_cpu_sec;
 const WAKE_UPS: Metric = |sample| sample.wake_ups_per_request;
 const HIT_RATIO: Metric = |sample| sample.report.hit_ratio();
@@ -64,8 +63,7 @@ impl Outcome {
     }
 
     pub fn ratio(&self, metric: Metric) -> Spread {
-        let rounds = self.subject.iter().zip(&self.peer);
-        Spread::of(rounds.map(|(ours, theirs)| metric(ours) / metric(theirs))).expect("one round")
+        Spread::of(ratios(&self.subject, &self.peer, metric)).expect("one round")
     }
 
     pub fn summary(&self) -> String {
@@ -92,10 +90,15 @@ impl Outcome {
         })
     }
 
-    fn both(&self, metric: Metric, show: impl Fn(f64) -> String) -> String {
+    pub fn both(&self, metric: Metric, show: impl Fn(f64) -> String) -> String {
         let [ours, theirs, _] = self.medians(metric, show);
         if ours.is_empty() { ours } else { format!("{ours} / {theirs}") }
     }
+}
+
+/// One for each round.
+pub fn ratios(ours: &[Sample], theirs: &[Sample], metric: Metric) -> Vec<f64> {
+    ours.iter().zip(theirs).map(|(ours, theirs)| metric(ours) / metric(theirs)).collect()
 }
 
 /// Tables for each peer. Spoiled rows are only named, so that nobody can copy their figures.
@@ -127,8 +130,7 @@ fn tables(outcomes: &[&Outcome]) -> String {
         "Load's CPUs",
         "Steal",
     ]);
-    let mut latency =
-        Table::new(["Scenario", "p50 µs", "Ratio", "p99 µs", "Ratio", "p99.9 µs", "Ratio"]);
+    let mut latency = Table::new(["Scenario", "p50 µs", "Ratio", "p99 µs", "Ratio"]);
     for outcome in outcomes {
         let rates = [PER_CPU_SEC, OPS_PER_SEC].into_iter().flat_map(|metric| {
             let [.., floor] = outcome.medians(metric, units::count);
@@ -143,7 +145,7 @@ fn tables(outcomes: &[&Outcome]) -> String {
             units::percent(outcome.steal),
         ];
         throughput.row([outcome.label.clone()].into_iter().chain(rates).chain(rest));
-        let quantiles = [P50, P99, P999].into_iter().flat_map(|metric| {
+        let quantiles = [P50, P99].into_iter().flat_map(|metric| {
             [outcome.both(metric, units::brief), outcome.ratio(metric).to_string()]
         });
         latency.row([outcome.label.clone()].into_iter().chain(quantiles));

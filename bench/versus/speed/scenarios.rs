@@ -16,6 +16,10 @@ pub enum Load {
     HalfRate,
     /// The lean load, while a busy neighbour wants the first of the servers' CPUs.
     BesideNeighbour,
+    /// The same, while six busy programs want any of the servers' CPUs.
+    OnBusyHost,
+    /// The lean load, while eight other clients write values of 5 MB.
+    BesideWriters,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +56,8 @@ pub struct Group {
     pub preload: Workload,
     /// Whether the keys overflow memory. If not, every get must hit.
     pub evicts: bool,
+    /// More flags for utsuwa and memcached alike, and for utsuwa alone.
+    pub common_args: &'static [&'static str],
     pub utsuwa_args: &'static [&'static str],
     pub scenarios: Vec<Scenario>,
 }
@@ -64,6 +70,7 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
         megabytes: (32 * threads).max(1024),
         preload: scenarios[0].workload.clone(),
         evicts: false,
+        common_args: &[],
         utsuwa_args: &[],
         scenarios,
     };
@@ -88,17 +95,24 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
         }
     }
     let [gets, pipeline, _, set_many] = everyday_shapes().map(|(_, workload, _)| workload);
-    let neighbour = Scenario::without_floor("neighbour", Workload { connections: 8, ..gets });
+    let bulk_load =
+        |name: &str| Scenario::without_floor(name, Workload { pipeline: 1000, ..set_many.clone() });
+    let hindered = |name, load, connections, workload: &Workload| Scenario {
+        load,
+        ..Scenario::without_floor(name, Workload { connections, ..workload.clone() })
+    };
     let lone = vec![
-        Scenario::without_floor("lone-pipeline", pipeline),
-        Scenario::without_floor("lone-set-many", set_many),
-        Scenario { load: Load::BesideNeighbour, ..neighbour },
+        Scenario::without_floor("lone-pipeline", pipeline.clone()),
+        Scenario::without_floor("lone-set-many", set_many.clone()),
+        bulk_load("bulk-load"),
+        hindered("neighbour", Load::BesideNeighbour, 8, &gets),
+        hindered("busy-host", Load::OnBusyHost, 2, &pipeline),
     ];
-    let many = |threads| Group {
-        threads,
-        megabytes: 32 * threads,
-        utsuwa_args: &["--no-pin"],
-        ..group(everyday(&format!("many{threads}")))
+    let beside_writers = vec![hindered("beside-writers", Load::BesideWriters, 1, &gets)];
+    let many = |threads| {
+        let mut scenarios = everyday(&format!("many{threads}"));
+        scenarios.push(bulk_load(&format!("many{threads}-bulk-load")));
+        Group { threads, megabytes: 32 * threads, utsuwa_args: &["--no-pin"], ..group(scenarios) }
     };
     vec![
         Group { threads: 1, ..group(shapes("single", Load::Lean, &usual)) },
@@ -107,6 +121,7 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
         group(shapes("memtier", Load::Memtier, &usual)),
         Group { utsuwa_args: &["--spin-us", "50"], ..alone("ping-pong-spin", ping_pong) },
         group(lone),
+        Group { common_args: &["-I", "8m"], ..group(beside_writers) },
         many(16),
         many(64),
         evicting(threads, &usual),
@@ -117,6 +132,13 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
         alone("large-100kb", Workload { keys: 2000, value_bytes: 100_000, ..usual.clone() }),
         alone("large-1mb", Workload { keys: 200, value_bytes: 1_000_000, ..usual.clone() }),
     ]
+}
+
+pub fn leave_out_floor(groups: &mut [Group]) {
+    let scenarios = groups.iter_mut().flat_map(|group| &mut group.scenarios);
+    scenarios
+        .filter(|s| s.against == Against::PeerAndFloor)
+        .for_each(|s| s.against = Against::Peer);
 }
 
 fn shapes(family: &str, load: Load, usual: &Workload) -> Vec<Scenario> {
@@ -162,7 +184,15 @@ fn evicting(threads: u32, usual: &Workload) -> Group {
         Scenario { load: Load::HalfRate, ..Scenario::new("half-rate", tail) },
         Scenario::new("evicting-sets", sets),
     ];
-    Group { threads, megabytes, preload, evicts: true, utsuwa_args: &[], scenarios }
+    Group {
+        threads,
+        megabytes,
+        preload,
+        evicts: true,
+        common_args: &[],
+        utsuwa_args: &[],
+        scenarios,
+    }
 }
 
 /// Keeps the scenarios that `wanted` names. A word that is no scenario's whole name is a prefix.

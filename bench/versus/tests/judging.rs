@@ -16,6 +16,7 @@ use crate::speed::contestants::Contestants;
 use crate::speed::results::{self, Outcome, PER_CPU_SEC, Spread};
 use crate::speed::scenarios;
 use crate::speed::steal::{Ticks, calmest};
+use crate::summary::{self, rows};
 use crate::{Result, trace};
 
 #[test]
@@ -48,8 +49,15 @@ fn every_variant_meets_every_peer_and_plain_utsuwa() {
         #[command(flatten)]
         contestants: Contestants,
     }
-    let Flags { contestants } =
-        Flags::parse_from(["speed", "--variant", "--io epoll", "--pogocache", "pogo"]);
+    let Flags { contestants } = Flags::parse_from([
+        "speed",
+        "--variant",
+        "--io epoll",
+        "--pogocache",
+        "pogo",
+        "--earlier",
+        "old",
+    ]);
     let programs = contestants.programs();
     let names = contestants.pairings().into_iter().map(|pairing| {
         (programs[pairing.subject].name, pairing.variant, programs[pairing.peer].name)
@@ -60,8 +68,35 @@ fn every_variant_meets_every_peer_and_plain_utsuwa() {
         ("utsuwa", "", "pogocache"),
         ("utsuwa", "--io epoll", "pogocache"),
         ("utsuwa", "--io epoll", "utsuwa"),
+        ("utsuwa", "", "earlier"),
+        ("utsuwa", "--io epoll", "earlier"),
     ];
     assert_eq!(names.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn every_row_of_the_summary_names_one_scenario() {
+    for row in rows::all() {
+        let groups =
+            scenarios::select(scenarios::all(2, 50), std::slice::from_ref(&row.scenario)).unwrap();
+        let names = groups.iter().flat_map(|group| &group.scenarios).map(|s| &s.name);
+        assert_eq!(names.collect::<Vec<_>>(), [&row.scenario]);
+    }
+}
+
+#[test]
+fn a_difference_counts_only_if_the_rounds_agree() {
+    let (mostly_up, mixed) = ([1.2, 1.1, 0.9, 1.3, 1.2, 1.1], [1.2, 0.8, 0.9, 1.3, 1.2, 1.1]);
+    assert_eq!(rows::verdict(&mostly_up, false), "ahead");
+    assert_eq!(rows::verdict(&mostly_up, true), "**behind**");
+    assert_eq!(rows::verdict(&mixed, false), "level");
+}
+
+#[test]
+fn the_page_has_a_place_for_the_summary() {
+    let page = summary::replace_table(include_str!("../../../docs/performance.md"), "OLD").unwrap();
+    let again = summary::replace_table(&page, "NEW").unwrap();
+    assert_eq!(again, page.replace("OLD", "NEW"));
 }
 
 #[test]
