@@ -59,11 +59,11 @@ impl Guarded {
 }
 
 /// memcached's text login: a `set` whose value is the user and the password.
-fn handshake(user: &str, password: &str) -> String {
+pub fn handshake(user: &str, password: &str) -> String {
     format!("set auth 0 0 {}\r\n{user} {password}", user.len() + 1 + password.len())
 }
 
-fn plain(user: &str, password: &str) -> Packet {
+pub fn plain(user: &str, password: &str) -> Packet {
     Packet::new(SASL_AUTH).key("PLAIN").value(format!("\0{user}\0{password}"))
 }
 

@@ -278,6 +278,19 @@ fn a_bad_file_leaves_the_old_certificate_in_force() {
 }
 
 #[test]
+fn a_bad_certificate_does_not_keep_a_removed_password_valid() {
+    let secured = Secured::start(2, &["-Y", "DIR/users"]);
+    let (mut session, login) = (secured.connect(), "set auth 0 0 12\r\nalice secret");
+    assert_eq!(session.ask(login), "STORED");
+    fs::write(secured.dir.path().join("cert.pem"), "not a certificate").unwrap();
+    fs::write(secured.dir.path().join("users"), "bob:other").unwrap();
+    secured.server.signal(Signal::SIGHUP);
+    session.expect_closed();
+    assert_eq!(secured.connect().ask(login), "CLIENT_ERROR authentication failure");
+    secured.server.wait_for_log("error: keeping the old certificates");
+}
+
+#[test]
 fn failures_are_counted_and_logged_with_the_clients_address() {
     let secured = Secured::start(2, &[]);
     let mut plain = secured.server.connect();

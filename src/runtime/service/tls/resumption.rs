@@ -1,47 +1,78 @@
 //! Lets a session resume on any core, without the locks of rustls's own ticketer and cache.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::error::Unspecified;
 use rustls::server::{ProducesTickets, StoresServerSessions};
 
-/// OpenSSL's default.
-const TICKET_LIFETIME: Duration = Duration::from_secs(2 * 60 * 60);
+/// A key seals tickets for one period, and opens them in the next one too.
+const KEY_PERIOD: Duration = Duration::from_secs(60 * 60);
 const CACHED_SESSIONS: usize = 4096;
 
-/// Seals a session, and the time, under a random key that lasts until the next reload.
+/// Seals sessions under random keys that it replaces as they age, so that a stolen key opens only
+/// recent traffic. The first handshake of a period makes the change.
 #[derive(Debug)]
 pub struct Ticketer {
-    key: RandomizedNonceKey,
+    keys: ArcSwap<Keys>,
     created: Instant,
+}
+
+#[derive(Debug)]
+struct Keys {
+    period: u64,
+    current: Arc<RandomizedNonceKey>,
+    previous: Option<Arc<RandomizedNonceKey>>,
 }
 
 impl Ticketer {
     pub fn new() -> Result<Self, Unspecified> {
-        let mut key = [0; 32];
-        aws_lc_rs::rand::fill(&mut key)?;
-        let key = RandomizedNonceKey::new(&AES_256_GCM_SIV, &key)?;
-        Ok(Self { key, created: Instant::now() })
+        let keys = Keys { period: 0, current: random_key()?, previous: None };
+        Ok(Self { keys: ArcSwap::from_pointee(keys), created: Instant::now() })
     }
 
-    fn seal(&self, session: &[u8], now_secs: u64) -> Option<Vec<u8>> {
-        let mut ticket = [&now_secs.to_be_bytes(), session].concat();
-        let nonce = self.key.seal_in_place_append_tag(Aad::empty(), &mut ticket).ok()?;
+    fn period(&self) -> u64 {
+        self.created.elapsed().as_secs() / KEY_PERIOD.as_secs()
+    }
+
+    /// Of cores that rotate at once, one wins and all use its key.
+    fn keys(&self, period: u64) -> Option<Arc<Keys>> {
+        let old = self.keys.load_full();
+        if old.period >= period {
+            return Some(old);
+        }
+        let previous = (old.period + 1 == period).then(|| old.current.clone());
+        self.keys.compare_and_swap(
+            &old,
+            Arc::new(Keys { period, current: random_key().ok()?, previous }),
+        );
+        Some(self.keys.load_full())
+    }
+
+    fn seal(&self, session: &[u8], period: u64) -> Option<Vec<u8>> {
+        let mut ticket = session.to_vec();
+        let nonce =
+            self.keys(period)?.current.seal_in_place_append_tag(Aad::empty(), &mut ticket).ok()?;
         ticket.extend(nonce.as_ref());
         Some(ticket)
     }
 
-    fn open(&self, ticket: &[u8], now_secs: u64) -> Option<Vec<u8>> {
-        let (sealed, nonce) = ticket.split_last_chunk::<NONCE_LEN>()?;
-        let mut sealed = sealed.to_vec();
-        let plain = self.key.open_in_place(Nonce::from(nonce), Aad::empty(), &mut sealed).ok()?;
-        let (issued_secs, session) = plain.split_first_chunk()?;
-        let age_secs = now_secs.saturating_sub(u64::from_be_bytes(*issued_secs));
-        (age_secs <= TICKET_LIFETIME.as_secs()).then(|| session.to_vec())
+    fn open(&self, ticket: &[u8], period: u64) -> Option<Vec<u8>> {
+        let (keys, (sealed, nonce)) = (self.keys(period)?, ticket.split_last_chunk::<NONCE_LEN>()?);
+        std::iter::once(&keys.current).chain(&keys.previous).find_map(|key| {
+            let mut sealed = sealed.to_vec();
+            Some(key.open_in_place(Nonce::from(nonce), Aad::empty(), &mut sealed).ok()?.to_vec())
+        })
     }
+}
+
+fn random_key() -> Result<Arc<RandomizedNonceKey>, Unspecified> {
+    let mut key = [0; 32];
+    aws_lc_rs::rand::fill(&mut key)?;
+    RandomizedNonceKey::new(&AES_256_GCM_SIV, &key).map(Arc::new)
 }
 
 impl ProducesTickets for Ticketer {
@@ -50,15 +81,15 @@ impl ProducesTickets for Ticketer {
     }
 
     fn lifetime(&self) -> u32 {
-        TICKET_LIFETIME.as_secs() as u32
+        2 * KEY_PERIOD.as_secs() as u32
     }
 
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
-        self.seal(session, self.created.elapsed().as_secs())
+        self.seal(session, self.period())
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        self.open(ticket, self.created.elapsed().as_secs())
+        self.open(ticket, self.period())
     }
 }
 
@@ -116,11 +147,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_ticket_opens_only_unchanged_in_time_and_under_its_own_key() {
-        let (ticketer, lifetime) = (Ticketer::new().unwrap(), TICKET_LIFETIME.as_secs());
+    fn a_key_opens_tickets_until_the_end_of_the_next_period_and_is_then_erased() {
+        for asked_in_between in [true, false] {
+            let ticketer = Ticketer::new().unwrap();
+            let ticket = ticketer.seal(b"session", 0).unwrap();
+            let key = Arc::downgrade(&ticketer.keys.load().current);
+            if asked_in_between {
+                assert_eq!(ticketer.open(&ticket, 1).unwrap(), b"session");
+            }
+            assert_eq!(ticketer.open(&ticket, 2), None);
+            assert!(key.upgrade().is_none());
+        }
+    }
+
+    #[test]
+    fn a_ticket_opens_only_unchanged_and_under_its_own_key() {
+        let ticketer = Ticketer::new().unwrap();
         let ticket = ticketer.seal(b"session", 5).unwrap();
-        assert_eq!(ticketer.open(&ticket, 5 + lifetime).unwrap(), b"session");
-        assert_eq!(ticketer.open(&ticket, 6 + lifetime), None);
+        assert_eq!(ticketer.open(&ticket, 5).unwrap(), b"session");
         assert_eq!(Ticketer::new().unwrap().open(&ticket, 5), None);
         for at in 0..ticket.len() {
             let mut changed = ticket.clone();
