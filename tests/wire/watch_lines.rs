@@ -9,9 +9,6 @@ use fastrand::Rng;
 use crate::common::binary::*;
 use crate::common::{Client, Server, say_not_run};
 
-/// Ends the lines of one request.
-const MARK: &str = "mg mark";
-
 #[derive(Debug)]
 enum Request {
     Text(String),
@@ -36,11 +33,14 @@ impl Watched {
     fn run(&mut self, requests: &[Request]) -> Vec<Vec<String>> {
         for request in requests {
             match request {
-                Request::Text(command) => self.text.send(format!("{command}\r\n")),
+                Request::Text(command) => {
+                    self.text.send(format!("{command}\r\nmn\r\n"));
+                    while self.text.line() != "MN" {}
+                }
                 Request::Binary(packet) => drop(self.binary.call(packet.clone())),
             }
-            self.text.send(format!("{MARK} Omark\r\n"));
-            while !self.text.line().ends_with(" Omark") {}
+            // Its line ends those of the request.
+            assert_eq!(self.text.get("mark"), None);
         }
         let mut lines = std::iter::repeat_with(|| comparable(&self.watcher.line()));
         let mut of_one = || lines.by_ref().take_while(|line| !line.contains("key=mark ")).collect();
@@ -170,6 +170,8 @@ fn reconcile(request: &Request, is_write: bool, ours: &mut Vec<String>, theirs: 
     });
     let Request::Text(command) = request else { return };
     match (&command[..2], ours.as_mut_slice(), theirs.as_mut_slice()) {
+        // The keys of one retrieval are read in parallel here.
+        ("ge", ours, theirs) => [ours, theirs].into_iter().for_each(<[_]>::sort),
         // It does not log the item that `mg N` creates, and logs that of `ma N` before its TTL.
         ("mg", [_, _], [_]) => drop(ours.pop()),
         ("ma", [_, store], [_, _]) => {
