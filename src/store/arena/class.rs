@@ -84,11 +84,13 @@ static GROUPS: [ShownClass; SizeClass::COUNT] = {
     table
 };
 
-static SHOWN_BY_GRAINS: [ShownClass; CLASS_BY_GRAINS.len()] = {
-    let mut table = [ShownClass(0); CLASS_BY_GRAINS.len()];
-    let mut grains = 0;
-    while grains < table.len() {
-        table[grains] = GROUPS[CLASS_BY_GRAINS[grains].index()];
+/// By the grain in which an item ends. The last entry serves all that are longer than a page.
+static SHOWN_BY_LAST_GRAIN: [ShownClass; PAGE_BYTES / GRAIN_BYTES + 1] = {
+    let mut table = [GROUPS[SizeClass::BLOCK.index()]; PAGE_BYTES / GRAIN_BYTES + 1];
+    table[PAGE_BYTES / GRAIN_BYTES] = GROUPS[SizeClass::WHOLE_PAGE.index()];
+    let mut grains = 1;
+    while grains < CLASS_BY_GRAINS.len() {
+        table[grains - 1] = GROUPS[CLASS_BY_GRAINS[grains].index()];
         grains += 1;
     }
     table
@@ -170,11 +172,7 @@ impl ShownClass {
     /// A chained item counts under the class of its links.
     #[inline(always)]
     pub fn of_item(footprint_bytes: usize) -> Self {
-        match SHOWN_BY_GRAINS.get(footprint_bytes.div_ceil(GRAIN_BYTES)) {
-            Some(&shown) => shown,
-            None if footprint_bytes < PAGE_BYTES => GROUPS[SizeClass::BLOCK.index()],
-            None => GROUPS[SizeClass::WHOLE_PAGE.index()],
-        }
+        SHOWN_BY_LAST_GRAIN[(footprint_bytes - 1).min(PAGE_BYTES) / GRAIN_BYTES]
     }
 
     pub const fn id(self) -> u8 {

@@ -100,6 +100,13 @@ impl Header {
         self.get(Field::SEGMENT) == STUB_SEGMENT
     }
 
+    /// Adds one to a field, unless it is at its most.
+    #[inline(always)]
+    pub fn increment(&mut self, field: Field) {
+        let mask = field.most() << field.shift;
+        self.bits += u32::from(self.bits & mask != mask) << field.shift;
+    }
+
     /// Whether the whole value is in the item's own chunk, and not in a chain or on flash.
     #[inline(always)]
     pub fn holds_value(&self) -> bool {
@@ -194,24 +201,23 @@ impl Shape {
     }
 }
 
-/// Lays out an item in `chunk`, with nothing else set in its header. Returns the place for the part
-/// of the value that follows the chain.
+/// Lays out an item in `chunk`, with the rest of its header as given. Returns the place for the
+/// part of the value that follows the chain.
 #[inline(always)]
 pub fn format<'a>(
     slab: &'a mut Slab,
     chunk: Chunk,
     shape: &Shape,
-    key: &[u8],
-    flags: u32,
+    (key, flags): (&[u8], u32),
+    mut header: Header,
 ) -> &'a mut [u8] {
-    let mut header = Header::zeroed();
     header.set(Field::KEY_LEN, key.len() as u32);
     header.set(Field::INLINE_LEN, shape.inline_len as u32);
     header.set(Field::HAS_FLAGS, flags != 0);
     header.set(Field::CHAINED, shape.is_chained());
     *slab.get_mut(chunk) = header;
     let bytes = slab.bytes_mut(chunk);
-    bytes[HEADER_BYTES..][..key.len()].copy_from_slice(key);
+    bytes[HEADER_BYTES..HEADER_BYTES + key.len()].copy_from_slice(key);
     if flags != 0 {
         bytes[header.flags_offset()..][..FLAGS_BYTES].copy_from_slice(&flags.to_ne_bytes());
     }
@@ -219,7 +225,8 @@ pub fn format<'a>(
         let field = ChainField { first: Chunk::NONE, len: shape.len as u32 };
         bytes[header.chain_offset()..][..CHAIN_BYTES].copy_from_slice(bytemuck::bytes_of(&field));
     }
-    &mut bytes[header.inline_range()]
+    let start = shape.footprint_bytes - shape.len;
+    &mut bytes[start..start + shape.inline_len]
 }
 
 #[inline(always)]
@@ -254,7 +261,8 @@ impl<'a> Item<'a> {
 
     #[inline(always)]
     pub fn has_key(self, key: &[u8]) -> bool {
-        are_equal(self.key(), key)
+        self.header.get(Field::KEY_LEN) as usize == key.len()
+            && are_equal(&self.bytes[HEADER_BYTES..HEADER_BYTES + key.len()], key)
     }
 
     #[inline(always)]
@@ -313,7 +321,11 @@ impl<'a> Item<'a> {
 
     #[inline(always)]
     fn chain(self) -> Option<ChainField> {
-        self.header.is(Field::CHAINED).then(|| self.read(self.header.chain_offset()))
+        if !self.header.is(Field::CHAINED) {
+            return None;
+        }
+        std::hint::cold_path();
+        Some(self.read(self.header.chain_offset()))
     }
 
     #[inline(always)]
@@ -327,7 +339,7 @@ impl<'a> Item<'a> {
 fn are_equal(a: &[u8], b: &[u8]) -> bool {
     #[inline(always)]
     fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
     }
     a.len() == b.len()
         && match b.len() {

@@ -41,6 +41,12 @@ impl Chunk {
         Self((page.index() * GRAINS_PER_PAGE + offset_bytes / GRAIN_BYTES) as u32)
     }
 
+    /// A place further along the same page.
+    #[inline(always)]
+    pub const fn plus(self, bytes: usize) -> Self {
+        Self(self.0 + (bytes / GRAIN_BYTES) as u32)
+    }
+
     #[inline]
     pub fn some(self) -> Option<Self> {
         (self != Self::NONE).then_some(self)
@@ -61,20 +67,6 @@ impl Chunk {
     #[inline]
     const fn offset(self) -> usize {
         self.0 as usize * GRAIN_BYTES
-    }
-}
-
-/// How much of a chunk to prefetch, kept as the step between five evenly spread addresses.
-#[derive(Clone, Copy, Debug)]
-pub struct PrefetchLength(usize);
-
-impl PrefetchLength {
-    const STEPS: usize = 4;
-
-    /// At least an item's header and most keys, and at most a few cache lines.
-    #[inline(always)]
-    pub fn new(bytes: usize) -> Self {
-        Self(bytes.clamp(80, Self::STEPS * LINE_BYTES) / Self::STEPS)
     }
 }
 
@@ -222,11 +214,12 @@ impl Slab {
         (0..lines).for_each(|line| self.arena.prefetch(chunk.0 as usize, line * LINE_BYTES));
     }
 
+    /// Starts loading about the first `bytes` of an item: at least its header and most keys, and at
+    /// most a few cache lines. The addresses are spread evenly, which needs no branch.
     #[inline(always)]
-    pub fn prefetch_bytes(&self, chunk: Chunk, length: PrefetchLength) {
-        for step in 0..PrefetchLength::STEPS + 1 {
-            self.arena.prefetch(chunk.0 as usize, step * length.0);
-        }
+    pub fn prefetch_bytes(&self, chunk: Chunk, bytes: usize) {
+        let step = bytes.clamp(80, 4 * LINE_BYTES) / 4;
+        (0..5).for_each(|at| self.arena.prefetch(chunk.0 as usize, at * step));
     }
 
     /// Starts loading what freeing `chunk` will need.

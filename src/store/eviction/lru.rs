@@ -13,7 +13,7 @@
 //! With a flash tier, victims go on to two more queues, FLASH and RETAINED: see `flash/stubs/`.
 
 use super::balance::Balance;
-use crate::op::{Deadline, Time, Ttl};
+use crate::op::{Deadline, Time};
 use crate::store::arena::class::ShownClass;
 use crate::store::arena::item::{Field, Header, Item, STUB_SEGMENT};
 use crate::store::arena::slab::{Chunk, Slab};
@@ -25,7 +25,7 @@ const TEMP_PERCENT: usize = 10;
 
 /// HOT and TEMP keep this many items whatever their size, up to half the limit. Otherwise a burst
 /// of very large values would push each other out before anyone could read them.
-const NEWEST_KEPT: usize = 16;
+const NEWEST_KEPT: u32 = 16;
 
 /// The most items that leave HOT or TEMP, or WARM, on account of one request or eviction.
 const MOVES_PER_STEP: usize = 4;
@@ -70,7 +70,7 @@ impl Segment {
 struct Queue {
     newest: Chunk,
     oldest: Chunk,
-    len: usize,
+    len: u32,
     bytes: usize,
     /// The part of the limit beyond which the oldest items move on. Only HOT and TEMP have one.
     share_bytes: usize,
@@ -89,7 +89,7 @@ pub struct Lru {
     /// The items of each class in each queue.
     census: [[u32; Segment::COUNT]; ShownClass::END],
     hot_percent: usize,
-    temporary_ttl_secs: u32,
+    temporary_ttl_micros: u64,
     limit_bytes: usize,
     balance: Balance,
     /// By class.
@@ -102,7 +102,7 @@ impl Lru {
             queues: Default::default(),
             census: [[0; Segment::COUNT]; ShownClass::END],
             hot_percent: settings.hot_percent.min(100).into(),
-            temporary_ttl_secs: settings.temporary_ttl_secs,
+            temporary_ttl_micros: u64::from(settings.temporary_ttl_secs) * 1_000_000,
             limit_bytes: 0,
             balance: Balance::new(settings.warm_percent.into()),
             moves: Default::default(),
@@ -145,7 +145,7 @@ impl Lru {
     }
 
     pub fn len(&self, segment: Segment) -> usize {
-        self.queue(segment).len
+        self.queue(segment).len as usize
     }
 
     pub fn limit_bytes(&self) -> usize {
@@ -170,8 +170,8 @@ impl Lru {
     /// The queue for an item that has not yet shown its worth.
     #[inline(always)]
     pub fn entrance(&self, deadline: Deadline, now: Time) -> Segment {
-        let longest = self.temporary_ttl_secs;
-        if longest > 0 && deadline <= Ttl::Secs(longest).deadline(now) {
+        let longest = self.temporary_ttl_micros;
+        if deadline.time().micros() <= now.micros() + longest && longest > 0 {
             Segment::Temp
         } else {
             Segment::Hot
@@ -182,15 +182,18 @@ impl Lru {
     pub fn capacity_outside_warm(&self) -> usize {
         let [hot, warm, cold, temp, ..] = self.queues;
         let (len, bytes) = (hot.len + cold.len + temp.len, hot.bytes + cold.bytes + temp.bytes);
-        (bytes + warm.bytes) / (bytes / len.max(1)).max(1)
+        (bytes + warm.bytes) / (bytes / len.max(1) as usize).max(1)
     }
 
     /// Adds a new item, and lets older ones move on.
     #[inline(always)]
     pub fn admit(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
         self.push(slab, chunk, bytes, segment);
-        if segment != Segment::Warm {
-            self.drain(slab, segment);
+        match segment {
+            Segment::Warm => {}
+            // This is where most items move on, so it gets a copy of its own.
+            Segment::Hot => _ = self.move_on(slab, Segment::Hot),
+            _ => _ = self.drain(slab, segment),
         }
     }
 
@@ -212,13 +215,16 @@ impl Lru {
 
     #[inline(always)]
     pub fn note_use(&mut self, slab: &mut Slab, chunk: Chunk) {
-        let header: &mut Header = slab.get_mut(chunk);
-        let hits = header.get(Field::HITS);
-        if matches!(Segment::of(header), Segment::Cold | Segment::Retained) {
+        if Self::count_use(slab.get_mut(chunk)) {
             self.promote(slab, chunk);
-        } else if hits < Field::HITS.most() {
-            header.set(Field::HITS, hits + 1);
         }
+    }
+
+    /// The first half of [`Self::note_use`], which says whether to [promote](Self::promote) the item.
+    #[inline(always)]
+    pub fn count_use(header: &mut Header) -> bool {
+        header.increment(Field::HITS);
+        matches!(Segment::of(header), Segment::Cold | Segment::Retained)
     }
 
     /// The item to evict next, which is never `pinned`.
@@ -260,6 +266,11 @@ impl Lru {
 
     #[inline(never)]
     fn drain_excess(&mut self, slab: &mut Slab, segment: Segment) -> usize {
+        self.move_on(slab, segment)
+    }
+
+    #[inline(always)]
+    fn move_on(&mut self, slab: &mut Slab, segment: Segment) -> usize {
         for moved in 0..MOVES_PER_STEP {
             let Queue { oldest, len, bytes, share_bytes, .. } = *self.queue(segment);
             if bytes <= share_bytes || len <= NEWEST_KEPT && bytes <= self.limit_bytes / 2 {
@@ -316,7 +327,7 @@ impl Lru {
     }
 
     #[inline(never)]
-    fn promote(&mut self, slab: &mut Slab, chunk: Chunk) {
+    pub fn promote(&mut self, slab: &mut Slab, chunk: Chunk) {
         slab.get_mut::<Header>(chunk).set(Field::HITS, 0_u32);
         self.move_to(slab, chunk, Segment::Warm).to_warm += 1;
     }

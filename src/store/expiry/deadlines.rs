@@ -79,10 +79,16 @@ impl Deadlines {
     }
 
     /// Notes an item's deadline on its page.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, page: PageId, deadline: Deadline) {
+        if deadline != Deadline::NEVER {
+            self.bring_forward(page, deadline);
+        }
+    }
+
+    fn bring_forward(&mut self, page: PageId, deadline: Deadline) {
         let (page, urgency) = (page.index(), urgency_of(deadline));
-        if deadline != Deadline::NEVER && urgency > self.pages[page] {
+        if urgency > self.pages[page] {
             self.pages[page] = urgency;
             let (group, region) = (page / FAN_OUT, page / FAN_OUT / FAN_OUT);
             for node in [&mut self.groups[group], &mut self.regions[region], &mut self.root] {

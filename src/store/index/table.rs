@@ -13,10 +13,12 @@ use crate::store::arena::slab::{Chunk, PageUse, Slab};
 
 #[derive(Debug)]
 pub struct Table<B> {
-    directory: Vec<PageId>,
-    len: usize,
-    /// `2^n - 1`.
-    mask: usize,
+    /// Where each page begins.
+    directory: Vec<Chunk>,
+    len: u32,
+    /// `2^n - 1` and `2^(n - 1)`.
+    mask: u32,
+    half: u32,
     bucket: PhantomData<B>,
 }
 
@@ -24,12 +26,12 @@ impl<B: Pod> Table<B> {
     pub const PER_PAGE: usize = PAGE_BYTES / size_of::<B>();
 
     pub fn new() -> Self {
-        Self { directory: Vec::new(), len: 0, mask: 0, bucket: PhantomData }
+        Self { directory: Vec::new(), len: 0, mask: 0, half: 0, bucket: PhantomData }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.len as usize
     }
 
     pub fn pages(&self) -> usize {
@@ -39,19 +41,19 @@ impl<B: Pod> Table<B> {
     /// Whether [`Self::push`] would take a page.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.len.is_multiple_of(Self::PER_PAGE)
+        self.len().is_multiple_of(Self::PER_PAGE)
     }
 
     #[inline(always)]
     pub fn position(&self, hash: u64) -> usize {
-        let position = hash as usize & self.mask;
-        std::hint::select_unpredictable(position < self.len, position, position & (self.mask >> 1))
+        let position = hash as u32 & self.mask;
+        std::hint::select_unpredictable(position < self.len, position, position ^ self.half)
+            as usize
     }
 
     #[inline(always)]
     pub fn bucket(&self, position: usize) -> Chunk {
-        let page = self.directory[position / Self::PER_PAGE];
-        Chunk::at(page, position % Self::PER_PAGE * size_of::<B>())
+        self.directory[position / Self::PER_PAGE].plus(position % Self::PER_PAGE * size_of::<B>())
     }
 
     #[inline(always)]
@@ -61,8 +63,8 @@ impl<B: Pod> Table<B> {
 
     /// How many low bits all the hashes at `position` have in common.
     pub fn depth(&self, position: usize) -> u32 {
-        let half = self.mask.div_ceil(2);
-        self.mask.count_ones() - u32::from(position < half && position + half >= self.len)
+        let half = self.half as usize;
+        self.mask.count_ones() - u32::from(position < half && position + half >= self.len())
     }
 
     /// The bucket that holds the hashes of `position` while that does not exist.
@@ -73,34 +75,37 @@ impl<B: Pod> Table<B> {
     /// Adds a bucket. The caller moves over what belongs there from its parent.
     pub fn push(&mut self, slab: &mut Slab, bucket: B) {
         if self.is_full() {
-            self.directory.push(slab.take_table_page(self.directory.len()));
+            self.directory.push(Chunk::at(slab.take_table_page(self.directory.len()), 0));
         }
-        *slab.get_mut(self.bucket(self.len)) = bucket;
-        self.set_len(self.len + 1);
+        *slab.get_mut(self.bucket(self.len())) = bucket;
+        self.set_len(self.len() + 1);
     }
 
     pub fn truncate(&mut self, slab: &mut Slab, len: usize) {
         self.set_len(len);
-        self.directory.drain(len.div_ceil(Self::PER_PAGE)..).for_each(|page| slab.give_page(page));
+        self.directory
+            .drain(len.div_ceil(Self::PER_PAGE)..)
+            .for_each(|at| slab.give_page(at.page()));
     }
 
     fn set_len(&mut self, len: usize) {
-        self.len = len;
-        self.mask = len.next_power_of_two() - 1;
+        self.len = len as u32;
+        (self.mask, self.half) =
+            (self.len.next_power_of_two() - 1, self.len.next_power_of_two() / 2);
     }
 
     /// Moves `page` to the lowest free one, if it is this table's page at `position`.
     pub fn relocate(&mut self, slab: &mut Slab, page: PageId, position: usize) {
-        if let Some(entry) = self.directory.get_mut(position).filter(|entry| **entry == page) {
-            *entry = slab.take_table_page(position);
-            slab.copy(Chunk::at(page, 0), Chunk::at(*entry, 0), PAGE_BYTES);
+        if let Some(entry) = self.directory.get_mut(position).filter(|entry| entry.page() == page) {
+            *entry = Chunk::at(slab.take_table_page(position), 0);
+            slab.copy(Chunk::at(page, 0), *entry, PAGE_BYTES);
         }
     }
 
     pub fn check(&self, slab: &Slab) {
-        assert_eq!(self.directory.len(), self.len.div_ceil(Self::PER_PAGE));
-        for (position, &page) in self.directory.iter().enumerate() {
-            assert_eq!(slab.use_of(page), PageUse::Table { position });
+        assert_eq!(self.directory.len(), self.len().div_ceil(Self::PER_PAGE));
+        for (position, start) in self.directory.iter().enumerate() {
+            assert_eq!(slab.use_of(start.page()), PageUse::Table { position });
         }
     }
 }

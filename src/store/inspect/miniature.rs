@@ -5,6 +5,8 @@
 
 use std::io;
 
+use bytemuck::Zeroable;
+
 use crate::op::{Deadline, KeyHash, KeyHasher};
 use crate::store::arena::class::{PAGE_BYTES, SizeClass};
 use crate::store::arena::item::{self, Field, Header, Item, Shape};
@@ -141,7 +143,7 @@ impl Miniature {
         let (head, len) = (SizeClass::holding(ENTRY_BYTES), bytes - ENTRY_BYTES);
         let shape = Shape { head, pages: 0, blocks: 0, inline_len: 0, len, footprint_bytes: bytes };
         let chunk = slab.allocate(head);
-        item::format(slab, chunk, &shape, &key.bytes, 0);
+        item::format(slab, chunk, &shape, (&key.bytes, 0), Header::zeroed());
         let is_proven = match past {
             Some(past) => {
                 slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));

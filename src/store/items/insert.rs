@@ -3,6 +3,8 @@
 //! The caller reclaims the memory first, so nothing here can fail. An old item is freed before the
 //! new one is built: a value never needs memory for two copies.
 
+use bytemuck::Zeroable;
+
 use super::{Items, tables};
 use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES};
 use crate::store::arena::chain::{self, Writer};
@@ -10,6 +12,7 @@ use crate::store::arena::class::PAGE_DATA_BYTES;
 use crate::store::arena::item::{self, Field, Header, Shape};
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
+use crate::store::expiry::epoch::Epoch;
 use crate::store::flash::Span;
 use crate::store::work::Work;
 
@@ -47,6 +50,16 @@ impl Draft {
             binary_key: false,
         }
     }
+
+    #[inline(always)]
+    fn apply(&self, header: &mut Header, epoch: &Epoch) {
+        (header.cas, header.stamp) = (self.cas, epoch.stamp());
+        header.set(Field::FETCHED, self.fetched);
+        header.set(Field::STALE, self.stale);
+        header.set(Field::LEASED, self.leased);
+        header.set(Field::BINARY_KEY, self.binary_key);
+        epoch.set_deadline(header, self.deadline);
+    }
 }
 
 impl Items {
@@ -59,9 +72,10 @@ impl Items {
         {
             return false;
         }
-        item::inline_mut(&mut self.slab, chunk).copy_from_slice(value);
+        draft.apply(self.slab.get_mut(chunk), &self.epoch);
+        self.slab.bytes_mut(chunk)[header.inline_range()].copy_from_slice(value);
         self.meter.add_bytes(value.len());
-        self.apply(chunk, draft);
+        self.deadlines.note(chunk.page(), draft.deadline);
 
         // It goes back to where new items enter, unless it is there or in WARM.
         let segment = Segment::of(&header);
@@ -83,8 +97,10 @@ impl Items {
         content: Content<'_>,
     ) -> Chunk {
         let past = old.map(|old| (old, *self.header(old)));
-        let chunk = self.lay_out(key, old, shape, draft.flags, content);
-        self.apply(chunk, draft);
+        let mut header = Header::zeroed();
+        draft.apply(&mut header, &self.epoch);
+        let chunk = self.lay_out((key, draft.flags), old, shape, header, content);
+        self.deadlines.note(chunk.page(), draft.deadline);
         let Self { slab, index, lru, ghosts, .. } = self;
         let is_proven = if let Some((old, past)) = past {
             // A new value does not cost a key the place that it has earned.
@@ -111,12 +127,12 @@ impl Items {
         (segment, idle_secs): (Segment, u32),
         set_marks: impl FnOnce(&mut Header),
     ) {
-        let chunk = self.lay_out(key, None, shape, draft.flags, Content::Whole(value));
-        let header: &mut Header = self.slab.get_mut(chunk);
+        let mut header = Header::zeroed();
         header.cas = draft.cas;
-        self.epoch.backdate(header, idle_secs);
-        self.epoch.set_deadline(header, draft.deadline);
-        set_marks(header);
+        self.epoch.backdate(&mut header, idle_secs);
+        self.epoch.set_deadline(&mut header, draft.deadline);
+        set_marks(&mut header);
+        let chunk = self.lay_out((key, draft.flags), None, shape, header, Content::Whole(value));
         self.deadlines.note(chunk.page(), draft.deadline);
         self.index.insert(&mut self.slab, hash, chunk);
         self.lru.add_oldest(&mut self.slab, chunk, shape.footprint_bytes, segment);
@@ -154,7 +170,8 @@ impl Items {
         let key = &mut [0; MAX_KEY_BYTES][..item.key().len()];
         key.copy_from_slice(item.key());
 
-        let new = self.lay_out(key, Some(old), &shape, flags, Content::Whole(bytes));
+        let new =
+            self.lay_out((key, flags), Some(old), &shape, Header::zeroed(), Content::Whole(bytes));
         self.slab.get_mut::<Header>(new).inherit(&header);
         self.index.replace(&mut self.slab, hash, old, new);
         self.lru.push(&mut self.slab, new, shape.footprint_bytes, queue);
@@ -162,26 +179,14 @@ impl Items {
         new
     }
 
-    #[inline(always)]
-    fn apply(&mut self, chunk: Chunk, draft: &Draft) {
-        let header: &mut Header = self.slab.get_mut(chunk);
-        (header.cas, header.stamp) = (draft.cas, self.epoch.stamp());
-        header.set(Field::FETCHED, draft.fetched);
-        header.set(Field::STALE, draft.stale);
-        header.set(Field::LEASED, draft.leased);
-        header.set(Field::BINARY_KEY, draft.binary_key);
-        self.epoch.set_deadline(header, draft.deadline);
-        self.deadlines.note(chunk.page(), draft.deadline);
-    }
-
-    /// Frees `old`, which stays in the index, and writes the new item's key, flags and value.
+    /// Frees `old`, which stays in the index, and writes the new item's header, key, flags and value.
     #[inline(always)]
     fn lay_out(
         &mut self,
-        key: &[u8],
+        key_and_flags: (&[u8], u32),
         old: Option<Chunk>,
         shape: &Shape,
-        flags: u32,
+        header: Header,
         content: Content<'_>,
     ) -> Chunk {
         let (Content::Whole(value) | Content::Number(value) | Content::Joined(_, value)) = content;
@@ -206,7 +211,7 @@ impl Items {
         self.sizes.add(shape.footprint_bytes);
         let slab = &mut self.slab;
         let chunk = slab.allocate(shape.head);
-        let inline = item::format(slab, chunk, shape, key, flags);
+        let inline = item::format(slab, chunk, shape, key_and_flags, header);
         if kept.is_none() && !shape.is_chained() {
             inline.copy_from_slice(value);
             return chunk;

@@ -6,8 +6,8 @@ use crate::op::{Deadline, ItemInfo, KeyHash, Lease};
 use crate::store::arena::chain::StoredValue;
 use crate::store::arena::class::ShownClass;
 use crate::store::arena::item::{Field, Header, Item};
-use crate::store::arena::slab::{Chunk, PrefetchLength};
-use crate::store::eviction::lru::Segment;
+use crate::store::arena::slab::Chunk;
+use crate::store::eviction::lru::{Lru, Segment};
 use crate::store::expiry::epoch::{Death, Epoch};
 use crate::store::work::Work;
 
@@ -21,7 +21,7 @@ impl Items {
     #[inline(always)]
     pub fn prefetch_item(&self, hash: KeyHash) {
         match self.index.likely_item(&self.slab, hash) {
-            Some(chunk) => self.slab.prefetch_bytes(chunk, self.prefetch_length),
+            Some(chunk) => self.slab.prefetch_bytes(chunk, self.last_hit_bytes),
             None => self.ghosts.prefetch(&self.slab, hash),
         }
     }
@@ -71,25 +71,23 @@ impl Items {
     #[inline(always)]
     pub fn count_hit(&mut self, segment: Segment, footprint_bytes: usize) {
         self.stats.count_hit(ShownClass::of_item(footprint_bytes), segment);
-        self.prefetch_length = PrefetchLength::new(footprint_bytes);
+        self.last_hit_bytes = footprint_bytes;
     }
 
     /// A use that reads the value.
     #[inline(always)]
     pub fn note_fetch(&mut self, chunk: Chunk) {
-        // Only what changes is written, so that reading a busy item leaves its cache line clean.
-        if !self.header(chunk).is(Field::FETCHED) {
-            self.mark(chunk, Field::FETCHED, true);
+        let header: &mut Header = self.slab.get_mut(chunk);
+        header.set(Field::FETCHED, true);
+        header.stamp = self.epoch.stamp();
+        if Lru::count_use(header) {
+            self.lru.promote(&mut self.slab, chunk);
         }
-        self.note_use(chunk);
     }
 
     #[inline(always)]
     pub fn note_use(&mut self, chunk: Chunk) {
-        let header: &mut Header = self.slab.get_mut(chunk);
-        if header.stamp != self.epoch.stamp() {
-            header.stamp = self.epoch.stamp();
-        }
+        self.slab.get_mut::<Header>(chunk).stamp = self.epoch.stamp();
         self.lru.note_use(&mut self.slab, chunk);
     }
 

@@ -21,7 +21,7 @@ use crate::op::{Deadline, KeyHash, KeyHasher, Outcome, Time, Ttl};
 use crate::store::arena::class::{PAGE_BYTES, ShownClass};
 use crate::store::arena::item::{Header, Item};
 use crate::store::arena::pages::PageId;
-use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, PrefetchLength, Slab};
+use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, Slab};
 use crate::store::eviction::ghosts::GhostList;
 use crate::store::eviction::log::EvictionLog;
 use crate::store::eviction::lru::Lru;
@@ -55,8 +55,8 @@ pub struct Items {
 
     /// The item that a write is about to replace: not to be evicted, and followed if it moves.
     pinned: Option<Chunk>,
-    /// The size of the last hit, as a guess at the next one's.
-    prefetch_length: PrefetchLength,
+    /// A guess at the size of the next hit, for prefetching.
+    last_hit_bytes: usize,
 
     stats: Box<Stats>,
     sizes: Box<Sizes>,
@@ -88,7 +88,7 @@ impl Items {
             tier: (settings.flash.as_ref())
                 .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
             pinned: None,
-            prefetch_length: PrefetchLength::new(0),
+            last_hit_bytes: 0,
             stats: Box::default(),
             sizes: Box::default(),
             meter: Meter::default(),

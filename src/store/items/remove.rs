@@ -109,19 +109,19 @@ impl Items {
     #[inline(always)]
     pub fn remove(&mut self, chunk: Chunk, hash: KeyHash) -> usize {
         let first = self.item(chunk).first_link();
-        self.index.remove(&mut self.slab, hash, chunk);
+        // The index compares handles, and so does not read the item.
         self.free_head(chunk);
+        self.index.remove(&mut self.slab, hash, chunk);
         if first.is_some() { chain::free(&mut self.slab, first) } else { 0 }
     }
 
     #[inline(always)]
     pub(super) fn free_head(&mut self, chunk: Chunk) {
-        if let Some(span) = self.item(chunk).span()
-            && let Some(tier) = &mut self.tier
-        {
-            tier.forget(span);
-        }
+        let span = self.item(chunk).span();
         self.sizes.remove(self.lru.remove(&mut self.slab, chunk));
         self.slab.free(chunk);
+        if let Some((span, tier)) = span.zip(self.tier.as_mut()) {
+            tier.forget(span);
+        }
     }
 }

@@ -88,9 +88,15 @@ impl Stats {
     #[inline(always)]
     pub fn count_eviction(&mut self, class: ShownClass, header: &Header, epoch: &Epoch) {
         self.add_in(class, ClassStat::Evicted, 1);
-        self.add_in(class, ClassStat::EvictedActive, header.is(Field::HITS).into());
-        self.add_in(class, ClassStat::EvictedWithTtl, epoch.expires(header).into());
-        self.add_in(class, ClassStat::EvictedUnfetched, (!header.is(Field::FETCHED)).into());
+        for (stat, applies) in [
+            (ClassStat::EvictedActive, header.is(Field::HITS)),
+            (ClassStat::EvictedWithTtl, epoch.expires(header)),
+            (ClassStat::EvictedUnfetched, !header.is(Field::FETCHED)),
+        ] {
+            if applies {
+                self.add_in(class, stat, 1);
+            }
+        }
         let idle_secs = epoch.idle_secs(header);
         self.evicted_idle_secs[class.index()] = idle_secs;
         self.evicted_age_sum += u64::from(idle_secs);

@@ -25,7 +25,7 @@ impl Evictor {
     }
 
     /// Removes one item or moves it to flash, if there is any but the pinned one.
-    #[inline]
+    #[inline(always)]
     pub fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
         let victim = match items.tier() {
             None => items.victim(work).map(Demotion::Evict),

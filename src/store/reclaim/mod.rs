@@ -196,7 +196,7 @@ impl Reclaimer {
             if self.asks_first || items.settings().evict && is_too_small {
                 return Err(Shortage::Asking);
             }
-            if !self.evict(items, work) {
+            if !(items.settings().evict && self.evictor.evict(items, work)) {
                 let fits = items.slab().pages().available() >= need.free_pages(items.slab());
                 return if fits { Ok(()) } else { Err(Shortage::Full) };
             }
@@ -234,7 +234,7 @@ impl Reclaimer {
         self.compactor.pack(items, work) || tables::shrink(items, work)
     }
 
-    #[inline]
+    #[inline(never)]
     fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
         items.settings().evict && self.evictor.evict(items, work)
     }
