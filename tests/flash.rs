@@ -210,3 +210,35 @@ fn the_tier_starts_empty_after_any_change_and_after_another_server_has_used_the_
         assert_eq!(hits(client, 0..800, 20_000) as u64, client.stats().number("restored_items"));
     }
 }
+
+#[test]
+fn a_restart_with_less_memory_keeps_the_stubs_and_loses_only_values_that_cannot_fit() {
+    let disk = Disk::new();
+    let server = disk.start("-m 16 -t 2 -e @/saved -o ext_path=@/flash:100m");
+    let mut client = server.connect();
+    fill(&mut client, 0..1000, 40_000);
+    for id in 1000..1350 {
+        fill(&mut client, id..id + 1, 40_000);
+        (0..2).for_each(|_| _ = hits(&mut client, id..id + 1, 40_000));
+    }
+    let on_flash = client.stats().number("extstore_objects_used");
+    stop(server);
+
+    let server = disk.start("-m 8 -t 2 -e @/saved -o ext_path=@/flash:100m");
+    let stats = server.connect().stats();
+    assert_eq!(stats.number("extstore_objects_used"), on_flash);
+    assert!(on_flash > 500 && stats.number("bytes") > 7 << 20);
+}
+
+#[test]
+fn start_up_says_which_values_are_too_large_for_the_file() {
+    let disk = Disk::new();
+    for (file_mib, warns) in [(8, true), (17, false)] {
+        let mut server = disk.start(&format!("-m 32 -t 2 -I 4m -o ext_path=@/flash:{file_mib}m"));
+        server.signal(Signal::SIGTERM);
+        assert!(server.wait().success());
+        let log = server.stderr();
+        let said = ["values above 2045 KiB", "17M or more"].map(|words| log.contains(words));
+        assert_eq!(said, [warns; 2], "{log}");
+    }
+}

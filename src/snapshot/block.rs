@@ -11,6 +11,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::Once;
 
 use bytes::{Buf, BufMut};
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -22,15 +23,17 @@ use crate::op::ShardId;
 pub const LABEL_BYTES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum BlockKind {
     Items = 1,
     /// What a shard's flash tier needs to take up its log again.
     FlashState = 2,
+    /// How a shard that may not evict had laid its items out.
+    Layout = 3,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Label {
-    pub kind: Kind,
+    pub kind: BlockKind,
     pub shard: ShardId,
     /// Blocks are loaded in order of this, which never falls within a shard.
     pub rank: u32,
@@ -83,11 +86,11 @@ impl Block {
 
     fn at(file: &File, header: &Header, offset: u64) -> Option<Self> {
         let mut bytes = [0; LABEL_BYTES];
-        file.read_exact_at(&mut bytes, offset).ok()?;
+        read_at(file, &mut bytes, offset)?;
         let mut fields = unseal(header.nonce ^ offset, &bytes)?;
         let kind = fields.get_u16_le();
         let label = Label {
-            kind: [Kind::Items, Kind::FlashState]
+            kind: [BlockKind::Items, BlockKind::FlashState, BlockKind::Layout]
                 .into_iter()
                 .find(|&known| known as u16 == kind)?,
             shard: ShardId(Some(fields.get_u16_le()).filter(|&shard| shard < header.shards)?),
@@ -106,14 +109,35 @@ impl Block {
     /// Frees the block's pages. A file system that cannot keeps them until the load is over.
     pub fn discard(&self, file: &File) {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let _ = fallocate(file, punch, self.offset as i64, self.span_bytes() as i64);
+        if let Err(error) = fallocate(file, punch, self.offset as i64, self.span_bytes() as i64) {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "the memory file cannot shrink while it is loaded ({error}): if it is in \
+                     memory, allow for twice -m"
+                );
+            });
+        }
     }
 
     /// The payload, unless it is damaged or cannot be read.
     pub fn read<'b>(&self, file: &File, nonce: u64, buffer: &'b mut Vec<u8>) -> Option<&'b [u8]> {
         buffer.resize(buffer.len().max(self.payload_bytes), 0);
         let payload = &mut buffer[..self.payload_bytes];
-        file.read_exact_at(payload, self.offset + LABEL_BYTES as u64).ok()?;
+        read_at(file, payload, self.offset + LABEL_BYTES as u64)?;
         (checksum(nonce, payload) == self.payload_checksum).then_some(payload)
     }
+}
+
+/// The end of a file that was cut short is no error of the disk's.
+fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> Option<()> {
+    static WARNED: Once = Once::new();
+    let error = match file.read_exact_at(bytes, offset) {
+        Ok(()) => return Some(()),
+        Err(error) => Some(error).filter(|error| error.kind() != io::ErrorKind::UnexpectedEof)?,
+    };
+    WARNED.call_once(|| {
+        tracing::warn!("cannot read all of the memory file ({error}): check its disk")
+    });
+    None
 }

@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut};
 
 use super::checksum::{checksum, seal, unseal};
 use crate::op::{KeyHasher, MAX_KEY_BYTES, ShardId, Time};
-use crate::store::Legacy;
+use crate::store::Summary;
 
 /// Headers and blocks start at multiples of this, so that a block's pages can be freed whole.
 pub const ALIGNMENT: usize = 4096;
@@ -98,20 +98,20 @@ impl Header {
     /// The file's size before its first block.
     pub const BYTES: u64 = 2 * ALIGNMENT as u64;
 
-    /// The header for a save of the stores that leave these `legacies` at `now`.
-    pub fn new(legacies: &[Legacy], hash_seed: u64, nonce: u64, now: Time, at: Moment) -> Self {
-        let flush = legacies.iter().filter_map(|legacy| legacy.pending_flush).min();
+    /// The header for a save of the stores that leave these `summaries` at `now`.
+    pub fn new(summaries: &[Summary], hash_seed: u64, nonce: u64, now: Time, at: Moment) -> Self {
+        let flush = summaries.iter().filter_map(|summary| summary.pending_flush).min();
         Self {
             state: State::Saving,
-            shards: legacies.len() as u16,
+            shards: summaries.len() as u16,
             nonce,
             hash_seed,
             hash_check: hash_check(&KeyHasher::new(hash_seed)),
             stopped: at,
             now,
-            last_cas: legacies.iter().map(|legacy| legacy.last_cas).max().unwrap_or(0),
+            last_cas: summaries.iter().map(|summary| summary.last_cas).max().unwrap_or(0),
             flush_in: flush.map(|at| at.since(now)),
-            items: legacies.iter().map(|legacy| legacy.items).sum(),
+            items: summaries.iter().map(|summary| summary.items).sum(),
         }
     }
 

@@ -4,7 +4,7 @@
 //! shards as before each block has one reader, and with any other number it has a few.
 //!
 //! The blocks of all shards are ranked hottest first and loaded in rounds. If all shards end each
-//! round together, the coldest items are the ones left without room, and the file shrinks as fast
+//! round together, the coldest items are the ones left without memory, and the file shrinks as fast
 //! as the stores grow.
 
 use std::fs::File;
@@ -13,14 +13,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::allowance::Allowance;
-use super::block::{Block, Kind};
+use super::block::{Block, BlockKind};
+use super::counts::LoadCounts;
 use super::gap::Gap;
 use super::header::{Header, hash_check};
+use super::quota::Quota;
 use super::record;
-use super::tally::Tally;
 use crate::op::{KeyHasher, ShardId};
-use crate::store::{Restore, Settings, Store, least_restore_bytes};
+use crate::store::{FIRST_RESTORE_BYTES, Restore, SavedLayout, Settings, Store};
 
 /// At most one round's blocks are in the file and in a store at once.
 const ROUNDS: usize = 32;
@@ -47,10 +47,13 @@ pub struct Loader<'f> {
     shards: u16,
     /// Hottest first.
     entries: Vec<Entry>,
-    flash_states: Vec<Block>,
+    /// What each shard saved beside its items, if the shards own the same keys as they did then.
+    notes: Vec<Block>,
+    /// One for each shard, if all are there and fit the memory together.
+    layouts: Option<Vec<SavedLayout>>,
     /// How many items each store is likely to get.
     expected_items: usize,
-    allowance: Allowance,
+    quota: Quota,
     read_items: AtomicU64,
 }
 
@@ -77,12 +80,17 @@ impl<'f> Loader<'f> {
             Block::find_all(file, &header, advance)?
         };
         blocks.sort_by_key(|block| block.label.rank);
-        let mut flash_states: Vec<_> =
-            blocks.extract_if(.., |block| block.label.kind == Kind::FlashState).collect();
-        flash_states.retain(|_| hashes_alike && shards == header.shards);
+        let mut notes: Vec<_> =
+            blocks.extract_if(.., |block| block.label.kind != BlockKind::Items).collect();
+        notes.retain(|_| hashes_alike && shards == header.shards);
 
         let total_bytes = settings.limit_bytes * usize::from(shards);
-        let least_bytes = Settings::min_limit_bytes(settings.max_value_bytes);
+        let layout = |shard| {
+            SavedLayout::decode(&read_note(file, &header, &notes, BlockKind::Layout, shard)?)
+        };
+        let layouts = (0..shards).map(ShardId).map(layout).collect::<Option<Vec<_>>>();
+        let layouts = layouts
+            .filter(|all| all.iter().map(SavedLayout::limit_bytes).sum::<usize>() <= total_bytes);
         let expected_items = items_that_fit(&blocks, total_bytes) / usize::from(shards);
         let entry = |block: Block| {
             let readers = match hashes_alike {
@@ -98,13 +106,14 @@ impl<'f> Loader<'f> {
             hasher,
             shards,
             entries: blocks.into_iter().map(entry).collect(),
-            flash_states,
+            notes,
+            layouts,
             expected_items,
-            allowance: Allowance::new(
+            quota: Quota::new(
                 total_bytes,
                 shards,
-                least_restore_bytes(settings),
-                least_bytes,
+                FIRST_RESTORE_BYTES,
+                Settings::LEAST_LIMIT_BYTES,
             ),
             read_items: 0.into(),
         })
@@ -115,30 +124,28 @@ impl<'f> Loader<'f> {
         self.read_items.load(Relaxed)
     }
 
-    /// What the shard saved for its flash tier, if it owns the same keys as it did then.
-    fn flash_state(&self, shard: ShardId) -> Option<Vec<u8>> {
-        let block = self.flash_states.iter().find(|block| block.label.shard == shard)?;
-        block.read(self.file, self.header.nonce, &mut Vec::new()).map(<[u8]>::to_vec)
-    }
-
     /// Loads one shard's empty store. Every shard calls `end_round` equally often, and should
     /// wait there for the others.
-    pub fn load(&self, store: &mut Store, mut end_round: impl FnMut()) -> Tally {
+    pub fn load(&self, store: &mut Store, mut end_round: impl FnMut()) -> LoadCounts {
         let (shard, gap) = (store.settings().shard, self.gap);
         let flush_in = self.header.flush_in.filter(|_| !is_flushed(&self.header, gap));
-        let mut restore = store.restore(|bytes| self.allowance.take(shard, bytes), gap.now);
+        let mut restore = store.restore(|bytes| self.quota.take(shard, bytes), gap.now);
         restore.inherit(self.header.last_cas, flush_in.map(|left| gap.end_of(left)));
-        self.flash_state(shard).inspect(|state| restore.resume_flash(state));
-        restore.expect(self.expected_items);
+        read_note(self.file, &self.header, &self.notes, BlockKind::FlashState, shard)
+            .inspect(|state| restore.resume_flash(state));
+        match &self.layouts {
+            Some(layouts) => restore.follow(layouts[shard.index()].clone()),
+            None => restore.expect(self.expected_items),
+        }
 
-        let (mut buffer, mut tally) = (Vec::new(), Tally::default());
+        let (mut buffer, mut counts) = (Vec::new(), LoadCounts::default());
         for round in self.entries.chunks(self.entries.len().div_ceil(ROUNDS).max(1)) {
             for Entry { block, readers, readers_left } in round {
                 if !readers.contains(&shard.0) {
                     continue;
                 }
                 if let Some(payload) = block.read(self.file, self.header.nonce, &mut buffer) {
-                    self.load_block(payload, shard, &mut restore, &mut tally);
+                    self.load_block(payload, shard, &mut restore, &mut counts);
                 }
                 if readers_left.fetch_sub(1, AcqRel) == 1 {
                     block.discard(self.file);
@@ -147,18 +154,18 @@ impl<'f> Loader<'f> {
             }
             end_round();
         }
-        tally
+        counts
     }
 
     /// Gives a store its share of the memory, once every shard has loaded.
     pub fn settle(&self, store: &mut Store) {
-        store.set_limit(self.allowance.share(store.settings().shard));
+        store.set_allowance(self.quota.share(store.settings().shard));
     }
 
     /// Adds up what every shard's load returned.
-    pub fn tally(&self, parts: impl IntoIterator<Item = Tally>) -> Tally {
+    pub fn counts(&self, parts: impl IntoIterator<Item = LoadCounts>) -> LoadCounts {
         let flushed = if is_flushed(&self.header, self.gap) { self.header.items } else { 0 };
-        let mut sum = Tally { flushed, ..Tally::default() };
+        let mut sum = LoadCounts { flushed, ..LoadCounts::default() };
         parts.into_iter().for_each(|part| sum.add(part));
         sum.out_of(self.header.items)
     }
@@ -168,7 +175,7 @@ impl<'f> Loader<'f> {
         mut payload: &[u8],
         shard: ShardId,
         restore: &mut Restore<'_, impl FnMut(usize) -> bool>,
-        tally: &mut Tally,
+        counts: &mut LoadCounts,
     ) {
         let mut own = std::iter::from_fn(|| record::decode(&mut payload, self.gap))
             .map(|item| (self.hasher.hash(item.key), item))
@@ -178,19 +185,31 @@ impl<'f> Loader<'f> {
         let mut group = Vec::with_capacity(GROUP);
         while own.peek().is_some() {
             group.extend(own.by_ref().take(GROUP).inspect(|&(hash, _)| restore.prefetch(hash)));
-            group.drain(..).for_each(|(hash, item)| tally.count(restore.add(&item, hash)));
+            group.drain(..).for_each(|(hash, item)| counts.count(restore.add(&item, hash)));
         }
     }
+}
+
+fn read_note(
+    file: &File,
+    header: &Header,
+    notes: &[Block],
+    kind: BlockKind,
+    shard: ShardId,
+) -> Option<Vec<u8>> {
+    let block =
+        notes.iter().find(|block| (block.label.kind, block.label.shard) == (kind, shard))?;
+    block.read(file, header.nonce, &mut Vec::new()).map(<[u8]>::to_vec)
 }
 
 fn is_flushed(header: &Header, gap: Gap) -> bool {
     header.flush_in.is_some_and(|left| left <= gap.down)
 }
 
-fn items_that_fit(blocks: &[Block], mut room_bytes: usize) -> usize {
+fn items_that_fit(blocks: &[Block], mut left_bytes: usize) -> usize {
     let fitting = blocks.iter().map_while(|block| {
         let items = (block.label.records as usize).min(block.payload_bytes / record::FIXED_BYTES);
-        room_bytes = room_bytes.checked_sub(block.payload_bytes + items * STORED_EXTRA_BYTES)?;
+        left_bytes = left_bytes.checked_sub(block.payload_bytes + items * STORED_EXTRA_BYTES)?;
         Some(items)
     });
     fitting.sum()

@@ -9,18 +9,18 @@
 //! coldest. Every block stands alone, so damage costs only the blocks that it touches.
 //! `docs/memory-file.md` describes the bytes. Every later release must read them.
 
-mod allowance;
 mod block;
 mod checksum;
+mod counts;
 mod gap;
 mod header;
 mod load;
+mod quota;
 mod record;
 mod save;
-mod tally;
 
+pub use counts::LoadCounts;
 pub use gap::Gap;
 pub use header::{Header, Moment, State, Unreadable};
 pub use load::Loader;
 pub use save::Saver;
-pub use tally::Tally;

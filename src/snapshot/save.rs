@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::block::{Kind, LABEL_BYTES, Label};
+use super::block::{BlockKind, LABEL_BYTES, Label};
 use super::header::{ALIGNMENT, Header, State};
 use super::record;
 use crate::op::ShardId;
@@ -43,11 +43,16 @@ impl<'f> Saver<'f> {
         let block_bytes = (store.settings().limit_bytes / BLOCKS_PER_STORE)
             .next_multiple_of(ALIGNMENT)
             .clamp(SMALLEST_BLOCK_BYTES, LARGEST_BLOCK_BYTES);
-        store.flash_state().map(|state| self.save_flash_state(shard, &state)).transpose()?;
+        if let Some(state) = store.flash_state() {
+            self.save_note(BlockKind::FlashState, shard, &state)?;
+        }
+        if !store.settings().evict {
+            self.save_note(BlockKind::Layout, shard, &store.layout().encode())?;
+        }
         let mut drain = store.drain(now);
         let mut block = Vec::with_capacity(block_bytes);
         loop {
-            let mut label = Label { kind: Kind::Items, shard, rank: drain.rank(), records: 0 };
+            let mut label = Label { kind: BlockKind::Items, shard, rank: drain.rank(), records: 0 };
             block.resize(LABEL_BYTES, 0);
             drain.take_while(|item| {
                 let fits = label.records == 0 || block.len() + record::len(item) <= block_bytes;
@@ -65,9 +70,9 @@ impl<'f> Saver<'f> {
     }
 
     /// Saves bytes that the loader hands back to the same shard.
-    fn save_flash_state(&self, shard: ShardId, state: &[u8]) -> io::Result<()> {
-        let label = Label { kind: Kind::FlashState, shard, rank: 0, records: 0 };
-        self.append(label, &mut [&[0; LABEL_BYTES], state].concat())
+    fn save_note(&self, kind: BlockKind, shard: ShardId, bytes: &[u8]) -> io::Result<()> {
+        let label = Label { kind, shard, rank: 0, records: 0 };
+        self.append(label, &mut [&[0; LABEL_BYTES], bytes].concat())
     }
 
     /// Marks the save as complete. Every shard's part must be.

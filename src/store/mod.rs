@@ -39,8 +39,9 @@ pub use inspect::dump::DumpCursor;
 pub use inspect::report::Report;
 pub use inspect::survey::Survey;
 pub use persist::drain::Drain;
-pub use persist::restore::{NotRestored, Restore, least_restore_bytes};
-pub use persist::saved::{Legacy, Marks, Queue, SavedItem};
+pub use persist::layout::SavedLayout;
+pub use persist::restore::{FIRST_RESTORE_BYTES, NotRestored, Restore};
+pub use persist::saved::{Marks, Queue, SavedItem, Summary};
 pub use reclaim::Shrunk;
 pub use settings::Settings;
 
@@ -346,10 +347,15 @@ impl Store {
         self.sizing.reset_counters();
     }
 
-    pub fn legacy(&self, now: Time) -> Legacy {
+    pub fn summary(&self, now: Time) -> Summary {
         let items = &self.items;
         let pending_flush = items.epoch().at(now).pending_flush();
-        Legacy { last_cas: items.last_cas(), pending_flush, items: items.index().items() as u64 }
+        Summary { last_cas: items.last_cas(), pending_flush, items: items.index().items() as u64 }
+    }
+
+    /// What [`Restore::follow`] needs.
+    pub fn layout(&self) -> SavedLayout {
+        SavedLayout::of(&self.items)
     }
 
     /// Ends the store, to save the items that are alive at `now`.
@@ -358,7 +364,7 @@ impl Store {
         Drain::new(self.items)
     }
 
-    /// Begins to fill a new store with saved items. Its limit must be set again afterwards.
+    /// Begins to fill a new store with saved items. It needs an allowance afterwards.
     pub fn restore<G: FnMut(usize) -> bool>(&mut self, grant: G, now: Time) -> Restore<'_, G> {
         Restore::new(&mut self.items, grant, now)
     }

@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use utsuwa::op::{KeyHasher, Op, Outcome, Request, Value};
-use utsuwa::snapshot::{Gap, Header, Tally};
+use utsuwa::snapshot::{Gap, Header, LoadCounts};
 use utsuwa::store::Settings;
 use utsuwa::store::flash::{self, Label, Transfer};
 
@@ -32,8 +32,8 @@ fn every_value_of_a_version_1_flash_file_comes_back() {
     file.write_all(SAVED).unwrap();
     let (header, down) = (Header::read(&file).unwrap().unwrap(), Duration::from_secs(10));
     let settings = Settings { flash: Some(tier), ..Settings::default() };
-    let (mut stores, tally) = forge::load(&file, header, down, &settings);
-    assert_eq!(tally, Tally { restored: 8, ..Tally::default() });
+    let (mut stores, counts) = forge::load(&file, header, down, &settings);
+    assert_eq!(counts, LoadCounts { restored: 8, ..LoadCounts::default() });
 
     let (store, now) = (&mut stores[0], Gap::after(&header, down).now);
     for key in (0..8).map(|id| format!("k{id}").into_bytes()) {

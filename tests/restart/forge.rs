@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 use utsuwa::op::{KeyHasher, ShardId};
-use utsuwa::snapshot::{Gap, Header, Loader, Tally};
+use utsuwa::snapshot::{Gap, Header, LoadCounts, Loader};
 use utsuwa::store::{Settings, Store};
 
 const START: &[u8] = b"\x89utsuwa cache\r\n\x1a\x01\0\0\0";
@@ -20,22 +20,22 @@ pub fn load(
     header: Header,
     down: Duration,
     settings: &Settings,
-) -> (Vec<Store>, Tally) {
+) -> (Vec<Store>, LoadCounts) {
     let loader = Loader::new(file, header, Gap::after(&header, down), settings).unwrap();
     let new_store = |shard| {
         let settings = Settings { shard: ShardId(shard), ..settings.clone() };
         Store::new(settings, KeyHasher::new(header.hash_seed)).unwrap()
     };
     let mut stores: Vec<_> = (0..settings.shards).map(new_store).collect();
-    let tally = loader.tally(stores.iter_mut().map(|store| loader.load(store, || {})));
+    let counts = loader.counts(stores.iter_mut().map(|store| loader.load(store, || {})));
     stores.iter_mut().for_each(|store| loader.settle(store));
     stores.iter().for_each(Store::check);
-    (stores, tally)
+    (stores, counts)
 }
 
 /// The input is a byte for the new server, the header's fields, and then blocks: each the first 12
 /// bytes of its label, its length in 2 bytes, and its payload.
-pub fn play(mut input: &[u8]) -> Option<Tally> {
+pub fn play(mut input: &[u8]) -> Option<LoadCounts> {
     let (choice, fields) = (*input.split_off_first()?, input.split_off(..FIELDS_BYTES)?);
     let nonce = u64::from_le_bytes(*fields[4..].first_chunk()?);
     let sealed = |seed, bytes: &[u8]| [bytes, &checksum(seed, bytes)].concat();

@@ -5,8 +5,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use fastrand::Rng;
-use utsuwa::op::{Delete, KeyHasher, Op, Put, PutMode, Request, Time, Ttl, Value};
-use utsuwa::snapshot::{Gap, Header, Moment, Saver, State, Tally};
+use utsuwa::op::{
+    Delete, KeyHasher, Op, Outcome, Put, PutMode, Request, ShardId, Time, Ttl, Value,
+};
+use utsuwa::snapshot::{Gap, Header, LoadCounts, Moment, Saver, State};
 use utsuwa::store::{Marks, Queue, Settings, Store};
 
 use crate::forge;
@@ -54,14 +56,14 @@ fn a_file_of_version_1_loads_whole() {
         let header = Header::read(&file).unwrap().unwrap();
         assert_eq!((header.state, header.shards), (State::Saved, 2));
         let down = Duration::from_secs(10);
-        let (stores, tally) =
+        let (stores, counts) =
             forge::load(&file, header, down, &Settings { shards, ..Settings::default() });
-        assert_eq!(tally, Tally { restored: 13, ..Tally::default() });
+        assert_eq!(counts, LoadCounts { restored: 13, ..LoadCounts::default() });
 
         // It was saved between one and two seconds after its writes and a `flush_all 1000`.
         let now = Gap::after(&header, down).now;
-        let legacy = stores[0].legacy(now);
-        assert_eq!(legacy.pending_flush.unwrap().since(now).as_secs(), 988);
+        let summary = stores[0].summary(now);
+        assert_eq!(summary.pending_flush.unwrap().since(now).as_secs(), 988);
         let items: Vec<_> = stores.into_iter().flat_map(|store| contents(store, now)).collect();
         let none = Marks::default();
         for (key, copies, flags, ttl_secs, marks) in [
@@ -90,7 +92,7 @@ fn a_file_of_version_1_loads_whole() {
             assert!(if key == b"chosen" {
                 item.cas == 123_456_789
             } else {
-                (1..=legacy.last_cas).contains(&item.cas)
+                (1..=summary.last_cas).contains(&item.cas)
             });
         }
     }
@@ -125,13 +127,63 @@ fn aged(settings: &Settings) -> Store {
 }
 
 fn save(store: Store, now: Time) -> (File, Header) {
+    save_all(vec![store], now)
+}
+
+fn save_all(stores: Vec<Store>, now: Time) -> (File, Header) {
     let file = tempfile::tempfile().unwrap();
-    let header = Header::new(&[store.legacy(now)], SEED, 99, now, Moment::default());
+    let summaries: Vec<_> = stores.iter().map(|store| store.summary(now)).collect();
+    let header = Header::new(&summaries, SEED, 99, now, Moment::default());
     let saver = Saver::begin(&file, header).unwrap();
-    saver.save(store).unwrap();
+    stores.into_iter().for_each(|store| saver.save(store).unwrap());
     saver.finish().unwrap();
     let header = Header::read(&file).unwrap().unwrap();
     (file, header)
+}
+
+/// Stores that may not evict, with these allowances, filled until not even small items fit.
+fn brimful(settings: &Settings, allowances: &[usize], rng: &mut Rng) -> Vec<Store> {
+    let (hasher, zeroes) = (KeyHasher::new(SEED), [0; 1 << 16]);
+    let new_store = |(shard, &bytes)| {
+        let settings = Settings { shard: ShardId(shard), ..settings.clone() };
+        let mut store = Store::new(settings, hasher.clone()).unwrap();
+        store.set_allowance(bytes);
+        store
+    };
+    let mut stores: Vec<_> = (0..).zip(allowances).map(new_store).collect();
+    let (mode, ttl) = (PutMode::Set, Ttl::FOREVER);
+    let op = &Op::Put(Put { mode, flags: 0, ttl, new_cas: None, binary_key: false });
+    let mut is_stored = |id: &usize| {
+        let (key, value) = (&id.to_le_bytes(), &zeroes[..2_f64.powf(rng.f64() * 14.0) as usize]);
+        let hash = hasher.hash(key);
+        let store = &mut stores[hash.shard(settings.shards).index()];
+        let outcome = store.execute(Request { key, hash, op, value }, 0, Time::START);
+        matches!(outcome, Outcome::Stored { .. })
+    };
+    assert!((0..12_000).filter(|id| !is_stored(id)).count() > 1000);
+    stores
+}
+
+#[test]
+fn full_stores_that_may_not_evict_get_every_item_back_within_the_same_memory() {
+    const LEAST: usize = Settings::LEAST_LIMIT_BYTES;
+    let cases = [[4 * LEAST; 3], [LEAST, LEAST + 20_000, 10 * LEAST - 20_000], [LEAST; 3]];
+    for (seed, allowances) in (0..6).zip(cases.iter().cycle()) {
+        let total_bytes: usize = allowances.iter().sum();
+        let (limit_bytes, max_value_bytes) = (total_bytes / 3, total_bytes / 6);
+        let settings = Settings {
+            shards: 3,
+            limit_bytes,
+            max_value_bytes,
+            evict: false,
+            ..Settings::default()
+        };
+        let (file, header) =
+            save_all(brimful(&settings, allowances, &mut Rng::with_seed(seed)), END);
+        let (stores, counts) = forge::load(&file, header, Duration::ZERO, &settings);
+        assert_eq!(counts, LoadCounts { restored: header.items, ..LoadCounts::default() });
+        assert!(stores.iter().map(Store::limit_bytes).sum::<usize>() <= total_bytes);
+    }
 }
 
 #[test]
@@ -159,9 +211,9 @@ fn a_build_that_hashes_otherwise_still_finds_every_key() {
     let (file, header) = save(aged(&settings), END);
     // All the keys now look as if they came from the first of four shards.
     let header = Header { shards: 4, hash_check: !header.hash_check, ..header };
-    let (_, tally) =
+    let (_, counts) =
         forge::load(&file, header, Duration::ZERO, &Settings { shards: 4, ..settings });
-    assert_eq!(tally, Tally { restored: header.items, ..Tally::default() });
+    assert_eq!(counts, LoadCounts { restored: header.items, ..LoadCounts::default() });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use foldhash::HashSet;
-use utsuwa::snapshot::Tally;
+use utsuwa::snapshot::LoadCounts;
 
 /// Virtual microseconds. No two steps of a run share one, so they also give the order of events.
 pub type Micros = u64;
@@ -239,7 +239,7 @@ pub struct Server {
     /// The shard of each key.
     pub owners: Vec<usize>,
     /// What became of the items that the server before it saved.
-    pub tally: Tally,
+    pub counts: LoadCounts,
     /// When it halted, and each shard's count by then. The last server never does.
     pub halted: Option<Micros>,
     pub last_evictions: Vec<u64>,

@@ -32,13 +32,13 @@ pub fn save_and_load(
     let header = save(&file, stores, (cluster.hash_seed(), rng.u64(..)), now);
     let (down, settings) = (Duration::from_micros(pick(rng, &DOWN_MICROS)), next.settings());
     cluster.pass(down);
-    let (stores, tally) = forge::load(&file, header, down, &settings.store);
-    assert_eq!((tally.lost, tally.too_large), (0, 0), "{tally:?}");
-    assert!(tally.no_room == 0 || !next.ample_memory, "{tally:?}");
-    assert!(tally.no_flash == 0 || !has_logs || header.shards != next.shards, "{tally:?}");
+    let (stores, counts) = forge::load(&file, header, down, &settings.store);
+    assert_eq!((counts.lost, counts.too_large), (0, 0), "{counts:?}");
+    assert!(counts.no_memory == 0 || !next.ample_memory, "{counts:?}");
+    assert!(counts.no_flash == 0 || !has_logs || header.shards != next.shards, "{counts:?}");
 
     cluster.restart(&settings, next.entry_cores, stores, Gap::after(&header, down).now);
-    history.servers.push(Server { tally, ..describe(cluster, next) });
+    history.servers.push(Server { counts, ..describe(cluster, next) });
 }
 
 /// The server that has just started.
@@ -52,8 +52,8 @@ pub fn describe(cluster: &Cluster, scenario: &Scenario) -> Server {
 }
 
 fn save(file: &File, stores: Vec<Store>, (seed, nonce): (u64, u64), now: Time) -> Header {
-    let legacies: Vec<_> = stores.iter().map(|store| store.legacy(now)).collect();
-    let header = Header::new(&legacies, seed, nonce, now, Moment::default());
+    let summaries: Vec<_> = stores.iter().map(|store| store.summary(now)).collect();
+    let header = Header::new(&summaries, seed, nonce, now, Moment::default());
     let saver = Saver::begin(file, header).unwrap();
     stores.into_iter().for_each(|store| saver.save(store).unwrap());
     saver.finish().unwrap();

@@ -8,7 +8,7 @@ use std::time::Instant;
 use std::{env, panic, thread};
 
 use fastrand::Rng;
-use utsuwa::snapshot::Tally;
+use utsuwa::snapshot::LoadCounts;
 
 use crate::audit;
 use crate::cluster::figure;
@@ -78,8 +78,9 @@ impl Kind {
         let rows = |names: &[&'static str]| -> Hardships {
             names.iter().map(|&name| (name, figure(stats, name))).collect()
         };
-        let loads =
-            |count: fn(&Tally) -> u64| history.servers.iter().map(|it| count(&it.tally)).sum();
+        let loads = |count: fn(&LoadCounts) -> u64| {
+            history.servers.iter().map(|it| count(&it.counts)).sum()
+        };
         let cut_off = history.calls.iter().filter(|call| history.was_cut_off(call));
         match self {
             Self::Memory => {
@@ -88,10 +89,10 @@ impl Kind {
             Self::Flash => rows(DISK_HARDSHIPS),
             Self::Restarts => {
                 let own = vec![
-                    ("restored", loads(|tally| tally.restored)),
-                    ("expired", loads(|tally| tally.expired)),
-                    ("no_room", loads(|tally| tally.no_room)),
-                    ("no_flash", loads(|tally| tally.no_flash)),
+                    ("restored", loads(|counts| counts.restored)),
+                    ("expired", loads(|counts| counts.expired)),
+                    ("no_room", loads(|counts| counts.no_memory)),
+                    ("no_flash", loads(|counts| counts.no_flash)),
                     ("calls cut off", cut_off.count() as u64),
                 ];
                 let has_flash = stats.contains("STAT get_extstore ");

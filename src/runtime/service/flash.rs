@@ -17,9 +17,10 @@ use nix::sys::statvfs::fstatvfs;
 use super::error::Error;
 use super::progress::Progress;
 use super::settings::Settings;
+use crate::op::ShardId;
 use crate::runtime::io::transfer_now;
 use crate::store::Store;
-use crate::store::flash::{self, Buffer, Label};
+use crate::store::flash::{self, Buffer, Label, Layout};
 
 /// A server that is stopping keeps its lock while it drains, and the kernel keeps the lock of one
 /// that was killed until its last writes have ended.
@@ -232,4 +233,16 @@ pub fn report(settings: &Settings) {
     let paths: Vec<_> = settings.flash_paths.iter().map(|path| path.to_string_lossy()).collect();
     let mib = flash.file_bytes.iter().sum::<u64>() >> 20;
     tracing::info!("the flash tier of {mib} MiB in {} {start}", paths.join(", "));
+
+    let (shards, largest_bytes) =
+        (settings.shard.store.shards, settings.shard.store.max_value_bytes);
+    let most_bytes = Layout::new(&flash.file_bytes, ShardId(0), shards).most_value_bytes();
+    if most_bytes < largest_bytes {
+        let file_mib = Layout::file_bytes_for(largest_bytes, shards).div_ceil(1 << 20);
+        tracing::warn!(
+            "values above {} KiB are evicted and not kept on flash, though -I allows them: \
+             give each ext_path {file_mib}M or more",
+            most_bytes >> 10
+        );
+    }
 }

@@ -6,6 +6,7 @@
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
+use std::sync::Once;
 
 use bytemuck::Pod;
 
@@ -64,11 +65,18 @@ impl<T: Pod> Region<T> {
         Ok(())
     }
 
-    /// Only a wish: a kernel without transparent huge pages ignores it.
+    /// Only a wish, which a kernel without transparent huge pages refuses.
     pub fn use_huge_pages(&mut self, wanted: bool) {
         let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
         // SAFETY: the range is our whole mapping, and this advice leaves its contents alone.
-        unsafe { libc::madvise(self.base.as_ptr().cast(), self.len * size_of::<T>(), advice) };
+        let status =
+            unsafe { libc::madvise(self.base.as_ptr().cast(), self.len * size_of::<T>(), advice) };
+        if let Err(error) = checked(status)
+            && wanted
+        {
+            static TOLD: Once = Once::new();
+            TOLD.call_once(|| tracing::info!("the kernel gives no huge pages ({error})"));
+        }
     }
 
     /// Gives the memory of `unused` back to the kernel, even if the process has locked it. The
@@ -79,11 +87,20 @@ impl<T: Pod> Region<T> {
         let os_page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let [start, end] =
             [unused.start, unused.end].map(|at| (at * size_of::<T>()).next_multiple_of(os_page));
-        if start < end {
-            let first = self.base.as_ptr().wrapping_byte_add(start).cast();
-            // SAFETY: a mapping ends on a page boundary, so the range lies within ours. Nothing
-            // borrows it, and zeroes are a valid `T`.
-            unsafe { libc::madvise(first, end - start, libc::MADV_DONTNEED_LOCKED) };
+        if start == end {
+            return;
+        }
+        let first = self.base.as_ptr().wrapping_byte_add(start).cast();
+        // SAFETY: a mapping ends on a page boundary, so the range lies within ours. Nothing
+        // borrows it, and zeroes are a valid `T`.
+        if let Err(error) = unsafe { discard(first, end - start) } {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "cannot return memory to the system ({error}), so the process may outgrow -m: \
+                     allow it madvise, and under -k also munlock and mlock2"
+                );
+            });
         }
     }
 
@@ -129,6 +146,32 @@ impl<T: Pod> Region<T> {
     }
 }
 
+/// Frees the pages of a range, which read as zeroes afterwards.
+///
+/// # Safety
+///
+/// The range must be whole pages of a private anonymous mapping, which nothing borrows.
+unsafe fn discard(first: *mut libc::c_void, bytes: usize) -> io::Result<()> {
+    // SAFETY: the caller gives up the contents, and locking or unlocking changes none.
+    unsafe {
+        let advise = |advice| checked(libc::madvise(first, bytes, advice));
+        let Err(error) = advise(libc::MADV_DONTNEED) else { return Ok(()) };
+        // This error means that the pages are locked, which only Linux 5.18 and later can ignore.
+        if error.raw_os_error() != Some(libc::EINVAL) {
+            return Err(error);
+        }
+        advise(libc::MADV_DONTNEED_LOCKED).or_else(|_| {
+            checked(libc::munlock(first, bytes))?;
+            advise(libc::MADV_DONTNEED)?;
+            checked(libc::mlock2(first, bytes, libc::MLOCK_ONFAULT))
+        })
+    }
+}
+
+fn checked(status: libc::c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 fn mapped<T>(base: *mut libc::c_void) -> io::Result<NonNull<T>> {
     NonNull::new(base.cast())
         .filter(|_| base != libc::MAP_FAILED)
@@ -156,7 +199,10 @@ impl<T: Pod> DerefMut for Region<T> {
 impl<T> Drop for Region<T> {
     fn drop(&mut self) {
         // SAFETY: this is our whole mapping, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(self.base.as_ptr().cast(), self.len * size_of::<T>()) };
+        let status = unsafe { libc::munmap(self.base.as_ptr().cast(), self.len * size_of::<T>()) };
+        if let Err(error) = checked(status) {
+            tracing::warn!("cannot unmap a store's memory ({error})");
+        }
     }
 }
 
@@ -180,5 +226,42 @@ mod tests {
         region.fill(7);
         region.release(1001..LEN);
         assert_eq!((&region[..1001], region[LEN - 1]), (&[7; 1001][..], 0));
+    }
+
+    /// Has this thread's kernel answer as one before 5.18 does.
+    fn forget_the_newer_advice() {
+        use seccompiler::*;
+        let (width, advice) = (SeccompCmpArgLen::Dword, libc::MADV_DONTNEED_LOCKED as u64);
+        let is_newer = SeccompCondition::new(2, width, SeccompCmpOp::Eq, advice).unwrap();
+        let rules = [(libc::SYS_madvise, vec![SeccompRule::new(vec![is_newer]).unwrap()])];
+        let (refuse, arch) = (SeccompAction::Errno(libc::EINVAL as u32), std::env::consts::ARCH);
+        let filter = SeccompFilter::new(
+            rules.into(),
+            SeccompAction::Allow,
+            refuse,
+            arch.try_into().unwrap(),
+        );
+        apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    }
+
+    #[test]
+    fn memory_is_released_on_new_and_old_kernels_whether_locked_or_not() {
+        const BYTES: usize = 128 << 10;
+        for (is_old, is_locked) in [(false, true), (true, false), (true, true)] {
+            let on_own_thread = std::thread::spawn(move || {
+                is_old.then(forget_the_newer_advice);
+                let mut region = Region::<u8>::new(BYTES).unwrap();
+                if is_locked {
+                    let first = region.as_ptr().cast();
+                    // SAFETY: locking changes no contents.
+                    checked(unsafe { libc::mlock2(first, BYTES, libc::MLOCK_ONFAULT) }).unwrap();
+                }
+                region.fill(7);
+                region.release(BYTES / 2..BYTES);
+                assert_eq!(region[BYTES / 2 - 1..][..2], [7, 0]);
+                region.grow(2 * BYTES).expect("it is still one mapping");
+            });
+            on_own_thread.join().unwrap();
+        }
     }
 }

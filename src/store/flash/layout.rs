@@ -1,4 +1,4 @@
-//! Where a shard's log lies in the files. `docs/flash.md` describes the format.
+//! Where a shard's log lies in the files. `docs/flash-internals.md` describes the format.
 //!
 //! ```text
 //! file 0   | label | shard 0's extent | shard 1's extent | ...
@@ -13,7 +13,7 @@ use std::ops::Range;
 use super::buffer::{BLOCK_BYTES, Buffer};
 use super::record;
 use super::settings::Settings;
-use crate::op::ShardId;
+use crate::op::{MAX_KEY_BYTES, ShardId};
 
 /// Rises with any change to the label, the extents, the records or what is saved at a stop.
 const FORMAT_VERSION: u32 = 1;
@@ -115,8 +115,20 @@ impl Layout {
         (run >> 2) / self.log_bytes * self.log_bytes
     }
 
+    /// A larger record would leave hardly anything else in the log.
     pub fn most_record_bytes(&self) -> usize {
-        (self.shortest_bytes / 8).min(1 << 30) as usize
+        (self.shortest_bytes / 2).min(1 << 30) as usize
+    }
+
+    /// The largest value that goes to flash whatever its key.
+    pub fn most_value_bytes(&self) -> usize {
+        self.most_record_bytes() - record::overhead_bytes(MAX_KEY_BYTES)
+    }
+
+    /// The size that each file needs for such values to go to flash.
+    pub fn file_bytes_for(value_bytes: usize, shards: u16) -> u64 {
+        let record_bytes = (value_bytes + record::overhead_bytes(MAX_KEY_BYTES)) as u64;
+        BLOCK + u64::from(shards) * (2 * record_bytes).next_multiple_of(BLOCK)
     }
 
     /// How much goes to the disk in one write, unless a single record is larger.

@@ -12,7 +12,7 @@
 //! | Memory is reclaimed | [`demote`], [`is_congested`], [`spare_pages`], [`next_loss`] |
 //! | Maintenance runs, or the disk answers | [`maintenance_due`], [`free_tail`], [`handle_disk`] |
 //! | A stub is removed | [`Tier::forget`] |
-//! | A saved stub is loaded | [`adopt`] |
+//! | A saved stub is loaded | [`saved_span`], [`Tier::adopt`] |
 //! | Somebody looks inside | [`report`], [`check`] |
 
 mod buffer;
@@ -37,8 +37,10 @@ pub(super) use self::layout::Span;
 pub use self::layout::{Label, Layout};
 pub(super) use self::report::Report;
 pub use self::settings::Settings;
-pub(super) use self::stubs::demote::{Demotion, demote, is_congested, next_loss, spare_pages};
+pub(super) use self::stubs::demote::{
+    Demotion, LEAST_RESIDENT_SHARE, demote, is_congested, next_loss, spare_pages,
+};
 pub(super) use self::stubs::fetch::{fetch, read_ahead};
 pub(super) use self::stubs::rescue::{free_tail, handle_disk, maintenance_due};
-pub(super) use self::stubs::{adopt, check, report};
+pub(super) use self::stubs::{check, report, saved_span};
 pub(super) use self::tier::{Tier, WRITE_BUFFER};

@@ -1,9 +1,10 @@
 //! Reads from the log: those that wait for memory, those under way, and those whose bytes wait for
 //! a request to come back for them.
 //!
-//! Reads that a request waits for have one half of the budget and take turns at it. Reads ahead
-//! have the other half, so they can never keep out the read that their own client needs first.
-//! Each half admits one read of any size when it is empty.
+//! Reads that a request waits for have one half of the budget, first come, first served. Each is
+//! fetched as soon as it ends, so that half always comes free. Reads ahead may lie until earlier
+//! requests of their client have run, so they have the other half. None starts while any read waits
+//! for memory. Each half admits one read of any size when it is empty.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -15,11 +16,8 @@ use super::disk::{DiskRequest, Transfer};
 use super::layout::{Layout, Span};
 use crate::op::Ticket;
 
-/// A read that takes this long is a miss.
+/// A read is a miss if for this long neither it nor any before it has ended.
 const TIMEOUT_TICKS: u32 = 20;
-
-/// Bytes that nobody fetches are dropped after this long. Their client has probably gone.
-const KEPT_TICKS: u32 = 10;
 
 #[derive(Debug)]
 enum State {
@@ -33,26 +31,39 @@ enum State {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+enum Purpose {
     Awaited,
     Ahead,
+}
+
+impl Purpose {
+    /// Bytes that nobody fetches are dropped after this long. Their client has probably gone.
+    fn kept_ticks(self) -> u32 {
+        match self {
+            Self::Awaited => 10,
+            // By then, any read that the client was waiting for has ended.
+            Self::Ahead => TIMEOUT_TICKS + 5,
+        }
+    }
 }
 
 #[derive(Debug)]
 struct Read {
     state: State,
-    kind: Kind,
+    purpose: Purpose,
+    /// Rises from one read to the next.
+    ticket: Ticket,
     /// The requests that were told to come back for it.
     claims: u32,
     /// Its item has gone or moved.
     is_obsolete: bool,
-    /// The time in this state.
+    /// The time in this state, less any in which it only had to wait its turn.
     age_ticks: u32,
 }
 
 impl Read {
-    fn new(kind: Kind) -> Self {
-        Self { state: State::Queued, kind, claims: 0, is_obsolete: false, age_ticks: 0 }
+    fn new(purpose: Purpose, ticket: Ticket) -> Self {
+        Self { state: State::Queued, purpose, ticket, claims: 0, is_obsolete: false, age_ticks: 0 }
     }
 
     fn enter(&mut self, state: State) {
@@ -77,10 +88,13 @@ pub struct Reads {
     queued: VecDeque<Span>,
     unsubmitted: VecDeque<(Span, Buffer)>,
     /// Reads that have ended and that somebody waits for.
-    ended: VecDeque<Span>,
+    ended: VecDeque<Ticket>,
+    last_ticket: u64,
+    /// The lowest ticket that the disk has answered since the last tick.
+    first_answered: Option<u64>,
     /// The read that was served last. Its bytes stay until the reply has been written.
     served: Option<Span>,
-    /// By [`Kind`].
+    /// By [`Purpose`].
     held_bytes: [usize; 2],
     half_budget_bytes: usize,
     pool: Pool,
@@ -93,6 +107,8 @@ impl Reads {
             queued: VecDeque::new(),
             unsubmitted: VecDeque::new(),
             ended: VecDeque::new(),
+            last_ticket: 0,
+            first_answered: None,
             served: None,
             held_bytes: [0; 2],
             half_budget_bytes: budget_bytes / 2,
@@ -119,26 +135,31 @@ impl Reads {
     }
 
     /// Starts or joins a read that has not ended. [`Self::poll_ticket`] will report it.
-    pub fn claim(&mut self, span: Span) -> Ticket {
+    pub fn claim(&mut self, span: Span, counters: &mut Counters) -> Ticket {
         let read = self.reads.entry(span).or_insert_with(|| {
             self.queued.push_back(span);
-            Read::new(Kind::Awaited)
+            self.last_ticket += 1;
+            Read::new(Purpose::Awaited, Ticket(self.last_ticket))
         });
         read.claims += 1;
-        Ticket(span.position)
+        let ticket = read.ticket;
+        self.start_queued(counters);
+        ticket
     }
 
-    /// Starts a read that nobody waits for yet. Returns false if the budget has no room for it.
+    /// Starts a read that nobody waits for yet. Returns false if it cannot start now.
     pub fn read_ahead(&mut self, span: Span, counters: &mut Counters) -> bool {
+        self.start_queued(counters);
         if self.reads.contains_key(&span) {
             return true;
         }
-        let has_room = self.has_room(Kind::Ahead, span);
-        if has_room {
-            self.reads.insert(span, Read::new(Kind::Ahead));
+        let can_start = self.queued.is_empty() && self.can_afford(Purpose::Ahead, span);
+        if can_start {
+            self.last_ticket += 1;
+            self.reads.insert(span, Read::new(Purpose::Ahead, Ticket(self.last_ticket)));
             self.start(span, counters);
         }
-        has_room
+        can_start
     }
 
     /// Ends one claim. The bytes stay readable until the next call that changes anything.
@@ -158,7 +179,7 @@ impl Reads {
         match read.state {
             State::Reading | State::Overdue => read.is_obsolete = true,
             State::Queued => {
-                self.ended.push_back(span);
+                self.ended.push_back(read.ticket);
                 self.remove(span);
             }
             State::Done(_) | State::Failed => self.remove(span),
@@ -170,34 +191,26 @@ impl Reads {
         layout: &Layout,
         counters: &mut Counters,
     ) -> Option<DiskRequest> {
-        self.drop_served();
-        while let Some(&span) = self.queued.front() {
-            if self.reads.get(&span).is_some_and(|read| matches!(read.state, State::Queued)) {
-                if !self.has_room(Kind::Awaited, span) {
-                    break;
-                }
-                self.start(span, counters);
-            }
-            self.queued.pop_front();
-        }
+        self.start_queued(counters);
         let (span, buffer) = self.unsubmitted.pop_front()?;
         Some(DiskRequest::new(layout, span, Transfer::Read(buffer)))
     }
 
     pub fn poll_ticket(&mut self) -> Option<Ticket> {
-        self.ended.pop_front().map(|span| Ticket(span.position))
+        self.ended.pop_front()
     }
 
     pub fn complete(&mut self, span: Span, buffer: Buffer, succeeded: bool) {
         let read = self.reads.get_mut(&span).expect("a read stays until the disk has answered");
+        self.first_answered = Some(self.first_answered.unwrap_or(u64::MAX).min(read.ticket.0));
         if read.claims > 0 {
-            self.ended.push_back(span);
+            self.ended.push_back(read.ticket);
         }
         if succeeded {
             read.enter(State::Done(buffer));
         } else {
             read.enter(State::Failed);
-            self.held_bytes[read.kind as usize] -= cost_bytes(span);
+            self.held_bytes[read.purpose as usize] -= cost_bytes(span);
             self.pool.give(buffer);
         }
         if read.is_obsolete {
@@ -212,14 +225,23 @@ impl Reads {
         self.drop_served();
         let overdue = self.reads.values().filter(|read| matches!(read.state, State::Overdue));
         let longest = overdue.map(|read| read.age_ticks).max();
+        let (first_answered, has_queue) = (self.first_answered.take(), !self.queued.is_empty());
         self.reads.retain(|&span, read| {
-            read.age_ticks += 1;
+            let waits_its_turn = match read.state {
+                State::Queued | State::Reading => {
+                    first_answered.is_some_and(|it| it < read.ticket.0)
+                }
+                // Its client may be in the queue, and nothing could use the memory meanwhile.
+                State::Done(_) => has_queue && matches!(read.purpose, Purpose::Ahead),
+                State::Overdue | State::Failed => false,
+            };
+            read.age_ticks = if waits_its_turn { 0 } else { read.age_ticks + 1 };
             let is_late = read.age_ticks > TIMEOUT_TICKS;
             let failure = match &mut read.state {
                 State::Reading if is_late => State::Overdue,
                 State::Queued if is_late && longest.is_some() => State::Failed,
-                State::Done(buffer) if read.age_ticks > KEPT_TICKS => {
-                    self.held_bytes[read.kind as usize] -= cost_bytes(span);
+                State::Done(buffer) if read.age_ticks > read.purpose.kept_ticks() => {
+                    self.held_bytes[read.purpose as usize] -= cost_bytes(span);
                     self.pool.give(std::mem::take(buffer));
                     counters.count(Counter::Abandoned);
                     return false;
@@ -228,15 +250,28 @@ impl Reads {
                 _ => return true,
             };
             read.enter(failure);
-            self.ended.push_back(span);
+            self.ended.push_back(read.ticket);
             counters.count(Counter::Timeout);
             true
         });
         longest.unwrap_or(0)
     }
 
-    fn has_room(&self, kind: Kind, span: Span) -> bool {
-        let held = self.held_bytes[kind as usize];
+    fn start_queued(&mut self, counters: &mut Counters) {
+        self.drop_served();
+        while let Some(&span) = self.queued.front() {
+            if self.reads.get(&span).is_some_and(|read| matches!(read.state, State::Queued)) {
+                if !self.can_afford(Purpose::Awaited, span) {
+                    break;
+                }
+                self.start(span, counters);
+            }
+            self.queued.pop_front();
+        }
+    }
+
+    fn can_afford(&self, purpose: Purpose, span: Span) -> bool {
+        let held = self.held_bytes[purpose as usize];
         held == 0 || held + cost_bytes(span) <= self.half_budget_bytes
     }
 
@@ -244,11 +279,11 @@ impl Reads {
         let read = self.reads.get_mut(&span).expect("a read is entered before it starts");
         if let Some(buffer) = self.pool.take(span.blocks().len as usize) {
             read.enter(State::Reading);
-            self.held_bytes[read.kind as usize] += cost_bytes(span);
+            self.held_bytes[read.purpose as usize] += cost_bytes(span);
             self.unsubmitted.push_back((span, buffer));
         } else {
             read.enter(State::Failed);
-            self.ended.push_back(span);
+            self.ended.push_back(read.ticket);
             counters.count(Counter::NoMemory);
         }
     }
@@ -263,8 +298,8 @@ impl Reads {
     }
 
     fn remove(&mut self, span: Span) {
-        if let Some(Read { state: State::Done(buffer), kind, .. }) = self.reads.remove(&span) {
-            self.held_bytes[kind as usize] -= cost_bytes(span);
+        if let Some(Read { state: State::Done(buffer), purpose, .. }) = self.reads.remove(&span) {
+            self.held_bytes[purpose as usize] -= cost_bytes(span);
             self.pool.give(buffer);
         }
     }

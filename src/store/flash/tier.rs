@@ -18,7 +18,7 @@ use super::throttle::Throttle;
 use super::writes::{AppendError, Source, Writes};
 use crate::op::{ShardId, Ticket, Time, Value};
 
-/// What a request waits for while the write buffers are full. No position comes near it.
+/// What a request waits for while the write buffers are full. No read's ticket comes near it.
 pub const WRITE_BUFFER: Ticket = Ticket(u64::MAX >> 1);
 
 /// Waits are counted in ticks of maintenance, so a process that was paused blames no disk.
@@ -209,7 +209,9 @@ impl Tier {
             Some(Progress::Done(_)) => self.note_damage(),
             Some(Progress::Failed) => {}
             _ if self.is_off() => {}
-            Some(Progress::Pending) | None => return Fetch::Pending(self.reads.claim(span)),
+            Some(Progress::Pending) | None => {
+                return Fetch::Pending(self.reads.claim(span, &mut self.counters));
+            }
         }
         self.counters.count(Counter::Fetch);
         self.counters.count(Counter::Miss);
@@ -274,7 +276,7 @@ impl Tier {
             Some(Progress::Done(bytes)) => &bytes[tail.within(read.position)],
             Some(Progress::Failed) => return self.fail_rescue(),
             Some(Progress::Pending) | None => {
-                self.reads.claim(read);
+                self.reads.claim(read, &mut self.counters);
                 self.rescue_waits = true;
                 return Rescue::Waiting;
             }

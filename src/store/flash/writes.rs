@@ -105,10 +105,14 @@ impl Writes {
             self.open(layout, len)?;
         }
         let span = Span { position: self.head, len: len as u32 };
-        let (start, open) = self.open.as_mut().expect("a buffer that fits it is open");
         if span.blocks().end() > bound {
             return Err(AppendError::LogFull);
         }
+        // Two writes to one place could reach the disk in either order.
+        if span.blocks().end() > self.buffered_from() + layout.log_bytes() {
+            return Err(AppendError::Busy);
+        }
+        let (start, open) = self.open.as_mut().expect("a buffer that fits it is open");
         fill(&mut open[span.within(*start)], span.position);
         self.head = span.end();
         if len >= self.buffer_bytes {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::sizing::{Misses, PERCENTS, Sizing};
+use super::sizing::{Misses, PERCENTS, REAL, Sizing};
 use crate::op::Time;
 use crate::store::arena::class::{PAGE_BYTES, ShownClass, SizeClass};
 use crate::store::arena::slab::PAGE_COST_BYTES;
@@ -295,7 +295,9 @@ impl Report {
     pub fn sizing(&self, row: Row<'_>) {
         let misses = self.stats.of(Stat::GetMiss);
         let gets = self.stats.hits() + misses;
-        for (percent, misses) in PERCENTS.into_iter().zip(self.sampled_misses.estimate(misses)) {
+        let all = PERCENTS.into_iter().zip(self.sampled_misses.estimate(misses));
+        let is_known = |&(percent, _): &_| percent == PERCENTS[REAL] || self.flash.is_none();
+        for (percent, misses) in all.filter(is_known) {
             row(format_args!("{percent}:gets"), gets);
             row(format_args!("{percent}:misses"), misses.min(gets));
         }

@@ -7,6 +7,8 @@
 //!
 //! Whether the sample has one very large value or none would decide how full a miniature is. So
 //! large values are sampled more often, in proportion to their size, and weigh that much less.
+//!
+//! The miniatures have no flash tier, so a store with one samples nothing and gives no estimate.
 
 use std::io;
 
@@ -19,7 +21,7 @@ use crate::store::settings::Settings;
 
 /// The amounts of memory, in percent of the real one.
 pub const PERCENTS: [usize; 4] = [50, 100, 200, 400];
-const REAL: usize = 1;
+pub const REAL: usize = 1;
 
 /// About how many keys the miniatures of the real size hold on all shards together, and the fewest
 /// on one. The rate of sampling follows from that and from the items' mean size.
@@ -84,18 +86,21 @@ fn cost_bytes(footprint_bytes: usize) -> usize {
 impl Sizing {
     pub fn new(settings: &Settings, hasher: &KeyHasher) -> io::Result<Self> {
         let keys = (SAMPLED_KEYS / usize::from(settings.shards)).max(LEAST_SAMPLED_KEYS);
-        let miniature =
-            |percent| Miniature::new(3 * keys * percent / 100, settings, hasher.clone());
         let mut sizing = Self {
             shift: 0,
-            threshold: DRAWS,
+            threshold: 0,
             draws_per_byte: 0,
             keys,
             limit_bytes: 0,
-            miniatures: PERCENTS.into_iter().map(miniature).collect::<io::Result<_>>()?,
+            miniatures: Vec::new(),
             misses: Default::default(),
         };
-        sizing.review(settings.limit_bytes, 0, 0);
+        if settings.flash.is_none() {
+            let miniature =
+                |percent| Miniature::new(3 * keys * percent / 100, settings, hasher.clone());
+            sizing.miniatures = PERCENTS.into_iter().map(miniature).collect::<io::Result<_>>()?;
+            sizing.review(settings.limit_bytes, 0, 0);
+        }
         Ok(sizing)
     }
 

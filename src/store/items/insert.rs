@@ -136,7 +136,9 @@ impl Items {
         self.deadlines.note(chunk.page(), draft.deadline);
         self.index.insert(&mut self.slab, hash, chunk);
         self.lru.add_oldest(&mut self.slab, chunk, shape.footprint_bytes, segment);
-        tables::grow(self);
+        if let Some((span, tier)) = self.item(chunk).span().zip(self.tier.as_mut()) {
+            tier.adopt(span);
+        }
     }
 
     /// Turns an item into a stub, whose value is the record at `span`.

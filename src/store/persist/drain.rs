@@ -9,22 +9,33 @@ use crate::store::arena::chain::StoredValue;
 use crate::store::arena::item::{Field, Header};
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
+use crate::store::flash::LEAST_RESIDENT_SHARE;
 use crate::store::items::Items;
 use crate::store::items::compact::Compactor;
 use crate::store::work::Work;
 
-/// The order of a save: a queue, and whether only its items that were used since they entered.
-/// Those have shown their worth as WARM's have, and the rest of HOT and TEMP has not. Stubs go
-/// before COLD, since one cold value takes the memory of many.
-const STAGES: [(Segment, bool); 8] = [
-    (Segment::Hot, true),
-    (Segment::Temp, true),
-    (Segment::Warm, false),
-    (Segment::Hot, false),
-    (Segment::Temp, false),
-    (Segment::Flash, false),
-    (Segment::Cold, false),
-    (Segment::Retained, false),
+/// The part of a queue that a stage takes.
+#[derive(Clone, Copy)]
+enum Part {
+    /// The newest items, as many as a running store would keep in memory beside its stubs.
+    BesideStubs,
+    /// Those that were used since they entered.
+    Used,
+    Rest,
+}
+
+/// The order of a save. Stubs go early, since one value takes the memory of many. Items that were
+/// used in HOT or TEMP have shown their worth as WARM's have, and the others there have not.
+const STAGES: [(Segment, Part); 9] = [
+    (Segment::Warm, Part::BesideStubs),
+    (Segment::Flash, Part::Rest),
+    (Segment::Hot, Part::Used),
+    (Segment::Temp, Part::Used),
+    (Segment::Warm, Part::Rest),
+    (Segment::Hot, Part::Rest),
+    (Segment::Temp, Part::Rest),
+    (Segment::Cold, Part::Rest),
+    (Segment::Retained, Part::Rest),
 ];
 
 /// A rank is the stage, and in this many bits below it the part of the stage that is done.
@@ -49,9 +60,17 @@ pub struct Drain {
 impl Drain {
     pub(in crate::store) fn new(mut items: Items) -> Self {
         let mut left = Segment::ALL.map(|segment| items.lru().len(segment));
-        let lens = STAGES.map(|(segment, only_used)| {
+        let lens = STAGES.map(|(segment, part)| {
             let left = &mut left[segment as usize];
-            let len = if only_used { bring_used_forward(&mut items, segment) } else { *left };
+            let len = match part {
+                Part::BesideStubs => {
+                    let bytes = items.lru().bytes_in(Segment::Flash) / (LEAST_RESIDENT_SHARE - 1);
+                    let mean_bytes = items.lru().bytes_in(segment) / (*left).max(1);
+                    (bytes / mean_bytes.max(1)).min(*left)
+                }
+                Part::Used => bring_used_forward(&mut items, segment),
+                Part::Rest => *left,
+            };
             *left -= len;
             len
         });
@@ -67,8 +86,10 @@ impl Drain {
 
     /// How cold the next item is, in a measure that compares across stores.
     pub fn rank(&self) -> u32 {
-        let len = self.lens.get(self.stage).map_or(1, |len| len + 1);
-        (self.stage as u32) << PROGRESS_BITS | ((self.taken_in_stage << PROGRESS_BITS) / len) as u32
+        let stage =
+            self.stage + self.lens[self.stage..].iter().take_while(|&&len| len == 0).count();
+        let len = self.lens.get(stage).map_or(1, |len| len + 1);
+        (stage as u32) << PROGRESS_BITS | ((self.taken_in_stage << PROGRESS_BITS) / len) as u32
     }
 
     /// Removes live items for as long as `take` accepts them, and dead ones on the way.

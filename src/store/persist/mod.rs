@@ -1,6 +1,7 @@
 //! Outliving the process: items out of a store that ends, and into one that begins.
 
 pub mod drain;
+pub mod layout;
 pub mod restore;
 pub mod saved;
 mod transfer;

@@ -5,15 +5,19 @@
 
 use std::num::NonZeroU64;
 
+use super::layout::SavedLayout;
 use super::saved::{Queue, SavedItem};
 use crate::op::{Deadline, KeyHash, Time};
 use crate::store::arena::item::Shape;
 use crate::store::arena::slab::PAGE_COST_BYTES;
 use crate::store::flash;
-use crate::store::items::tables;
-use crate::store::items::{Draft, Items};
+use crate::store::items::{Draft, Items, tables};
 use crate::store::reclaim::Need;
 use crate::store::settings::Settings;
+
+/// The memory that a store has before it asks for any.
+pub const FIRST_RESTORE_BYTES: usize =
+    Settings::LEAST_LIMIT_BYTES / PAGE_COST_BYTES * PAGE_COST_BYTES;
 
 /// Why a saved item stays out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,20 +34,16 @@ pub enum NotRestored {
 pub struct Restore<'s, G> {
     items: &'s mut Items,
     grant: G,
-}
-
-/// The memory that a store has before it asks for any.
-pub fn least_restore_bytes(settings: &Settings) -> usize {
-    settings.nearest_limit(0) / PAGE_COST_BYTES * PAGE_COST_BYTES
+    layout: Option<SavedLayout>,
 }
 
 impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
     pub(in crate::store) fn new(items: &'s mut Items, grant: G, now: Time) -> Self {
         debug_assert_eq!(items.index().items(), 0);
         items.advance(now);
-        let pages = least_restore_bytes(items.settings()) / PAGE_COST_BYTES;
+        let pages = FIRST_RESTORE_BYTES / PAGE_COST_BYTES;
         items.set_page_limit(pages).expect("a lower limit needs no address space");
-        Self { items, grant }
+        Self { items, grant, layout: None }
     }
 
     /// Has the store's own CAS values go on above `last_cas`, and takes over a flush.
@@ -54,13 +54,21 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         }
     }
 
+    /// Takes over the log that `state` describes, if it is still on the disk. Until then, stubs
+    /// are refused.
+    pub fn resume_flash(&mut self, state: &[u8]) {
+        self.items.tier_mut().into_iter().for_each(|tier| tier.resume(state));
+    }
+
     /// Grows the index while it is empty, which spares hashing the keys again at every split.
     pub fn expect(&mut self, items: usize) {
-        while self.items.index().is_too_small_for(items)
-            && find_pages(self.items, &mut self.grant, self.items.index().pages_to_split())
-        {
-            tables::grow_index(self.items);
-        }
+        while self.items.index().is_too_small_for(items) && self.grow_index() {}
+    }
+
+    /// In place of [`Self::expect`], lays the items out as the store that saved them did.
+    pub fn follow(&mut self, layout: SavedLayout) {
+        while self.items.index().buckets() < layout.buckets() && self.grow_index() {}
+        self.layout = Some(layout);
     }
 
     #[inline]
@@ -73,57 +81,62 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         if self.items.epoch().has_passed(deadline) {
             return Err(NotRestored::Expired);
         }
-        let mut insert = |items: &mut Items, value_len| {
-            if value_len > items.settings().max_value_bytes {
-                return Err(NotRestored::TooLarge);
-            }
-            insert(items, &mut self.grant, (item, hash), deadline)
-        };
-        match item.queue {
-            Queue::Flash => flash::adopt(self.items, (item.key, item.value), insert)
-                .unwrap_or(Err(NotRestored::NoFlash)),
-            _ => insert(self.items, item.value.len()),
+        let span = (item.queue == Queue::Flash)
+            .then(|| {
+                flash::saved_span(self.items, item.key, item.value).ok_or(NotRestored::NoFlash)
+            })
+            .transpose()?;
+        let len = span.map_or(item.value.len(), |span| span.value_len(item.key.len()));
+        if len > self.items.settings().max_value_bytes {
+            return Err(NotRestored::TooLarge);
         }
+        if self.items.index().find(self.items.slab(), hash, item.key).is_some() {
+            return Err(NotRestored::Duplicate);
+        }
+
+        let (mut shape, slab) =
+            (Shape::new(item.key.len(), item.flags, item.value.len()), self.items.slab());
+        shape.head = match &mut self.layout {
+            Some(layout) => layout.take_place(shape.head, slab),
+            None => slab.class_for(shape.head),
+        };
+        let pages = Need::new(&shape, None, false).free_pages(slab);
+        let grows =
+            self.layout.is_none() && self.find_pages(pages + tables::pages_to_grow(self.items));
+        if !grows && !self.find_pages(pages) {
+            return Err(NotRestored::NoMemory);
+        }
+
+        let cas = self.items.choose_cas(NonZeroU64::new(item.cas));
+        self.items.insert_oldest(
+            (item.key, hash),
+            (&shape, item.value),
+            &Draft::new(item.flags, deadline, cas),
+            (item.queue.segment(), item.idle_secs),
+            |header| item.marks.set_in(header),
+        );
+        if grows {
+            tables::grow(self.items);
+        }
+        Ok(())
     }
 
-    /// Takes over the log that `state` describes, if it is still on the disk. Until then, stubs
-    /// are refused.
-    pub fn resume_flash(&mut self, state: &[u8]) {
-        self.items.tier_mut().into_iter().for_each(|tier| tier.resume(state));
+    fn grow_index(&mut self) -> bool {
+        let has_page = self.find_pages(self.items.index().pages_to_split());
+        has_page.then(|| tables::grow_index(self.items)).is_some()
     }
-}
 
-fn insert(
-    items: &mut Items,
-    grant: &mut impl FnMut(usize) -> bool,
-    (item, hash): (&SavedItem<'_, &[u8]>, KeyHash),
-    deadline: Deadline,
-) -> Result<(), NotRestored> {
-    if items.index().find(items.slab(), hash, item.key).is_some() {
-        return Err(NotRestored::Duplicate);
+    /// Sees to it that this many pages are free.
+    #[inline]
+    fn find_pages(&mut self, pages: usize) -> bool {
+        let lacking = pages.saturating_sub(self.items.slab().pages().available());
+        lacking == 0 || self.raise_limit(lacking)
     }
-    let mut shape = Shape::new(item.key.len(), item.flags, item.value.len());
-    shape.head = items.slab().class_for(shape.head);
-    let pages = Need::new(&shape, None, false).free_pages(items.slab());
-    if !(find_pages(items, grant, pages + tables::pages_to_grow(items))
-        || find_pages(items, grant, pages))
-    {
-        return Err(NotRestored::NoMemory);
-    }
-    let segment = item.queue.segment();
-    let draft = Draft::new(item.flags, deadline, items.choose_cas(NonZeroU64::new(item.cas)));
-    let (key, value, place) = ((item.key, hash), (&shape, item.value), (segment, item.idle_secs));
-    items.insert_oldest(key, value, &draft, place, |header| item.marks.set_in(header));
-    Ok(())
-}
 
-/// Sees to it that this many pages are free.
-#[inline]
-fn find_pages(items: &mut Items, grant: &mut impl FnMut(usize) -> bool, pages: usize) -> bool {
-    let lacking = pages.saturating_sub(items.slab().pages().available());
-    let limit = items.slab().pages().limit() + lacking;
-    lacking == 0
-        || limit * PAGE_COST_BYTES <= Settings::MAX_LIMIT_BYTES
-            && grant(lacking * PAGE_COST_BYTES)
-            && items.set_page_limit(limit).is_ok()
+    fn raise_limit(&mut self, more_pages: usize) -> bool {
+        let pages = self.items.slab().pages().limit() + more_pages;
+        pages * PAGE_COST_BYTES <= Settings::MAX_LIMIT_BYTES
+            && (self.grant)(more_pages * PAGE_COST_BYTES)
+            && self.items.set_page_limit(pages).is_ok()
+    }
 }

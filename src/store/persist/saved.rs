@@ -76,7 +76,7 @@ impl Marks {
 
 /// What a store leaves to its successors beside its items.
 #[derive(Clone, Copy, Debug)]
-pub struct Legacy {
+pub struct Summary {
     pub last_cas: u64,
     pub pending_flush: Option<Time>,
     pub items: u64,

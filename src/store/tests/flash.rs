@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::disk::{Tiered, settings};
-use super::{KIB, MIB, Rig, key, pattern, put};
+use super::{KIB, MIB, Rig, key, pattern, put, rows};
 use crate::op::{
     Count, Delete, Direction, End, Get, ItemInfo, Missing, Op, Outcome, Postponed, PutMode,
     Request, Ticket, Ttl,
@@ -30,6 +30,102 @@ fn begin_read(tiered: &mut Tiered, id: usize) -> Ticket {
         Outcome::Postponed(Postponed::Pending(ticket)) => ticket,
         answer => panic!("{answer:?}"),
     }
+}
+
+fn read_ahead(tiered: &mut Tiered, id: usize, room_bytes: &mut usize) -> bool {
+    let (key, op) = (&key('f', id), &Op::READ);
+    let hash = tiered.rig.hasher.hash(key);
+    tiered.rig.store.read_ahead(Request { key, hash, op, value: &[] }, room_bytes)
+}
+
+#[test]
+fn values_up_to_half_of_the_log_are_kept() {
+    let mut tiered = Tiered::new(settings(4 * MIB, &[2 * MIB + 8 * KIB]));
+    for id in 0..16 {
+        tiered.fill('f', id..id + 1, MIB);
+        assert_eq!(tiered.hits('f', 0..id + 1, MIB), (id + 1).min(4), "three fit in memory");
+    }
+    assert!(tiered.reads > 10);
+}
+
+#[test]
+fn reading_ahead_stops_where_the_replies_would_not_fit() {
+    let (mut tiered, mut room_bytes) = (Tiered::filled(), 15_000);
+    // One value is in memory, and one key has none.
+    let went_on = [0, 999, 5000, 1, 2].map(|id| read_ahead(&mut tiered, id, &mut room_bytes));
+    tiered.collect();
+    assert_eq!((went_on, room_bytes), ([true, true, true, true, false], 3000));
+    assert_eq!(tiered.requests.len(), 2);
+}
+
+#[test]
+fn a_long_queue_before_a_slow_disk_is_served_in_order_and_loses_nothing() {
+    let mut tiered = Tiered::filled();
+    assert!(read_ahead(&mut tiered, 600, &mut { usize::MAX }));
+    let tickets: Vec<_> = (0..200).map(|id| begin_read(&mut tiered, id)).collect();
+    assert!(!read_ahead(&mut tiered, 601, &mut { usize::MAX }), "it would jump the queue");
+
+    // The disk takes 0.2 s for each read, and so over 3 s for those that it has at one time.
+    for id in [600].into_iter().chain(0..200) {
+        tiered.collect();
+        for _ in 0..4 {
+            tiered.rig.wait(50);
+            tiered.rig.settle();
+        }
+        let mut request = tiered.requests.remove(0);
+        let result = tiered.transfer(&mut request);
+        tiered.rig.store.handle_disk(request, result);
+        assert_eq!(tiered.rig.store.poll_ticket(), tickets.get(id).copied());
+        // The client that read ahead had to queue for an earlier key.
+        for id in [id].into_iter().filter(|&id| id != 600).chain((id == 180).then_some(600)) {
+            let answer = tiered.rig.run(&key('f', id), Op::READ, &[]);
+            assert!(matches!(answer, Outcome::Found(_, Some(value)) if value == pattern(id, 4000)));
+        }
+    }
+    let lost = ["get_aborted_extstore", "extstore_io_timeouts"].map(|name| tiered.rig.stat(name));
+    assert_eq!((lost, tiered.reads), ([0, 0], 201));
+}
+
+#[test]
+fn finished_reads_of_keys_that_have_changed_make_way_at_once() {
+    let mut tiered = Tiered::filled();
+    (0..32).for_each(|id| _ = begin_read(&mut tiered, id));
+    tiered.settle();
+    assert_eq!(tiered.reads, 16);
+    for id in 0..16 {
+        let op = [Op::Delete(Delete::default()), put(PutMode::Set, Ttl::FOREVER)][id % 2];
+        tiered.rig.run(&key('f', id), op, &[]);
+    }
+    tiered.settle();
+    assert_eq!(tiered.reads, 32);
+}
+
+#[test]
+fn evicted_stubs_count_in_the_ages_and_as_the_next_victims() {
+    let mut tiered = Tiered::new(settings(MIB, &[32 * MIB]));
+    tiered.fill('o', 0..5000, 600);
+    tiered.rig.wait(30_000);
+    for id in (0..).step_by(100) {
+        tiered.fill('n', id..id + 100, 600);
+        if tiered.rig.stat("evictions") > 1000 {
+            break;
+        }
+    }
+    let (store, evictions) = (&tiered.rig.store, tiered.rig.stat("evictions"));
+    assert_eq!(store.victims_idle_secs(tiered.rig.now), 30);
+    assert_eq!(store.evicted_bytes(), evictions * (28 + 20 + 12));
+    let sizing = rows(|row| tiered.rig.report().sizing(row));
+    assert!(sizing.contains(&("eviction_age:le_60".into(), evictions)));
+    assert!(sizing.contains(&("eviction_age:sum".into(), 30 * evictions)));
+}
+
+#[test]
+fn no_misses_are_predicted_for_other_amounts_of_memory() {
+    let mut tiered = Tiered::filled();
+    assert_eq!(tiered.hits('f', 990..1003, 4000), 10);
+    let mut sizing = rows(|row| tiered.rig.report().sizing(row));
+    sizing.retain(|(name, _)| !name.starts_with("eviction_age"));
+    assert_eq!(sizing, [("100:gets".into(), 13), ("100:misses".into(), 3)]);
 }
 
 #[test]
@@ -115,11 +211,7 @@ fn a_read_that_is_overtaken_never_returns_the_old_value() {
 #[test]
 fn reads_ahead_go_out_together_within_their_half_of_the_budget() {
     let mut tiered = Tiered::filled();
-    let started = (1..700).take_while(|&id| {
-        let (key, op) = (&key('f', id), &Op::READ);
-        let hash = tiered.rig.hasher.hash(key);
-        tiered.rig.store.read_ahead(Request { key, hash, op, value: &[] }, &mut { usize::MAX })
-    });
+    let started = (1..700).take_while(|&id| read_ahead(&mut tiered, id, &mut { usize::MAX }));
     assert_eq!(started.count(), 128 * KIB / (8 * KIB));
     begin_read(&mut tiered, 600);
     tiered.collect();

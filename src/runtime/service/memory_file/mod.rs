@@ -152,7 +152,7 @@ fn save(
 ) -> (u64, io::Result<()>) {
     let (moment, instant) = clock::now();
     let now = origin.time_at(instant);
-    let summaries: Vec<_> = stores.iter().map(|store| store.legacy(now)).collect();
+    let summaries: Vec<_> = stores.iter().map(|store| store.summary(now)).collect();
     let mut saved = 0;
     let save = || {
         let nonce = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
@@ -188,13 +188,13 @@ fn load(
 
     let round_end = Barrier::new(stores.len());
     let load = |mut store| {
-        let tally = loader.load(&mut store, || _ = round_end.wait());
+        let counts = loader.load(&mut store, || _ = round_end.wait());
         round_end.wait();
         loader.settle(&mut store);
-        (store, tally)
+        (store, counts)
     };
     let parts = jobs::run(cpus, stores, load, ("loading", header.items, || loader.read_items()));
     let (stores, tallies): (_, Vec<_>) = parts.map_err(StartError::Thread)?.into_iter().unzip();
-    let tally = loader.tally(tallies);
-    Ok((stores, Outcome::Loaded { tally, state: header.state, took: begun.elapsed() }))
+    let counts = loader.counts(tallies);
+    Ok((stores, Outcome::Loaded { counts, state: header.state, took: begun.elapsed() }))
 }

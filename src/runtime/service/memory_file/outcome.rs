@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::snapshot::{State, Tally, Unreadable};
+use crate::snapshot::{LoadCounts, State, Unreadable};
 
 pub enum Outcome {
     /// The server has no claim on the file.
@@ -14,7 +14,7 @@ pub enum Outcome {
     /// Its age is unknown if the clock went back.
     TooOld(Option<Duration>),
     Loaded {
-        tally: Tally,
+        counts: LoadCounts,
         state: State,
         took: Duration,
     },
@@ -25,43 +25,43 @@ impl Outcome {
     pub fn is_trouble(&self) -> bool {
         match self {
             Self::Denied | Self::Empty => false,
-            Self::Loaded { tally, .. } => tally.lost > 0,
+            Self::Loaded { counts, .. } => counts.lost > 0,
             Self::Crashed | Self::Unreadable(_) | Self::TooOld(_) => true,
         }
     }
 
     pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let (status, tally) = match self {
-            Self::Loaded { tally, .. } => ("loaded", *tally),
-            Self::Denied => ("unusable", Tally::default()),
-            Self::Empty => ("empty", Tally::default()),
-            Self::Crashed => ("not_saved", Tally::default()),
-            Self::TooOld(_) => ("too_old", Tally::default()),
-            Self::Unreadable(Unreadable::Newer(_)) => ("too_new", Tally::default()),
-            Self::Unreadable(_) => ("damaged", Tally::default()),
+        let (status, counts) = match self {
+            Self::Loaded { counts, .. } => ("loaded", *counts),
+            Self::Denied => ("unusable", LoadCounts::default()),
+            Self::Empty => ("empty", LoadCounts::default()),
+            Self::Crashed => ("not_saved", LoadCounts::default()),
+            Self::TooOld(_) => ("too_old", LoadCounts::default()),
+            Self::Unreadable(Unreadable::Newer(_)) => ("too_new", LoadCounts::default()),
+            Self::Unreadable(_) => ("damaged", LoadCounts::default()),
         };
-        let counts = [("restored_items", tally.restored)]
+        let counts = [("restored_items", counts.restored)]
             .into_iter()
-            .chain(left_out(&tally, State::Saved).map(|(name, items, _)| (name, items)));
+            .chain(left_out(&counts, State::Saved).map(|(name, items, _)| (name, items)));
         let counts = counts.map(|(name, items)| (name, items.to_string()));
         [("restore_status", status.to_owned())].into_iter().chain(counts).collect()
     }
 }
 
 /// Each reason why items did not come back: its field in `stats`, its count, and its words.
-fn left_out(tally: &Tally, state: State) -> [(&'static str, u64, &'static str); 6] {
+fn left_out(counts: &LoadCounts, state: State) -> [(&'static str, u64, &'static str); 6] {
     let how_lost = match state {
         State::Saving => "were lost, as the save was cut short",
         State::Loading => "were lost, as an earlier load was cut short",
         _ => "were lost, as the file is damaged",
     };
     [
-        ("restore_expired", tally.expired, "had expired"),
-        ("restore_flushed", tally.flushed, "fell to a delayed flush_all"),
-        ("restore_no_room", tally.no_room, "did not fit in -m"),
-        ("restore_too_large", tally.too_large, "were larger than -I"),
-        ("restore_no_flash", tally.no_flash, "were on a flash tier that is gone"),
-        ("restore_lost", tally.lost, how_lost),
+        ("restore_expired", counts.expired, "had expired"),
+        ("restore_flushed", counts.flushed, "fell to a delayed flush_all"),
+        ("restore_no_room", counts.no_memory, "did not fit in -m"),
+        ("restore_too_large", counts.too_large, "were larger than -I"),
+        ("restore_no_flash", counts.no_flash, "were on a flash tier that is gone"),
+        ("restore_lost", counts.lost, how_lost),
     ]
 }
 
@@ -77,9 +77,9 @@ impl fmt::Display for Outcome {
             Self::TooOld(Some(age)) => {
                 write!(f, "{EMPTY} it is {} s old, past --memory-file-max-age", age.as_secs())
             }
-            Self::Loaded { tally, state, took } => {
-                write!(f, "restored {} items in {:.2} s", tally.restored, took.as_secs_f64())?;
-                let mut reasons = left_out(tally, *state).into_iter().filter(|row| row.1 > 0);
+            Self::Loaded { counts, state, took } => {
+                write!(f, "restored {} items in {:.2} s", counts.restored, took.as_secs_f64())?;
+                let mut reasons = left_out(counts, *state).into_iter().filter(|row| row.1 > 0);
                 reasons.try_for_each(|(_, items, words)| write!(f, "; {items} {words}"))
             }
         }

@@ -19,7 +19,7 @@ use crate::store::work::Work;
 const SPARE_PAGES: usize = 4;
 
 /// The other queues keep this part of the limit, however many stubs there are.
-const LEAST_RESIDENT_SHARE: usize = 8;
+pub const LEAST_RESIDENT_SHARE: usize = 8;
 
 /// A shorter value takes hardly more memory than the span that would replace it.
 const LEAST_VALUE_BYTES: usize = 32;
@@ -50,7 +50,9 @@ pub fn is_congested(items: &Items) -> bool {
 pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
     let item_bytes = items.tier()?.item_bytes();
     for _ in 0..RETAINED_PER_STEP {
-        if let Some(chunk) = next_loss(items) {
+        if is_crowded(items, 0)
+            && let Some(chunk) = least_worth_keeping(items)
+        {
             return Some(give_up(items, chunk, work));
         }
         let Some(victim) = items.victim(work) else { break };
@@ -68,13 +70,18 @@ pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
     least_worth_keeping(items).map(|chunk| give_up(items, chunk, work))
 }
 
-/// The stub or retained item that goes next, if those leave too little memory to the other queues.
+/// The stub or retained item that goes next, if it is for lack of memory that those go.
 pub fn next_loss(items: &Items) -> Option<Chunk> {
+    // Evictions stop just short of crowding, so that is what a crowded store looks like.
+    is_crowded(items, items.limit_bytes() / 32).then(|| least_worth_keeping(items))?
+}
+
+/// Whether stubs and retained items leave too little to the other queues, or within `margin_bytes`.
+fn is_crowded(items: &Items, margin_bytes: usize) -> bool {
     let (lru, resident_bytes) = (items.lru(), items.lru().resident_bytes());
-    let is_crowded = resident_bytes < lru.limit_bytes() / LEAST_RESIDENT_SHARE
-        || resident_bytes < lru.bytes_in(Segment::Retained)
-        || lru.oldest(Segment::Flash).is_none();
-    is_crowded.then(|| least_worth_keeping(items))?
+    let least_bytes =
+        (lru.limit_bytes() / LEAST_RESIDENT_SHARE).max(lru.bytes_in(Segment::Retained));
+    resident_bytes < least_bytes + margin_bytes || lru.oldest(Segment::Flash).is_none()
 }
 
 /// The oldest stub or retained item, whichever has held more memory for longer unused.

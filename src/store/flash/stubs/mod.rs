@@ -18,15 +18,10 @@ use crate::store::items::Items;
 /// An item that ends sooner than this is not worth a write.
 const LEAST_SECS_LEFT: u64 = 5;
 
-/// Takes a saved stub's record as the log's oldest, if it can be that. `add` stores the stub.
-pub fn adopt<E>(
-    items: &mut Items,
-    (key, span): (&[u8], &[u8]),
-    add: impl FnOnce(&mut Items, usize) -> Result<(), E>,
-) -> Option<Result<(), E>> {
-    let (span, tail) = (Span::decode(span)?, tail_span(items));
-    items.tier().filter(|tier| tier.can_adopt(span, key.len(), tail))?;
-    Some(add(items, span.value_len(key.len())).map(|()| tier(items).adopt(span)))
+/// The record that a saved stub points at, if that can become the log's oldest.
+pub fn saved_span(items: &Items, key: &[u8], value: &[u8]) -> Option<Span> {
+    let tier = items.tier()?;
+    Span::decode(value).filter(|&span| tier.can_adopt(span, key.len(), tail_span(items)))
 }
 
 pub fn report(items: &Items) -> Option<Report> {

@@ -1,19 +1,19 @@
 //! The memory limit during a load: one pool, from which each store takes as it fills.
 //!
-//! Keys never fall evenly, so fixed shares would turn items away while other shards have room.
+//! Keys never fall evenly, so fixed shares would turn items away while other shards have memory.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::op::ShardId;
 
-pub struct Allowance {
+pub struct Quota {
     total_bytes: usize,
     least_bytes: usize,
     left_bytes: AtomicUsize,
     taken_bytes: Box<[AtomicUsize]>,
 }
 
-impl Allowance {
+impl Quota {
     /// Every shard has taken `first_bytes` from the start. None ends with less than `least_bytes`,
     /// so that much is set aside for each.
     pub fn new(total_bytes: usize, shards: u16, first_bytes: usize, least_bytes: usize) -> Self {
@@ -63,19 +63,19 @@ mod tests {
             ([0, 20, 35], [15, 30, 45]),
             ([0, 0, 60], [10, 10, 70]),
         ] {
-            let allowance = Allowance::new(90, 3, 10, 10);
-            assert!((0..).zip(taken).all(|(shard, bytes)| allowance.take(ShardId(shard), bytes)));
-            assert!(!allowance.take(ShardId(0), 61 - taken.iter().sum::<usize>()));
-            assert_eq!([0, 1, 2].map(|shard| allowance.share(ShardId(shard))), shares);
+            let quota = Quota::new(90, 3, 10, 10);
+            assert!((0..).zip(taken).all(|(shard, bytes)| quota.take(ShardId(shard), bytes)));
+            assert!(!quota.take(ShardId(0), 61 - taken.iter().sum::<usize>()));
+            assert_eq!([0, 1, 2].map(|shard| quota.share(ShardId(shard))), shares);
         }
     }
 
     #[test]
     fn shares_add_up_to_the_total_when_one_shard_takes_all_that_it_can() {
         for (total, shares) in [(30, [10, 10, 10]), (36, [16, 10, 10]), (41, [20, 11, 10])] {
-            let allowance = Allowance::new(total, 3, 8, 10);
-            while allowance.take(ShardId(0), 4) {}
-            let mut found = [0, 1, 2].map(|shard| allowance.share(ShardId(shard)));
+            let quota = Quota::new(total, 3, 8, 10);
+            while quota.take(ShardId(0), 4) {}
+            let mut found = [0, 1, 2].map(|shard| quota.share(ShardId(shard)));
             found[1..].sort_unstable_by(|a, b| b.cmp(a));
             assert_eq!(found, shares);
         }
