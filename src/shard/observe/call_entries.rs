@@ -57,10 +57,9 @@ pub fn entries<'a>(
             [store(failure(outcome), verb(mode), ttl, flags, call.value.len() as u32), None]
         }
         // Only a set takes the old value with it. `na` is memcached's word for an unknown command.
-        (Op::Oversize { evict }, _) => [
-            store(StoreStatus::TooLarge, if evict { "set" } else { "na" }, Ttl::FOREVER, 0, 0),
-            None,
-        ],
+        (Op::Oversize { evict }, _) => {
+            [store(failure(outcome), if evict { "set" } else { "na" }, Ttl::FOREVER, 0, 0), None]
+        }
         (Op::Delete(delete), Outcome::Deleted) => {
             let ttl = delete.ttl.unwrap_or(Ttl::FOREVER);
             let command = if matches!(call.style, Style::Meta(_)) { "md" } else { "delete" };

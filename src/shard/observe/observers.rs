@@ -3,7 +3,7 @@
 //! Unless somebody watches or `stats detail` is on, a call costs two counters and one countdown.
 
 use super::call_entries::entries;
-use super::detail::DetailStats;
+use super::detail::{DetailCounts, DetailStats};
 use super::feeds::{Feeds, Watcher};
 use super::hot_keys::HotKeys;
 use super::prefixes::{BusyPrefixes, PrefixEvents};
@@ -204,10 +204,14 @@ impl Observers {
             || self.watches(Topic::Deletions);
     }
 
-    /// `sample` has the key's hash and the call's bytes, if the sampler chose it.
-    /// `counts` are those of `stats detail`.
     #[cold]
-    fn sample(&mut self, (hash, key): (KeyHash, &[u8]), bytes: usize, counts: [u64; 4], now: Time) {
+    fn sample(
+        &mut self,
+        (hash, key): (KeyHash, &[u8]),
+        bytes: usize,
+        counts: DetailCounts,
+        now: Time,
+    ) {
         let (sample, [gets, hits, sets, _]) = (self.sampler.take(bytes, now), counts);
         self.hot_keys.add(hash, key, bytes, sample, now);
         let [gets, misses, sets] = [gets, gets - hits, sets].map(|n| n as f64 * sample.requests);
@@ -215,6 +219,7 @@ impl Observers {
         self.prefixes.add(key, events, sample.weight, now);
     }
 
+    /// `sample` has the key's hash and the call's bytes, if the sampler chose it.
     #[cold]
     fn examine(
         &mut self,
