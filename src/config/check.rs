@@ -48,6 +48,7 @@ pub fn settings(
         memory_file: anchor(&flags.memory_file)?
             .map(|path| MemoryFileSettings { path, max_age: flags.memory_file_max_age }),
         flash_paths: extended.flash.paths,
+        handover: anchor(&flags.handover)?,
         user: flags.user.clone(),
         daemon: flags.daemon,
         pid_file: anchor(&flags.pidfile)?,
@@ -63,6 +64,8 @@ pub fn settings(
 fn refuse_conflicts(flags: &Flags) -> Result<(), &'static str> {
     if flags.udp_port.is_some_and(|port| port != 0) {
         Err("utsuwa lacks UDP: use -U 0, and point clients at the TCP port")
+    } else if flags.handover.is_some() && flags.handover == flags.unix_socket {
+        Err("--handover and -s name the same socket: give each its own")
     } else {
         Ok(())
     }

@@ -81,6 +81,10 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::span)]
     pub memory_file_max_age: Duration,
 
+    /// Take over from the server at this Unix socket, if there is one, and wait there for the next
+    #[arg(long, value_name = "SOCKET")]
+    pub handover: Option<PathBuf>,
+
     /// How text incr and decr count: create and signed take a missing key as 0
     #[arg(long, value_name = "MODE", default_value = "memcached", ignore_case = true)]
     #[arg(value_parser = values::counters())]

@@ -295,6 +295,7 @@ fn a_bad_flag_ends_in_one_line_with_the_cure() {
         ("-p 11211 ping", "before its flags"),
         ("-p -2", "65535"),
         ("--metrics-listen localhost", "add a port"),
+        ("-s /s --handover /s", "the same socket"),
         ("-U 11211", "UDP"),
         ("--memory-file-max-age soon", "whole number of seconds"),
         ("-o ext_path=/file", "a size with a unit"),

@@ -11,7 +11,7 @@ use super::{binary, follow, meta, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parser {
-    cursor: Cursor,
+    pub(super) cursor: Cursor,
 }
 
 impl Parser {

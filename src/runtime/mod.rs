@@ -17,8 +17,9 @@ pub use self::start_error::StartError;
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.
 pub mod parts {
     pub use super::core::driver::{Driver, Envelope};
+    pub use super::core::orders::{Commander, Departures, Orders};
     pub use super::mesh::channels::{Channels, mesh};
     pub use super::mesh::lending::Slots;
-    pub use super::net::sockets::Arrival;
+    pub use super::net::sockets::{Arrival, Departure};
     pub use super::shared::{Census, Shared};
 }

@@ -19,6 +19,8 @@ pub struct Plan {
     /// Connections from the process to itself, for metrics and the watchdog. They speak text, need
     /// no login, never time out and are not counted as clients.
     pub internal: Vec<UnixStream>,
+    /// Otherwise the cores accept no client until they are ordered to.
+    pub accepts: bool,
     pub io: IoChoice,
     /// How long a core looks for work before it sleeps.
     pub spin: Duration,

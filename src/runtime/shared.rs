@@ -38,14 +38,31 @@ impl Census {
     pub fn admit(&self) -> Option<ShardId> {
         let below_limit = |total| (total < self.limit).then_some(total + 1);
         self.total.fetch_update(Ordering::Relaxed, Ordering::Relaxed, below_limit).ok()?;
-        let (core, count) =
-            (0..).zip(&self.by_core).min_by_key(|(_, count)| count.load(Ordering::Relaxed))?;
-        count.fetch_add(1, Ordering::Relaxed);
-        Some(ShardId(core))
+        Some(self.place())
+    }
+
+    /// The same for a connection that another server had admitted, whatever the limit.
+    pub fn add(&self) -> ShardId {
+        self.total.fetch_add(1, Ordering::Relaxed);
+        self.place()
     }
 
     pub fn leave(&self, core: ShardId) {
         self.by_core[core.index()].fetch_sub(1, Ordering::Relaxed);
-        self.total.fetch_sub(1, Ordering::Relaxed);
+        self.total.fetch_sub(1, Ordering::Release);
+    }
+
+    /// If so, the caller also sees all that the cores did before their last clients left.
+    pub fn is_empty(&self) -> bool {
+        self.total.load(Ordering::Acquire) == 0
+    }
+
+    fn place(&self) -> ShardId {
+        let (core, count) = (0..)
+            .zip(&self.by_core)
+            .min_by_key(|(_, count)| count.load(Ordering::Relaxed))
+            .expect("a server has a core");
+        count.fetch_add(1, Ordering::Relaxed);
+        ShardId(core)
     }
 }

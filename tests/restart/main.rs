@@ -9,6 +9,7 @@ mod flash;
 mod follow;
 mod forge;
 mod format;
+mod handover;
 mod keeping;
 mod mishaps;
 mod rig;

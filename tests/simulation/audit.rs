@@ -15,16 +15,27 @@ pub fn check(history: &History) {
     let mut highest_cas = 0;
     for (index, server) in history.servers.iter().enumerate() {
         let mut calls = calls.clone();
-        calls.retain(|call| history.server_at(call.start) == index);
-        check_counts(server, &calls);
+        calls.retain(|call| {
+            (history.server_at(call.start)..=history.server_at(call.end)).contains(&index)
+        });
+        check_counts(history, server, &calls);
+        calls.retain(|call| has_one_server(history, call));
         highest_cas = check_cas_rises(server, &calls, highest_cas);
     }
+}
+
+/// Otherwise it was open during a handover, and either server may have run it.
+fn has_one_server(history: &History, call: &Call) -> bool {
+    history.server_at(call.start) == history.server_at(call.end)
 }
 
 /// A flush or a dump counts as a call on every key, which makes it a barrier for its connection.
 fn check_keys(history: &History, calls: &[&Call]) {
     let mut readings = vec![Vec::new(); history.servers.len()];
-    for &call in calls.iter().filter(|call| matches!(call.answer, Answer::Figures(_))) {
+    for &call in calls
+        .iter()
+        .filter(|call| matches!(call.answer, Answer::Figures(_)) && has_one_server(history, call))
+    {
         readings[history.server_at(call.start)].push(call);
     }
     let mut by_key = vec![Vec::new(); history.servers[0].owners.len()];
@@ -51,8 +62,8 @@ fn check_order(calls: &[&Call]) {
 
 /// `stats` counts all that came before it and nothing that came after. So the last one shows that
 /// every call ran exactly once.
-fn check_counts(server: &Server, calls: &[&Call]) {
-    for (place, reading) in calls.iter().enumerate() {
+fn check_counts(history: &History, server: &Server, calls: &[&Call]) {
+    for (place, reading) in calls.iter().enumerate().filter(|(_, it)| has_one_server(history, it)) {
         let Answer::Figures(shards) = &reading.answer else { continue };
         let mut bounds = vec![(0, 0); shards.len()];
         for (index, call) in calls.iter().enumerate() {
@@ -63,7 +74,8 @@ fn check_counts(server: &Server, calls: &[&Call]) {
                 (call.end <= reading.start, call.start < reading.end)
             };
             let (least, most) = &mut bounds[server.owners[key.0]];
-            *least += u64::from(is_before && call.fate == Fate::Ran);
+            *least +=
+                u64::from(is_before && call.fate == Fate::Ran && has_one_server(history, call));
             *most += u64::from(may_be_before);
         }
         for (shard, (figures, (least, most))) in shards.iter().zip(bounds).enumerate() {

@@ -60,6 +60,8 @@ pub struct Scenario {
     /// How often the server is still to save its cache and start again, and how often it has.
     pub restarts_left: usize,
     pub restarts_done: u64,
+    /// Whether its restarts are handovers, which cut no client off.
+    pub hands_over: bool,
     /// Whether the server before had as many shards, and so divided the flash files alike.
     pub has_same_shards: bool,
 }
@@ -105,6 +107,7 @@ impl Scenario {
             flash_files: 0,
             restarts_left: 0,
             restarts_done: 0,
+            hands_over: false,
             has_same_shards: false,
         };
         match rng.u8(..10) {

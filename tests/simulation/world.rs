@@ -48,6 +48,8 @@ pub struct World {
     thaws: Vec<Micros>,
     /// The rounds until the next restart, once that is in sight.
     rounds_to_restart: Option<u32>,
+    /// How many clients were handed over with unparsed input, and how many with unsent output.
+    handed_over: (usize, usize),
 }
 
 impl World {
@@ -77,6 +79,7 @@ impl World {
             connections: 0,
             thaws: vec![0; scenario.shards.into()],
             rounds_to_restart: None,
+            handed_over: (0, 0),
         }
     }
 
@@ -109,7 +112,9 @@ impl World {
         self.come_to_rest();
 
         let Surroundings { cluster, history, .. } = self.at;
-        let stats = cluster.report("stats");
+        let (input, output) = self.handed_over;
+        let stats = format!("STAT with_input {input}\r\nSTAT with_output {output}\r\n")
+            + &cluster.report("stats");
         check_allowances(&cluster, figure(&stats, "limit_maxbytes"), self.scenario.evicts);
         cluster.finish();
         (history, stats)
@@ -191,13 +196,39 @@ impl World {
         }
     }
 
-    /// Halts the server amid whatever is under way. The clients that it cuts off connect again.
     fn restart(&mut self) {
+        if self.scenario.hands_over {
+            self.hand_over()
+        } else {
+            self.replace_server()
+        }
+        self.rounds_to_restart = None;
+    }
+
+    /// Detaches the clients amid whatever is under way. Either the next server goes on with them, or
+    /// the same one, as when a successor gives up.
+    fn hand_over(&mut self) {
+        let Surroundings { cluster, rng, .. } = &mut self.at;
+        let (input, output) = cluster.detach(|cores| rng.usize(..cores));
+        self.handed_over = (self.handed_over.0 + input, self.handed_over.1 + output);
+        if rng.u8(..3) > 0 && self.scenario.ample_memory && self.scenario.flash_files == 0 {
+            self.replace_server();
+        } else {
+            self.scenario.restarts_left -= 1;
+        }
+        self.at.cluster.resume();
+        let now = self.at.now();
+        let clients = self.seats.iter_mut().filter_map(|seat| seat.client.as_mut());
+        clients.for_each(|client| client.last_progress = now);
+    }
+
+    /// Halts the server amid whatever is under way. The clients that it cuts off connect again.
+    fn replace_server(&mut self) {
         let Surroundings { cluster, history, workload, rng, .. } = &mut self.at;
         let mut stores = cluster.halt(|cores| rng.usize(..cores));
         let now = cluster.clock().now.micros();
         history.servers.last_mut().expect("a server was running").halted = Some(now);
-        for seat in &mut self.seats {
+        for seat in self.seats.iter_mut().filter(|_| !self.scenario.hands_over) {
             if let Some(client) = &mut seat.client
                 && client.cut_off(now)
             {
@@ -213,7 +244,6 @@ impl World {
         workload.follow(&self.scenario);
         self.speeds = draw_speeds(&self.scenario, rng);
         self.thaws = vec![0; self.scenario.shards.into()];
-        self.rounds_to_restart = None;
     }
 
     /// Sets the next beat, and brings about the rarer events.

@@ -22,7 +22,7 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
-use tokio::task::{self, JoinHandle};
+use tokio::task::{self, AbortHandle, JoinHandle};
 use tokio::time::{sleep, timeout};
 
 use super::Client;
@@ -39,9 +39,9 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Serves `listener` in the background for the rest of the process's life. `server` is a connection
+/// Serves `listener` in the background until the handle aborts that. `server` is a connection
 /// to the cores that needs no login.
-pub fn spawn(listener: std::net::TcpListener, server: UnixStream) -> io::Result<()> {
+pub fn spawn(listener: std::net::TcpListener, server: UnixStream) -> io::Result<AbortHandle> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(1)
@@ -53,10 +53,11 @@ pub fn spawn(listener: std::net::TcpListener, server: UnixStream) -> io::Result<
         TcpListener::from_std(listener)?
     };
     let cores = Cores(Arc::new(Mutex::new(Client::new(server))));
+    let accepting = runtime.spawn(accept(listener, cores)).abort_handle();
     thread::Builder::new()
         .name("metrics".to_owned())
-        .spawn(move || runtime.block_on(accept(listener, cores)))?;
-    Ok(())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(accepting)
 }
 
 #[derive(Clone)]

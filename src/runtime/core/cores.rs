@@ -8,16 +8,16 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use nix::unistd::Pid;
+use socket2::Socket;
 
-use super::driver::Envelope;
 use super::halt::Halt;
 use super::host;
 use super::launch::Launch;
+use super::orders::Commander;
 use super::threads::{Needs, Threads};
-use crate::op::{KeyHasher, ShardId};
-use crate::runtime::mesh::channels::{self, Urgency};
+use crate::op::KeyHasher;
+use crate::runtime::mesh::channels;
 use crate::runtime::mesh::lending::Slots;
-use crate::runtime::net::sockets::Arrival;
 use crate::runtime::plan::Plan;
 use crate::runtime::shared::{Census, Shared};
 use crate::runtime::start_error::StartError;
@@ -61,7 +61,11 @@ impl Standby {
     }
 
     /// `start_up_rows` are what `stats` says of the way in which the `stores` were filled.
-    pub fn serve(self, stores: Vec<Store>, start_up_rows: Vec<(&'static str, String)>) -> Cores {
+    pub fn serve(
+        self,
+        stores: Vec<Store>,
+        start_up_rows: Vec<(&'static str, String)>,
+    ) -> (Cores, Commander<Socket>) {
         let Plan { shard: mut settings, cpus, listeners, internal, spin, services, .. } = self.plan;
         let cores = settings.store.shards;
         settings.reported.push(("io_driver", self.threads.io_driver.into()));
@@ -72,22 +76,22 @@ impl Standby {
         let slots = settings.lend.then(|| Slots::new(cores));
         let shared = Arc::new(Shared { listeners, services, spin, census, slots });
 
-        let mut mesh = channels::mesh(cores);
+        let (commander, orders) = Commander::new(shared.clone(), cores);
+        if !self.plan.accepts {
+            commander.detach();
+        }
         for socket in internal {
-            mesh[0].send(
-                ShardId(0),
-                Urgency::Urgent,
-                Envelope::Connection(Box::new(Arrival {
-                    socket: socket.into(),
-                    tls: None,
-                    dialects: None,
-                    internal: true,
-                })),
-            );
+            commander.connect(socket.into(), 0);
         }
         let (draining_token, drained) = mpsc::channel();
         let all_ready = Arc::new(Barrier::new(usize::from(cores) + 1));
-        for ((thread, store), channels) in self.threads.all.into_iter().zip(stores).zip(mesh) {
+        for ((thread, store), (channels, orders)) in self
+            .threads
+            .all
+            .into_iter()
+            .zip(stores)
+            .zip(channels::mesh(cores).into_iter().zip(orders))
+        {
             let id = store.settings().shard;
             let launch = Launch {
                 id,
@@ -98,13 +102,14 @@ impl Standby {
                 halt: halt.clone(),
                 shared: shared.clone(),
                 channels,
+                orders,
                 draining_token: draining_token.clone(),
                 all_ready: all_ready.clone(),
             };
             thread.inbox.send(launch).expect("each thread waits for its launch");
         }
         all_ready.wait();
-        Cores { count: cores.into(), stop: Some(self.stop), drained, halt, halted }
+        (Cores { count: cores.into(), stop: Some(self.stop), drained, halt, halted }, commander)
     }
 }
 

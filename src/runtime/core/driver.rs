@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::halt::Halt;
+use super::orders::{Core, Orders};
 use super::reloads::Reloads;
 use super::yield_backoff::YieldBackoff;
 use crate::op::{ShardId, Time};
@@ -66,6 +67,7 @@ pub struct Driver<I: Io> {
     acceptor: Acceptor,
     sockets: Sockets<I>,
     reloads: Reloads,
+    orders: Option<Orders<I::Socket>>,
     backoff: YieldBackoff,
     /// Whether it was idle before the latest turn.
     slept: bool,
@@ -97,6 +99,7 @@ impl<I: Io> Driver<I> {
             borrower: Borrower::new(id),
             sockets: Sockets::new(),
             reloads: Reloads::default(),
+            orders: None,
             backoff: YieldBackoff::default(),
             outgoing: Vec::new(),
             slept: false,
@@ -108,6 +111,10 @@ impl<I: Io> Driver<I> {
             last_maintained: Time::START,
             buffers_released: true,
         }
+    }
+
+    pub fn taking(self, orders: Orders<I::Socket>) -> Self {
+        Self { orders: Some(orders), ..self }
     }
 
     pub(super) fn halting_on(self, halt: Option<Arc<Halt>>) -> Self {
@@ -228,6 +235,7 @@ impl<I: Io> Driver<I> {
             self.acceptor.next_deadline(),
             self.sockets.next_deadline(),
             self.reloads.next_deadline(self.now),
+            self.orders.as_ref().and_then(|orders| orders.next_deadline(self.now)),
             self.channels.is_holding().then(|| self.now + FULL_QUEUE_DELAY),
             (!self.buffers_released).then(|| self.last_busy + QUIET),
             match self.life {
@@ -268,7 +276,7 @@ impl<I: Io> Driver<I> {
                 }
                 match self.acceptor.accepted(listener, result, self.now, &self.shared) {
                     Accepted::For(core, arrival) if core == self.id => {
-                        self.sockets.adopt(arrival, shard)
+                        self.sockets.adopt(arrival, shard);
                     }
                     Accepted::For(core, arrival) => self.channels.send(
                         core,
@@ -292,7 +300,7 @@ impl<I: Io> Driver<I> {
     fn receive(&mut self, shard: &mut Shard) -> usize {
         self.channels.receiver().receive(|envelope| match envelope {
             Envelope::Shard(message) => shard.handle_message(message),
-            Envelope::Connection(arrival) => self.sockets.adopt(*arrival, shard),
+            Envelope::Connection(arrival) => _ = self.sockets.adopt(*arrival, shard),
         })
     }
 
@@ -319,6 +327,10 @@ impl<I: Io> Driver<I> {
 
     /// Does what is due by the clock.
     fn tend(&mut self, busy: bool, shard: &mut Shard) {
+        if let Some(orders) = self.orders.as_mut().filter(|orders| orders.are_pending()) {
+            let (acceptor, sockets, io) = (&mut self.acceptor, &mut self.sockets, &mut self.io);
+            orders.carry_out(Core { shared: &self.shared, acceptor, sockets, shard, io }, self.now);
+        }
         self.acceptor.resume(self.now, &self.shared, &mut self.io);
         self.sockets.recheck(self.now);
         if busy {

@@ -10,6 +10,7 @@ use super::driver::{Driver, Envelope};
 use super::executor::Executor;
 use super::halt::Halt;
 use super::host::{self, Machine};
+use super::orders::Orders;
 use crate::op::{KeyHasher, ShardId};
 use crate::runtime::io::Io;
 use crate::runtime::mesh::channels::Channels;
@@ -26,6 +27,7 @@ pub struct Launch {
     pub halt: Arc<Halt>,
     pub shared: Arc<Shared>,
     pub channels: Channels<Envelope<Socket>>,
+    pub orders: Orders<Socket>,
     pub draining_token: Sender<()>,
     pub all_ready: Arc<Barrier>,
 }
@@ -39,6 +41,7 @@ impl Launch {
         let shard = Shard::with_store(self.id, self.settings, self.hasher, machine, self.store);
         let mut driver =
             Driver::new(self.id, io, self.shared.clone(), self.channels, self.draining_token)
+                .taking(self.orders)
                 .halting_on(Some(self.halt.clone()));
         self.all_ready.wait();
         // The keys of a stopped shard would leave every other core's clients hanging.

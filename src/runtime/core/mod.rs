@@ -6,6 +6,7 @@ mod executor;
 mod halt;
 mod host;
 mod launch;
+pub mod orders;
 mod reloads;
 mod threads;
 mod yield_backoff;

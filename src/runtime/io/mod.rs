@@ -61,6 +61,9 @@ pub trait Io: Sized {
     /// Sends some of `payload`, and gives it back in [`Event::Sent`].
     fn send(&mut self, conn: ConnId, socket: &Self::Socket, payload: Payload);
 
+    /// Ends a send that waits for its socket to have space, and returns what is left of it.
+    fn take_blocked_send(&mut self, conn: ConnId) -> Option<Payload>;
+
     /// Reports, without reading, that the peer has hung up, whether before this call or after it.
     /// The same [`Event::HungUp`] may come more than once.
     fn watch_hang_up(&mut self, conn: ConnId, socket: &Self::Socket);
@@ -69,6 +72,9 @@ pub trait Io: Sized {
     fn unwatch_hang_up(&mut self, conn: ConnId);
 
     fn close(&mut self, _conn: ConnId, _socket: Self::Socket) {}
+
+    /// As [`Io::close`], for a socket that stays open.
+    fn forget(&mut self, _conn: ConnId, _socket: &Self::Socket) {}
 
     /// Reads or writes a file of the flash tier, and gives the request back in
     /// [`Event::Transferred`]. Requests may end in any order.

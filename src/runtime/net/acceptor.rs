@@ -27,6 +27,8 @@ pub struct Acceptor {
     resume_at: Time,
     warn_at: Time,
     stopped: bool,
+    /// Stopped only until it is released.
+    is_held: bool,
 }
 
 impl Acceptor {
@@ -36,11 +38,12 @@ impl Acceptor {
             resume_at: Time::START,
             warn_at: Time::START,
             stopped: false,
+            is_held: false,
         }
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        (!self.paused.is_empty() && !self.stopped).then_some(self.resume_at)
+        (!self.paused.is_empty() && !self.stopped && !self.is_held).then_some(self.resume_at)
     }
 
     #[inline]
@@ -55,6 +58,22 @@ impl Acceptor {
     pub fn stop<I: Io>(&mut self, shared: &Shared<I::Socket>, io: &mut I) {
         self.stopped = true;
         (0..shared.listeners.len()).for_each(|index| io.cancel_accept(index));
+    }
+
+    /// Leaves new clients in the listeners' queues, until [`Self::release`].
+    pub fn hold<I: Io>(&mut self, shared: &Shared<I::Socket>, io: &mut I) {
+        self.is_held = true;
+        let accepting = (0..shared.listeners.len()).filter(|index| !self.paused.contains(index));
+        accepting.for_each(|index| io.cancel_accept(index));
+    }
+
+    pub fn release(&mut self) {
+        (self.is_held, self.resume_at) = (false, Time::START);
+    }
+
+    /// Whether no accept is under way.
+    pub fn is_idle<S>(&self, shared: &Shared<S>) -> bool {
+        self.paused.len() == shared.listeners.len()
     }
 
     /// Notes that the accept on a listener has ended, and must be started again.
@@ -73,7 +92,7 @@ impl Acceptor {
             Ok(socket) => socket,
             Err(error) => {
                 self.resume_at = now + RETRY_DELAY;
-                if !self.stopped && self.warn_at <= now {
+                if !self.stopped && !self.is_held && self.warn_at <= now {
                     self.warn_at = now + WARNING_INTERVAL;
                     tracing::warn!(
                         "cannot accept connections: {error}; if that is for want of files, raise `ulimit -n`"

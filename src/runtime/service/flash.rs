@@ -15,6 +15,7 @@ use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
 use nix::sys::statvfs::fstatvfs;
 
 use super::error::Error;
+use super::handover::find_file;
 use super::progress::Progress;
 use super::settings::Settings;
 use crate::op::ShardId;
@@ -47,16 +48,21 @@ struct Pending {
 }
 
 impl FlashFiles {
-    /// Locks the files, and completes `settings` with this run and the one before.
+    /// Locks the files, and completes `settings` with this run and the one before. Those that a
+    /// predecessor `holds` are shared with it.
     pub fn claim(
         paths: &[PathBuf],
         settings: &mut flash::Settings,
         shards: u16,
         run: u64,
+        holds: &[File],
     ) -> Result<Self, Error> {
         let (mut files, mut pending, mut previous_runs) = (Vec::new(), Vec::new(), Vec::new());
         let claimed = paths.iter().enumerate().try_for_each(|(index, path)| {
-            let (file, found_bytes) = lock(path)?;
+            let (file, found_bytes) = match find_file(holds, path) {
+                Some(file) => share(file).map_err(failure("open", path))?,
+                None => lock(path)?,
+            };
             let (label, bytes) =
                 (Label { settings, shards, file: index }, settings.file_bytes[index]);
             let block = (found_bytes == Some(bytes)).then(|| first_block(&file)).transpose();
@@ -130,6 +136,10 @@ impl Drop for FlashFiles {
             }
         }
     }
+}
+
+fn share(file: &File) -> io::Result<(File, Option<u64>)> {
+    Ok((file.try_clone()?, Some(file.metadata()?.len())))
 }
 
 /// Returns the file, and its size unless it had to be made.
@@ -223,9 +233,11 @@ fn failure(task: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 /// Logs the tier's size, and why it starts empty unless `-e` may have brought its items back.
-pub fn report(settings: &Settings) {
+pub fn report(settings: &Settings, is_handed_over: bool) {
     let Some(flash) = &settings.shard.store.flash else { return };
     let start = match (&settings.memory_file, flash.previous_run) {
+        (_, Some(_)) if is_handed_over => "is kept from the last server",
+        (None, _) if is_handed_over => "starts empty, since its files or -t have changed",
         (None, _) => "starts empty, since only -e keeps its items through a restart",
         (Some(_), None) => "starts empty, since its files are new, or they or -t have changed",
         (Some(_), Some(_)) => "holds only what -e has brought back",

@@ -7,6 +7,7 @@ mod access;
 mod contention;
 mod error;
 mod flash;
+mod handover;
 mod host;
 mod listen;
 mod log;
@@ -35,13 +36,13 @@ pub use self::settings::{
 };
 use self::start::Ready;
 
-/// Serves until a signal or the `shutdown` command says to stop.
+/// Serves until a signal or the `shutdown` command says to stop, or a successor has taken over.
 pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
     if settings.daemon && !process::is_detached_copy() {
         return process::start_detached_copy();
     }
     log::set_verbosity(settings.verbosity);
     log::abort_on_panic();
-    Ready::new(settings)?.serve()?.run();
+    Ready::new(settings)?.serve()?.run()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -89,6 +89,11 @@ impl OwnedFile {
         Self { path: path.to_owned(), identity: Self::identify(path) }
     }
 
+    /// Gives it up without removing it.
+    pub fn leave(mut self) {
+        self.identity = None;
+    }
+
     /// Nothing for what is not ours to remove, such as `/dev/null`.
     fn identify(path: &Path) -> Option<Identity> {
         match fs::symlink_metadata(path).ok()? {
@@ -118,10 +123,7 @@ pub fn is_detached_copy() -> bool {
 /// error, and a byte on its standard output says that it serves.
 pub fn start_detached_copy() -> Result<ExitCode, Error> {
     let start = || {
-        let mut arguments = std::env::args_os();
-        let mut copy = Command::new(std::env::current_exe()?)
-            .arg0(arguments.next().unwrap_or_default())
-            .args(arguments)
+        let mut copy = own_command()?
             .env(DETACHED, "1")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -138,8 +140,21 @@ pub fn start_detached_copy() -> Result<ExitCode, Error> {
     })
 }
 
+/// Replaces this process with a fresh one. Returns only if that fails.
+pub fn start_again() -> io::Error {
+    own_command().map_or_else(|error| error, |mut command| command.exec())
+}
+
+fn own_command() -> io::Result<Command> {
+    let (mut command, mut arguments) =
+        (Command::new(std::env::current_exe()?), std::env::args_os());
+    command.arg0(arguments.next().unwrap_or_default()).args(arguments);
+    Ok(command)
+}
+
 /// Leaves the terminal and lets the waiting process go. As on memcached, `-r` keeps the working
-/// directory, for the core dump, and `-v` keeps standard error.
+/// directory, for the core dump, and `-v` keeps standard error. So does a server that systemd
+/// supervises, whose log is the journal.
 pub fn detach(settings: &Settings) -> io::Result<()> {
     unistd::setsid()?;
     if !settings.core_dumps {
@@ -147,7 +162,7 @@ pub fn detach(settings: &Settings) -> io::Result<()> {
     }
     let null = File::options().write(true).open("/dev/null")?;
     io::stdout().write_all(b"\n")?;
-    if settings.verbosity == 0 {
+    if settings.verbosity == 0 && std::env::var_os("NOTIFY_SOCKET").is_none() {
         unistd::dup2_stderr(&null)?;
     }
     Ok(unistd::dup2_stdout(&null)?)

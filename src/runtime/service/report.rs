@@ -122,6 +122,7 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
         ("auth_enabled_sasl", yes_no(logins_unless(Dialects::Text))),
         ("auth_enabled_ascii", yes_no(logins_unless(Dialects::Binary))),
         ("memory_file", file(settings.memory_file.as_ref().map(|file| &*file.path))),
+        ("handover", file(settings.handover.as_deref())),
         ("spin_us", settings.spin.as_micros().to_string()),
         ("ssl_enabled", yes_no(settings.tls.is_some())),
     ];

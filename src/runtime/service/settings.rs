@@ -27,6 +27,8 @@ pub struct Settings {
     pub memory_file: Option<MemoryFileSettings>,
     /// The flash tier's files, whose sizes are in the store's settings.
     pub flash_paths: Vec<PathBuf>,
+    /// Where the server looks for a predecessor, and waits for a successor.
+    pub handover: Option<PathBuf>,
     pub user: Option<String>,
     pub daemon: bool,
     pub pid_file: Option<PathBuf>,

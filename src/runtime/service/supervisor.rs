@@ -3,7 +3,7 @@
 //! Signals are blocked in every thread and collected by the first, so no core is ever interrupted.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -20,10 +20,13 @@ const EXTENSION_MICROS: u32 = 30_000_000;
 
 pub struct Signals(SignalFd);
 
-/// What a signal asks for.
-pub enum Request {
+/// What ends a wait.
+pub enum Event {
+    Timeout,
     Reload,
     Stop,
+    /// The index of a descriptor that has input.
+    Input(usize),
 }
 
 impl Signals {
@@ -36,19 +39,34 @@ impl Signals {
         Ok(Self(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
     }
 
-    /// Returns nothing if the time runs out first.
-    pub fn wait(&self, limit: Option<Duration>) -> Option<Request> {
-        let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+    pub fn wait(&self, limit: Option<Duration>, others: &[BorrowedFd]) -> Event {
+        let all = others.iter().copied().chain([self.0.as_fd()]);
+        let mut ready: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut ready, limit.map(Into::into), None).and_then(|_| self.0.read_signal()) {
-            Ok(None) | Err(Errno::EINTR) => None,
-            Ok(Some(signal)) if signal.ssi_signo == Signal::SIGHUP as u32 => Some(Request::Reload),
-            Ok(Some(_)) => Some(Request::Stop),
+            Ok(None) | Err(Errno::EINTR) => {
+                let first = ready[..others.len()].iter().position(|fd| fd.any() == Some(true));
+                first.map_or(Event::Timeout, Event::Input)
+            }
+            Ok(Some(signal)) if signal.ssi_signo == Signal::SIGHUP as u32 => Event::Reload,
+            Ok(Some(_)) => Event::Stop,
             Err(error) => {
                 tracing::error!("stopping, since signals cannot be read ({error})");
-                Some(Request::Stop)
+                Event::Stop
             }
         }
     }
+
+    /// From now on, a signal to stop ends the process on the spot.
+    pub fn end_at_once(self) {
+        if let Err(error) = (Signal::SIGTERM | Signal::SIGINT | Signal::SIGUSR1).thread_unblock() {
+            tracing::warn!("signals will not stop this process ({error})");
+        }
+    }
+}
+
+/// Has systemd supervise that process in place of this one.
+pub fn announce_successor(pid: u32) {
+    notify(&[NotifyState::MainPid(pid)]);
 }
 
 pub fn reloading(reload: impl FnOnce()) {

@@ -151,6 +151,12 @@ impl Inbox {
         self.front = Front::Here(front);
     }
 
+    /// A copy of all that is in it, while the front is not lent.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let front = if let Front::Here(front) = &self.front { Some(front) } else { None };
+        Vec::from_iter(front.into_iter().chain(&self.backlog).map(Buffer::pending)).concat()
+    }
+
     pub fn clear(&mut self, budget: &mut Budget) {
         let Self { front, backlog, .. } = std::mem::take(self);
         if let Front::Here(front) = front {

@@ -4,6 +4,7 @@
 //! home it sends the replies, and only then parses the next. The order of replies, barriers,
 //! fairness and back-pressure all follow from there being one window at a time.
 
+mod detach;
 mod inbox;
 mod journal;
 mod pace;
@@ -13,9 +14,10 @@ mod table;
 mod timers;
 mod windows;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
+pub use self::detach::Detached;
 pub use self::journal::AdminEvent;
 pub use self::state::{Connection, Intake, Origin, Phase};
 pub use self::table::Connections;
@@ -49,6 +51,8 @@ pub struct Frontend {
     slow_clients: SlowClients,
     timers: Timers,
     journal: Journal,
+    /// What is left of the closed connections that are to go on elsewhere.
+    detached: HashMap<ConnId, Detached>,
 }
 
 enum Reservation {
@@ -71,6 +75,7 @@ impl Frontend {
             slow_clients: SlowClients::default(),
             timers: Timers::new(settings.idle_timeout),
             journal: Journal::new(),
+            detached: HashMap::new(),
         }
     }
 
@@ -353,7 +358,7 @@ impl Frontend {
         } else if conn.has_admin() {
             self.connections.enter(id, Phase::Running);
             self.journal.tell(AdminEvent::Due(id));
-        } else if conn.input() == Input::Quit {
+        } else if conn.input() >= Input::Detached {
             self.close(id);
         } else {
             match self.windows.open((id, conn), &mut self.budget, &mut self.journal) {
@@ -487,6 +492,9 @@ impl Frontend {
     }
 
     fn close(&mut self, id: ConnId) {
+        if self.connections[id].is_detaching() {
+            self.keep_detached(id);
+        }
         let has_failed = self.connections[id].is_write_closed();
         self.close_for(id, if has_failed { CloseReason::Error } else { CloseReason::Normal });
     }

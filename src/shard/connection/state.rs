@@ -64,6 +64,8 @@ pub enum Input {
     HungUp,
     /// All has been read. The commands in the inbox still run.
     Ended,
+    /// The commands in the inbox are left for another server.
+    Detached,
     /// No further command runs.
     Quit,
 }
@@ -95,6 +97,8 @@ pub struct Connection {
     takes_backlog: bool,
     /// Its socket holds little unsent output, because it has had to wait for a reservation.
     queue_limited: bool,
+    /// It is to go on elsewhere once it has closed.
+    is_detaching: bool,
 }
 
 impl Connection {
@@ -123,6 +127,7 @@ impl Connection {
             refuses_value: false,
             takes_backlog: false,
             queue_limited: false,
+            is_detaching: false,
         }
     }
 
@@ -193,6 +198,15 @@ impl Connection {
         self.has_admin = has_admin;
     }
 
+    #[inline]
+    pub fn is_detaching(&self) -> bool {
+        self.is_detaching
+    }
+
+    pub fn set_detaching(&mut self, is_detaching: bool) {
+        self.is_detaching = is_detaching;
+    }
+
     pub fn refuse_next_value(&mut self) {
         self.refuses_value = true;
     }
@@ -231,7 +245,8 @@ impl Connection {
     #[inline]
     pub fn caller(&self, home: ShardId, conn: ConnId) -> Caller {
         let (Origin { socket, encrypted, .. }, is_deaf) = (self.origin, self.write_closed);
-        let (may_send, is_caught_up) = (!encrypted && !is_deaf, self.is_caught_up());
+        let (may_send, is_caught_up) =
+            (!encrypted && !is_deaf && !self.is_detaching, self.is_caught_up());
         Caller { home, conn, socket, may_send, is_caught_up, is_deaf }
     }
 

@@ -109,10 +109,15 @@ impl Io for SimulatedIo {
 
     fn accept(&mut self, _listener: usize, _socket: &Descriptor) {
         self.accepting = true;
+        let state = &mut *self.kernel.state();
+        (0..state.connections.len()).for_each(|link| state.notice(Link(link)));
     }
 
     fn cancel_accept(&mut self, _listener: usize) {
-        self.accepting = false;
+        if std::mem::take(&mut self.accepting) {
+            let result = Err(io::ErrorKind::Interrupted.into());
+            self.events.push_back(Event::Accepted { listener: 0, result, last: true });
+        }
     }
 
     fn receive(&mut self, conn: ConnId, socket: &Descriptor) {
@@ -132,6 +137,11 @@ impl Io for SimulatedIo {
         self.start(conn, socket, |operations| operations.send(payload));
     }
 
+    fn take_blocked_send(&mut self, conn: ConnId) -> Option<Payload> {
+        let link = self.links[conn.index()];
+        self.kernel.state().change(link, |it| it.operations.take_blocked_send(&it.socket))
+    }
+
     fn watch_hang_up(&mut self, conn: ConnId, socket: &Descriptor) {
         self.start(conn, socket, |operations| operations.watch(true));
     }
@@ -147,6 +157,11 @@ impl Io for SimulatedIo {
     fn close(&mut self, _conn: ConnId, socket: Descriptor) {
         let is_busy = socket.with(|connection| connection.operations.are_under_way());
         assert!(!is_busy, "a socket is closed with an operation under way");
+    }
+
+    fn forget(&mut self, _conn: ConnId, socket: &Descriptor) {
+        let is_busy = socket.with(|connection| connection.operations.are_under_way());
+        assert!(!is_busy, "a socket leaves with an operation under way");
     }
 
     fn transfer(&mut self, request: DiskRequest) {

@@ -20,12 +20,13 @@ use std::time::Duration;
 
 use utsuwa::op::{Clock, KeyHasher, Time};
 use utsuwa::runtime::io::{Buffers, Io};
+use utsuwa::runtime::parts::Departure;
 use utsuwa::shard::Settings;
 use utsuwa::store::Store;
 
 use self::chance::{Calm, Chance};
 use self::host::login;
-use self::io::SimulatedIo;
+use self::io::{Descriptor, SimulatedIo};
 pub use self::kernel::Link;
 use self::kernel::{Core, Kernel};
 use self::operations::Pool;
@@ -38,6 +39,9 @@ const STEP: Duration = Duration::from_micros(1);
 /// A core that sleeps no longer than this may be polling, as it does for space in a full queue.
 const NAP: Duration = Duration::from_micros(200);
 
+/// Only the disk may delay a detaching, with the reads that the last windows have begun.
+const LONGEST_DETACH: Duration = Duration::from_secs(20);
+
 pub struct Cluster {
     hash_seed: u64,
     hasher: KeyHasher,
@@ -48,6 +52,8 @@ pub struct Cluster {
     started: Duration,
     /// Those of a server that has halted, until the next starts.
     halted_ios: Vec<SimulatedIo>,
+    /// The clients that wait for a server to resume them.
+    detached: Option<Vec<Departure<Descriptor>>>,
 }
 
 impl Cluster {
@@ -73,9 +79,44 @@ impl Cluster {
             kernel,
             started: Duration::ZERO,
             halted_ios: Vec::new(),
+            detached: None,
         };
         cluster.settle();
         cluster
+    }
+
+    /// Has the server let go of its clients, who then outlive a halt. Returns how many have unparsed
+    /// input, and how many unsent output. `choose` picks the next core to run, of so many.
+    pub fn detach(&mut self, mut choose: impl FnMut(usize) -> usize) -> (usize, usize) {
+        let departures = self.server.commander.detach();
+        self.wake_all();
+        let begun = self.clock().now;
+        let clients = loop {
+            if let Some(clients) = departures.poll() {
+                break clients;
+            }
+            assert!(self.clock().now < begun + LONGEST_DETACH, "a client holds up the others");
+            match &Vec::from_iter((0..self.cores()).filter(|&core| self.is_runnable(core)))[..] {
+                [] => self.pass(self.alarms().min().expect("a core polls").since(self.clock().now)),
+                runnable => self.run(runnable[choose(runnable.len())]),
+            }
+        };
+        let count =
+            |has: fn(&Departure<Descriptor>) -> bool| clients.iter().filter(|it| has(it)).count();
+        let counts =
+            (count(|it| !it.state.input.is_empty()), count(|it| !it.state.output.is_empty()));
+        self.detached = Some(clients);
+        counts
+    }
+
+    /// Has the server that runs now go on with the detached clients.
+    pub fn resume(&mut self) {
+        self.server.commander.resume(self.detached.take().expect("clients were detached"));
+        self.wake_all();
+    }
+
+    fn wake_all(&self) {
+        self.kernel.state().cores.iter_mut().for_each(|core| core.woken = true);
     }
 
     /// Ends the server without warning, as it does once its clients have had their time, and
@@ -87,7 +128,9 @@ impl Cluster {
             }
             self.run(running[choose(running.len())]);
         }
-        self.kernel.state().connections.iter_mut().for_each(|it| it.socket.released = true);
+        if self.detached.is_none() {
+            self.kernel.state().connections.iter_mut().for_each(|it| it.socket.released = true);
+        }
         let stores;
         (self.halted_ios, stores) =
             (0..self.cores()).map(|core| self.server.dismantle(core)).unzip();
@@ -123,6 +166,13 @@ impl Cluster {
         self.kernel.state().cores = stores.iter().map(|_| Core::default()).collect();
         self.server =
             Server::start(&self.kernel, settings, (entry_cores, self.hash_seed), (ios, stores));
+        if self.detached.is_some() {
+            self.server.commander.detach();
+            let cores = self.cores();
+            for connection in &mut self.kernel.state().connections {
+                (connection.core, connection.noticed) = (connection.core % cores, false);
+            }
+        }
         self.settle();
     }
 

@@ -46,6 +46,10 @@ impl Operations {
         assert!(self.send.replace(payload).is_none(), "two sends meet on a socket");
     }
 
+    pub fn take_blocked_send(&mut self, socket: &Socket) -> Option<Payload> {
+        self.send.take_if(|_| socket.room_bytes() == Some(0))
+    }
+
     pub fn watch(&mut self, watching: bool) {
         (self.watching, self.reported) = (watching, None);
     }

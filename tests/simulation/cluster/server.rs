@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use utsuwa::op::{KeyHasher, ShardId};
-use utsuwa::runtime::parts::{Census, Driver, Shared, Slots, mesh};
+use utsuwa::runtime::parts::{Census, Commander, Driver, Shared, Slots, mesh};
 use utsuwa::runtime::{Listener, Rules};
 use utsuwa::shard::{Settings, Shard};
 use utsuwa::store::Store;
@@ -21,6 +21,7 @@ type Halted = Option<(Driver<SimulatedIo>, Shard)>;
 pub struct Server {
     kernel: Kernel,
     shared: Arc<Shared<Descriptor>>,
+    pub commander: Commander<Descriptor>,
     threads: Vec<RefCell<Thread>>,
     must_halt: Rc<Cell<bool>>,
     halted: Rc<[RefCell<Halted>]>,
@@ -43,12 +44,14 @@ impl Server {
             census: Census::new(settings.max_connections, entry_cores),
             slots: settings.lend.then(|| Slots::new(cores)),
         });
+        let (commander, orders) = Commander::new(shared.clone(), cores);
         let must_halt = Rc::new(Cell::new(false));
         let halted: Rc<[RefCell<Halted>]> = (0..cores).map(|_| RefCell::default()).collect();
         let (mut ios, mut stores) = (ios.into_iter(), stores.into_iter());
-        let start = |(id, channels): (ShardId, _)| {
+        let start = |((id, channels), orders): ((ShardId, _), _)| {
             let io = ios.next().unwrap_or_else(|| SimulatedIo::new(kernel.clone(), id.index()));
-            let mut driver = Driver::new(id, io, shared.clone(), channels, mpsc::channel().0);
+            let mut driver =
+                Driver::new(id, io, shared.clone(), channels, mpsc::channel().0).taking(orders);
             let (settings, hasher, host) =
                 (settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
             let mut shard = match stores.next() {
@@ -67,8 +70,8 @@ impl Server {
                 halted[id.index()].replace(Some((driver, shard)));
             }))
         };
-        let threads = (0..).map(ShardId).zip(mesh(cores)).map(start).collect();
-        Self { kernel: kernel.clone(), shared, threads, must_halt, halted }
+        let threads = (0..).map(ShardId).zip(mesh(cores)).zip(orders).map(start).collect();
+        Self { kernel: kernel.clone(), shared, commander, threads, must_halt, halted }
     }
 
     pub fn cores(&self) -> usize {

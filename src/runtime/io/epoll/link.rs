@@ -131,6 +131,10 @@ impl Link {
         Some((payload, result))
     }
 
+    pub fn take_blocked_send(&mut self) -> Option<Payload> {
+        self.blocked.take()
+    }
+
     pub fn set_watched(&mut self, watched: bool) {
         self.watched = watched;
     }

@@ -131,6 +131,10 @@ impl Io for Epoll {
         self.try_send(conn, payload);
     }
 
+    fn take_blocked_send(&mut self, conn: ConnId) -> Option<Payload> {
+        self.links[conn.index()].take_blocked_send()
+    }
+
     fn watch_hang_up(&mut self, conn: ConnId, socket: &Socket) {
         self.link(conn, socket).set_watched(true);
         self.queue_hang_up(conn);
@@ -145,6 +149,11 @@ impl Io for Epoll {
         if let Some(link) = self.links.get_mut(conn.index()) {
             link.clear();
         }
+    }
+
+    fn forget(&mut self, conn: ConnId, socket: &Socket) {
+        self.poller.remove(socket.as_raw_fd());
+        self.links.get_mut(conn.index()).into_iter().for_each(Link::clear);
     }
 
     fn transfer(&mut self, request: DiskRequest) {

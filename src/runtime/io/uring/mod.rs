@@ -113,6 +113,12 @@ impl Io for Ring {
         self.try_send(conn);
     }
 
+    fn take_blocked_send(&mut self, conn: ConnId) -> Option<Payload> {
+        let poll = self.blocked.stop(conn)?;
+        self.cancel(Token::Writable(poll));
+        self.payloads[conn.index()].take().map(|(_, payload)| payload)
+    }
+
     fn watch_hang_up(&mut self, conn: ConnId, socket: &Socket) {
         self.poll_hang_up(conn, socket.as_raw_fd());
     }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::geteuid;
 
+use crate::runtime::service::handover::find_file;
 use crate::runtime::service::progress::Progress;
 use crate::snapshot::{Header, State, Unreadable};
 
@@ -42,25 +43,31 @@ pub enum Denied {
 pub struct Claim {
     file: File,
     path: PathBuf,
+    /// Whether a predecessor had it first.
+    is_shared: bool,
 }
 
 impl Claim {
     /// Takes the file at `path`, or the one beside it if that is somebody else's. Once there is one
-    /// beside it, that stays in use, so that removing the other file loses nothing.
-    pub fn take(path: &Path) -> Result<Self, Denied> {
+    /// beside it, that stays in use, so that removing the other file loses nothing. A file that a
+    /// predecessor `holds` is shared with it.
+    pub fn take(path: &Path, holds: &[File]) -> Result<Self, Denied> {
         let beside = path.with_added_extension(EXTENSION);
         if beside.exists()
-            && let outcome @ (Ok(_) | Err(Denied::Busy)) = Self::take_at(&beside)
+            && let outcome @ (Ok(_) | Err(Denied::Busy)) = Self::take_at(&beside, holds)
         {
             return outcome;
         }
-        match Self::take_at(path) {
-            Err(Denied::Foreign | Denied::Owner) if path.is_file() => Self::take_at(&beside),
+        match Self::take_at(path, holds) {
+            Err(Denied::Foreign | Denied::Owner) if path.is_file() => Self::take_at(&beside, holds),
             outcome => outcome,
         }
     }
 
-    fn take_at(path: &Path) -> Result<Self, Denied> {
+    fn take_at(path: &Path, holds: &[File]) -> Result<Self, Denied> {
+        if let Some(file) = find_file(holds, path) {
+            return Ok(Self { file: file.try_clone()?, path: path.to_owned(), is_shared: true });
+        }
         let found = fs::metadata(path).ok();
         match &found {
             Some(found) if !found.is_file() => return Err(Denied::Foreign),
@@ -88,7 +95,7 @@ impl Claim {
             return Err(Denied::Owner);
         }
         lock(&file)?;
-        let claim = Self { file, path: path.to_owned() }.unless_foreign()?;
+        let claim = Self { file, path: path.to_owned(), is_shared: false }.unless_foreign()?;
         if is_own(&found) {
             claim.file.set_permissions(Permissions::from_mode(MODE))?;
         }
@@ -103,8 +110,12 @@ impl Claim {
         &self.path
     }
 
-    /// Empties the file for good: not even a loss of power brings its items back.
+    /// Empties the file for good: not even a loss of power brings its items back. One that is
+    /// shared is empty already, unless the predecessor has stopped after all and is saving to it.
     pub fn clear(&self) -> io::Result<()> {
+        if self.is_shared {
+            return Ok(());
+        }
         Header::default().write(&self.file)?;
         self.file.set_len(Header::BYTES)?;
         self.file.sync_data()
@@ -117,7 +128,7 @@ impl Claim {
         let is_in_place =
             fs::metadata(&self.path).map(identity).ok() == Some(identity(self.file.metadata()?));
         let kept = is_in_place.then_some(self).and_then(|claim| claim.unless_foreign().ok());
-        let claim = kept.map_or_else(|| Self::take(path), Ok)?;
+        let claim = kept.map_or_else(|| Self::take(path, &[]), Ok)?;
         Header { state: State::Stopping, ..Header::default() }.write(&claim.file)?;
         claim.file.set_len(Header::BYTES)?;
         Ok(claim)

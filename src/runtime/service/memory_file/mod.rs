@@ -3,7 +3,7 @@
 //! Nothing that is wrong with the file keeps a server from starting.
 
 mod claim;
-mod clock;
+pub mod clock;
 mod jobs;
 mod outcome;
 
@@ -39,8 +39,8 @@ pub struct MemoryFile {
 
 impl MemoryFile {
     /// Locks the file and looks at it, after any server that is still saving to it has finished.
-    pub fn claim(settings: &MemoryFileSettings) -> Self {
-        let claim = Claim::take(&settings.path);
+    pub fn claim(settings: &MemoryFileSettings, holds: &[File]) -> Self {
+        let claim = Claim::take(&settings.path, holds);
         let (moment, found_at) = clock::now();
         let found = match claim.as_ref().map(|claim| Header::read(claim.file())) {
             Err(_) => Err(Outcome::Denied),
@@ -75,10 +75,18 @@ impl MemoryFile {
             (stores, outcome) = load(claim.file(), *found, stores, cpus)?;
             self.found = Err(outcome);
         }
-        if let Ok(Err(error)) = self.claim.as_ref().map(Claim::clear) {
-            self.claim = Err(error.into());
-        }
+        self.clear();
         Ok(stores)
+    }
+
+    /// In place of a load, where a predecessor has the items. Any in the file are older.
+    pub fn skip_load(&mut self) {
+        self.found = Err(if self.claim.is_ok() { Outcome::HandedOver } else { Outcome::Denied });
+        self.clear();
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        self.claim.as_ref().ok().map(Claim::file)
     }
 
     /// What `stats` says of the load.
@@ -138,13 +146,45 @@ impl MemoryFile {
         }
     }
 
+    fn clear(&mut self) {
+        if let Ok(Err(error)) = self.claim.as_ref().map(Claim::clear) {
+            self.claim = Err(error.into());
+        }
+    }
+
     fn path_in_use(&self) -> &Path {
         self.claim.as_ref().map_or(&self.path, Claim::path)
     }
 }
 
+/// Fills the empty `stores` from a file to which a predecessor has saved, and logs how that went.
+pub fn load_handed_over(
+    file: &File,
+    stores: Vec<Store>,
+    origin: Origin,
+    cpus: &[Option<usize>],
+) -> Result<Vec<Store>, StartError> {
+    let (moment, instant) = clock::now();
+    let (stores, outcome) = match Header::read(file) {
+        Ok(Some(header)) => {
+            // This server's clock is in step with the last one's, but past its first second.
+            let mut gap = Gap::after(&header, moment.since(header.stopped).unwrap_or_default());
+            let secs = origin.time_at(instant).since(gap.now) + Duration::from_millis(500);
+            gap.now = gap.now + Duration::from_secs(secs.as_secs());
+            load(file, (header, gap), stores, cpus)?
+        }
+        Ok(None) => (stores, Outcome::Crashed),
+        Err(why) => (stores, Outcome::Unreadable(why)),
+    };
+    match outcome.is_trouble() {
+        true => tracing::warn!("{outcome}"),
+        false => tracing::info!("{outcome}"),
+    }
+    Ok(stores)
+}
+
 /// Returns how many items were saved, and whether those were all.
-fn save(
+pub fn save(
     file: &File,
     stores: Vec<Store>,
     origin: Origin,

@@ -10,6 +10,8 @@ pub enum Outcome {
     Denied,
     Empty,
     Crashed,
+    /// The items come from a running server instead.
+    HandedOver,
     Unreadable(Unreadable),
     /// Its age is unknown if the clock went back.
     TooOld(Option<Duration>),
@@ -24,7 +26,7 @@ impl Outcome {
     /// Whether the operator lost items that a restart should have kept.
     pub fn is_trouble(&self) -> bool {
         match self {
-            Self::Denied | Self::Empty => false,
+            Self::Denied | Self::Empty | Self::HandedOver => false,
             Self::Loaded { counts, .. } => counts.lost > 0,
             Self::Crashed | Self::Unreadable(_) | Self::TooOld(_) => true,
         }
@@ -35,6 +37,7 @@ impl Outcome {
             Self::Loaded { counts, .. } => ("loaded", *counts),
             Self::Denied => ("unusable", LoadCounts::default()),
             Self::Empty => ("empty", LoadCounts::default()),
+            Self::HandedOver => ("handed_over", LoadCounts::default()),
             Self::Crashed => ("not_saved", LoadCounts::default()),
             Self::TooOld(_) => ("too_old", LoadCounts::default()),
             Self::Unreadable(Unreadable::Newer(_)) => ("too_new", LoadCounts::default()),
@@ -71,6 +74,9 @@ impl fmt::Display for Outcome {
         match self {
             Self::Denied => write!(f, "{EMPTY} it cannot be used"),
             Self::Empty => write!(f, "{EMPTY} it holds no cache yet"),
+            Self::HandedOver => {
+                write!(f, "nothing to load, since the last server hands its items over")
+            }
             Self::Crashed => write!(f, "{EMPTY} the last server ended without saving"),
             Self::Unreadable(why) => write!(f, "{EMPTY} {why}"),
             Self::TooOld(None) => write!(f, "{EMPTY} the clock went back and its age is unknown"),

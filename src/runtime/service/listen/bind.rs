@@ -1,11 +1,11 @@
-//! Opens the listening sockets, or takes them over from systemd.
+//! Opens listening sockets. Where a predecessor has `offered` one on the same address, that is used.
 //!
 //! No socket has `SO_REUSEPORT`, so a second server on the same port fails instead of silently
 //! taking half of the clients.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use listenfd::ListenFd;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::error::Error;
-use super::process::OwnedFile;
-use super::settings::{Endpoint, Listen, Security, Settings};
 use crate::runtime::plan::{ClientCertificates, Listener, Rules};
+use crate::runtime::service::error::Error;
+use crate::runtime::service::process::OwnedFile;
+use crate::runtime::service::settings::{Endpoint, Listen, Security};
 
 /// A server that is stopping holds its port for a moment. So does one that was killed, since the
 /// kernel tears its rings down in the background.
@@ -27,90 +27,8 @@ const METRICS_BACKLOG: i32 = 128;
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const ANY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
-/// All of a server's listening sockets.
-pub struct Listening {
-    listeners: Vec<Listener>,
-    /// Whether those came from systemd, and so outlive the process.
-    are_inherited: bool,
-    metrics: Option<Socket>,
-    socket_file: Option<OwnedFile>,
-}
-
-impl Listening {
-    /// Begins with the sockets of socket activation, if there are any.
-    pub fn inherit(settings: &Settings) -> Result<Self, Error> {
-        let listeners = inherit(tls_rule(settings))?;
-        let are_inherited = !listeners.is_empty();
-        Ok(Self { listeners, are_inherited, metrics: None, socket_file: None })
-    }
-
-    pub fn open_ports(&mut self, settings: &Settings) -> Result<(), Error> {
-        if !self.are_inherited && settings.listen.unix_socket.is_none() {
-            self.listeners = open_tcp(&settings.listen, tls_rule(settings))?;
-        }
-        self.metrics = settings.metrics.as_ref().map(open_metrics).transpose()?;
-        Ok(())
-    }
-
-    pub fn open_socket_file(&mut self, settings: &Settings) -> Result<(), Error> {
-        if let Some(path) = settings.listen.unix_socket.as_ref().filter(|_| !self.are_inherited) {
-            let (listener, file) = open_unix(path, &settings.listen)?;
-            self.listeners.push(listener);
-            self.socket_file = Some(file);
-        }
-        Ok(())
-    }
-
-    pub fn listeners(&self) -> &[Listener] {
-        &self.listeners
-    }
-
-    pub fn are_inherited(&self) -> bool {
-        self.are_inherited
-    }
-
-    pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.metrics.as_ref()?.local_addr().ok()?.as_socket()
-    }
-
-    /// The sockets for the cores, and for the thread that serves metrics.
-    pub fn duplicate(&self) -> io::Result<(Vec<Listener>, Option<TcpListener>)> {
-        let copy = |own: &Listener| Ok(Listener { socket: own.socket.try_clone()?, ..*own });
-        let metrics = self.metrics.as_ref().map(Socket::try_clone).transpose()?;
-        Ok((self.listeners.iter().map(copy).collect::<io::Result<_>>()?, metrics.map(Into::into)))
-    }
-
-    /// Writes the file as memcached does, so that it appears whole.
-    pub fn write_ports(&self, path: &Path) -> Result<(), Error> {
-        let line = |address: SocketAddr| {
-            format!("TCP INET{}: {}\n", if address.is_ipv6() { "6" } else { "" }, address.port())
-        };
-        let lines: String = self.listeners.iter().filter_map(tcp_address).map(line).collect();
-        let draft = path.with_added_extension("lck");
-        fs::write(&draft, lines).and_then(|()| fs::rename(&draft, path)).map_err(|error| {
-            let cause = format!("cannot write the ports to {} ({error})", path.display());
-            Error::new(cause, format!("check {}", Settings::PORT_FILE_VARIABLE))
-        })
-    }
-
-    /// Refuses clients from now on, and frees the addresses for a successor. systemd's sockets go
-    /// on queueing clients for one.
-    pub fn close(self) {
-        let own = self.listeners.iter().filter(|_| !self.are_inherited);
-        for socket in own.map(|listener| &listener.socket).chain(&self.metrics) {
-            if let Err(error) = socket.shutdown(Shutdown::Both) {
-                tracing::warn!("cannot close a listener before the process ends ({error})");
-            }
-        }
-    }
-}
-
-fn tls_rule(settings: &Settings) -> Option<ClientCertificates> {
-    settings.tls.as_ref().map(|tls| tls.client_certificates)
-}
-
-/// Those for TCP speak TLS if `tls` is set.
-fn inherit(tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
+/// The sockets of socket activation, if there are any. Those for TCP speak TLS if `tls` is set.
+pub fn inherit(tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
     let mut passed = ListenFd::from_env();
     let listeners = (0..passed.len()).filter_map(|index| take(&mut passed, index, tls).transpose());
     listeners.collect::<io::Result<_>>().map_err(|error| {
@@ -139,7 +57,11 @@ fn take(
     Ok(Some(listener))
 }
 
-fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
+pub fn open_tcp(
+    listen: &Listen,
+    tls: Option<ClientCertificates>,
+    offered: &mut Vec<Socket>,
+) -> Result<Vec<Listener>, Error> {
     let loopback =
         [Endpoint { host: "localhost".into(), port: None, security: None, dialects: None }];
     let endpoints = if listen.endpoints.is_empty() { &loopback } else { &listen.endpoints[..] };
@@ -165,7 +87,7 @@ fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<List
             {
                 continue;
             }
-            match patiently(|| bind_tcp(address, listen.backlog)) {
+            match reuse_or_bind(address, listen.backlog, offered) {
                 Ok(socket) => {
                     let listener = Listener { socket, rules };
                     // Where the kernel chose the port, the addresses that follow use the same.
@@ -180,26 +102,39 @@ fn open_tcp(listen: &Listen, tls: Option<ClientCertificates>) -> Result<Vec<List
     Ok(listeners)
 }
 
-fn open_metrics(endpoint: &Endpoint) -> Result<Socket, Error> {
+pub fn open_metrics(endpoint: &Endpoint, offered: &mut Vec<Socket>) -> Result<Socket, Error> {
     let mut address = resolve(&endpoint.host)?[0];
     address.set_port(endpoint.port.unwrap_or(0));
-    let socket = patiently(|| bind_tcp(address, METRICS_BACKLOG));
+    let socket = reuse_or_bind(address, METRICS_BACKLOG, offered);
     socket.map_err(|error| refusal(address, &error, "--metrics-listen"))
 }
 
-fn open_unix(path: &Path, listen: &Listen) -> Result<(Listener, OwnedFile), Error> {
-    let bind = || {
+pub fn bind_unix(path: &Path, mode: u32, backlog: i32) -> io::Result<(Socket, OwnedFile)> {
+    patiently(|| {
         let address = SockAddr::unix(path)?;
         remove_if_abandoned(path, &address)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.bind(&address)?;
         let file = OwnedFile::adopt(path);
         // Nobody can connect before `listen`, so the looser mode of a moment ago let nobody in.
-        fs::set_permissions(path, Permissions::from_mode(listen.unix_mode))?;
-        socket.listen(listen.backlog)?;
-        Ok((Listener { socket, rules: Rules::default() }, file))
-    };
-    patiently(bind).map_err(|error| {
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+        socket.listen(backlog)?;
+        Ok((socket, file))
+    })
+}
+
+/// The file of a socket that was offered is still the predecessor's.
+pub fn open_unix(
+    path: &Path,
+    listen: &Listen,
+    offered: &mut Vec<Socket>,
+) -> Result<(Socket, Option<OwnedFile>), Error> {
+    let fits = |it: &mut Socket| it.local_addr().is_ok_and(|it| it.as_pathname() == Some(path));
+    if let Some(socket) = offered.extract_if(.., fits).next() {
+        return Ok((socket, None));
+    }
+    let bound = bind_unix(path, listen.unix_mode, listen.backlog);
+    bound.map(|(socket, file)| (socket, Some(file))).map_err(|error| {
         let cure = match error.kind() {
             ErrorKind::AddrInUse => "stop the server that has it, or choose another path with -s",
             ErrorKind::InvalidInput => "choose a shorter path with -s",
@@ -226,6 +161,21 @@ fn resolve(host: &str) -> Result<Vec<SocketAddr>, Error> {
         Err(error) => format!("cannot resolve the host {host} ({error})"),
     };
     Err(Error::new(cause, "check the name, or give an IP address"))
+}
+
+fn reuse_or_bind(
+    address: SocketAddr,
+    backlog: i32,
+    offered: &mut Vec<Socket>,
+) -> io::Result<Socket> {
+    let fits = |socket: &mut Socket| {
+        let bound = socket.local_addr().ok().and_then(|bound| bound.as_socket());
+        bound.is_some_and(|it| it.ip() == address.ip() && [0, it.port()].contains(&address.port()))
+    };
+    match offered.extract_if(.., fits).next() {
+        Some(socket) => socket.listen(backlog).map(|()| socket),
+        None => patiently(|| bind_tcp(address, backlog)),
+    }
 }
 
 fn bind_tcp(address: SocketAddr, backlog: i32) -> io::Result<Socket> {

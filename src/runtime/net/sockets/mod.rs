@@ -3,11 +3,15 @@
 //! A socket has at most one receive and one send in flight, and is closed only when it has
 //! neither, so a completion can never meet a reused descriptor or id.
 
+mod detach;
+
 use std::collections::VecDeque;
 use std::io;
 use std::net::Shutdown;
 use std::time::Duration;
 
+pub use self::detach::Departure;
+use self::detach::Leaving;
 use super::tls::Session;
 use crate::op::Time;
 use crate::protocol::Dialects;
@@ -56,6 +60,10 @@ struct Entry<I: Io> {
     listed: bool,
     shut_down: bool,
     internal: bool,
+    dialects: Option<Dialects>,
+    /// What has been read still runs, but no more is read.
+    draining: bool,
+    leaving: Option<Box<Leaving>>,
 }
 
 pub struct Sockets<I: Io> {
@@ -67,7 +75,7 @@ pub struct Sockets<I: Io> {
     to_recheck: Vec<ConnId>,
     recheck_at: Time,
     spare_records: Vec<Vec<u8>>,
-    /// The server is stopping: what has been read still runs, but no more is read.
+    /// The server is stopping, so every connection is.
     draining: bool,
 }
 
@@ -89,7 +97,7 @@ impl<I: Io> Sockets<I> {
         &mut self,
         Arrival { socket, tls, dialects, internal }: Arrival<I::Socket>,
         shard: &mut Shard,
-    ) {
+    ) -> ConnId {
         let id = shard.handle_open(Origin {
             socket: socket.id(),
             dialects,
@@ -107,8 +115,12 @@ impl<I: Io> Sockets<I> {
             listed: false,
             shut_down: false,
             internal,
+            dialects,
+            draining: self.draining,
+            leaving: None,
         });
         self.open += 1;
+        id
     }
 
     pub fn is_empty(&self) -> bool {
@@ -143,6 +155,7 @@ impl<I: Io> Sockets<I> {
 
     pub fn drain(&mut self) {
         self.draining = true;
+        self.entries.iter_mut().flatten().for_each(|entry| entry.draining = true);
         self.changed.extend((0..self.entries.len() as u32).map(ConnId));
     }
 
@@ -247,9 +260,11 @@ impl<I: Io> Sockets<I> {
         self.feed_starved(shard, io);
         while let Some(id) = shard.poll_changed().or_else(|| self.changed.pop()) {
             let Some(entry) = &mut self.entries[id.index()] else { continue };
-            if !shard.is_closed(id) {
+            if entry.leaving.is_some() {
+                continue;
+            } else if !shard.is_closed(id) {
                 entry.send(id, &mut self.spare_records, shard, io);
-                entry.receive(id, shard.intake(id), self.draining, shard, io);
+                entry.receive(id, shard.intake(id), shard, io);
             } else if entry.close(id, shard, io, &mut leave)
                 && let Some(entry) = self.entries[id.index()].take()
             {
@@ -272,7 +287,7 @@ impl<I: Io> Sockets<I> {
                     intake => intake,
                 };
                 entry.receiving = Receiving::No;
-                entry.receive(id, intake, self.draining, shard, io);
+                entry.receive(id, intake, shard, io);
             }
         }
     }
@@ -312,14 +327,8 @@ impl<I: Io> Entry<I> {
     }
 
     #[inline]
-    fn receive(
-        &mut self,
-        id: ConnId,
-        intake: Intake,
-        draining: bool,
-        shard: &mut Shard,
-        io: &mut I,
-    ) {
+    fn receive(&mut self, id: ConnId, intake: Intake, shard: &mut Shard, io: &mut I) {
+        let draining = self.draining;
         let intake = if draining { Intake::Paused } else { intake };
         self.watch(id, intake == Intake::Paused, io);
         self.receiving = match (self.receiving, intake) {
@@ -412,7 +421,7 @@ mod tests {
         client.send(&noise(2 * TLS_RECORD_BYTES)).unwrap();
         sockets.adopt(Arrival { socket, tls, dialects: None, internal: false }, &mut shard);
         let entry = sockets.entries[0].as_mut().unwrap();
-        entry.receive(ConnId(0), Intake::Metered(4), false, &mut shard, &mut io);
+        entry.receive(ConnId(0), Intake::Metered(4), &mut shard, &mut io);
         let mut input = Vec::new();
         io.receipt(&mut input);
         input.len()

@@ -1,0 +1,167 @@
+//! Orders from outside the cores: to let go of all clients, to take some on, and to accept again.
+//!
+//! A core looks for orders in each turn, but is not woken for them. Whoever gives one then has to
+//! send a command that visits every shard.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::time::Duration;
+
+use crate::op::{ShardId, Time};
+use crate::runtime::io::Io;
+use crate::runtime::net::acceptor::Acceptor;
+use crate::runtime::net::sockets::{Arrival, Departure, Sockets};
+use crate::runtime::shared::Shared;
+use crate::shard::{Detached, Shard};
+
+/// How long the other clients wait for one that speaks TLS or is listing keys.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// How often a core looks at the clients that have yet to leave.
+const POLL_INTERVAL: Duration = Duration::from_micros(500);
+
+enum Order<S> {
+    Detach { departures: Sender<Departure<S>>, accepting: Sender<()> },
+    Adopt(Arrival<S>, Option<Detached>),
+    Accept,
+}
+
+/// The side that gives orders.
+pub struct Commander<S> {
+    shared: Arc<Shared<S>>,
+    cores: Vec<(Sender<Order<S>>, Arc<AtomicBool>)>,
+}
+
+impl<S> Commander<S> {
+    pub fn new(shared: Arc<Shared<S>>, cores: u16) -> (Self, Vec<Orders<S>>) {
+        let ends = (0..cores).map(ShardId).map(|id| {
+            let ((sender, inbox), has_news) = (mpsc::channel(), Arc::<AtomicBool>::default());
+            ((sender, has_news.clone()), Orders { id, inbox, has_news, detaching: None })
+        });
+        let (cores, orders) = ends.unzip();
+        (Self { shared, cores }, orders)
+    }
+
+    /// Has the cores stop accepting and let go of their clients, until [`Self::resume`].
+    pub fn detach(&self) -> Departures<S> {
+        let ((departures, departed), (accepting, stopped)) = (mpsc::channel(), mpsc::channel());
+        for core in 0..self.cores.len() {
+            let (departures, accepting) = (departures.clone(), accepting.clone());
+            self.send(core, Order::Detach { departures, accepting });
+        }
+        Departures { shared: self.shared.clone(), departed, stopped }
+    }
+
+    /// Has the cores accept again, and go on with these clients, even past the connection limit.
+    pub fn resume(&self, clients: Vec<Departure<S>>) {
+        (0..self.cores.len()).for_each(|core| self.send(core, Order::Accept));
+        for Departure { arrival, state } in clients {
+            self.send(self.shared.census.add().index(), Order::Adopt(arrival, Some(state)));
+        }
+    }
+
+    /// Opens a connection that needs no login, and that no detaching touches.
+    pub fn connect(&self, socket: S, core: usize) {
+        let arrival = Arrival { socket, tls: None, dialects: None, internal: true };
+        self.send(core % self.cores.len(), Order::Adopt(arrival, None));
+    }
+
+    fn send(&self, core: usize, order: Order<S>) {
+        let (inbox, has_news) = &self.cores[core];
+        // A core that has halted takes no more orders.
+        drop(inbox.send(order));
+        has_news.store(true, Ordering::Release);
+    }
+}
+
+/// The clients of all cores, as they leave.
+pub struct Departures<S> {
+    shared: Arc<Shared<S>>,
+    departed: Receiver<Departure<S>>,
+    /// Disconnects when no core can accept another client.
+    stopped: Receiver<()>,
+}
+
+impl<S> Departures<S> {
+    /// Returns them once the last has left. All their commands that have begun have then ended.
+    pub fn poll(&self) -> Option<Vec<Departure<S>>> {
+        let have_stopped = self.stopped.try_recv() == Err(TryRecvError::Disconnected);
+        (have_stopped && self.shared.census.is_empty()).then(|| self.departed.try_iter().collect())
+    }
+}
+
+/// One core's side.
+pub struct Orders<S> {
+    id: ShardId,
+    inbox: Receiver<Order<S>>,
+    /// Cheaper to look at than the inbox.
+    has_news: Arc<AtomicBool>,
+    detaching: Option<Detaching<S>>,
+}
+
+struct Detaching<S> {
+    departures: Sender<Departure<S>>,
+    /// Dropped once the core's last accept has ended.
+    accepting: Option<Sender<()>>,
+    late_at: Time,
+    output_bytes: usize,
+    has_clients: bool,
+}
+
+/// What orders act on.
+pub struct Core<'a, I: Io> {
+    pub shared: &'a Shared<I::Socket>,
+    pub acceptor: &'a mut Acceptor,
+    pub sockets: &'a mut Sockets<I>,
+    pub shard: &'a mut Shard,
+    pub io: &'a mut I,
+}
+
+impl<S> Orders<S> {
+    #[inline]
+    pub fn are_pending(&self) -> bool {
+        self.detaching.is_some() || self.has_news.load(Ordering::Relaxed)
+    }
+
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        let detaching = self.detaching.as_ref()?;
+        (detaching.has_clients || detaching.accepting.is_some()).then(|| now + POLL_INTERVAL)
+    }
+
+    #[cold]
+    pub fn carry_out<I: Io<Socket = S>>(&mut self, core: Core<I>, now: Time) {
+        let Core { shared, acceptor, sockets, shard, io } = core;
+        self.has_news.swap(false, Ordering::Acquire);
+        for order in self.inbox.try_iter() {
+            match order {
+                Order::Detach { departures, accepting } => {
+                    acceptor.hold(shared, io);
+                    self.detaching = Some(Detaching {
+                        departures,
+                        accepting: Some(accepting),
+                        late_at: now + GRACE,
+                        output_bytes: 0,
+                        has_clients: true,
+                    });
+                }
+                Order::Adopt(arrival, state) => {
+                    let id = sockets.adopt(arrival, shard);
+                    state.into_iter().for_each(|state| shard.attach(id, state));
+                }
+                Order::Accept => {
+                    acceptor.release();
+                    self.detaching = None;
+                }
+            }
+        }
+        let Some(detaching) = &mut self.detaching else { return };
+        let Detaching { departures, accepting, late_at, output_bytes, has_clients } = detaching;
+        accepting.take_if(|_| acceptor.is_idle(shared));
+        *has_clients =
+            sockets.detach_clients((shard, io), *late_at <= now, output_bytes, |client| {
+                drop(departures.send(client));
+                shared.census.leave(self.id);
+            });
+    }
+}
