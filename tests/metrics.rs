@@ -311,6 +311,17 @@ fn a_late_reply_does_not_vouch_for_a_later_health_check() {
 }
 
 #[test]
+fn prefixes_that_come_late_do_not_make_the_server_look_down() {
+    let (addr, mut cores) = endpoint_without_cores();
+    let scrape = thread::spawn(move || request(addr, "GET /metrics").body);
+    while cores.line() != "stats prefixes" {
+        cores.send("STAT dump_enabled yes\r\nSTAT curr_items 7\r\nEND\r\n");
+    }
+    let text = scrape.join().unwrap();
+    assert!(text.contains("\nmemcached_up 1\n") && text.contains("current_items 7\n"), "{text}");
+}
+
+#[test]
 fn without_cores_a_scrape_says_only_that_they_are_down() {
     let (addr, cores) = endpoint_without_cores();
     drop(cores);

@@ -9,7 +9,7 @@ mod secured;
 mod terminal;
 mod watch;
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
 
@@ -134,6 +134,25 @@ fn a_snapshot_of_a_pool_comes_as_text_or_json_and_fails_if_a_server_is_down() {
     assert_eq!(pool["total"]["items"], 2);
     assert_eq!(pool["servers"][1]["shards"][15]["shard"], 15);
     assert_eq!(pool["servers"][2]["state"], "down");
+}
+
+#[test]
+fn it_shows_following_and_its_failure() {
+    let [from, to] = [(); 2].map(|()| Server::with_shards(2, &[]));
+    from.connect().set("key", "value");
+    let addresses = [&from, &to].map(|server| server.addr().to_string());
+    let mut copy = common::command();
+    copy.args(["copy", "--follow", "--for", "10m"])
+        .args(&addresses)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let mut copy = copy.spawn().unwrap();
+    let top = Top::start(&[&addresses[1]], None);
+    top.wait_for("fetches/s");
+    drop(from);
+    to.connect().get("key");
+    assert!(!copy.wait().unwrap().success());
+    top.wait_for("ended in a failure");
 }
 
 #[test]

@@ -5,19 +5,12 @@
 use std::fmt::Write as _;
 use std::fs;
 use std::io::{self, Read, Write};
+use std::time::Instant;
 
 use super::catalogue::{self, Family, Metric};
-use super::flash;
-use crate::monitor::prefixes::{Prefix, Query};
+use super::{flash, prefixes};
 use crate::monitor::stats::Histogram;
 use crate::monitor::{Client, Stats};
-
-/// Clients choose the prefixes, and each makes series. So only this many are shown, and none with
-/// less of the memory than this share, where the largest would differ from one scrape to the next.
-const MAX_PREFIXES: usize = 20;
-const MIN_PREFIX_SHARE: f64 = 0.005;
-/// Lower than `top`'s, since nobody can open a prefix here, and frameworks may share the server.
-const SPLIT_SHARE: f64 = 0.25;
 
 /// The fields of the server, or of one shard, size class or prefix, with the labels that say which.
 type Row = (Vec<String>, Stats);
@@ -25,6 +18,16 @@ type Row = (Vec<String>, Stats);
 pub fn scrape(client: &mut Client<impl Read + Write>) -> io::Result<String> {
     let mut output = render(|group| client.stats(group))?;
     output.add(&catalogue::RESIDENT, &[], resident_bytes());
+    Ok(output.text)
+}
+
+/// A label keeps the server's percent-encoding, so it is ASCII and names one prefix alone.
+pub fn scrape_prefixes(client: &mut Client<impl Read + Write>) -> io::Result<String> {
+    let deadline = Instant::now() + prefixes::MAX_SPLITTING_TIME;
+    let largest = prefixes::largest(|group| client.stats(group), deadline)?.into_iter();
+    let rows = largest.map(|prefix| (vec![label("prefix", &prefix.name)], prefix.figures));
+    let mut output = Exposition::default();
+    output.add_all(catalogue::PREFIXES, &Vec::from_iter(rows));
     Ok(output.text)
 }
 
@@ -56,18 +59,13 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Exposi
         }
     }
     output.add_commands(&catalogue::COMMANDS, &[], &general);
-    let used_bytes = general.number("bytes").unwrap_or(0.0);
     let general = [(Vec::new(), general)];
     output.add_all(catalogue::GENERAL, &general);
     output.add_all(flash::FLASH, &general);
     output.add_all(catalogue::TLS, &general);
     output.add_all(catalogue::RESTART, &general);
     output.add_all(catalogue::FOLLOWING, &general);
-    let settings = stats("settings")?;
-    if settings.get("dump_enabled") == Some("yes") {
-        output.add_all(catalogue::PREFIXES, &largest_prefixes(used_bytes, &settings, &mut stats)?);
-    }
-    output.add_all(catalogue::SETTINGS, &[(Vec::new(), settings)]);
+    output.add_all(catalogue::SETTINGS, &[(Vec::new(), stats("settings")?)]);
     output.add_all(catalogue::SHARDS, &rows("shard", &stats("shards")?));
 
     let slabs = stats("slabs")?;
@@ -93,18 +91,6 @@ fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Exposi
     output.add_histogram(&catalogue::EVICTION_AGE, &[], &sizing, "eviction_age", 1.0);
     output.add_all(catalogue::SIZING, &rows("percent", &sizing));
     Ok(output)
-}
-
-/// The label keeps the server's percent-encoding, so it is ASCII and names one prefix alone.
-fn largest_prefixes(
-    used_bytes: f64,
-    settings: &Stats,
-    stats: impl FnMut(&str) -> io::Result<Stats>,
-) -> io::Result<Vec<Row>> {
-    let query = Query { level: String::new(), split_share: Some(SPLIT_SHARE) };
-    let largest = query.run(settings, stats)?.prefixes.into_iter().take(MAX_PREFIXES);
-    let large = largest.filter(|prefix| prefix.bytes() > MIN_PREFIX_SHARE * used_bytes);
-    Ok(large.map(|Prefix { name, figures }| (vec![label("prefix", &name)], figures)).collect())
 }
 
 fn rows(name: &str, stats: &Stats) -> Vec<Row> {

@@ -6,6 +6,7 @@
 pub mod catalogue;
 mod exposition;
 mod flash;
+mod prefixes;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -118,7 +119,13 @@ async fn route(request: Request<Incoming>, cores: &Cores) -> Response<String> {
     }
     match request.uri().path() {
         "/metrics" => {
-            let text = cores.ask(exposition::scrape).await.unwrap_or_else(|_| exposition::down());
+            // Prefixes take the longest to list. If they are late, the server is still up.
+            let text = match cores.ask(exposition::scrape).await {
+                Ok(text) => {
+                    text + &cores.ask(exposition::scrape_prefixes).await.unwrap_or_default()
+                }
+                Err(_) => exposition::down(),
+            };
             respond(StatusCode::OK, PROMETHEUS_TEXT, text)
         }
         // `stats` is a barrier across all shards, so a reply proves that each of them is running.
