@@ -258,6 +258,8 @@ def check_uneven_servers(web: int, small: Server, large: Server) -> None:
         expect_panel(web, "Memory by prefix", 12 << 20, 17 << 20, prefix=":1:report")
         check_every_panel(web)
         lint(fetch(small.metrics_port, "/metrics"))
+    # With flash there is only the real size.
+    expect_answer(web, f'count(utsuwa_sizing_misses{{instance="{large.instance}"}})', 1)
 
 
 def check_restarts(web: int, server: Server) -> None:

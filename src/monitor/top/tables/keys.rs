@@ -35,10 +35,12 @@ fn hot_keys(title: &'static str, timeline: &Timeline) -> Table {
 }
 
 pub fn prefixes(timeline: &Timeline) -> Table {
-    let used_bytes = timeline.latest.general.number("bytes");
+    // The prefixes are listed later than the total, so in a cache that fills they can exceed it.
+    let listed_bytes: f64 = timeline.latest.prefix_rows().iter().map(Prefix::bytes).sum();
+    let used_bytes = timeline.latest.general.number("bytes").map(|bytes| bytes.max(listed_bytes));
     let row = |Prefix { name, figures: prefix }: &Prefix| {
         let (bytes, gets) = (prefix.number("bytes"), prefix.number("gets_per_sec"));
-        let of_memory = share(bytes, used_bytes).map(|share| share.min(1.0));
+        let of_memory = share(bytes, used_bytes);
         let missing = share(prefix.number("misses_per_sec"), gets);
         vec![
             ("prefix", "prefix", Value::name(name)),

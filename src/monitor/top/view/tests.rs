@@ -180,3 +180,11 @@ fn a_notice_keeps_its_cure_in_a_narrow_terminal() {
         assert!(screen(&timeline, 40, 17).contains(last_words), "{fields}");
     }
 }
+
+#[test]
+fn the_real_size_alone_is_not_called_an_estimate() {
+    let mut timeline = timeline(2);
+    timeline.latest.sizing = Stats::of("100:gets=10 100:misses=2");
+    let screen = screen_after(&[KeyCode::Char('6')], &[timeline], 80, 24);
+    assert!(screen.contains("20.0%") && screen.contains("no estimate"), "{screen}");
+}
