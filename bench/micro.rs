@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use utsuwa::op::{KeyHasher, Op, Outcome, Put, PutMode, Request, Time, Ttl};
-use utsuwa::protocol::{self, Command, Context, Parser, Step};
+use utsuwa::protocol::{self, Context, Parser};
 use utsuwa::store::{self, Store};
 
 /// A debug build only shows that the benchmark runs.
@@ -45,12 +45,15 @@ fn report(name: &str, mut step: impl FnMut(u64)) {
     println!("| {name} | {:.1} |", times[times.len() / 2].as_nanos() as f64 / STEPS as f64);
 }
 
+/// Takes the short ways that a window's reader tries first.
 fn parse(name: &str, request: &[u8]) {
-    let mut context = Context::new(protocol::Settings::default(), false);
+    let context = Context::new(protocol::Settings::default(), false);
     let mut parser = Parser::new(&context);
     report(&format!("Parse a {name}"), |_| {
-        let step = black_box(parser.next(black_box(request), &mut context));
-        assert!(matches!(step, Step::Took(len, Command::Call(_)) if len == request.len()));
+        let input = black_box(request);
+        let get = black_box(parser.next_get(input)).map(|(len, _)| len);
+        let len = get.or_else(|| black_box(parser.next_set(input, &context)).map(|(len, _)| len));
+        assert_eq!(len, Some(request.len()));
     });
 }
 

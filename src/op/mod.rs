@@ -85,6 +85,8 @@ pub struct Get {
     pub recache_after_touch: bool,
     /// Takes part in leases: wins the lease of a stale item, unless it is taken.
     pub leases: bool,
+    /// Is postponed where it would win that lease, since it runs in parallel with other reads.
+    pub defers_lease: bool,
     /// Adds to the hits or the misses, as a read that is run a second time must not.
     pub counted: bool,
 }
@@ -100,6 +102,7 @@ impl Get {
         recache: None,
         recache_after_touch: false,
         leases: false,
+        defers_lease: false,
         counted: true,
     };
 }
@@ -251,6 +254,8 @@ impl<V> Outcome<V> {
 pub enum Postponed {
     /// The value, of this length, is more than the caller has room for.
     NeedsRoom(u32),
+    /// It would win a lease, and was told to defer that.
+    Lease,
     /// The store used up one step's work in making room, and goes on with it on the next try.
     Evicting,
     /// The store waits for something from outside: run the request again once that is done.

@@ -23,6 +23,15 @@ impl<'a> Call<'a> {
     }
 }
 
+/// A call of [`Op::Read`], which is most of the traffic and needs less to describe it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PlainGet<'a> {
+    pub key: &'a [u8],
+    pub style: Style,
+    /// The length of a meta command's flags, which lie right behind its key.
+    pub flags_len: u8,
+}
+
 /// How a call's reply is worded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {

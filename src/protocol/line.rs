@@ -32,7 +32,7 @@ pub fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
 /// the bytes that it takes.
 #[inline(always)]
 pub fn word_at(input: &[u8]) -> Option<(&[u8], bool, usize)> {
-    let end = scan::word_end(&input[..input.len().min(LONGEST_WORD_BYTES)])?;
+    let end = scan::find_any(&input[..input.len().min(LONGEST_WORD_BYTES)], *b" \n")?;
     let (word, last) = (&input[..end], input[end] == b'\n');
     Some((word.strip_suffix(b"\r").filter(|_| last).unwrap_or(word), last, end + 1))
 }

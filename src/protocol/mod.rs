@@ -32,7 +32,7 @@ mod wire;
 mod tests;
 
 pub use admin::{Admin, AdminError, Classes, DetailCommand, Group, ReplyFormat};
-pub use call::{Call, Style};
+pub use call::{Call, PlainGet, Style};
 pub use command::{Command, Login, Step};
 pub use context::Context;
 pub use listing::{Escaped, Listing};
@@ -40,6 +40,7 @@ pub use parser::Parser;
 pub use position::{Place, Position};
 pub use reply::{Reply, VERSION};
 pub use role::Role;
+pub use scan::find_any;
 pub use settings::{Counters, Dialects, Settings};
 pub use text::LONGEST_BUFFERED_LINE_BYTES;
 pub use wire::{Output, Writer};

@@ -1,6 +1,6 @@
 //! Chooses the protocol that reads a connection's next bytes.
 
-use super::call::Call;
+use super::call::{Call, PlainGet};
 use super::command::{Command, Step};
 use super::context::Context;
 use super::cursor::{Cursor, State};
@@ -48,7 +48,7 @@ impl Parser {
     /// Reads the next key of a plain get in any protocol, if that is what comes next and nothing
     /// about it is unusual. This is [`Self::next`] for most of the traffic, at a fraction of the cost.
     #[inline(always)]
-    pub fn next_read<'a>(&mut self, input: &'a [u8]) -> Option<(usize, Call<'a>)> {
+    pub fn next_get<'a>(&mut self, input: &'a [u8]) -> Option<(usize, PlainGet<'a>)> {
         let cursor = &mut self.cursor;
         match cursor.state {
             _ if !cursor.role.may_use_items() || cursor.skip_bytes > 0 => None,
@@ -58,6 +58,13 @@ impl Parser {
             State::Keys(retrieval) => text::retrieval::plain_key(retrieval, cursor, input),
             _ => None,
         }
+    }
+
+    /// The same for a plain `set` of the text protocol.
+    #[inline(always)]
+    pub fn next_set<'a>(&self, input: &'a [u8], context: &Context) -> Option<(usize, Call<'a>)> {
+        let Cursor { state: State::Line, skip_bytes: 0, role } = self.cursor else { return None };
+        role.may_use_items().then(|| text::keyed::plain_set(input, context))?
     }
 
     /// Reads one command from the front of `input`. A [`Step::Need`] takes nothing.

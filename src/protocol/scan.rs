@@ -1,45 +1,43 @@
-//! Finds the end of a word, which for a plain get is most of the parsing.
+//! Finds a delimiter in a short run of bytes, where a call of `memchr` would cost more than the search.
 #![allow(unsafe_code)]
 
-/// The position of the first space or newline.
+/// The position of the first byte that is among `needles`.
 #[inline(always)]
-pub fn word_end(bytes: &[u8]) -> Option<usize> {
-    let (blocks, rest) = bytes.as_chunks::<16>();
-    for (index, block) in blocks.iter().enumerate() {
-        if let ends @ 1.. = word_ends(block) {
-            return Some(16 * index + ends.trailing_zeros() as usize);
+pub fn find_any<const N: usize>(bytes: &[u8], needles: [u8; N]) -> Option<usize> {
+    let Some(last) = bytes.last_chunk() else { return portable(bytes, needles) };
+    for (index, block) in bytes.as_chunks().0.iter().enumerate() {
+        if let Some(at) = find_in_block(block, needles) {
+            return Some(16 * index + at);
         }
     }
-    let Some(last) = bytes.last_chunk() else { return rest.iter().position(|&it| ends_word(it)) };
-    let ends = word_ends(last);
-    (ends != 0).then(|| bytes.len() - 16 + ends.trailing_zeros() as usize)
+    find_in_block(last, needles).map(|at| bytes.len() - 16 + at)
 }
 
 #[inline(always)]
-fn ends_word(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\n')
-}
-
-/// A bit for each byte that ends a word.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn word_ends(block: &[u8; 16]) -> u32 {
-    use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8};
-    // SAFETY: every x86-64 processor has SSE2.
-    unsafe {
-        let matches = |byte: u8| _mm_cmpeq_epi8(bytemuck::cast(*block), _mm_set1_epi8(byte as i8));
-        _mm_movemask_epi8(_mm_or_si128(matches(b' '), matches(b'\n'))) as u32
-    }
+fn portable<const N: usize>(bytes: &[u8], needles: [u8; N]) -> Option<usize> {
+    bytes.iter().position(|byte| needles.iter().any(|needle| needle == byte))
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-use portable_word_ends as word_ends;
-
-/// The same for the first such byte, which is all that is needed.
-#[cfg(any(test, not(target_arch = "x86_64")))]
 #[inline(always)]
-fn portable_word_ends(block: &[u8; 16]) -> u32 {
-    memchr::memchr2(b' ', b'\n', block).map_or(0, |at| 1 << at)
+fn find_in_block<const N: usize>(block: &[u8; 16], needles: [u8; N]) -> Option<usize> {
+    portable(block, needles)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn find_in_block<const N: usize>(block: &[u8; 16], needles: [u8; N]) -> Option<usize> {
+    use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8};
+    // SAFETY: every x86-64 processor has SSE2.
+    let found = unsafe {
+        let mut matches = _mm_set1_epi8(0);
+        for needle in needles {
+            let equal = _mm_cmpeq_epi8(bytemuck::cast(*block), _mm_set1_epi8(needle as i8));
+            matches = _mm_or_si128(matches, equal);
+        }
+        _mm_movemask_epi8(matches)
+    };
+    (found != 0).then(|| found.trailing_zeros() as usize)
 }
 
 #[cfg(test)]
@@ -47,16 +45,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_space_or_newline_is_found_at_any_place_in_any_length() {
+    fn the_first_needle_is_found_at_any_place_in_any_length() {
         let mut rng = fastrand::Rng::with_seed(1);
         for len in (0..70).cycle().take(20_000) {
             let draw = |_| if rng.u8(..30) == 0 { b" \n"[rng.usize(..2)] } else { rng.u8(..) };
             let bytes = Vec::from_iter((0..len).map(draw));
-            assert_eq!(word_end(&bytes), bytes.iter().position(|&byte| ends_word(byte)));
-            if let Some(block) = bytes.first_chunk() {
-                let first = |ends: u32| ends.trailing_zeros();
-                assert_eq!(first(word_ends(block)), first(portable_word_ends(block)));
-            }
+            let expected = memchr::memchr2(b' ', b'\n', &bytes);
+            assert_eq!([find_any(&bytes, *b" \n"), portable(&bytes, *b" \n")], [expected; 2]);
+            assert_eq!(find_any(&bytes, [0x80]), memchr::memchr(0x80, &bytes));
         }
     }
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::op::{Deadline, ItemInfo, Lease, MAX_KEY_BYTES, Outcome};
+use crate::op::{Deadline, ItemInfo, Lease, MAX_KEY_BYTES, Op, Outcome};
 
 const MAX_VALUE_BYTES: usize = 3000;
 
@@ -15,6 +15,7 @@ const LINES: &[&str] = &[
     "get{keys}",
     "gat {n}{keys}",
     "set {k} {n} {n} {len}{v}",
+    "set {k} 007 0 {len} noreply{v}",
     "add {k} 0 0 {len} noreply{v}",
     "cas {k} 0 0 {len} {n}{v}",
     "append {k} 0 0 {n}{v}",
@@ -107,10 +108,18 @@ fn parse(
     let mut parser = Parser::new(&context);
     let (mut taken, mut arrived) = (0, 0);
     loop {
-        let mut shortcut = parser;
-        let read = shortcut.next_read(&stream[taken..arrived]);
-        let step = parser.next(&stream[taken..arrived], &mut context);
-        if let Some((len, call)) = read {
+        let (mut shortcut, input) = (parser, &stream[taken..arrived]);
+        let get = shortcut.next_get(input).map(|(len, PlainGet { key, style, flags_len })| {
+            let flags_at = key.as_ptr_range().end.addr() - input.as_ptr().addr();
+            let op = Op::Read { leases: matches!(style, Style::Meta(_)) };
+            (
+                len,
+                Call { flags: &input[flags_at..][..flags_len.into()], ..Call::new(key, op, style) },
+            )
+        });
+        let short = get.or_else(|| shortcut.next_set(input, &context));
+        let step = parser.next(input, &mut context);
+        if let Some((len, call)) = short {
             assert_eq!((&step, parser), (&Step::Took(len, Command::Call(call)), shortcut));
         }
         match step {

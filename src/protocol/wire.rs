@@ -103,6 +103,17 @@ pub trait Output {
         self.bytes(itoa::Buffer::new().format(number).as_bytes())
     }
 
+    /// The same for the length of a value, which mostly has two or three digits.
+    #[inline(always)]
+    fn length(&mut self, len: u32) -> &mut Self {
+        let digit = |place: u32| b'0' + (len / place % 10) as u8;
+        match len {
+            10..100 => self.bytes(&[digit(10), digit(1)]),
+            100..1000 => self.bytes(&[digit(100), digit(10), digit(1)]),
+            _ => self.number(len),
+        }
+    }
+
     #[inline]
     fn line(&mut self, text: &str) -> &mut Self {
         self.bytes(text.as_bytes()).bytes(b"\r\n")
@@ -134,25 +145,26 @@ impl Output for BytesMut {
 
 /// Writes replies into space that is known to be enough for them.
 pub struct Writer<'a> {
-    space: &'a mut [u8],
-    len: usize,
+    free: &'a mut [u8],
+    space_bytes: usize,
 }
 
 impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn new(space: &'a mut [u8]) -> Self {
-        Self { space, len: 0 }
+        Self { space_bytes: space.len(), free: space }
     }
 
     #[inline(always)]
     pub fn written_bytes(&self) -> usize {
-        self.len
+        self.space_bytes - self.free.len()
     }
 
     #[inline(always)]
-    fn next(&mut self, len: usize) -> &mut [u8] {
-        self.len += len;
-        &mut self.space[self.len - len..self.len]
+    fn next(&mut self, len: usize) -> &'a mut [u8] {
+        let next;
+        (next, self.free) = std::mem::take(&mut self.free).split_at_mut(len);
+        next
     }
 }
 

@@ -26,7 +26,7 @@ pub trait Host: Network + Process {}
 
 impl<T: Network + Process> Host for T {}
 
-/// The clients' sockets. Only the first two calls are on the path of a cache request.
+/// The clients' sockets. Only the first three calls are on the path of a cache request.
 pub trait Network {
     /// A fresh reading of the clock, to time the hand-over of a reply.
     fn now(&self) -> Time {
@@ -36,6 +36,12 @@ pub trait Network {
     /// Sends what the socket takes without waiting, and returns how much that was. The socket may
     /// be another shard's, which keeps it open and has nothing else to send on it meanwhile.
     fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice]) -> usize {
+        0
+    }
+
+    /// Reads what has arrived, without waiting, and returns how much that was. The driver has no
+    /// receive under way on the socket.
+    fn receive_now(&self, _socket: SocketId, _into: &mut [u8]) -> usize {
         0
     }
 

@@ -121,6 +121,13 @@ impl Shard {
         self.frontend.handle_input(id, bytes);
     }
 
+    /// Lets a connection that awaits a large value read some of it straight into its buffer. Call
+    /// it only for a plain socket with no receive under way.
+    #[inline]
+    pub fn receive_value(&mut self, id: ConnId) {
+        self.frontend.receive_value(id);
+    }
+
     /// Notes that no more input will come. The commands that are complete still run.
     pub fn handle_input_end(&mut self, id: ConnId) {
         self.frontend.handle_input_end(id);
@@ -300,7 +307,9 @@ impl Shard {
     /// Grants no more intents, and says whether none is left. A server halts only once that holds
     /// for all its shards, or it would keep a part of a run of writes.
     pub fn settle(&mut self) -> bool {
-        self.outbox.send(self.id, Content::Attend);
+        if !self.lender.is_home() {
+            self.outbox.send(self.id, Content::Attend);
+        }
         self.lender.backend().is_some_and(Backend::settle)
     }
 

@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use super::opcode::Verb;
 use crate::op::{Count, Delete, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
 use crate::protocol::admin::{Admin, ReplyFormat};
-use crate::protocol::call::{Call, Style};
+use crate::protocol::call::{Call, PlainGet, Style};
 use crate::protocol::command::{Command, Login, Step};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
@@ -75,7 +75,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Ste
 
 /// Reads a get, if that is what the input starts with and it is whole and well formed.
 #[inline(always)]
-pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
+pub fn plain_get(input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
     let (header, body) = input.split_first_chunk::<HEADER_BYTES>()?;
     let [REQUEST_MAGIC, opcode, 0, key_len, 0, _, _, _, 0, 0, 0, body_len, ..] = *header else {
         return None;
@@ -84,7 +84,7 @@ pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
     let is_get = matches!(Verb::of(opcode), Verb::Get { .. });
     (is_get && body_len == key_len && (1..=MAX_KEY_BYTES).contains(&key.len())).then(|| {
         let style = Style::Binary { opcode, opaque: big_endian(&header[12..16]) as u32 };
-        (HEADER_BYTES + key.len(), Call::new(key, Op::READ, style))
+        (HEADER_BYTES + key.len(), PlainGet { key, style, flags_len: 0 })
     })
 }
 

@@ -6,7 +6,7 @@ use super::flags::Flags;
 use crate::op::{
     Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
 };
-use crate::protocol::call::{Call, Style};
+use crate::protocol::call::{Call, PlainGet, Style};
 use crate::protocol::command::{Command, Step};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
@@ -19,7 +19,7 @@ const PLAIN_GET: Get = Get { leases: true, ..Get::READ };
 
 /// Reads `mg <key> v`, if its other flags only word the reply and take no argument.
 #[inline(always)]
-pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
+pub fn plain_get(input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
     let (key, false, key_len) = well_formed_key(input.strip_prefix(b"mg ")?)? else { return None };
     let start = b"mg".len() + key_len;
     let (mut rest, mut flags) = (&input[start..], Flags::default());
@@ -30,9 +30,8 @@ pub fn plain_get(input: &[u8]) -> Option<(usize, Call<'_>)> {
         rest = &rest[2..];
     }
     let end = input.len() - rest.len();
-    let call = Call::new(key, Op::Read { leases: true }, Style::Meta(flags.style()));
-    (flags.has(b'v') && rest.starts_with(b"\r\n"))
-        .then(|| (end + 2, Call { flags: &input[start..end], ..call }))
+    let get = PlainGet { key, style: Style::Meta(flags.style()), flags_len: (end - start) as u8 };
+    (flags.has(b'v') && rest.starts_with(b"\r\n")).then_some((end + 2, get))
 }
 
 /// `mg`, `md`, `ma` and `me`: a key and flags.
@@ -104,7 +103,7 @@ fn lower_get(flags: &Flags) -> Lowered {
         recache: flags.recache,
         recache_after_touch: flags.recache_after_touch,
         leases: true,
-        counted: true,
+        ..Get::READ
     }))
 }
 

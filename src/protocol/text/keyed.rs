@@ -5,9 +5,42 @@ use crate::protocol::call::{Call, Style};
 use crate::protocol::command::{Command, Step};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
-use crate::protocol::line::{Line, declared_len};
+use crate::protocol::line::{Line, declared_len, well_formed_key};
 use crate::protocol::settings::Counters;
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed, unsigned};
+
+/// Reads a `set` that is all there, with single spaces and no signs, as every client writes it.
+#[inline(always)]
+pub fn plain_set<'a>(input: &'a [u8], context: &Context) -> Option<(usize, Call<'a>)> {
+    let rest = input.strip_prefix(b"set ")?;
+    let (key, false, key_bytes) = well_formed_key(rest)? else { return None };
+    let (flags, rest) = leading_number(&rest[key_bytes..])?;
+    let (exptime, rest) = leading_number(rest.strip_prefix(b" ")?)?;
+    let (len, rest) = leading_number(rest.strip_prefix(b" ")?)?;
+    let (noreply, rest) = match rest.strip_prefix(b"\r\n") {
+        Some(rest) => (false, rest),
+        None => (true, rest.strip_prefix(b" noreply\r\n")?),
+    };
+    let (value, rest) = rest.split_at_checked(len as usize)?;
+    let taken = input.len() - rest.strip_prefix(b"\r\n")?.len();
+    let (mode, ttl) = (PutMode::Set, context.ttl(exptime.into()));
+    let put = Put { mode, flags, ttl, new_cas: None, binary_key: false };
+    let call = Call { value, ..Call::new(key, Op::Put(put), Style::Text { noreply }) };
+    (value.len() <= context.settings.max_value_bytes).then_some((taken, call))
+}
+
+/// A number of up to nine digits, and what follows them.
+#[inline(always)]
+fn leading_number(bytes: &[u8]) -> Option<(u32, &[u8])> {
+    let mut number = 0u32;
+    for (len, byte) in bytes.iter().enumerate().take(10) {
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => number = number.wrapping_mul(10).wrapping_add(digit.into()),
+            _ => return (len > 0).then_some((number, &bytes[len..])),
+        }
+    }
+    None
+}
 
 /// `<verb> <key> <flags> <exptime> <bytes> [<cas>] [noreply]`, and the value.
 #[inline]

@@ -1,7 +1,7 @@
 //! The text protocol: finds a line and hands it to the reader of its verb.
 
 mod admin;
-mod keyed;
+pub mod keyed;
 mod login;
 pub mod reply;
 pub mod retrieval;

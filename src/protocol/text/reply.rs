@@ -37,7 +37,7 @@ pub fn hit<'o, O: Output>(
         0 => out.bytes(b" 0 "),
         flags => out.bytes(b" ").number(flags).bytes(b" "),
     };
-    out.number(len);
+    out.length(len);
     if let Some(cas) = cas {
         out.bytes(b" ").number(cas);
     }

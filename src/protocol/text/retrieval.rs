@@ -1,7 +1,7 @@
 //! `get`, `gets`, `gat` and `gats`, read one key at a time so that a line may be of any length.
 
 use crate::op::{Get, MAX_KEY_BYTES, Op};
-use crate::protocol::call::{Call, Style};
+use crate::protocol::call::{Call, PlainGet, Style};
 use crate::protocol::command::{Command, Step};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::{Cursor, Retrieval, State};
@@ -15,9 +15,10 @@ pub(super) fn starts(input: &[u8]) -> bool {
 
 /// Reads `get <key>`, if that is the whole line.
 #[inline(always)]
-pub fn only_key(input: &[u8]) -> Option<(usize, Call<'_>)> {
+pub fn only_key(input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
     let (key, true, len) = well_formed_key(input.strip_prefix(b"get ")?)? else { return None };
-    Some((b"get ".len() + len, Call::new(key, Op::READ, Style::Values { cas: false, last: true })))
+    let style = Style::Values { cas: false, last: true };
+    Some((b"get ".len() + len, PlainGet { key, style, flags_len: 0 }))
 }
 
 /// Starts on a line that is all there, unless any part of it is bad.
@@ -91,12 +92,12 @@ pub fn plain_key<'a>(
     retrieval: Retrieval,
     cursor: &mut Cursor,
     input: &'a [u8],
-) -> Option<(usize, Call<'a>)> {
+) -> Option<(usize, PlainGet<'a>)> {
     let (key, last, len) = retrieval.touch.is_none().then(|| well_formed_key(input))??;
     if last {
         cursor.state = State::Line;
     }
-    Some((len, Call::new(key, Op::READ, Style::Values { cas: retrieval.cas, last })))
+    Some((len, PlainGet { key, style: Style::Values { cas: retrieval.cas, last }, flags_len: 0 }))
 }
 
 /// Reads the first key at or behind `from`, or the end of the line.

@@ -125,6 +125,15 @@ impl Network for Machine {
         with_socket(socket, |socket| socket.send_vectored_with_flags(pieces, flags).unwrap_or(0))
     }
 
+    fn receive_now(&self, socket: SocketId, into: &mut [u8]) -> usize {
+        // SAFETY: the kernel writes only within `into`, and only during the call.
+        let len = unsafe {
+            libc::recv(socket.0, into.as_mut_ptr().cast(), into.len(), libc::MSG_DONTWAIT)
+        };
+        // A failure, or the end of the input, shows again in the receive that follows.
+        len.try_into().unwrap_or(0)
+    }
+
     fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {
         // A Unix socket has no such option, and takes little anyway.
         let _ = with_socket(socket, |socket| socket.set_tcp_notsent_lowat(bytes.unwrap_or(0)));

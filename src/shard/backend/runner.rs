@@ -3,7 +3,7 @@
 use super::follow::Following;
 use super::intents::Intents;
 use super::{call_log, direct};
-use crate::op::{Clock, Get, Lease, Op, Outcome, Postponed, Request, Ticket};
+use crate::op::{Clock, Get, Op, Outcome, Postponed, Request, Ticket};
 use crate::protocol::{Style, Writer};
 use crate::shard::host::Network;
 use crate::shard::observe::Observers;
@@ -55,6 +55,8 @@ pub struct Runner<'a> {
     job_limit: u64,
     /// What the latest call has written straight to its socket.
     sent_bytes: usize,
+    /// Whether anybody needs to see every call, so that none may take the short way.
+    is_watchful: bool,
 }
 
 impl<'a> Runner<'a> {
@@ -70,6 +72,7 @@ impl<'a> Runner<'a> {
         store.set_time(clock.now);
         observers.begin_batch(clock.now);
         let round_limit = store.work_done() + ROUND_WORK;
+        let is_watchful = observers.see_all() || following.is_active() || call_log::is_on();
         let (job_limit, sent_bytes) = (round_limit, 0);
         Self {
             store,
@@ -81,6 +84,7 @@ impl<'a> Runner<'a> {
             round_limit,
             job_limit,
             sent_bytes,
+            is_watchful,
         }
     }
 
@@ -172,7 +176,7 @@ impl<'a> Runner<'a> {
     #[inline(always)]
     fn read(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
         let is_plain = entry.effect == Effect::PlainRead { leases: false } && !entry.is_repeat;
-        if !is_plain || self.is_watchful() || self.intents.holder(entry.hash).is_some() {
+        if !is_plain || self.is_watchful || self.intents.holder(entry.hash).is_some() {
             return None;
         }
         let key = calls.key(entry);
@@ -186,12 +190,6 @@ impl<'a> Runner<'a> {
         };
         self.observers.observe_read(entry.hash, key, found_bytes, self.clock.now);
         Some(len)
-    }
-
-    /// Whether anybody needs to see every call.
-    #[inline(always)]
-    fn is_watchful(&self) -> bool {
-        self.observers.see_all() | self.following.is_active() | call_log::is_on()
     }
 
     /// Runs any call. Returns the length of its reply, as far as that is in `space`.
@@ -217,11 +215,13 @@ impl<'a> Runner<'a> {
         }
         let value_bytes = space.len().checked_sub(calls.overhead_bytes(entry));
         let value_bytes = value_bytes.ok_or(Stop::Full(0))?;
-        if caller.is_deaf || entry.is_repeat {
-            let (keeps_value, counted) = (!caller.is_deaf, !entry.is_repeat);
+        let defers_lease =
+            mode == Mode::Parallel(Round::Read) && matches!(call.style, Style::Meta(_));
+        if caller.is_deaf || entry.is_repeat || defers_lease {
             call.op = amend(call.op, |get| Get {
-                with_value: get.with_value && keeps_value,
-                counted,
+                with_value: get.with_value && !caller.is_deaf,
+                counted: !entry.is_repeat,
+                defers_lease,
                 ..get
             });
         }
@@ -230,14 +230,12 @@ impl<'a> Runner<'a> {
         if let Some(ticket) = self.following.before(self.store, &request, now) {
             return Err(Stop::Pause(Pause::Until(ticket)));
         }
-        if mode == Mode::Parallel(Round::Read) && self.would_win_lease(request) {
-            return Err(Stop::Lease);
-        }
         self.observers.before_call(&call, self.store, now);
         let mut outcome = self.store.execute(request, value_bytes, now);
         self.following.after(&request, &outcome, now);
         match &mut outcome {
             Outcome::Postponed(Postponed::NeedsRoom(len)) => return Err(Stop::Full(*len)),
+            Outcome::Postponed(Postponed::Lease) => return Err(Stop::Lease),
             Outcome::Postponed(Postponed::Evicting) => return Err(Stop::Pause(Pause::Yield)),
             Outcome::Postponed(Postponed::Pending(ticket)) => {
                 return Err(Stop::Pause(Pause::Until(*ticket)));
@@ -266,14 +264,6 @@ impl<'a> Runner<'a> {
             _ => call.answer(&outcome, self.clock, &mut reply),
         }
         Ok(reply.written_bytes())
-    }
-
-    fn would_win_lease(&mut self, request: Request) -> bool {
-        if !matches!(request.op, Op::Read { leases: true } | Op::Get(Get { leases: true, .. })) {
-            return false;
-        }
-        let found = self.store.execute(Request { op: &Op::Inspect, ..request }, 0, self.clock.now);
-        matches!(found, Outcome::Found(item, _) if item.stale && item.lease == Lease::Free)
     }
 
     /// Starts the disk reads and fetches of the calls behind one that waits, so that they go out

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::spares::BufferSize;
 use crate::op::bulk;
 
 /// A part of a core's budget. All but the first hold *reservations*, each for one large value.
@@ -25,12 +26,14 @@ pub struct Buffer {
     /// The bytes that have yet to be dealt with.
     pending: Range<u32>,
     account: Account,
+    /// Of its [`BufferSize`].
+    size_index: u8,
 }
 
 impl Buffer {
     #[inline]
-    pub(super) fn new(memory: Box<[u8]>, account: Account) -> Self {
-        Self { memory, pending: 0..0, account }
+    pub(super) fn new(memory: Box<[u8]>, size: BufferSize, account: Account) -> Self {
+        Self { memory, pending: 0..0, account, size_index: size.index }
     }
 
     /// The bytes not dealt with yet.
@@ -119,8 +122,8 @@ impl Buffer {
     }
 
     #[inline]
-    pub(super) fn into_memory(self) -> Box<[u8]> {
-        self.memory
+    pub(super) fn into_memory(self) -> (BufferSize, Box<[u8]>) {
+        (BufferSize { index: self.size_index, bytes: self.size() }, self.memory)
     }
 }
 

@@ -50,14 +50,11 @@ impl Budget {
     }
 
     /// An unreserved buffer for at least `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, len: usize) -> Buffer {
         // Fewer sizes in use leave fewer spares lying about.
         let size = BufferSize::holding(len.next_power_of_two());
-        let memory = self.spares.take(size).unwrap_or_else(|| {
-            self.shed_spares(size);
-            vec![0; size.bytes].into()
-        });
+        let memory = self.spares.take(size).unwrap_or_else(|| self.allocate(size));
         self.issue(memory, size, Account::Unreserved)
     }
 
@@ -110,11 +107,12 @@ impl Budget {
         self.charge(buffer.size());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, buffer: Buffer) {
         if buffer.size() > 0 {
             self.held_bytes[buffer.account() as usize] -= buffer.size();
-            self.spares.put(BufferSize::holding(buffer.size()), buffer.into_memory());
+            let (size, memory) = buffer.into_memory();
+            self.spares.put(size, memory);
         }
     }
 
@@ -203,11 +201,18 @@ impl Budget {
     #[inline]
     fn issue(&mut self, memory: Box<[u8]>, size: BufferSize, account: Account) -> Buffer {
         self.held_bytes[account as usize] += size.bytes;
-        Buffer::new(memory, account)
+        Buffer::new(memory, size, account)
+    }
+
+    #[cold]
+    fn allocate(&mut self, size: BufferSize) -> Box<[u8]> {
+        self.shed_spares(size);
+        vec![0; size.bytes].into()
     }
 
     /// Frees spares of other sizes, so that they and a new buffer stay within the budget.
     fn shed_spares(&mut self, wanted: BufferSize) {
+        self.spares.prepare(wanted);
         self.spares.shrink_to(self.limit_bytes.saturating_sub(self.held_bytes() + wanted.bytes));
     }
 }

@@ -15,7 +15,7 @@ const MARGIN_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BufferSize {
-    index: usize,
+    pub index: u8,
     pub bytes: usize,
 }
 
@@ -26,13 +26,13 @@ impl BufferSize {
         let doublings = |size: usize| (size / SMALLEST_BYTES).ilog2() as usize;
         if len <= LARGEST_DOUBLED_BYTES {
             let size = len.max(SMALLEST_BYTES).next_power_of_two();
-            return Self { index: doublings(size), bytes: size };
+            return Self { index: doublings(size) as u8, bytes: size };
         }
         let below = len.next_power_of_two() / 2;
         let steps = (len - below).div_ceil(below / 4);
         let coarse = doublings(LARGEST_DOUBLED_BYTES);
         let index = coarse + 4 * (doublings(below) - coarse) + steps;
-        Self { index, bytes: below + steps * (below / 4) }
+        Self { index: index as u8, bytes: below + steps * (below / 4) }
     }
 
     /// New memory of this size, unless the system is short of it.
@@ -56,20 +56,22 @@ pub struct Spares {
 impl Spares {
     #[inline]
     pub fn take(&mut self, size: BufferSize) -> Option<Box<[u8]>> {
-        let spare = self.pools.get_mut(size.index)?.1.take()?;
+        let spare = self.pools.get_mut(usize::from(size.index))?.1.take()?;
         self.bytes -= size.bytes;
         Some(spare)
     }
 
     #[inline]
     pub fn put(&mut self, size: BufferSize, memory: Box<[u8]>) {
-        if self.pools.len() <= size.index {
-            self.pools.resize_with(size.index + 1, Default::default);
-        }
-        let (bytes, pool) = &mut self.pools[size.index];
-        *bytes = size.bytes;
-        pool.put(memory);
+        self.pools[usize::from(size.index)].1.put(memory);
         self.bytes += size.bytes;
+    }
+
+    /// Makes the pool for a size, before the first buffer of it is given out.
+    pub fn prepare(&mut self, size: BufferSize) {
+        let index = usize::from(size.index);
+        self.pools.resize_with(self.pools.len().max(index + 1), Default::default);
+        self.pools[index].0 = size.bytes;
     }
 
     pub fn is_empty(&self) -> bool {

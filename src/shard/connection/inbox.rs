@@ -15,6 +15,9 @@ const BACKLOG_BUFFER_BYTES: usize = 64 << 10;
 /// A receive this long has filled the driver's buffer, so more is on its way.
 const FULL_RECEIVE_BYTES: usize = 16 << 10;
 
+/// What one turn reads of a large value, so that a few uploads do not make every turn long.
+const LONGEST_RECEIVE_BYTES: usize = 256 << 10;
+
 #[derive(Debug, Default)]
 pub struct Inbox {
     front: Front,
@@ -95,6 +98,22 @@ impl Inbox {
             Front::Here(front) => return budget.append(front, bytes),
         };
         self.push_backlog(rest, budget);
+    }
+
+    /// Lets `receive` add to a reserved front that has yet to reach `need` bytes. Returns how much.
+    pub fn receive_value(
+        &mut self,
+        need: usize,
+        receive: impl FnOnce(&mut [u8]) -> usize,
+    ) -> usize {
+        let Front::Here(front) = &mut self.front else { return 0 };
+        if !front.is_reserved() || !self.backlog.is_empty() {
+            return 0;
+        }
+        let missing = need.saturating_sub(front.pending().len()).min(front.free_bytes());
+        let len = receive(&mut front.spare_mut()[..missing.min(LONGEST_RECEIVE_BYTES)]);
+        front.extend(len);
+        len
     }
 
     /// Makes `buffer` the front.

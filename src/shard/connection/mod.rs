@@ -114,6 +114,18 @@ impl Frontend {
         }
     }
 
+    pub fn receive_value(&mut self, id: ConnId) {
+        let (now, conn) = (self.clock().now, &mut self.connections[id]);
+        let (Phase::Reading { need }, socket) = (conn.phase(), conn.origin().socket) else {
+            return;
+        };
+        let len = conn.inbox.receive_value(need, |into| self.host.receive_now(socket, into));
+        if len > 0 {
+            self.journal.note_read(conn, len, now);
+            self.review_input(id);
+        }
+    }
+
     pub fn handle_input_end(&mut self, id: ConnId) {
         self.handle_hang_up(id);
         self.connections[id].end_input(Input::Ended);
@@ -445,6 +457,9 @@ impl Frontend {
                 false => Reservation::Made(self.budget.take(need)),
             };
             let conn = &mut self.connections[id];
+            if need > share_bytes {
+                conn.note_large_value();
+            }
             match front {
                 Reservation::Made(front) => conn.inbox.move_front(front, &mut self.budget),
                 Reservation::Awaited => return,

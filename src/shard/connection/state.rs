@@ -16,6 +16,11 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 /// Unless its client takes no replies, as one that writes everything before it reads does not.
 const BACKLOG_LIMIT_BYTES: usize = 16 << 20;
 
+/// A client that has sent a large value will likely send another. For so many windows its reads
+/// take little more than a command's line, so that the value can go straight into its buffer.
+const WINDOWS_AFTER_LARGE_VALUE: u8 = 64;
+const LINE_READ_BYTES: usize = 4 << 10;
+
 /// How a connection came to the server.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origin {
@@ -87,6 +92,8 @@ pub struct Connection {
     phase: Phase,
     input: Input,
     last_active: Time,
+    /// How many more windows it reads in short pieces.
+    short_read_windows: u8,
     /// The client takes no more output, so none is made.
     write_closed: bool,
     /// An admin command starts or goes on once all before it is done and sent.
@@ -122,6 +129,7 @@ impl Connection {
             phase: Phase::Reading { need: 1 },
             input: Input::Open,
             last_active: context.clock.now,
+            short_read_windows: 0,
             write_closed: false,
             has_admin: false,
             refuses_value: false,
@@ -207,6 +215,16 @@ impl Connection {
         self.is_detaching = is_detaching;
     }
 
+    pub fn note_large_value(&mut self) {
+        self.short_read_windows = if self.origin.encrypted { 0 } else { WINDOWS_AFTER_LARGE_VALUE };
+    }
+
+    #[inline]
+    pub fn note_window(&mut self, requests: u64) {
+        self.totals.requests += requests;
+        self.short_read_windows = self.short_read_windows.saturating_sub(1);
+    }
+
     pub fn refuse_next_value(&mut self) {
         self.refuses_value = true;
     }
@@ -252,17 +270,21 @@ impl Connection {
 
     #[inline]
     pub fn intake(&self, under_pressure: bool) -> Intake {
+        let open = match self.short_read_windows {
+            0 => Intake::Open,
+            _ => Intake::Metered(LINE_READ_BYTES),
+        };
         match self.phase {
             _ if self.input >= Input::Ended => Intake::Paused,
             Phase::Reading { need } if under_pressure => {
                 let missing = need.max(LEAST_SHARE_BYTES).saturating_sub(self.inbox.len());
                 Intake::Metered(missing.max(LEAST_SHARE_BYTES / 8))
             }
-            Phase::Reading { .. } => Intake::Open,
+            Phase::Reading { .. } => open,
             Phase::Waiting | Phase::Closed => Intake::Paused,
             _ if self.takes_backlog && !self.is_backlog_full() => Intake::Open,
             _ if under_pressure || self.is_past_read_ahead() => Intake::Paused,
-            _ => Intake::Open,
+            _ => open,
         }
     }
 }

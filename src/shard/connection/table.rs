@@ -81,8 +81,11 @@ impl Connections {
         self.running -= usize::from(conn.phase() == Phase::Running);
         self.running += usize::from(phase == Phase::Running);
         self.with_input_pending -= usize::from(std::mem::take(&mut entry.input_pending));
+        // The driver has just ended that send, and knows whether it has to read again.
+        let is_known =
+            matches!((conn.phase(), phase), (Phase::Sending { .. }, Phase::Reading { .. }));
         conn.enter(phase);
-        if !std::mem::replace(&mut entry.changed, true) {
+        if !is_known && !std::mem::replace(&mut entry.changed, true) {
             self.changed.push_back(id);
         }
     }

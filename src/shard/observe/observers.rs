@@ -24,6 +24,9 @@ pub(super) fn samples_per_sec(shards: u16) -> u32 {
     (16_384 / u32::from(shards)).clamp(256, 8192)
 }
 
+/// A prefix worth listing has far more of the traffic than such a key, so it needs fewer samples.
+const KEYS_PER_PREFIX: u32 = 4;
+
 /// From this many evictions a second on, only a sample of them is looked at.
 const EVICTIONS_NOTED_PER_SEC: f64 = 1024.0;
 
@@ -35,6 +38,8 @@ pub struct Observers {
     requests: u64,
     meta_requests: u64,
     sampler: Sampler,
+    /// Chooses among the samples those that count for their prefixes.
+    prefix_sampler: Sampler,
     /// Whether `stats detail` or a watcher needs every call.
     sees_all: bool,
     is_detailed: bool,
@@ -56,6 +61,7 @@ impl Observers {
             requests: 0,
             meta_requests: 0,
             sampler: Sampler::new(samples_per_sec(settings.store.shards)),
+            prefix_sampler: Sampler::new(samples_per_sec(settings.store.shards) / KEYS_PER_PREFIX),
             sees_all: settings.detail,
             is_detailed: settings.detail,
             watched: Topics::NONE,
@@ -214,9 +220,15 @@ impl Observers {
     ) {
         let (sample, [gets, hits, sets, _]) = (self.sampler.take(bytes, now), counts);
         self.hot_keys.add(hash, key, bytes, sample, now);
-        let [gets, misses, sets] = [gets, gets - hits, sets].map(|n| n as f64 * sample.requests);
+        self.prefix_sampler.handle_time(now);
+        if !self.prefix_sampler.chooses(0) {
+            return;
+        }
+        let samples = self.prefix_sampler.take(0, now).requests;
+        let count = |calls: u64| f64::from(calls as u32) * sample.requests * samples;
+        let [gets, misses, sets] = [gets, gets - hits, sets].map(count);
         let events = PrefixEvents { gets, misses, sets, evictions: 0.0 };
-        self.prefixes.add(key, events, sample.weight, now);
+        self.prefixes.add(key, events, sample.weight * samples, now);
     }
 
     /// `sample` has the key's hash and the call's bytes, if the sampler chose it.

@@ -9,6 +9,7 @@ use foldhash::quality::FixedState;
 
 use super::heavy_hitters::{Counts, HeavyHitters};
 use crate::op::Time;
+use crate::protocol;
 
 /// Traffic is counted for this many levels of a key.
 const MOST_LEVELS: usize = 8;
@@ -37,7 +38,7 @@ impl Level {
 
 /// Where the delimiter is that ends the part from `start`.
 fn part_end(key: &[u8], start: usize, delimiter: u8) -> Option<usize> {
-    Some(start + 1 + memchr::memchr(delimiter, key.get(start + 1..)?)?)
+    Some(start + 1 + protocol::find_any(key.get(start + 1..)?, [delimiter])?)
 }
 
 /// Counts of events, or their rates.

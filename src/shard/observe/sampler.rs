@@ -73,15 +73,16 @@ impl Sampler {
     }
 
     pub fn take(&mut self, bytes: usize, now: Time) -> Sample {
-        let strides = (self.request_cost + bytes as u64) as f64 / self.stride;
-        let requests = -1.0 / (-strides).exp_m1();
+        let bytes = f64::from(bytes as u32);
+        let strides = (f64::from(self.request_cost as u32) + bytes) / self.stride;
+        let requests = if self.stride > 0.0 { -1.0 / (-strides).exp_m1() } else { 1.0 };
         let period = &mut self.period;
         period.samples += 1.0;
         period.requests += requests;
-        period.bytes += requests * bytes as f64;
+        period.bytes += requests * bytes;
         let weight = match self.stride > 0.0 {
             true => requests * strides,
-            false => 0.5 + 0.5 * bytes as f64 / (period.bytes / period.requests).max(1.0),
+            false => 0.5 + 0.5 * bytes / (period.bytes / period.requests).max(1.0),
         };
         if period.samples >= 2.0 * self.samples_per_sec * PERIOD.as_secs_f64() {
             self.fit(now);
@@ -108,7 +109,10 @@ impl Sampler {
 
     /// An exponential gap has no memory, so it may be drawn anew at any time.
     fn draw_gap(&mut self) {
-        self.countdown = (-self.stride * (1.0 - self.rng.f64()).ln()) as u64;
+        self.countdown = match self.stride > 0.0 {
+            true => (-self.stride * f64::from((1.0 - self.rng.f32()).ln())) as i64 as u64,
+            false => 0,
+        };
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::op::{Get, ItemInfo, KeyHash, Op, ShardId};
-use crate::protocol::{Call, Reply, Style};
+use crate::protocol::{Call, PlainGet, Reply, Style};
 use crate::shard::budget::Buffer;
 
 /// An index that no call has.
@@ -101,6 +101,17 @@ impl Entry {
     pub fn is_read(&self) -> bool {
         matches!(self.effect, Effect::PlainRead { .. } | Effect::Read)
     }
+
+    #[inline]
+    pub fn returns_value(&self) -> bool {
+        !matches!(self.effect, Effect::Write | Effect::Unbuffered | Effect::Answered)
+    }
+
+    /// The length of the value that it brings.
+    #[inline]
+    pub fn value_bytes(&self) -> usize {
+        self.value.1 as usize
+    }
 }
 
 #[derive(Debug, Default)]
@@ -145,6 +156,25 @@ impl Calls {
             flags: (at(call.flags), call.flags.len() as u16),
             value: (at(call.value), call.value.len() as u32),
             index,
+            slot: Slot::default(),
+        });
+    }
+
+    #[inline(always)]
+    pub fn push_get(&mut self, input: &[u8], get: PlainGet, hash: KeyHash, owner: ShardId) {
+        let key_at = (get.key.as_ptr().addr() - input.as_ptr().addr()) as u32;
+        self.entries.push(Entry {
+            hash,
+            owner,
+            effect: Effect::PlainRead { leases: matches!(get.style, Style::Meta(_)) },
+            style: get.style,
+            next: NO_CALL,
+            is_repeat: false,
+            key_len: get.key.len() as u8,
+            key_at,
+            flags: (key_at + get.key.len() as u32, get.flags_len.into()),
+            value: (0, 0),
+            index: 0,
             slot: Slot::default(),
         });
     }

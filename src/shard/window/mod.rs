@@ -272,9 +272,7 @@ impl Window {
     #[inline]
     pub fn next_returns_value(&self) -> bool {
         let Body { calls, replies, .. } = &*self.0;
-        let entry =
-            calls.entries.get(replies.next).filter(|entry| entry.effect != Effect::Answered);
-        entry.is_some_and(|entry| calls.call(entry).op.returns_value())
+        calls.entries.get(replies.next).is_some_and(Entry::returns_value)
     }
 
     /// Whether a parallel step is possible, for which it needs a scratch buffer.
@@ -296,14 +294,13 @@ impl Window {
     /// The call with the most bytes in its value or its reply.
     #[cold]
     pub fn largest(&self) -> Option<Largest> {
-        let Body { calls, replies: Replies { longest, .. }, .. } = &*self.0;
-        let keyed =
-            calls.entries.iter().enumerate().filter(|(_, it)| it.effect != Effect::Answered);
-        let sizes = keyed.map(|(index, entry)| {
-            let reply_bytes = if index == longest.1 { longest.0 } else { 0 };
-            (calls.call(entry).value.len() + reply_bytes, entry)
-        });
-        let (bytes, entry) = sizes.rev().max_by_key(|&(bytes, _)| bytes)?;
+        let Body { calls, replies: Replies { longest, .. }, extent, .. } = &*self.0;
+        // Only a write brings a value.
+        let candidates = if extent.writes > 0 { &calls.entries[..] } else { &[] };
+        let brought = candidates.iter().map(|entry| (entry.value_bytes(), entry));
+        let returned = calls.entries.get(longest.1).map(|entry| (longest.0, entry));
+        let keyed = brought.chain(returned).filter(|(_, entry)| entry.effect != Effect::Answered);
+        let (bytes, entry) = keyed.max_by_key(|&(bytes, _)| bytes)?;
         Some(Largest::new(calls.key(entry), bytes, entry.is_read()))
     }
 

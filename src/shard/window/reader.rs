@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::calls::{Calls, Effect};
-use crate::op::{KeyHasher, MAX_KEY_BYTES, Op, ShardId};
-use crate::protocol::{Admin, Call, Command, Context, Login, Parser, ReplyFormat, Step};
+use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, ShardId};
+use crate::protocol::{Admin, Command, Context, Login, Parser, ReplyFormat, Step};
 use crate::shard::budget::Buffer;
 use crate::shard::settings::Settings;
 
@@ -97,34 +97,70 @@ impl Reader {
         client: &mut impl Client,
         limits: Limits,
     ) -> (Extent, End) {
-        let value_weight = limits.reply_bytes.clamp(LEAST_WEIGHT, limits.bytes);
         // A reservation is for one value. Its window must not hold it while waiting for another.
         let is_single = input.is_reserved() || limits.refuses_value;
-        let most_commands = if is_single { 1 } else { self.most_commands };
         let Range { start, end: input_end } = input.pending_range();
-        let (mut extent, mut at, mut commands, mut weight) = (Extent::default(), start, 0, 0);
+        let mut progress = Progress {
+            at: start,
+            last_start: input_end.min(start + limits.bytes),
+            commands_left: if is_single { 1 } else { self.most_commands },
+            weight_left: limits.bytes as isize,
+            value_weight: limits.reply_bytes.clamp(LEAST_WEIGHT, limits.bytes) as isize,
+            extent: Extent::default(),
+        };
         let end = loop {
-            let (bytes, parser) = (&input.whole()[..input_end], client.parser());
-            commands += usize::from(!parser.is_among_keys());
-            if at == input_end {
+            if !limits.refuses_value {
+                self.read_plain(&input.whole()[..input_end], calls, client.parser(), &mut progress);
+            }
+            if progress.at == input_end {
                 break End::Input(1);
-            } else if commands > most_commands || weight.max(at - start) >= limits.bytes {
+            } else if !progress.has_space(client.parser()) {
                 break End::Full;
-            } else if let Some((len, call)) = parser.next_read(&bytes[at..]) {
-                self.push(calls, bytes, &call, &mut extent);
-                (extent.reads, extent.values) = (extent.reads + 1, extent.values + 1);
-                (at, weight) = (at + len, weight + value_weight);
-            } else {
-                let values = extent.values;
-                let end = self.read_any(&mut input, &mut at, calls, client, limits, &mut extent);
-                weight += if extent.values > values { value_weight } else { LEAST_WEIGHT };
-                if let Some(end) = end {
-                    break end;
-                }
+            }
+            progress.commands_left -= usize::from(!client.parser().is_among_keys());
+            if let Some(end) = self.read_any(&mut input, calls, client, limits, &mut progress) {
+                break end;
             }
         };
         calls.input = input;
-        (Extent { input_bytes: at - start, ..extent }, end)
+        (Extent { input_bytes: progress.at - start, ..progress.extent }, end)
+    }
+
+    /// Reads plain gets and sets, for as long as nothing else comes.
+    #[inline(always)]
+    fn read_plain(
+        &self,
+        input: &[u8],
+        calls: &mut Calls,
+        parser: &mut Parser,
+        so_far: &mut Progress,
+    ) {
+        // Copies, which can stay in registers.
+        let (mut cursor, mut progress, mut gets) = (*parser, *so_far, 0);
+        while progress.has_space(&cursor) {
+            let (rest, is_command) = (&input[progress.at..], !cursor.is_among_keys());
+            let (len, owner) = if let Some((len, get)) = cursor.next_get(rest) {
+                let (hash, owner) = self.locate(get.key);
+                calls.push_get(input, get, hash, owner);
+                (gets, progress.weight_left) =
+                    (gets + 1, progress.weight_left - progress.value_weight);
+                (len, owner)
+            } else if let Some((len, set)) = cursor.next_set(rest, &self.context) {
+                let (hash, owner) = self.locate(set.key);
+                calls.push(input, &set, hash, owner);
+                progress.extent.writes += 1;
+                progress.weight_left -= LEAST_WEIGHT as isize;
+                (len, owner)
+            } else {
+                break;
+            };
+            progress.at += len;
+            progress.commands_left -= usize::from(is_command);
+            progress.extent.foreign += u32::from(owner != self.id);
+        }
+        progress.extent.reads += gets;
+        progress.extent.values += gets;
+        (*parser, *so_far) = (cursor, progress);
     }
 
     /// Reads a command of any kind, and says if the window ends there.
@@ -132,12 +168,13 @@ impl Reader {
     fn read_any(
         &mut self,
         input: &mut Buffer,
-        at: &mut usize,
         calls: &mut Calls,
         client: &mut impl Client,
         limits: Limits,
-        extent: &mut Extent,
+        progress: &mut Progress,
     ) -> Option<End> {
+        let Progress { at, weight_left, value_weight, extent, .. } = progress;
+        *weight_left -= LEAST_WEIGHT as isize;
         let (bytes, start) = (&input.whole()[..input.pending_range().end], *at);
         let most_value_bytes = self.context.settings.max_value_bytes;
         if limits.refuses_value {
@@ -157,7 +194,10 @@ impl Reader {
                         extent.foreign += u32::from(owner != self.id);
                         extent.reads += u32::from(call.op.is_read());
                         extent.writes += u32::from(!call.op.is_read());
-                        extent.values += u32::from(call.op.returns_value());
+                        if call.op.returns_value() {
+                            extent.values += 1;
+                            *weight_left -= *value_weight - LEAST_WEIGHT as isize;
+                        }
                         if limits.refuses_value && matches!(call.op, Op::Oversize { .. }) {
                             calls.entries[0].effect = Effect::Unbuffered;
                         }
@@ -200,10 +240,30 @@ impl Reader {
     }
 
     #[inline(always)]
-    fn push(&self, calls: &mut Calls, input: &[u8], call: &Call, extent: &mut Extent) {
-        let hash = self.hasher.hash(call.key);
-        let owner = hash.shard(self.shards);
-        calls.push(input, call, hash, owner);
-        extent.foreign += u32::from(owner != self.id);
+    fn locate(&self, key: &[u8]) -> (KeyHash, ShardId) {
+        let hash = self.hasher.hash(key);
+        (hash, hash.shard(self.shards))
+    }
+}
+
+/// How far the reading of one window has got.
+#[derive(Clone, Copy)]
+struct Progress {
+    at: usize,
+    /// No command begins here or later.
+    last_start: usize,
+    commands_left: usize,
+    weight_left: isize,
+    /// The weight of a call whose reply may have a value.
+    value_weight: isize,
+    extent: Extent,
+}
+
+impl Progress {
+    #[inline(always)]
+    fn has_space(&self, parser: &Parser) -> bool {
+        self.at < self.last_start
+            && self.weight_left > 0
+            && (self.commands_left > 0 || parser.is_among_keys())
     }
 }

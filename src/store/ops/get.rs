@@ -46,6 +46,9 @@ pub fn get(
             }
         }
     };
+    if get.defers_lease && info.stale && info.lease == Lease::Free {
+        return Outcome::Postponed(Postponed::Lease);
+    }
     let with_value = get.with_value && get.unless_cas != Some(info.cas);
     if with_value && info.len as usize > room_bytes {
         return Outcome::Postponed(Postponed::NeedsRoom(info.len));

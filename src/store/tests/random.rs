@@ -114,6 +114,7 @@ impl Run {
                 recache: self.maybe(3, Self::ttl),
                 recache_after_touch: self.rng.bool(),
                 leases: c,
+                defers_lease: false,
                 counted: true,
             }),
             6..11 => put(PutMode::Set),

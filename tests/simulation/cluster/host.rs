@@ -48,6 +48,16 @@ impl Network for Kernel {
         sent_bytes
     }
 
+    fn receive_now(&self, socket: SocketId, into: &mut [u8]) -> usize {
+        let most_bytes = self.state().chance.shorten(into.len().max(1)).min(into.len());
+        self.with(socket, |connection| {
+            assert!(!connection.operations.is_receiving(), "two receives meet on a socket");
+            let len = connection.socket.unreceived_bytes().min(most_bytes);
+            into[..len].copy_from_slice(connection.socket.take_input(len));
+            len
+        })
+    }
+
     fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {
         let bytes = bytes.map_or(usize::MAX, |bytes| bytes as usize);
         self.with(socket, |connection| connection.socket.queue_limit_bytes = bytes);

@@ -54,12 +54,16 @@ impl Operations {
         (self.watching, self.reported) = (watching, None);
     }
 
+    pub fn is_receiving(&self) -> bool {
+        self.receive.is_some()
+    }
+
     pub fn is_sending(&self) -> bool {
         self.send.is_some()
     }
 
     pub fn are_under_way(&self) -> bool {
-        self.receive.is_some() || self.is_sending()
+        self.is_receiving() || self.is_sending()
     }
 
     pub fn can_complete(&self, socket: &Socket) -> bool {

@@ -249,7 +249,7 @@ impl<I: Io> Sockets<I> {
             Some(output) => shard.handle_send_failure(id, output),
             None => {}
         }
-        if entry.tls.is_some() || entry.shut_down {
+        if entry.tls.is_some() || entry.shut_down || entry.receiving != Receiving::Continuously {
             self.changed.push(id);
         }
     }
@@ -338,6 +338,9 @@ impl<I: Io> Entry<I> {
             }
             (Receiving::No, Intake::Metered(most_bytes)) => {
                 let least_bytes = if self.tls.is_some() { TLS_RECORD_BYTES } else { 0 };
+                if self.tls.is_none() {
+                    shard.receive_value(id);
+                }
                 io.receive_once(id, &self.socket, most_bytes.max(least_bytes));
                 Receiving::Once
             }
