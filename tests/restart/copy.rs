@@ -116,11 +116,11 @@ fn a_source_that_hides_its_keys_is_named_with_the_cure() {
 fn a_copy_stops_before_the_target_would_evict_unless_it_may() {
     let (from, to) = (Server::with_shards(2, &[]), Server::with_shards(2, &["-m", "16"]));
     let mut target = to.connect();
-    fill(&mut from.connect(), 1000..4000, 10_000);
-    fill(&mut target, 0..1000, 1000);
+    fill(&mut from.connect(), 1000..1600, 50_000);
+    fill(&mut target, 0..200, 5000);
     assert_ends(copy(&from, &to, &[]), 1, "is full, and would evict its own items");
     let stats = target.stats();
-    assert_eq!((stats.number("evictions"), present(&mut target, 0..1000, 1000).len()), (0, 1000));
+    assert_eq!((stats.number("evictions"), present(&mut target, 0..200, 5000).len()), (0, 200));
     assert!(stats.number("bytes") > 12 << 20, "it used the room that there was");
 
     assert_ends(copy(&from, &to, &["--evict"]), 0, "0 failed");

@@ -20,8 +20,8 @@ fn attach(old: &Server, new: &Server) -> Move {
 fn no_count_is_lost_while_items_move_and_the_old_server_gives_its_memory_back() {
     let (old, new) = (Server::with_shards(3, &[]), Server::with_shards(2, &[]));
     let mut source = old.connect();
-    fill(&mut source, 0..20_000, 1000);
-    (0..200).for_each(|id| source.set(&format!("counter{id}"), "0"));
+    fill(&mut source, 0..1000, 20_000);
+    (0..100).for_each(|id| source.set(&format!("counter{id}"), "0"));
     source.check(
         "ms marked 1 F7 T500\r\nx\r\nmd marked I\r\nmg marked\r\n",
         "HD\r\nHD\r\nHD X W\r\n",
@@ -32,14 +32,14 @@ fn no_count_is_lost_while_items_move_and_the_old_server_gives_its_memory_back() 
     thread::scope(|scope| {
         for mut client in (0..4).map(|_| new.connect()) {
             scope.spawn(move || {
-                (0..200).for_each(|id| _ = client.ask(&format!("incr counter{id} 1")))
+                (0..100).for_each(|id| _ = client.ask(&format!("incr counter{id} 1")))
             });
         }
         assert_eq!(moving.run().unwrap().failed, 0);
     });
     let mut target = new.connect();
-    (0..200).for_each(|id| assert_eq!(target.get(&format!("counter{id}")).unwrap(), b"4"));
-    assert_eq!(present(&mut target, 0..20_000, 1000).len(), 20_000);
+    (0..100).for_each(|id| assert_eq!(target.get(&format!("counter{id}")).unwrap(), b"4"));
+    assert_eq!(present(&mut target, 0..1000, 20_000).len(), 1000);
     assert_eq!(target.ask("mg marked c f h"), marked);
     assert_eq!(source.stats().number("curr_items"), 0);
     assert!(source.stats_of("slabs").number("total_malloced") < 5 << 20);

@@ -134,7 +134,7 @@ fn a_deleted_prefix_stays_gone_and_a_flush_ends_following_when_it_takes_effect()
 
 #[test]
 fn the_rest_is_copied_once_the_sources_clients_have_stopped_writing() {
-    let (from, to) = (Server::with_shards(2, &[]), Server::with_shards(16, &[]));
+    let (from, to) = (Server::with_shards(1, &[]), Server::with_shards(16, &[]));
     let (mut source, mut target) = (from.connect(), to.connect());
     fill(&mut source, 0..5000, 100);
     fill(&mut source, 5000..5010, 500_000);
@@ -159,10 +159,10 @@ fn the_rest_is_copied_once_the_sources_clients_have_stopped_writing() {
 fn the_rest_never_evicts_the_targets_own_items() {
     let (from, to) = pair(&["-m", "8"]);
     let mut target = to.connect();
-    fill(&mut from.connect(), 1000..2500, 10_000);
-    fill(&mut target, 0..1000, 1000);
+    fill(&mut from.connect(), 1000..1300, 50_000);
+    fill(&mut target, 0..200, 5000);
     assert_ends(Tool::start(&[&from, &to], &["--quiet-for", "0"]).wait(), 1, "raise its -m");
-    assert_eq!(present(&mut target, 0..1000, 1000).len(), 1000);
+    assert_eq!(present(&mut target, 0..200, 5000).len(), 200);
     assert_eq!(target.stats().number("evictions"), 0);
 }
 

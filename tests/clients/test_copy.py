@@ -1,0 +1,148 @@
+"""`utsuwa copy` with a real memcached on one side."""
+
+import getpass
+import random
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from processes import PATIENCE_SECS, Daemon, daemon, eventually, reserved_port, run, utsuwa
+from pymemcache import Client
+from uhashring import HashRing
+
+
+@contextmanager
+def memcached(*flags: object) -> Iterator[Daemon]:
+    with reserved_port() as port:
+        common = ["-l", "127.0.0.1", "-p", port, "-u", getpass.getuser()]
+        with daemon(port, "memcached", *common, *flags) as server:
+            yield server
+
+
+@contextmanager
+def following(*arguments: object) -> Iterator[subprocess.Popen[str]]:
+    command = ["utsuwa", "copy", "--follow", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tool:
+        try:
+            assert tool.stdout
+            assert tool.stdout.readline().startswith("following")
+            yield tool
+        finally:
+            tool.kill()
+
+
+def connect(server):
+    return Client(server.address, timeout=PATIENCE_SECS, default_noreply=False, no_delay=True)
+
+
+def fill(server, items):
+    client, pairs = connect(server), list(items.items())
+    for start in range(0, len(pairs), 500):
+        assert client.set_many(dict(pairs[start : start + 500])) == []
+
+
+def use(server, own):
+    """Sends random commands for keys that nobody else uses, and keeps `own` as it should be."""
+    client, chance, keys = connect(server), random.Random(min(own)), list(own)
+    for _ in range(600):
+        key, number = chance.choice(keys), b"%d" % chance.randrange(1000, 9000)
+        old = own[key]
+        match chance.randrange(6):
+            case 0:
+                assert client.add(key, number) == (old is None)
+                own[key] = old or number
+            case 1:
+                own[key] = old and b"%d" % (int(old) + 1)
+                assert client.incr(key, 1) == (old and int(old) + 1)
+            case 2:
+                assert client.delete(key) == (old is not None)
+                own[key] = None
+            case 3:
+                assert client.set(key, number)
+                own[key] = number
+            case _:
+                some = chance.sample(keys, 5)
+                assert client.get_many(some) == {key: own[key] for key in some if own[key]}
+
+
+@pytest.mark.parametrize("flags", [[], ["--lend"]])
+def test_clients_notice_nothing_of_a_migration_from_memcached(flags):
+    shares = [{f"key:{user}:{n}": b"1000" for n in range(3000)} for user in range(8)]
+    with memcached() as old, utsuwa(*flags) as new, ThreadPoolExecutor(len(shares)) as users:
+        for share in shares:
+            fill(old, share)
+        with following("--quiet-for", "300ms", "--rate", 10_000, old, new) as tool:
+            list(users.map(lambda share: use(new, share), shares))
+            assert tool.wait(PATIENCE_SECS) == 0
+        for share in shares:
+            assert connect(new).get_many(share) == {key: share[key] for key in share if share[key]}
+
+
+def test_memcacheds_tokens_ttls_and_leases_carry_over():
+    with memcached() as old, utsuwa() as new:
+        source, target = connect(old), connect(new)
+        assert source.set_many({"same": "1", "changed": "1", "stale": "1"}, expire=500) == []
+        assert source.raw_command("md stale I") == b"HD"
+        tokens = {key: source.gets(key)[1] for key in ["same", "changed"]}
+        with following("--quiet-for", "1h", old, new):
+            assert 400 < int(target.raw_command("mg same t").removeprefix(b"HD t")) <= 500
+            assert target.set("changed", "2")
+            assert [target.cas(key, "3", tokens[key]) for key in tokens] == [True, False]
+            assert target.raw_command("mg stale") == b"HD X W"
+            eventually("the source has neither", lambda: not source.get_many(tokens))
+
+
+def test_a_third_ketama_host_keeps_the_hits():
+    items = {f"key:{n}": b"%d" % n for n in range(6000)}
+
+    def shares(servers):
+        ring = HashRing([str(server) for server in servers], hash_fn="ketama")
+        owners = {key: ring.get_node(key) for key in items}
+        return [{key: items[key] for key in items if owners[key] == str(one)} for one in servers]
+
+    with memcached() as a, utsuwa() as b, utsuwa() as c:
+        for server, share in zip([a, b], shares([a, b]), strict=True):
+            fill(server, share)
+        grown = shares([a, b, c])
+        with following("--for", "1h", a, b, c):
+            for server, share in zip([a, b, c], grown, strict=True):
+                assert connect(server).get_many(share) == share
+        assert connect(c).stats()[b"curr_items"] == len(grown[2]) > len(items) / 5
+
+
+def test_a_copy_stops_before_memcached_would_evict():
+    with utsuwa("-m", 128) as old, memcached() as new:
+        fill(old, {f"old:{n}": b"x" * 10_000 for n in range(8000)})
+        fill(new, {f"own:{n}": b"x" * 10_000 for n in range(1000)})
+        assert subprocess.run(["utsuwa", "copy", str(old), str(new)], check=False).returncode == 1
+        stats = connect(new).stats()
+        assert stats[b"evictions"] == 0
+        assert stats[b"bytes"] > 40 << 20
+
+
+def test_a_slow_copy_has_taken_the_whole_listing_before_it_begins():
+    with memcached() as old, utsuwa() as new:
+        fill(old, {f"{n:0200}": b"x" for n in range(60_000)})
+        with subprocess.Popen(["utsuwa", "copy", "--rate", "100", str(old), str(new)]) as tool:
+            try:
+                eventually("an item arrives", lambda: connect(new).stats()[b"curr_items"] > 0)
+                busy = b"lru_crawler_running"
+                eventually("the crawler is free", lambda: not connect(old).stats()[busy])
+                assert tool.poll() is None
+            finally:
+                tool.kill()
+
+
+def test_a_copy_from_extstore_evicts_nothing_there(tmp_path):
+    extstore = f"ext_path={tmp_path}/file:512m,ext_item_age=0,ext_recache_rate=0"
+    with memcached("-m", 32, "-o", extstore) as old, utsuwa("-m", 256) as new:
+        source = connect(old)
+        for start in range(0, 3000, 100):
+            fill(old, {f"key:{n}": b"x" * 30_000 for n in range(start, start + 100)})
+            eventually("memory has room", lambda: source.stats()[b"bytes"] < 20 << 20)
+        before = source.stats()
+        assert before[b"extstore_objects_used"] > 1000
+        assert run("utsuwa", "copy", old, new).startswith(f"{before[b'curr_items']} copied")
+        assert source.stats()[b"evictions"] == before[b"evictions"]
