@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 
 use super::admin::Broadcast;
-use super::backend::Note;
-use super::ids::ConnId;
+use super::backend::{News, Note};
 use super::window::{Job, Window};
 use crate::op::ShardId;
 use crate::protocol::watch::ConnectionEvent;
@@ -16,8 +15,8 @@ pub(super) enum Content {
     /// A window of the receiver's, on its way home.
     Window(Window),
     Broadcast(Box<Broadcast>),
-    /// A shard has lines for this connection of the receiver to stream.
-    News(ConnId),
+    /// A shard has lines for a connection of the receiver to stream.
+    News(News),
     /// For the watchers of the receiver, which is also the sender.
     Connection(Box<ConnectionEvent>),
     /// From that shard's allowance of memory to the receiver's.

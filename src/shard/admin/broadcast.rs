@@ -78,7 +78,7 @@ impl Broadcast {
 
     /// Goes on with its round, or starts one.
     pub(super) fn leave_home(&mut self, clock: Clock) {
-        self.next.get_or_insert(ShardId(0));
+        self.next.get_or_insert_with(|| self.task.skip_to(ShardId(0)).unwrap_or(self.home));
         (self.left_home_at, self.is_homeward) = (clock, false);
     }
 
@@ -86,9 +86,9 @@ impl Broadcast {
         let visit = self.task.visit(parts, controls, &mut self.response);
         let (id, shards) = (controls.id, controls.settings.store.shards);
         self.next = match visit {
-            Visit::Complete => (id.0 + 1 < shards).then_some(ShardId(id.0 + 1)),
+            Visit::Complete => self.task.skip_to(ShardId(id.0 + 1)).filter(|next| next.0 < shards),
             Visit::Partial => Some(id),
-            Visit::Again => Some(ShardId(0)),
+            Visit::Again => self.task.skip_to(ShardId(0)),
         };
         self.is_homeward = visit == Visit::Partial || self.has_seen_all_shards();
     }

@@ -17,7 +17,7 @@ mod stats;
 mod task;
 mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 pub use self::broadcast::Broadcast;
 pub use self::task::{Activity, Parts};
@@ -26,6 +26,7 @@ use self::commands::{Request, Start};
 use self::task::{Conclusion, Controls, Home, Next, Response};
 use crate::op::ShardId;
 use crate::protocol::{AdminError, ReplyFormat};
+use crate::shard::backend::News;
 use crate::shard::connection::{AdminEvent, Frontend};
 use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
@@ -46,14 +47,14 @@ enum Waiting {
 pub struct Coordinator {
     controls: Controls,
     waiting: HashMap<ConnId, Waiting>,
-    /// The streams for which some shard has more.
-    with_news: HashSet<ConnId>,
+    /// For each stream, the shards that have more for it.
+    news: HashMap<ConnId, BTreeSet<ShardId>>,
 }
 
 impl Coordinator {
     pub fn new(id: ShardId, settings: Settings) -> Self {
         let controls = Controls::new(id, settings);
-        Self { controls, waiting: HashMap::new(), with_news: HashSet::new() }
+        Self { controls, waiting: HashMap::new(), news: HashMap::new() }
     }
 
     /// Returns a broadcast that is to leave.
@@ -85,8 +86,8 @@ impl Coordinator {
     }
 
     /// Notes that a shard has more for a stream, whose client may have gone since.
-    pub fn handle_news(&mut self, conn: ConnId, frontend: &mut Frontend) {
-        self.with_news.insert(conn);
+    pub fn handle_news(&mut self, News { from, conn }: News, frontend: &mut Frontend) {
+        self.news.entry(conn).or_default().insert(from);
         frontend.handle_resume(conn);
     }
 
@@ -175,7 +176,8 @@ impl Coordinator {
         let next = task.resume(&mut self.controls, frontend.clock().now, response);
         if !response.output.is_empty() {
             response.send(conn, true, frontend);
-        } else if self.with_news.remove(&conn) || next == Next::Round {
+        } else if self.news.contains_key(&conn) || next == Next::Round {
+            task.handle_news(self.news.remove(&conn).unwrap_or_default(), frontend.clock().now);
             return Some(stream);
         } else {
             frontend.suspend(conn);

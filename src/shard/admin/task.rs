@@ -1,6 +1,6 @@
 //! What an admin command does on each shard, and what it may look at and change there.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
 
 use bytes::BytesMut;
@@ -24,6 +24,12 @@ pub trait Task: Send {
         response: &mut Response,
     ) -> Visit;
 
+    /// The first shard from this one on that the round must visit. A task that skips shards keeps
+    /// no order with other tasks.
+    fn skip_to(&self, from: ShardId) -> Option<ShardId> {
+        Some(from)
+    }
+
     /// Ends a round, on the shard of the connection.
     fn conclude(&mut self, home: &Home, response: &mut Response) -> Conclusion;
 
@@ -32,6 +38,9 @@ pub trait Task: Send {
     fn resume(&mut self, _controls: &mut Controls, _now: Time, _response: &mut Response) -> Next {
         Next::AwaitNews
     }
+
+    /// Tells a stream which shards have more for its next round.
+    fn handle_news(&mut self, _from: BTreeSet<ShardId>, _now: Time) {}
 
     /// Tells a stream that its client has gone. In its next round, which is its last, it must
     /// remove what it has left on the shards.

@@ -43,9 +43,16 @@ const PREFETCH_GROUP: usize = 48;
 #[derive(Clone, Copy, Debug)]
 pub enum Notice {
     /// There are lines for a connection to stream.
-    News(ShardId, ConnId),
+    News(ShardId, News),
     /// For a peer's allowance.
     Note(ShardId, Note),
+}
+
+/// Word that a shard has more for the stream of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct News {
+    pub from: ShardId,
+    pub conn: ConnId,
 }
 
 pub struct Backend {
@@ -180,7 +187,7 @@ impl Backend {
             return Some(Notice::Note(peer, note));
         }
         let news = self.observers.feeds.poll_news().or_else(|| self.following.poll_news());
-        news.map(|(shard, conn)| Notice::News(shard, conn))
+        news.map(|(to, conn)| Notice::News(to, News { from: self.store.settings().shard, conn }))
     }
 
     /// When its own core must next attend to it, for maintenance or to pass on notices.

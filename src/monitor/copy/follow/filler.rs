@@ -42,7 +42,9 @@ impl<'a> Filler<'a> {
 
     /// Confirms the rounds up to `done`, and waits until all that was pushed has arrived.
     pub fn finish(&mut self, done: u64, counts: &mut Counts) -> Result<(), Error> {
-        self.send(done, counts)?;
+        if done > 0 || !self.block.is_empty() {
+            self.send(done, counts)?;
+        }
         self.await_replies(0, counts)
     }
 

@@ -6,7 +6,7 @@
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use super::filler::Filler;
 use super::session::{Session, Stage};
@@ -21,6 +21,9 @@ const CAS_MARGIN: u64 = 1 << 40;
 
 /// Rounds that have piled up are handled together, up to about this much of them.
 const MERGED_BYTES: usize = 64 << 10;
+
+/// A confirmation visits every shard of the target, and answers visit only their keys' owners.
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(20);
 
 pub type Sink<'a> = &'a mut dyn FnMut(&Record) -> Result<(), Error>;
 
@@ -114,6 +117,7 @@ fn answer(
     session: &Session,
 ) -> Result<Ending, Error> {
     let (mut line, counts) = (Vec::new(), &mut Counts::default());
+    let mut confirmed_at = Instant::now();
     loop {
         let (mut rounds, mut ending) = (Rounds::default(), None);
         while ending.is_none()
@@ -148,7 +152,12 @@ fn answer(
         for keys in pipelines(&keys, fetcher.most_reads()) {
             fetcher.fetch(keys, &mut |record| filler.push(record, counts))?;
         }
-        filler.finish(session.done(), counts)?;
+        if confirmed_at.elapsed() >= CONFIRM_INTERVAL {
+            confirmed_at = Instant::now();
+            filler.finish(session.done(), counts)?;
+        } else {
+            filler.finish(0, counts)?;
+        }
         match session.stage() {
             Stage::Following => {}
             Stage::Ending => filler.end_session()?,

@@ -50,11 +50,12 @@ impl Assembler {
 #[derive(Debug)]
 pub struct Block {
     bytes: Vec<u8>,
-    /// Each record's hash and offset. The first shard makes this list.
-    records: Option<Vec<(KeyHash, u32)>>,
+    home: ShardId,
+    /// Each record's owner, hash and offset, by owner. The first visit, at home, makes this list.
+    records: Option<Vec<(ShardId, KeyHash, u32)>>,
     is_malformed: bool,
-    /// The first record that the present shard has yet to look at.
-    next: usize,
+    /// How many of the records have been taken.
+    taken: usize,
 }
 
 /// What a shard did with a record.
@@ -66,13 +67,23 @@ pub enum Progress {
 }
 
 impl Block {
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self { bytes, records: None, is_malformed: false, next: 0 }
+    pub fn new(bytes: Vec<u8>, home: ShardId) -> Self {
+        Self { bytes, home, records: None, is_malformed: false, taken: 0 }
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.records.is_some()
     }
 
     /// No record of such a block is used.
     pub fn is_malformed(&self) -> bool {
         self.is_malformed
+    }
+
+    /// The next shard that has anything to do with it.
+    pub fn next_shard(&self) -> Option<ShardId> {
+        let Some(records) = &self.records else { return Some(self.home) };
+        records.get(self.taken).map(|&(owner, ..)| owner)
     }
 
     /// Shows `each` the next records whose keys belong to this store.
@@ -81,32 +92,35 @@ impl Block {
         store: &mut Store,
         mut each: impl FnMut(&mut Store, &Record, KeyHash) -> Progress,
     ) -> Visit {
-        let records = self.records.get_or_insert_with(|| {
+        let Some(records) = &self.records else {
             let records = index(&self.bytes, store);
             self.is_malformed = records.is_none();
-            records.unwrap_or_default()
-        });
-        let (shard, shards) = (store.settings().shard, store.settings().shards);
-        let own = records.iter().enumerate().skip(self.next);
-        let own = own.filter(|(_, (hash, _))| hash.shard(shards) == shard);
-        own.clone().take(RECORDS_PER_VISIT).for_each(|(_, &(hash, _))| store.prefetch_bucket(hash));
-        for (count, (position, &(hash, offset))) in own.enumerate() {
-            let Some(record) = Record::read(&mut &self.bytes[offset as usize..]) else { continue };
-            if count == RECORDS_PER_VISIT || each(store, &record, hash) == Progress::Later {
-                self.next = position;
+            self.records = Some(records.unwrap_or_default());
+            return Visit::Again;
+        };
+        let shard = store.settings().shard;
+        let own = records[self.taken..].iter().take_while(|&&(owner, ..)| owner == shard);
+        own.clone().take(RECORDS_PER_VISIT).for_each(|&(_, hash, _)| store.prefetch_bucket(hash));
+        for (count, &(_, hash, offset)) in own.enumerate() {
+            let record = Record::read(&mut &self.bytes[offset as usize..]);
+            if count == RECORDS_PER_VISIT
+                || record.is_some_and(|record| each(store, &record, hash) == Progress::Later)
+            {
                 return Visit::Partial;
             }
+            self.taken += 1;
         }
-        self.next = 0;
         Visit::Complete
     }
 }
 
-fn index(block: &[u8], store: &Store) -> Option<Vec<(KeyHash, u32)>> {
+fn index(block: &[u8], store: &Store) -> Option<Vec<(ShardId, KeyHash, u32)>> {
     let (mut records, mut rest) = (Vec::new(), block);
     while !rest.is_empty() {
         let offset = (block.len() - rest.len()) as u32;
-        records.push((store.hash(Record::read(&mut rest)?.key()), offset));
+        let hash = store.hash(Record::read(&mut rest)?.key());
+        records.push((hash.shard(store.settings().shards), hash, offset));
     }
+    records.sort_by_key(|&(owner, ..)| owner);
     Some(records)
 }

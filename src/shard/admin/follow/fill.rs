@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use super::block::{Block, MALFORMED, Progress};
+use crate::op::ShardId;
 use crate::shard::admin::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
 use crate::shard::backend::Arrival;
 
@@ -32,7 +33,7 @@ impl Task for Fill {
     ) -> Visit {
         let clock = backend.clock();
         let (following, store) = backend.following();
-        self.has_ended = self.has_ended || !following.confirm(self.session, 0, clock.now);
+        self.has_ended = !following.confirm(self.session, 0, clock.now);
         if self.has_ended {
             return Visit::Complete;
         }
@@ -51,6 +52,11 @@ impl Task for Fill {
             following.confirm(self.session, self.done, clock.now);
         }
         visit
+    }
+
+    fn skip_to(&self, from: ShardId) -> Option<ShardId> {
+        let confirms = self.done > 0 && self.block.is_indexed();
+        if confirms { Some(from) } else { self.block.next_shard() }.filter(|_| !self.has_ended)
     }
 
     fn conclude(&mut self, _: &Home, Response { output, .. }: &mut Response) -> Conclusion {

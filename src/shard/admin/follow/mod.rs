@@ -30,12 +30,14 @@ fn task(follow: Follow, block: Vec<u8>, caller: (ShardId, ConnId)) -> Option<Box
         Follow::Attach { session, cas_floor, flush_at } => {
             Box::new(Orders::new(session, caller, cas_floor, flush_at))
         }
-        Follow::Fill { session, done, .. } => Box::new(Fill::new(session, done, Block::new(block))),
+        Follow::Fill { session, done, .. } => {
+            Box::new(Fill::new(session, done, Block::new(block, caller.0)))
+        }
         Follow::End { session } => on_each_shard("OK", move |parts, _| {
             parts.backend.following().0.end(session, Ending::Finished)
         }),
         Follow::Describe => Box::new(Description::default()),
-        Follow::Serve { .. } => Box::new(Serve::new(Block::new(block))),
+        Follow::Serve { .. } => Box::new(Serve::new(Block::new(block, caller.0))),
         Follow::Take => Box::new(Take::new(caller)),
         Follow::Piece { .. } => return None,
     })

@@ -1,7 +1,9 @@
 //! `follow attach`: a broadcast that goes round whenever a shard has orders for the source, for as
 //! long as the server follows it.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::time::Duration;
 
 use bytes::BytesMut;
 
@@ -16,6 +18,10 @@ const BUSY: &[u8] = b"SERVER_ERROR already following a source\r\n";
 
 /// A visit makes at most this many steps through a store.
 const SLICE_STEPS: usize = 16;
+
+/// A round visits only the shards that have called, except that one this often visits all. That is
+/// a little less than the first shard's heartbeat.
+const FULL_ROUND_INTERVAL: Duration = Duration::from_millis(40);
 
 /// What a round does on each shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +42,9 @@ pub struct Orders {
     flush_at: u64,
     stage: Stage,
     round: u64,
+    /// The shards that this round visits, unless that is all.
+    only: Option<BTreeSet<ShardId>>,
+    next_full_round: Time,
     orders: Vec<u8>,
     /// What the first shard to stop has given as its reason.
     ending: Option<Ending>,
@@ -48,17 +57,19 @@ impl Orders {
             cas_floor,
             flush_at,
             stage: Stage::Renewing(DumpCursor::default()),
-            round: 0,
+            round: 1,
+            only: None,
+            next_full_round: Time::START,
             orders: Vec::new(),
             ending: None,
         }
     }
 
     fn write_round(&mut self, output: &mut BytesMut) {
-        self.round += 1;
         let _ = write!(output, "ORDERS {} {}\r\n", self.round, self.orders.len());
         output.extend_from_slice(&self.orders);
         self.orders.clear();
+        (self.round, self.only) = (self.round + 1, None);
     }
 }
 
@@ -97,12 +108,16 @@ impl Task for Orders {
             }
             Stage::Refused => {}
             Stage::Collecting => {
-                let ending = following.collect(session, &mut self.orders, clock.now);
+                let ending = following.collect(session, self.round, &mut self.orders, clock.now);
                 self.ending = self.ending.or(ending);
             }
             Stage::Detaching(ending) => following.detach(session, ending, &mut self.orders),
         }
         Visit::Complete
+    }
+
+    fn skip_to(&self, from: ShardId) -> Option<ShardId> {
+        self.only.as_ref().map_or(Some(from), |shards| shards.range(from..).next().copied())
     }
 
     fn conclude(&mut self, home: &Home, Response { output, .. }: &mut Response) -> Conclusion {
@@ -131,6 +146,14 @@ impl Task for Orders {
         let Some(ending) = self.ending else { return Next::AwaitNews };
         self.stage = Stage::Detaching(ending);
         Next::Round
+    }
+
+    fn handle_news(&mut self, from: BTreeSet<ShardId>, now: Time) {
+        if now >= self.next_full_round {
+            self.next_full_round = now + FULL_ROUND_INTERVAL;
+        } else if self.stage == Stage::Collecting {
+            self.only = Some(from);
+        }
     }
 
     fn hang_up(&mut self) {

@@ -55,6 +55,10 @@ impl Serve {
 }
 
 impl Task for Serve {
+    fn skip_to(&self, _: ShardId) -> Option<ShardId> {
+        self.orders.next_shard()
+    }
+
     fn visit(
         &mut self,
         Parts { backend, .. }: &mut Parts,

@@ -44,9 +44,8 @@ pub struct Follower {
     is_first: bool,
     ledger: Ledger,
     prefixes: DeletedPrefixes,
-    /// The orders that will leave in `round`.
+    /// For the next round that comes by.
     orders: Vec<u8>,
-    round: u64,
     /// The last round that the source has confirmed.
     done: u64,
     deadlines: Deadlines,
@@ -87,7 +86,6 @@ impl Follower {
             ledger: Ledger::new(store.settings().shards),
             prefixes: DeletedPrefixes::default(),
             orders: Vec::new(),
-            round: 1,
             done: 0,
             deadlines: Deadlines { flush, silence, ..Deadlines::default() },
             news: if is_first { News::Untold } else { News::None },
@@ -208,17 +206,20 @@ impl Follower {
         }
     }
 
-    pub fn collect(&mut self, orders: &mut Vec<u8>, now: Time) -> Option<Ending> {
+    pub fn collect(&mut self, round: u64, orders: &mut Vec<u8>, now: Time) -> Option<Ending> {
         self.handle_time(now);
         orders.append(&mut self.orders);
-        (self.round, self.news) = (self.round + 1, News::None);
-        self.deadlines.heartbeat = self.is_first.then_some(now + HEARTBEAT);
+        self.ledger.leave_in(round);
+        self.news = News::None;
+        if self.is_first {
+            self.deadlines.heartbeat.get_or_insert(now + HEARTBEAT);
+        }
         self.ending
     }
 
     pub fn confirm(&mut self, done: u64, now: Time) -> bool {
         self.handle_time(now);
-        if (self.done + 1..self.round).contains(&done) {
+        if done > self.done {
             (self.done, self.deadlines.silence) = (done, Some(now + LONGEST_SILENCE));
         }
         if self.ledger.retire(self.done, now) {
@@ -329,14 +330,14 @@ impl Follower {
     fn ask(&mut self, request: &Request, now: Time) -> Time {
         self.counters.fetches += 1;
         self.order(Record::Fetch(request.key));
-        self.ledger.set(request.hash, State::Asked(now), self.round, now);
+        self.ledger.set(request.hash, State::Asked(now), now);
         now
     }
 
     /// Settles a key, and with it any fetch of it.
     fn note(&mut self, hash: KeyHash, state: State, now: Time) {
         self.wakes |= matches!(self.ledger.get(hash), Some(State::Asked(_)));
-        self.ledger.set(hash, state, self.round, now);
+        self.ledger.set(hash, state, now);
     }
 
     fn await_room(&mut self, now: Time) -> bool {

@@ -112,9 +112,16 @@ impl Following {
         self.follower = Some(Box::new(Follower::new(attachment, *self.counters(), store, now)));
     }
 
-    /// Hands over the orders of the next round. Returns why the session has ended, if it has.
-    pub fn collect(&mut self, session: u64, orders: &mut Vec<u8>, now: Time) -> Option<Ending> {
-        self.session(session).map_or(Some(Ending::Silent), |follower| follower.collect(orders, now))
+    /// Hands over the orders for `round`. Returns why the session has ended, if it has.
+    pub fn collect(
+        &mut self,
+        session: u64,
+        round: u64,
+        orders: &mut Vec<u8>,
+        now: Time,
+    ) -> Option<Ending> {
+        self.session(session)
+            .map_or(Some(Ending::Silent), |follower| follower.collect(round, orders, now))
     }
 
     /// Notes that the orders up to round `done` have been carried out, and says whether the session
