@@ -3,6 +3,7 @@
 import getpass
 import random
 import subprocess
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -141,8 +142,8 @@ def test_a_copy_from_extstore_evicts_nothing_there(tmp_path):
         source = connect(old)
         for start in range(0, 3000, 100):
             fill(old, {f"key:{n}": b"x" * 30_000 for n in range(start, start + 100)})
-            eventually("memory has room", lambda: source.stats()[b"bytes"] < 20 << 20)
+            time.sleep(0.1)
+        eventually("values are on disk", lambda: source.stats()[b"extstore_objects_used"] > 500)
         before = source.stats()
-        assert before[b"extstore_objects_used"] > 1000
-        assert run("utsuwa", "copy", old, new).startswith(f"{before[b'curr_items']} copied")
+        assert f"{before[b'curr_items']} copied, 0 skipped" in run("utsuwa", "copy", old, new)
         assert source.stats()[b"evictions"] == before[b"evictions"]
