@@ -9,6 +9,7 @@ mod flash;
 mod floor;
 mod idle;
 mod items;
+mod jobs;
 mod load;
 mod memory;
 mod process;
@@ -50,6 +51,8 @@ enum Command {
     Flash(flash::Args),
     /// The miss ratio on a trace
     Trace(trace::Args),
+    /// What clients notice of a restart, a migration and a new host
+    Jobs(jobs::Args),
     /// Start-up time, and the memory and CPU of an idle server
     Idle(idle::Args),
     /// Whether throughput, hit ratio and RSS hold while sizes and TTLs keep changing
@@ -92,6 +95,7 @@ fn run(command: &Command) -> Result<()> {
         Command::Scan(args) => memory::run(args, memory::scan),
         Command::Flash(args) => flash::run(args),
         Command::Trace(args) => trace::run(args),
+        Command::Jobs(args) => jobs::run(args),
         Command::Idle(args) => idle::run(args),
         Command::Churn(args) => churn::run(args),
         Command::Soak(args) => soak::run(args),

@@ -139,7 +139,16 @@ impl Program {
     }
 
     pub fn start(&self, setup: &Setup) -> Result<Server> {
-        let address = TcpListener::bind((setup.host, 0))?.local_addr()?;
+        let free_address = TcpListener::bind((setup.host, 0))?.local_addr()?;
+        self.start_on(setup, free_address)
+    }
+
+    /// The program alone, to be given the name of one of its tools.
+    pub fn tool(&self) -> Command {
+        Command::new(&self.path)
+    }
+
+    pub fn start_on(&self, setup: &Setup, address: SocketAddr) -> Result<Server> {
         let log = tempfile::tempfile()?;
         let mut command = self.command(setup, address.port());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.try_clone()?);
@@ -248,12 +257,20 @@ impl Server {
     pub fn process(&self) -> Process {
         Process(self.child.id())
     }
+
+    /// Waits until it has ended, and fails unless that was with status 0.
+    pub fn wait(mut self) -> Result<()> {
+        let status = self.child.wait()?;
+        if status.success() { Ok(()) } else { Err(format!("{}: {status}", self.name).into()) }
+    }
 }
 
 impl Drop for Server {
     /// A server that has ended by itself gets to say why.
     fn drop(&mut self) {
-        if let Ok(Some(status)) = self.child.try_wait() {
+        if let Ok(Some(status)) = self.child.try_wait()
+            && !status.success()
+        {
             let mut log = String::new();
             let _ = self.log.rewind().and_then(|()| self.log.read_to_string(&mut log));
             eprintln!("{} ended ({status}): {}", self.name, log.trim_end());

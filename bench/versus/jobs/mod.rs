@@ -1,0 +1,145 @@
+//! The `jobs` command: what clients notice of a restart, a migration and a new host in their pool.
+
+mod load;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use clap::{ValueEnum, value_parser};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use self::load::Load;
+use crate::server::{Pair, Program, Server, Setup};
+use crate::table::Table;
+use crate::{Result, units};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The jobs to run [default: all]
+    jobs: Vec<Job>,
+    /// Keys, all stored beforehand and then read uniformly
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
+    keys: u32,
+    /// The length of each value
+    #[arg(long, default_value_t = 500, value_parser = value_parser!(u32).range(..=1_000_000))]
+    value_bytes: u32,
+    /// A server's memory limit
+    #[arg(short, long, default_value_t = 1024, value_parser = value_parser!(u32).range(2..))]
+    megabytes: u32,
+    /// A server's threads
+    #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
+    threads: u32,
+    /// How long the clients go on after a job
+    #[arg(long, default_value = "3", value_parser = units::seconds)]
+    seconds: Duration,
+    #[command(flatten)]
+    pair: Pair,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Job {
+    /// Stop and start
+    Restart,
+    /// The same with -e
+    RestartKeeping,
+    /// From memcached, with copy --follow
+    Migrate,
+    /// From two hosts to three
+    GrowCold,
+    /// The same with copy --follow --for
+    Grow,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut table =
+        Table::new(["Job", "Took, s", "Requests", "Failed tries", "Slowest, ms", "Hits"]);
+    for job in if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs } {
+        let name = job.to_possible_value().map(|value| value.get_name().to_owned());
+        let name = name.unwrap_or_default();
+        let (took, tally) = measure(*job, args).map_err(|error| format!("{name}: {error}"))?;
+        table.print_row([
+            name,
+            units::brief(took.as_secs_f64()),
+            units::count(tally.requests as f64),
+            tally.failures.to_string(),
+            units::brief(tally.slowest.as_secs_f64() * 1e3),
+            units::percent(tally.hits as f64 / tally.requests as f64),
+        ]);
+    }
+    Ok(())
+}
+
+fn measure(job: Job, args: &Args) -> Result<(Duration, load::Tally)> {
+    let ([utsuwa, peer], folder) = (args.pair.programs(), tempfile::tempdir()?);
+    let path = folder.path().join("file").display().to_string();
+    let utsuwa = match job {
+        Job::RestartKeeping => utsuwa.with_args(&["-e", &path]),
+        _ => utsuwa,
+    };
+    let setup = Setup::new(args.megabytes, args.threads);
+    let mut servers = match job {
+        Job::Restart | Job::RestartKeeping => vec![utsuwa.start(&setup)?],
+        Job::Migrate => vec![peer.start(&setup)?],
+        Job::GrowCold | Job::Grow => vec![utsuwa.start(&setup)?, utsuwa.start(&setup)?],
+    };
+    let hosts = Vec::from_iter(servers.iter().map(|server| server.address));
+    let load = Load::preload(args.keys, args.value_bytes as usize, &hosts)?;
+
+    let (begun, mut took) = (Instant::now(), Duration::ZERO);
+    let tally = load.during(args.seconds, || {
+        let mut tool = None;
+        match job {
+            Job::Restart | Job::RestartKeeping => {
+                load.switch_to(&hosts);
+                let old = servers.remove(0);
+                kill(Pid::from_raw(old.process().0.cast_signed()), Signal::SIGTERM)?;
+                old.wait()?;
+                servers.push(utsuwa.start_on(&setup, hosts[0])?);
+            }
+            Job::Migrate => {
+                servers.push(utsuwa.start(&setup)?);
+                let tool = Tool::follow(&utsuwa, &["--quiet-for", "1s"], &servers)?;
+                load.switch_to(&[servers[1].address]);
+                tool.wait()?;
+            }
+            Job::GrowCold | Job::Grow => {
+                servers.push(utsuwa.start(&setup)?);
+                let follow = || Tool::follow(&utsuwa, &["--for", "1d"], &servers);
+                tool = (job == Job::Grow).then(follow).transpose()?;
+                load.switch_to(&[hosts[0], hosts[1], servers[2].address]);
+            }
+        }
+        took = begun.elapsed();
+        Ok(tool)
+    })?;
+    Ok((took, tally))
+}
+
+/// `utsuwa copy --follow`, which is killed when dropped.
+struct Tool(Child);
+
+impl Tool {
+    /// Returns once clients may be switched to the last of the servers.
+    fn follow(utsuwa: &Program, flags: &[&str], servers: &[Server]) -> Result<Self> {
+        let mut command = utsuwa.tool();
+        command.args(["copy", "--follow"]).args(flags).stdout(Stdio::piped());
+        command.args(servers.iter().map(|server| server.address.to_string()));
+        let (mut tool, mut line) = (Self(command.spawn()?), String::new());
+        BufReader::new(tool.0.stdout.take().ok_or("no output")?).read_line(&mut line)?;
+        if line.starts_with("following") { Ok(tool) } else { Err("the tool did not follow".into()) }
+    }
+
+    fn wait(mut self) -> Result<()> {
+        let status = self.0.wait()?;
+        if status.success() { Ok(()) } else { Err(format!("the tool: {status}").into()) }
+    }
+}
+
+impl Drop for Tool {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
