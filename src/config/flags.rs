@@ -194,7 +194,7 @@ pub struct Flags {
     #[arg(value_parser = value_parser!(u64).range(..=1_000_000))]
     pub spin_us: u64,
 
-    /// Let a core run a small batch on a sleeping core's shard instead of waking it
+    /// Let a core run a few requests on a sleeping core's shard instead of waking it
     #[arg(long, help_heading = TUNING)]
     pub lend: bool,
 

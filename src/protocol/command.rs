@@ -6,7 +6,7 @@ use super::packet::Status;
 use super::reply::Reply;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step<'a> {
+pub enum Parsed<'a> {
     /// Nothing can be read until the input is this long.
     Need(usize),
     /// The first so many bytes held this command.

@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut};
 
 use super::admin::{Admin, ReplyFormat};
-use super::command::{Command, Step};
+use super::command::{Command, Parsed};
 use super::context::Context;
 use super::cursor::{Cursor, State};
 use super::wire::{BAD_FORMAT, Words, unsigned};
@@ -108,14 +108,14 @@ pub(super) fn parse<'a>(cursor: &mut Cursor, mut words: Words, context: &Context
     Command::Admin(Admin::Follow(follow), ReplyFormat::Text { noreply: left_bytes > 0 }, b"")
 }
 
-pub(super) fn piece<'a>(cursor: &mut Cursor, left_bytes: u32, input: &'a [u8]) -> Step<'a> {
+pub(super) fn piece<'a>(cursor: &mut Cursor, left_bytes: u32, input: &'a [u8]) -> Parsed<'a> {
     let piece = &input[..input.len().min(left_bytes as usize)];
     let left_bytes = left_bytes - piece.len() as u32;
     let is_last = left_bytes == 0;
     cursor.state = if is_last { State::Line } else { State::Block { left_bytes } };
     let (admin, format) =
         (Admin::Follow(Follow::Piece { is_last }), ReplyFormat::Text { noreply: !is_last });
-    Step::Took(piece.len(), Command::Admin(admin, format, piece))
+    Parsed::Took(piece.len(), Command::Admin(admin, format, piece))
 }
 
 /// Why a server stopped following.

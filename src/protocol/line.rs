@@ -1,7 +1,7 @@
 //! A line of the text or meta protocol, and the value behind it.
 
 use super::call::Call;
-use super::command::{Command, Step};
+use super::command::{Command, Parsed};
 use super::cursor::Cursor;
 use super::scan;
 use super::wire::{BAD_CHUNK, Words, unsigned};
@@ -43,18 +43,24 @@ pub fn declared_len(word: Option<&[u8]>) -> Option<u32> {
 }
 
 impl<'a> Line<'a> {
-    pub fn means(&self, command: Command<'a>) -> Step<'a> {
-        Step::Took(self.len, command)
+    pub fn means(&self, command: Command<'a>) -> Parsed<'a> {
+        Parsed::Took(self.len, command)
     }
 
     /// Ends in `command` at once, and throws away the value that the line declared.
-    pub fn refuses_value(&self, cursor: &mut Cursor, len: u32, command: Command<'a>) -> Step<'a> {
+    pub fn refuses_value(&self, cursor: &mut Cursor, len: u32, command: Command<'a>) -> Parsed<'a> {
         cursor.skip_bytes = len + 2;
         self.means(command)
     }
 
     /// Refuses the value of `call` as too large.
-    pub fn oversize(&self, cursor: &mut Cursor, len: u32, call: Call<'a>, evict: bool) -> Step<'a> {
+    pub fn oversize(
+        &self,
+        cursor: &mut Cursor,
+        len: u32,
+        call: Call<'a>,
+        evict: bool,
+    ) -> Parsed<'a> {
         self.refuses_value(cursor, len, Command::Call(Call { op: Op::Oversize { evict }, ..call }))
     }
 
@@ -65,12 +71,12 @@ impl<'a> Line<'a> {
         len: u32,
         noreply: bool,
         command: impl FnOnce(&'a [u8]) -> Command<'a>,
-    ) -> Step<'a> {
+    ) -> Parsed<'a> {
         let end = self.len + len as usize + 2;
         match self.input.get(self.len..end) {
-            None => Step::Need(end),
-            Some([value @ .., b'\r', b'\n']) => Step::Took(end, command(value)),
-            Some(_) => Step::Took(end, Command::line(BAD_CHUNK, noreply)),
+            None => Parsed::Need(end),
+            Some([value @ .., b'\r', b'\n']) => Parsed::Took(end, command(value)),
+            Some(_) => Parsed::Took(end, Command::line(BAD_CHUNK, noreply)),
         }
     }
 }

@@ -33,7 +33,7 @@ mod tests;
 
 pub use admin::{Admin, AdminError, Classes, DetailCommand, Group, ReplyFormat};
 pub use call::{Call, PlainGet, Style};
-pub use command::{Command, Login, Step};
+pub use command::{Command, Login, Parsed};
 pub use context::Context;
 pub use listing::{Escaped, Listing};
 pub use parser::Parser;

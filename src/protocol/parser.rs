@@ -1,7 +1,7 @@
 //! Chooses the protocol that reads a connection's next bytes.
 
 use super::call::{Call, PlainGet};
-use super::command::{Command, Step};
+use super::command::{Command, Parsed};
 use super::context::Context;
 use super::cursor::{Cursor, State};
 use super::packet::REQUEST_MAGIC;
@@ -40,7 +40,7 @@ impl Parser {
         self.cursor.role = role;
     }
 
-    /// Whether the next step goes on with a retrieval's keys, and so starts no new command.
+    /// Whether what comes next goes on with a retrieval's keys, and so starts no new command.
     pub fn is_among_keys(&self) -> bool {
         matches!(self.cursor.state, State::Keys(_))
     }
@@ -67,15 +67,15 @@ impl Parser {
         role.may_use_items().then(|| text::keyed::plain_set(input, context))?
     }
 
-    /// Reads one command from the front of `input`. A [`Step::Need`] takes nothing.
+    /// Reads one command from the front of `input`. A [`Parsed::Need`] takes nothing.
     #[inline]
-    pub fn next<'a>(&mut self, input: &'a [u8], context: &'a mut Context) -> Step<'a> {
+    pub fn next<'a>(&mut self, input: &'a [u8], context: &'a mut Context) -> Parsed<'a> {
         let cursor = &mut self.cursor;
-        let Some(&first) = input.first() else { return Step::Need(1) };
+        let Some(&first) = input.first() else { return Parsed::Need(1) };
         if cursor.skip_bytes > 0 {
             let skipped = input.len().min(cursor.skip_bytes as usize);
             cursor.skip_bytes -= skipped as u32;
-            return Step::Took(skipped, Command::Nothing);
+            return Parsed::Took(skipped, Command::Nothing);
         }
         if cursor.state == State::Fresh {
             cursor.state = if first == REQUEST_MAGIC { State::Packet } else { State::Line };
@@ -88,7 +88,7 @@ impl Parser {
             State::Packet => binary::parse(cursor, input, context),
         };
         if cursor.role != Role::Admin
-            && let Step::Took(_, command) = &mut step
+            && let Parsed::Took(_, command) = &mut step
         {
             role::enforce(cursor, command);
         }

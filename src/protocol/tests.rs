@@ -120,10 +120,10 @@ fn parse(
         let short = get.or_else(|| shortcut.next_set(input, &context));
         let step = parser.next(input, &mut context);
         if let Some((len, call)) = short {
-            assert_eq!((&step, parser), (&Step::Took(len, Command::Call(call)), shortcut));
+            assert_eq!((&step, parser), (&Parsed::Took(len, Command::Call(call)), shortcut));
         }
         match step {
-            Step::Need(len) => {
+            Parsed::Need(len) => {
                 assert!(
                     len > arrived - taken && len <= LONGEST_BUFFERED_LINE_BYTES,
                     "asked for {len}"
@@ -135,7 +135,7 @@ fn parse(
                     arrived = stream.len().min(arrived + piece());
                 }
             }
-            Step::Took(len, command) => {
+            Parsed::Took(len, command) => {
                 assert!(len > 0);
                 taken += len;
                 each(&command);

@@ -167,10 +167,7 @@ pub const GENERAL: &[Metric] = &[
     (counter("memcached_round_robin_fallback_total", "Always 0."), "round_robin_fallback"),
     (counter("memcached_unexpected_napi_ids_total", "Always 0."), "unexpected_napi_ids"),
     (counter("utsuwa_wake_ups_total", "Times that a core slept and was woken."), "wake_ups"),
-    (
-        counter("utsuwa_borrowed_batches_total", "Batches run on a borrowed store."),
-        "borrowed_batches",
-    ),
+    (counter("utsuwa_borrowed_batches_total", "Jobs run on a borrowed store."), "borrowed_batches"),
     (
         counter("utsuwa_buffer_failures_total", "Buffers that the system refused."),
         "buffer_failures",
@@ -335,7 +332,7 @@ pub const SHARDS: &[Metric] = &[
     (gauge("utsuwa_shard_buffer_bytes", "Memory in connection buffers."), "buffer_bytes"),
     (counter("utsuwa_shard_wake_ups_total", "Times that it slept and was woken."), "wake_ups"),
     (
-        counter("utsuwa_shard_borrowed_batches_total", "Batches that it ran on a borrowed store."),
+        counter("utsuwa_shard_borrowed_batches_total", "Jobs that it ran on a borrowed store."),
         "borrowed_batches",
     ),
     (

@@ -7,7 +7,7 @@ use super::opcode::Verb;
 use crate::op::{Count, Delete, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
 use crate::protocol::admin::{Admin, ReplyFormat};
 use crate::protocol::call::{Call, PlainGet, Style};
-use crate::protocol::command::{Command, Login, Step};
+use crate::protocol::command::{Command, Login, Parsed};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
 use crate::protocol::packet::{HEADER_BYTES, Head, REQUEST_MAGIC, Status};
@@ -30,11 +30,13 @@ struct Packet<'a> {
 }
 
 #[inline]
-pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Step<'a> {
+pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Parsed<'a> {
     if input.first() != Some(&REQUEST_MAGIC) {
-        return Step::Took(1, Command::Close(Reply::Silence));
+        return Parsed::Took(1, Command::Close(Reply::Silence));
     }
-    let Some(header) = input.first_chunk::<HEADER_BYTES>() else { return Step::Need(HEADER_BYTES) };
+    let Some(header) = input.first_chunk::<HEADER_BYTES>() else {
+        return Parsed::Need(HEADER_BYTES);
+    };
     let head = Head::new(header[1], big_endian(&header[12..16]) as u32);
     let verb = Some(Verb::of(header[1]))
         .filter(|verb| context.logins || !verb.is_sasl())
@@ -42,7 +44,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Ste
     let [key_len, extras_len, body_len] =
         [&header[2..4], &header[4..5], &header[8..12]].map(|len| big_endian(len) as usize);
 
-    let close = |status| Step::Took(HEADER_BYTES, Command::Close(Reply::failure(head, status)));
+    let close = |status| Parsed::Took(HEADER_BYTES, Command::Close(Reply::failure(head, status)));
     let Some(value_len) = body_len.checked_sub(key_len + extras_len) else {
         return close(Status::UnknownCommand);
     };
@@ -62,7 +64,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Ste
         _ => value_len > context.settings.max_value_bytes,
     };
     let end = HEADER_BYTES + body_len - if oversize { value_len } else { 0 };
-    let Some(body) = input.get(HEADER_BYTES..end) else { return Step::Need(end) };
+    let Some(body) = input.get(HEADER_BYTES..end) else { return Parsed::Need(end) };
     let (extras, rest) = body.split_at(extras_len);
     let (key, value) = rest.split_at(key_len);
     let packet =
@@ -70,7 +72,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &Context) -> Ste
     if oversize {
         cursor.skip_bytes = value_len as u32;
     }
-    Step::Took(end, packet.lower(oversize, context))
+    Parsed::Took(end, packet.lower(oversize, context))
 }
 
 /// Reads a get, if that is what the input starts with and it is whole and well formed.

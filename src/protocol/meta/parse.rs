@@ -7,7 +7,7 @@ use crate::op::{
     Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
 };
 use crate::protocol::call::{Call, PlainGet, Style};
-use crate::protocol::command::{Command, Step};
+use crate::protocol::command::{Command, Parsed};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
 use crate::protocol::line::{Line, declared_len, well_formed_key};
@@ -52,7 +52,7 @@ pub fn simple<'a>(verb: &[u8], mut words: Words<'a>, context: &'a mut Context) -
 }
 
 /// `ms <key> <bytes> <flags>*`, and the value.
-pub fn put<'a>(cursor: &mut Cursor, line: Line<'a>, context: &'a mut Context) -> Step<'a> {
+pub fn put<'a>(cursor: &mut Cursor, line: Line<'a>, context: &'a mut Context) -> Parsed<'a> {
     let mut words = line.words.clone();
     let (Some(key), Some(len)) = (words.key(), declared_len(words.next())) else {
         return line.means(Command::line(BAD_FORMAT, false));

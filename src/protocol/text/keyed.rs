@@ -2,7 +2,7 @@
 
 use crate::op::{Count, Delete, Direction, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl};
 use crate::protocol::call::{Call, Style};
-use crate::protocol::command::{Command, Step};
+use crate::protocol::command::{Command, Parsed};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
 use crate::protocol::line::{Line, declared_len, well_formed_key};
@@ -44,7 +44,12 @@ fn leading_number(bytes: &[u8]) -> Option<(u32, &[u8])> {
 
 /// `<verb> <key> <flags> <exptime> <bytes> [<cas>] [noreply]`, and the value.
 #[inline]
-pub fn put<'a>(cursor: &mut Cursor, mode: PutMode, line: Line<'a>, context: &Context) -> Step<'a> {
+pub fn put<'a>(
+    cursor: &mut Cursor,
+    mode: PutMode,
+    line: Line<'a>,
+    context: &Context,
+) -> Parsed<'a> {
     let mut words = line.words.clone();
     let (key, flags, exptime, len) =
         (words.key(), words.next(), words.next(), declared_len(words.next()));

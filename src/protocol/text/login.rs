@@ -3,12 +3,12 @@
 //! The handshake is a `set` of any key whose value is `<user> <password>`.
 
 use crate::protocol::admin::ReplyFormat;
-use crate::protocol::command::{Command, Login, Step};
+use crate::protocol::command::{Command, Login, Parsed};
 use crate::protocol::cursor::Cursor;
 use crate::protocol::line::{Line, declared_len};
 use crate::protocol::reply::Reply;
 
-pub fn parse<'a>(cursor: &mut Cursor, verb: &[u8], line: Line<'a>) -> Step<'a> {
+pub fn parse<'a>(cursor: &mut Cursor, verb: &[u8], line: Line<'a>) -> Parsed<'a> {
     let unauthenticated = Command::line("CLIENT_ERROR unauthenticated", false);
     let len_at = |index| declared_len(line.words.clone().nth(index));
     match (verb, len_at(if verb == b"ms" { 1 } else { 3 })) {

@@ -6,7 +6,7 @@ mod login;
 pub mod reply;
 pub mod retrieval;
 
-use super::command::{Command, Step};
+use super::command::{Command, Parsed};
 use super::context::Context;
 use super::cursor::Cursor;
 use super::line::Line;
@@ -22,14 +22,14 @@ const LONGEST_LINE_BYTES: usize = 2049;
 pub const LONGEST_BUFFERED_LINE_BYTES: usize = 8 << 10;
 
 #[inline]
-pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context) -> Step<'a> {
+pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context) -> Parsed<'a> {
     let streams = cursor.is_logged_in() && retrieval::starts(input);
     let limit = if streams { LONGEST_BUFFERED_LINE_BYTES } else { LONGEST_LINE_BYTES };
     let Some(newline) = memchr::memchr(b'\n', &input[..input.len().min(limit)]) else {
         return match input.get(..limit) {
-            None => Step::Need(input.len() + 1),
+            None => Parsed::Need(input.len() + 1),
             Some(front) if streams => retrieval::stream(cursor, front, context),
-            Some(_) => Step::Took(limit, Command::Close(Reply::Silence)),
+            Some(_) => Parsed::Took(limit, Command::Close(Reply::Silence)),
         };
     };
     let text = input[..newline].strip_suffix(b"\r").unwrap_or(&input[..newline]);
@@ -47,15 +47,15 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context)
         b"prepend" => keyed::put(cursor, concat(End::Front), line, context),
         b"cas" => keyed::put(cursor, PutMode::Swap { cas: 0, allow_stale: false }, line, context),
         b"delete" | b"incr" | b"decr" | b"touch" => {
-            Step::Took(line.len, keyed::simple(verb, line.words, context))
+            Parsed::Took(line.len, keyed::simple(verb, line.words, context))
         }
         _ if line.len < 4 => line.means(Command::line(BAD_FORMAT, false)),
         b"ms" => meta::parse::put(cursor, line, context),
         b"mg" | b"md" | b"ma" | b"me" => {
-            Step::Took(line.len, meta::parse::simple(verb, line.words, context))
+            Parsed::Took(line.len, meta::parse::simple(verb, line.words, context))
         }
-        b"follow" => Step::Took(line.len, follow::parse(cursor, line.words, context)),
+        b"follow" => Parsed::Took(line.len, follow::parse(cursor, line.words, context)),
         b"mn" => line.means(Command::line("MN", false)),
-        _ => Step::Took(line.len, admin::parse(verb, line.words, context)),
+        _ => Parsed::Took(line.len, admin::parse(verb, line.words, context)),
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::op::{Get, MAX_KEY_BYTES, Op};
 use crate::protocol::call::{Call, PlainGet, Style};
-use crate::protocol::command::{Command, Step};
+use crate::protocol::command::{Command, Parsed};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::{Cursor, Retrieval, State};
 use crate::protocol::line::{LONGEST_WORD_BYTES, Line, well_formed_key, word_at};
@@ -28,7 +28,7 @@ pub(super) fn begin<'a>(
     verb: &[u8],
     line: Line<'a>,
     context: &Context,
-) -> Step<'a> {
+) -> Parsed<'a> {
     let mut words = line.words.clone();
     let retrieval = match read_options(verb, &mut words, context) {
         Ok(_) if has_long_word(words.rest()) => {
@@ -43,7 +43,7 @@ pub(super) fn begin<'a>(
 }
 
 /// Starts on a line of which `front` is all that will be buffered.
-pub(super) fn stream<'a>(cursor: &mut Cursor, front: &'a [u8], context: &Context) -> Step<'a> {
+pub(super) fn stream<'a>(cursor: &mut Cursor, front: &'a [u8], context: &Context) -> Parsed<'a> {
     let mut words = Words::new(front);
     let verb = words.next().unwrap_or_default();
     let (state, command) = match read_options(verb, &mut words, context) {
@@ -51,15 +51,15 @@ pub(super) fn stream<'a>(cursor: &mut Cursor, front: &'a [u8], context: &Context
         Err(error) => (State::RestOfLine, Command::line(error, false)),
     };
     cursor.state = state;
-    Step::Took(front.len() - words.rest().len(), command)
+    Parsed::Took(front.len() - words.rest().len(), command)
 }
 
-pub fn skip_line<'a>(cursor: &mut Cursor, input: &[u8]) -> Step<'a> {
+pub fn skip_line<'a>(cursor: &mut Cursor, input: &[u8]) -> Parsed<'a> {
     let Some(newline) = memchr::memchr(b'\n', input) else {
-        return Step::Took(input.len(), Command::Nothing);
+        return Parsed::Took(input.len(), Command::Nothing);
     };
     cursor.state = State::Line;
-    Step::Took(newline + 1, Command::Nothing)
+    Parsed::Took(newline + 1, Command::Nothing)
 }
 
 /// Looks for a word longer than a key, in strides of a key's length.
@@ -107,14 +107,14 @@ pub fn next_key<'a>(
     cursor: &mut Cursor,
     input: &'a [u8],
     from: usize,
-) -> Step<'a> {
+) -> Parsed<'a> {
     let start = from + input[from..].iter().take_while(|&&byte| byte == b' ').count();
     let ahead = &input[start..input.len().min(start + LONGEST_WORD_BYTES)];
     let (key, last, taken) = match word_at(ahead) {
         Some(word) => word,
         None if ahead.len() == LONGEST_WORD_BYTES => (ahead, false, ahead.len()),
-        None if start > 0 => return Step::Took(start, Command::Nothing),
-        None => return Step::Need(input.len() + 1),
+        None if start > 0 => return Parsed::Took(start, Command::Nothing),
+        None => return Parsed::Need(input.len() + 1),
     };
     if last {
         cursor.state = State::Line;
@@ -131,5 +131,5 @@ pub fn next_key<'a>(
         }
         _ => Command::line(BAD_FORMAT, false),
     };
-    Step::Took(start + taken, command)
+    Parsed::Took(start + taken, command)
 }

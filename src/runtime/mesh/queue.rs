@@ -1,4 +1,4 @@
-//! A core's queue of messages, which all its peers write to, and its *doorbell*.
+//! A core's queue of messages, which all its peers write to, and by which they wake it.
 //!
 //! A sender claims a run of slots with one atomic operation, and fills them. It never waits: if the
 //! queue is full, it gets fewer slots than it asked for.

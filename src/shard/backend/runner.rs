@@ -70,7 +70,7 @@ impl<'a> Runner<'a> {
         clock: Clock,
     ) -> Self {
         store.set_time(clock.now);
-        observers.begin_batch(clock.now);
+        observers.handle_time(clock.now);
         let round_limit = store.work_done() + ROUND_WORK;
         let is_watchful = observers.see_all() || following.is_active() || call_log::is_on();
         let (job_limit, sent_bytes) = (round_limit, 0);

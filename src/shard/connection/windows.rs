@@ -10,7 +10,7 @@ use crate::shard::budget::{Budget, Buffer, LEAST_SHARE_BYTES, Pool};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
-use crate::shard::window::{Client, End, Limits, Reader, Window};
+use crate::shard::window::{Client, Limits, Reader, Window, WindowEnd};
 
 pub struct Windows {
     id: ShardId,
@@ -65,14 +65,14 @@ impl Windows {
         budget.charge(window.footprint_bytes());
         conn.inbox.note_taken(extent.input_bytes);
         match end {
-            End::Input(need) if window.is_done() => {
+            WindowEnd::Input(need) if window.is_done() => {
                 self.close(window, conn, budget);
                 return Err(need);
             }
-            End::Input(_) => {}
-            End::Full => journal.counters.conn_yields += u64::from(!conn.inbox.is_empty()),
-            End::Quit => conn.end_input(Input::Quit),
-            End::Admin(admin, format, prefix) => {
+            WindowEnd::Input(_) => {}
+            WindowEnd::Full => journal.counters.conn_yields += u64::from(!conn.inbox.is_empty()),
+            WindowEnd::Quit => conn.end_input(Input::Quit),
+            WindowEnd::Admin(admin, format, prefix) => {
                 tracing::trace!(peer = %conn.peer(), "{}", admin.verb());
                 conn.set_has_admin(true);
                 journal.tell(AdminEvent::Read(id, admin, format, prefix));

@@ -72,7 +72,7 @@ impl Observers {
     }
 
     #[inline]
-    pub fn begin_batch(&mut self, now: Time) {
+    pub fn handle_time(&mut self, now: Time) {
         self.sampler.handle_time(now);
     }
 

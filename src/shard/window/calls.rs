@@ -47,14 +47,14 @@ pub struct Entry {
     value: (u32, u32),
     /// Into the operations or the replies.
     index: u16,
-    pub slot: Slot,
+    pub slot: ReplySlot,
 }
 
 const _: () = assert!(size_of::<Entry>() == 64);
 
 /// What an owner leaves for the core that ends a parallel step. Finishing a share publishes it.
 #[derive(Debug, Default)]
-pub struct Slot {
+pub struct ReplySlot {
     at: AtomicU32,
     /// One more than the reply's length, or 0 if the call has not run.
     len: AtomicU32,
@@ -62,7 +62,7 @@ pub struct Slot {
     first_sight: AtomicU32,
 }
 
-impl Slot {
+impl ReplySlot {
     #[inline]
     pub fn fill(&self, at: u32, len: usize) {
         self.at.store(at, Relaxed);
@@ -156,7 +156,7 @@ impl Calls {
             flags: (at(call.flags), call.flags.len() as u16),
             value: (at(call.value), call.value.len() as u32),
             index,
-            slot: Slot::default(),
+            slot: ReplySlot::default(),
         });
     }
 
@@ -175,7 +175,7 @@ impl Calls {
             flags: (key_at + get.key.len() as u32, get.flags_len.into()),
             value: (0, 0),
             index: 0,
-            slot: Slot::default(),
+            slot: ReplySlot::default(),
         });
     }
 

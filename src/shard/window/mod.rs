@@ -16,7 +16,7 @@ use std::sync::atomic::{self, AtomicBool};
 
 pub use self::calls::{Calls, Effect, Entry};
 pub use self::job::{Job, Part, Round};
-pub use self::reader::{Client, End, Extent, Limits, Reader};
+pub use self::reader::{Client, Extent, Limits, Reader, WindowEnd};
 pub use self::router::{Next, Router};
 
 use self::share::Whole;
@@ -186,7 +186,7 @@ impl Window {
         reader: &mut Reader,
         client: &mut impl Client,
         limits: Limits,
-    ) -> (Extent, End) {
+    ) -> (Extent, WindowEnd) {
         let body = &mut *self.0;
         let (extent, end) = reader.read(input, &mut body.calls, client, limits);
         (body.extent, body.reply_hint_bytes, body.in_order_until) = (extent, limits.reply_bytes, 0);

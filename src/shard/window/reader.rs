@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::calls::{Calls, Effect};
 use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, ShardId};
-use crate::protocol::{Admin, Command, Context, Login, Parser, ReplyFormat, Step};
+use crate::protocol::{Admin, Command, Context, Login, Parsed, Parser, ReplyFormat};
 use crate::shard::budget::Buffer;
 use crate::shard::settings::Settings;
 
@@ -38,7 +38,7 @@ pub struct Limits {
 
 /// Why a window ends where it does.
 #[derive(Debug)]
-pub enum End {
+pub enum WindowEnd {
     /// The rest of the input must reach this length.
     Input(usize),
     /// It is full, or its last command must stand last.
@@ -96,7 +96,7 @@ impl Reader {
         calls: &mut Calls,
         client: &mut impl Client,
         limits: Limits,
-    ) -> (Extent, End) {
+    ) -> (Extent, WindowEnd) {
         // A reservation is for one value. Its window must not hold it while waiting for another.
         let is_single = input.is_reserved() || limits.refuses_value;
         let Range { start, end: input_end } = input.pending_range();
@@ -113,9 +113,9 @@ impl Reader {
                 self.read_plain(&input.whole()[..input_end], calls, client.parser(), &mut progress);
             }
             if progress.at == input_end {
-                break End::Input(1);
+                break WindowEnd::Input(1);
             } else if !progress.has_space(client.parser()) {
-                break End::Full;
+                break WindowEnd::Full;
             }
             progress.commands_left -= usize::from(!client.parser().is_among_keys());
             if let Some(end) = self.read_any(&mut input, calls, client, limits, &mut progress) {
@@ -172,7 +172,7 @@ impl Reader {
         client: &mut impl Client,
         limits: Limits,
         progress: &mut Progress,
-    ) -> Option<End> {
+    ) -> Option<WindowEnd> {
         let Progress { at, weight_left, value_weight, extent, .. } = progress;
         *weight_left -= LEAST_WEIGHT as isize;
         let (bytes, start) = (&input.whole()[..input.pending_range().end], *at);
@@ -183,8 +183,8 @@ impl Reader {
         }
         let mut decoded = None;
         let end = match client.parser().next(&bytes[start..], &mut self.context) {
-            Step::Need(len) => Some(End::Input(len)),
-            Step::Took(len, command) => {
+            Parsed::Need(len) => Some(WindowEnd::Input(len)),
+            Parsed::Took(len, command) => {
                 *at += len;
                 match command {
                     Command::Call(call) => {
@@ -215,7 +215,7 @@ impl Reader {
                     }
                     Command::Login(login) => {
                         calls.push_reply(login.verdict(client.log_in(&login)));
-                        Some(End::Full)
+                        Some(WindowEnd::Full)
                     }
                     Command::Denied(reply) => {
                         client.note_denial();
@@ -224,10 +224,10 @@ impl Reader {
                     }
                     Command::Close(reply) => {
                         calls.push_reply(reply);
-                        Some(End::Quit)
+                        Some(WindowEnd::Quit)
                     }
                     Command::Admin(admin, format, prefix) => {
-                        Some(End::Admin(admin, format, prefix.into()))
+                        Some(WindowEnd::Admin(admin, format, prefix.into()))
                     }
                 }
             }
