@@ -30,12 +30,11 @@ use self::flags::Flags;
 use self::sources::{Arguments, Variables};
 use crate::monitor::{copy, ping, top, watch};
 use crate::protocol;
-use crate::runtime::service::{self, Host};
+use crate::runtime::service::{self, Host, SYSTEM_ERROR};
 
-// Exit statuses. The last two are from sysexits.h, as memcached uses them.
+// Exit statuses. The last is from sysexits.h, as memcached uses it.
 const FAILURE: u8 = 1;
 const BAD_USAGE: u8 = 64;
-const SYSTEM_ERROR: u8 = 71;
 
 const STRAY_WORDS: &str = "stray";
 

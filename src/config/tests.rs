@@ -248,7 +248,7 @@ fn whatever_has_no_effect_gets_one_notice() {
         ("-Z -o ssl_chain_cert=c,ssl_ca_cert=a", "ssl_verify_mode=2"),
         ("-Z -o ssl_chain_cert=c,ssl_verify_mode=1", "no client certificates"),
         ("-U 0 >> /var/log/memcached.log 2>&1", "'>>' '/var/log/memcached.log' '2>&1'"),
-        (">> /log -m 9 memcached -c 5", "'>>' '/log' 'memcached'"),
+        (">> /log -m 99 memcached -c 5", "'>>' '/log' 'memcached'"),
         ("--counter-ttl 5", "ignoring --counter-ttl"),
     ] {
         let notices = flags(line).notices;

@@ -36,10 +36,15 @@ pub use self::settings::{
 };
 use self::start::Ready;
 
+/// The exit status after an [`Error`]. It is from sysexits.h, as memcached uses it.
+pub const SYSTEM_ERROR: u8 = 71;
+
 /// Serves until a signal or the `shutdown` command says to stop, or a successor has taken over.
 pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
-    if settings.daemon && !process::is_detached_copy() {
-        return process::start_detached_copy();
+    if settings.daemon
+        && let Some(status) = process::go_into_background()?
+    {
+        return Ok(status);
     }
     log::set_verbosity(settings.verbosity);
     log::abort_on_panic();

@@ -13,8 +13,8 @@ use nix::unistd::{self, User};
 use super::error::Error;
 use super::settings::Settings;
 
-/// Tells the copy that `-d` starts that it is the copy.
-const DETACHED: &str = "_UTSUWA_DETACHED";
+/// Tells the processes that `-d` starts which of them they are.
+const BACKGROUND_ROLE: &str = "_UTSUWA_BACKGROUND";
 
 /// Becomes `name` if the process is root. As on memcached, anybody else stays who they are.
 pub fn become_user(name: Option<&str>, warnings: &mut Vec<String>) -> Result<(), Error> {
@@ -115,27 +115,31 @@ impl Drop for OwnedFile {
     }
 }
 
-pub fn is_detached_copy() -> bool {
-    std::env::var_os(DETACHED).is_some()
-}
-
-/// Starts a copy of this process and waits until it serves or has failed. The copy writes its own
-/// error, and a byte on its standard output says that it serves.
-pub fn start_detached_copy() -> Result<ExitCode, Error> {
-    let start = || {
-        let mut copy = own_command()?
-            .env(DETACHED, "1")
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        if copy.stdout.take().is_some_and(|mut ready| ready.read_exact(&mut [0]).is_ok()) {
-            return Ok(ExitCode::SUCCESS);
+/// Returns nothing in the process that is to serve, and in the others their exit status.
+///
+/// The command starts a go-between, which starts the server and ends. The server is thus a child of
+/// the supervisor before it does anything: systemd may kill a main process that is not its own
+/// without waiting for its save. The server writes its own error, and a byte on its standard output
+/// says that it serves.
+pub fn go_into_background() -> Result<Option<ExitCode>, Error> {
+    let step = || match std::env::var(BACKGROUND_ROLE).as_deref() {
+        // Its input ends once the go-between has.
+        Ok("server") => io::stdin().read_to_end(&mut Vec::new()).map(|_| None),
+        Ok("go-between") => {
+            own_command()?.env(BACKGROUND_ROLE, "server").spawn().map(|_| Some(ExitCode::SUCCESS))
         }
-        let status = copy.wait()?;
-        let code = status.code().ok_or_else(|| io::Error::other(status.to_string()))?;
-        Ok(ExitCode::from(code as u8))
+        _ => {
+            let mut command = own_command()?;
+            command.env(BACKGROUND_ROLE, "go-between").stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut go_between = command.spawn()?;
+            let input = go_between.stdin.take();
+            go_between.wait()?;
+            drop(input);
+            let serves = go_between.stdout.is_some_and(|mut out| out.read_exact(&mut [0]).is_ok());
+            Ok(Some(if serves { ExitCode::SUCCESS } else { ExitCode::from(super::SYSTEM_ERROR) }))
+        }
     };
-    start().map_err(|error: io::Error| {
+    step().map_err(|error: io::Error| {
         Error::new(format!("cannot start in the background ({error})"), "try without -d")
     })
 }
