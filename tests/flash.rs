@@ -242,3 +242,41 @@ fn start_up_says_which_values_are_too_large_for_the_file() {
         assert_eq!(said, [warns; 2], "{log}");
     }
 }
+
+/// Each client asks for `keys` of the first 400 values, all of which are on flash.
+fn crowd(server: &Server, clients: usize, keys: usize) -> Vec<(Client, Vec<usize>)> {
+    let mut crowd: Vec<_> = (0..clients).map(|_| (server.connect(), Vec::new())).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (client, ids) in &mut crowd {
+        *ids = rng.choose_multiple(0..400, keys);
+        let keys = String::from_iter(ids.iter().map(|id| format!(" k{id}")));
+        client.send(format!("get{keys}\r\n"));
+    }
+    crowd
+}
+
+#[test]
+fn a_crowd_gets_its_values_beside_clients_that_left_and_no_read_is_thrown_away() {
+    for shards in [2, 16] {
+        let disk = Disk::new();
+        let server = disk.start(&format!("-m 64 -t {shards} -o ext_path=@/flash:256m"));
+        let mut client = server.connect();
+        fill(&mut client, 0..1700, 60_000);
+        drop(crowd(&server, 100, 16));
+        std::thread::scope(|scope| {
+            for (mut client, ids) in crowd(&server, 200, 4) {
+                scope.spawn(move || {
+                    while let Some(rest) = client.line().strip_prefix("VALUE k") {
+                        let id = rest.split(' ').next().unwrap().parse().unwrap();
+                        assert!(ids.contains(&id));
+                        client.expect([&value(id, 60_000)[..], b"\r\n"].concat());
+                    }
+                });
+            }
+        });
+        assert_all_kept(&mut client, 0..400, 60_000);
+        let stats = client.stats();
+        assert!(stats.number("get_extstore") > 800);
+        assert_eq!(stats.number("get_aborted_extstore"), 0, "{shards} shards");
+    }
+}

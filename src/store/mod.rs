@@ -73,17 +73,18 @@ pub enum Read<'a> {
 
 #[derive(Debug)]
 pub struct Store {
-    items: Items,
+    /// On the heap, or each move of a store at start-up would touch another page of stack.
+    items: Box<Items>,
     reclaimer: Reclaimer,
     sizing: Sizing,
 }
 
 impl Store {
-    /// Reserves address space for the limit, and commits one page of it.
+    /// Reserves address space for the limit, which takes no memory until it is used.
     pub fn new(mut settings: Settings, hasher: KeyHasher) -> io::Result<Self> {
         settings.limit_bytes = settings.nearest_limit(settings.limit_bytes);
-        let (reclaimer, sizing) = (Reclaimer::new(&hasher), Sizing::new(&settings, &hasher)?);
-        Ok(Self { reclaimer, sizing, items: Items::new(settings, hasher)? })
+        let (reclaimer, sizing) = (Reclaimer::new(&hasher), Sizing::new(&settings));
+        Ok(Self { reclaimer, sizing, items: Box::new(Items::new(settings, hasher)?) })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -361,7 +362,7 @@ impl Store {
     /// Ends the store, to save the items that are alive at `now`.
     pub fn drain(mut self, now: Time) -> Drain {
         self.advance(now);
-        Drain::new(self.items)
+        Drain::new(*self.items)
     }
 
     /// Begins to fill a new store with saved items. It needs an allowance afterwards.

@@ -5,7 +5,7 @@ use crate::op::{ItemInfo, KeyHash};
 /// Evictions past this many between two drains are only counted.
 const MOST_NOTES: usize = 8192;
 
-/// Reserved at the start, and kept after a burst.
+/// Reserved with the first note, and kept after a burst.
 const USUAL_NOTES: usize = 256;
 const USUAL_KEY_BYTES: usize = 64 * USUAL_NOTES;
 
@@ -22,8 +22,7 @@ pub struct EvictionLog {
 impl EvictionLog {
     /// It notes nothing until it is given a stride.
     pub(in crate::store) fn new() -> Self {
-        let (notes, keys) = (Vec::with_capacity(USUAL_NOTES), Vec::with_capacity(USUAL_KEY_BYTES));
-        Self { mask: u64::MAX, notes, keys, missed: 0 }
+        Self { mask: u64::MAX, notes: Vec::new(), keys: Vec::new(), missed: 0 }
     }
 
     /// Notes one eviction in at least `stride`, chosen by the key's hash.
@@ -62,6 +61,10 @@ impl EvictionLog {
     pub(in crate::store) fn note(&mut self, key: &[u8], item: ItemInfo) {
         if self.notes.len() == MOST_NOTES {
             return self.missed += 1;
+        }
+        if self.notes.capacity() == 0 {
+            self.notes.reserve_exact(USUAL_NOTES);
+            self.keys.reserve_exact(USUAL_KEY_BYTES);
         }
         self.notes.push((item, key.len() as u8));
         self.keys.extend_from_slice(key);

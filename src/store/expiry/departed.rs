@@ -8,9 +8,10 @@ use crate::op::KeyHash;
 
 const PLACES: usize = 1024;
 
-/// A place holds 0, or part of a hash whose lowest bit says that the item was flushed.
+/// A place holds 0, or part of a hash whose lowest bit says that the item was flushed. There
+/// are no places until an item has died.
 #[derive(Debug)]
-pub struct Departed(Box<[u32; PLACES]>);
+pub struct Departed(Option<Box<[u32; PLACES]>>);
 
 #[inline(always)]
 fn place_and_mark(hash: KeyHash) -> (usize, u32) {
@@ -19,20 +20,21 @@ fn place_and_mark(hash: KeyHash) -> (usize, u32) {
 
 impl Departed {
     pub fn new() -> Self {
-        Self(Box::new([0; PLACES]))
+        Self(None)
     }
 
     #[inline]
     pub fn remember(&mut self, hash: KeyHash, death: Death) {
         let (place, mark) = place_and_mark(hash);
-        self.0[place] = mark | u32::from(death == Death::Flushed);
+        self.0.get_or_insert_with(|| Box::new([0; PLACES]))[place] =
+            mark | u32::from(death == Death::Flushed);
     }
 
     /// How the key's item died, which is then forgotten.
     #[inline(always)]
     pub fn recall(&mut self, hash: KeyHash) -> Option<Death> {
-        let (place, mark) = place_and_mark(hash);
-        (self.0[place] & !1 == mark).then(|| match std::mem::take(&mut self.0[place]) & 1 {
+        let (places, (place, mark)) = (self.0.as_mut()?, place_and_mark(hash));
+        (places[place] & !1 == mark).then(|| match std::mem::take(&mut places[place]) & 1 {
             0 => Death::Expired,
             _ => Death::Flushed,
         })

@@ -98,10 +98,11 @@ pub struct Index {
 }
 
 impl Index {
-    /// Takes the slab's first page.
-    pub fn new(slab: &mut Slab, expected_items: usize) -> Self {
-        let mut table = Table::new();
-        (0..Table::<Bucket>::PER_PAGE).for_each(|_| table.push(slab, Bucket::zeroed()));
+    pub const BUCKETS_PER_PAGE: usize = Table::<Bucket>::PER_PAGE;
+
+    /// Takes the first page of a new slab, and starts with some or all of its buckets.
+    pub fn new(slab: &mut Slab, buckets: usize, expected_items: usize) -> Self {
+        let table = Table::on_first_page(slab, buckets);
         let scratch = Vec::with_capacity(8 * SLOTS);
         let mut index = Self {
             table,

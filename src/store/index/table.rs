@@ -29,6 +29,15 @@ impl<B: Pod> Table<B> {
         Self { directory: Vec::new(), len: 0, mask: 0, half: 0, bucket: PhantomData }
     }
 
+    /// A table of zeroed buckets on the first page of a new slab, which is left untouched.
+    pub fn on_first_page(slab: &mut Slab, len: usize) -> Self {
+        assert!(slab.pages().top() == 0 && (1..=Self::PER_PAGE).contains(&len));
+        let mut table = Self::new();
+        table.directory.push(Chunk::at(slab.take_table_page(0), 0));
+        table.set_len(len);
+        table
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len as usize

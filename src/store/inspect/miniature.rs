@@ -25,6 +25,9 @@ const ENTRY_BYTES: usize = 44;
 const RESERVED_BYTES_PER_ENTRY: usize = 96;
 const RESERVED_PAGES: usize = 8;
 
+/// As many as share one page of the kernel's.
+const FIRST_BUCKETS: usize = 64;
+
 /// Dead entries are looked for in this many buckets before each eviction.
 const SWEPT_BUCKETS: u64 = 2;
 
@@ -61,8 +64,9 @@ impl Miniature {
     pub fn new(most_entries: usize, settings: &Settings, hasher: KeyHasher) -> io::Result<Self> {
         let pages = most_entries * RESERVED_BYTES_PER_ENTRY / PAGE_BYTES + RESERVED_PAGES;
         let mut slab = Slab::new(pages)?;
+        // The index stays dense, since its limit is never set, and so touches the least memory.
         Ok(Self {
-            index: Index::new(&mut slab, 0),
+            index: Index::new(&mut slab, FIRST_BUCKETS, 0),
             slab,
             lru: Lru::new(settings),
             ghosts: GhostList::new(),

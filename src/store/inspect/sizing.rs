@@ -10,10 +10,8 @@
 //!
 //! The miniatures have no flash tier, so a store with one samples nothing and gives no estimate.
 
-use std::io;
-
 use super::miniature::{Key, Miniature};
-use crate::op::{Deadline, Get, KeyHash, KeyHasher, Op, Outcome, Put, PutMode, Request};
+use crate::op::{Deadline, Get, KeyHash, Op, Outcome, Put, PutMode, Request};
 use crate::store::arena::item::Shape;
 use crate::store::arena::slab::Chunk;
 use crate::store::items::{Items, Reply};
@@ -26,7 +24,7 @@ pub const REAL: usize = 1;
 /// About how many keys the miniatures of the real size hold on all shards together, and the fewest
 /// on one. The rate of sampling follows from that and from the items' mean size.
 const SAMPLED_KEYS: usize = 2048;
-const LEAST_SAMPLED_KEYS: usize = 256;
+const LEAST_SAMPLED_KEYS: usize = 128;
 
 /// A value is large from about this many times the mean size.
 const LARGE_IN_MEANS: usize = 4;
@@ -69,6 +67,7 @@ pub struct Sizing {
     draws_per_byte: u64,
     keys: usize,
     limit_bytes: usize,
+    /// Made for the first sampled request.
     miniatures: Vec<Miniature>,
     misses: Misses,
 }
@@ -84,7 +83,7 @@ fn cost_bytes(footprint_bytes: usize) -> usize {
 }
 
 impl Sizing {
-    pub fn new(settings: &Settings, hasher: &KeyHasher) -> io::Result<Self> {
+    pub fn new(settings: &Settings) -> Self {
         let keys = (SAMPLED_KEYS / usize::from(settings.shards)).max(LEAST_SAMPLED_KEYS);
         let mut sizing = Self {
             shift: 0,
@@ -96,12 +95,26 @@ impl Sizing {
             misses: Default::default(),
         };
         if settings.flash.is_none() {
-            let miniature =
-                |percent| Miniature::new(3 * keys * percent / 100, settings, hasher.clone());
-            sizing.miniatures = PERCENTS.into_iter().map(miniature).collect::<io::Result<_>>()?;
             sizing.review(settings.limit_bytes, 0, 0);
         }
-        Ok(sizing)
+        sizing
+    }
+
+    /// Says whether the miniatures are there. If they cannot be made, sampling ends.
+    fn make_miniatures(&mut self, items: &Items) -> bool {
+        if self.miniatures.is_empty() {
+            let entries = PERCENTS.map(|percent| 3 * self.keys * percent / 100);
+            let new = |entries| Miniature::new(entries, items.settings(), items.hasher().clone());
+            match entries.into_iter().map(new).collect() {
+                Ok(miniatures) => self.miniatures = miniatures,
+                Err(error) => {
+                    tracing::warn!("stats sizing leaves a shard out, for lack of memory ({error})");
+                    (self.threshold, self.draws_per_byte) = (0, 0);
+                }
+            }
+            self.scale_miniatures();
+        }
+        !self.miniatures.is_empty()
     }
 
     pub fn misses(&self) -> Misses {
@@ -135,11 +148,16 @@ impl Sizing {
     pub fn observe_read(&mut self, items: &Items, hash: KeyHash, found: Option<Chunk>) {
         let outcome = found.map_or(Outcome::Miss, |at| Outcome::Found(items.describe(at), None));
         let id = hash.store_bits();
-        self.get(items, &Key::new(id, items.hasher()), id, &Get::READ, &outcome);
+        if self.make_miniatures(items) {
+            self.get(items, &Key::new(id, items.hasher()), id, &Get::READ, &outcome);
+        }
     }
 
     #[cold]
     fn simulate(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
+        if !self.make_miniatures(items) {
+            return;
+        }
         let (id, epoch) = (request.hash.store_bits(), items.epoch());
         let key = &Key::new(id, items.hasher());
         match (*request.op, *outcome) {
@@ -210,8 +228,12 @@ impl Sizing {
         (self.threshold, self.limit_bytes) = (DRAWS >> self.shift, limit_bytes);
         self.draws_per_byte =
             (DRAWS * (self.keys / LARGE_IN_MEANS) as u64).div_ceil(limit_bytes as u64);
+        self.scale_miniatures();
+    }
+
+    fn scale_miniatures(&mut self) {
         for (cache, percent) in self.miniatures.iter_mut().zip(PERCENTS) {
-            cache.set_capacity((limit_bytes >> self.shift) * percent / 100);
+            cache.set_capacity((self.limit_bytes >> self.shift) * percent / 100);
             cache.retain(|id| draw(id) < self.threshold);
         }
     }

@@ -22,7 +22,7 @@ pub struct Compactor {
 
 impl Compactor {
     pub fn new() -> Self {
-        Self { batch: Vec::with_capacity(SizeClass::MOST_PER_PAGE) }
+        Self { batch: Vec::new() }
     }
 
     /// Frees a page of a class that has a page's worth of free chunks, if there is one.
@@ -68,6 +68,7 @@ impl Compactor {
 
     fn move_items(&mut self, items: &mut Items, page: PageId, class: SizeClass) -> usize {
         let batch = &mut self.batch;
+        batch.reserve_exact(SizeClass::MOST_PER_PAGE);
         batch.extend(
             items.slab.chunks_on(page).map(|chunk| (chunk, items.prepare_to_unlink(chunk))),
         );

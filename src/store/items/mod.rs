@@ -18,7 +18,7 @@ pub use self::insert::{Content, Draft};
 pub use self::lookup::describe;
 use self::stats::{ClassStat, Sizes, Stat, Stats};
 use crate::op::{Deadline, KeyHash, KeyHasher, Outcome, Time, Ttl};
-use crate::store::arena::class::{PAGE_BYTES, ShownClass};
+use crate::store::arena::class::ShownClass;
 use crate::store::arena::item::{Header, Item};
 use crate::store::arena::pages::PageId;
 use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, Slab};
@@ -79,7 +79,7 @@ impl Items {
             epoch: Epoch::default(),
             last_cas: settings.shard.0.into(),
             limit_bytes: 0,
-            index: Index::new(&mut slab, settings.expected_items),
+            index: Index::new(&mut slab, Index::BUCKETS_PER_PAGE, settings.expected_items),
             slab,
             lru: Lru::new(&settings),
             ghosts: GhostList::new(),
@@ -94,7 +94,7 @@ impl Items {
             meter: Meter::default(),
             evicted_bytes: 0,
             eviction_log: EvictionLog::new(),
-            scratch: Vec::with_capacity(PAGE_BYTES),
+            scratch: Vec::new(),
             settings,
         };
         items.set_limit(items.settings.limit_bytes)?;

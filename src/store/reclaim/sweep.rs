@@ -32,8 +32,7 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new() -> Self {
-        let dead = Vec::with_capacity(SizeClass::MOST_PER_PAGE);
-        Self { round: Time::START, cursor: 0, span: 0, pages_left: 0, dead }
+        Self { round: Time::START, cursor: 0, span: 0, pages_left: 0, dead: Vec::new() }
     }
 
     pub fn visit_all(&mut self, pages: usize) {
@@ -93,6 +92,7 @@ impl Sweep {
     fn sweep_page(&mut self, items: &mut Items, page: PageId, work: &mut Work) {
         let mut earliest = Deadline::NEVER;
         let dead = &mut self.dead;
+        dead.reserve_exact(SizeClass::MOST_PER_PAGE);
         if let PageUse::Chunks(class) = items.slab().use_of(page)
             && class.holds_items()
         {

@@ -7,6 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -14,7 +16,9 @@ use std::thread;
 use std::time::Duration;
 
 use glommio::{GlommioError, Latency, LocalExecutor, LocalExecutorBuilder, Placement, Shares};
+use nix::sys::mman::{MmapAdvise, madvise};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{SysconfVar, sysconf};
 
 use super::Executor;
 use crate::op::ShardId;
@@ -86,8 +90,11 @@ impl Executor for Glommio {
             return Err(io::Error::from_raw_os_error(libc::ENOMEM));
         }
         drop(thread::Builder::new().spawn(|| {})?.join());
-        let executor = if is_ample { make() } else { unregister_buffers_made_by(make) };
-        Ok((Self(executor?), ring))
+        let executor = if is_ample { make() } else { unregister_buffers_made_by(make) }?;
+        if !is_ample {
+            executor.run(async { free_buffers() });
+        }
+        Ok((Self(executor), ring))
     }
 
     fn explain(error: io::Error) -> StartError {
@@ -122,6 +129,24 @@ fn make() -> io::Result<LocalExecutor> {
         GlommioError::IoError(error) => error,
         other => io::Error::other(other.to_string()),
     })
+}
+
+/// Takes glommio's buffers out of use for good, and returns their memory. No ring may have them.
+#[allow(unsafe_code)]
+fn free_buffers() {
+    const BUFFERS: usize = 15;
+    const BUFFER_BYTES: usize = 4096;
+    if sysconf(SysconfVar::PAGE_SIZE) != Ok(Some(BUFFER_BYTES as _)) {
+        return;
+    }
+    for _ in 0..BUFFERS {
+        let mut buffer = ManuallyDrop::new(glommio::allocate_dma_buffer(BUFFER_BYTES));
+        let page = NonNull::from(buffer.as_bytes_mut()).cast();
+        // SAFETY: the buffer is one whole page of the heap, and is never used or freed again.
+        if let Err(error) = unsafe { madvise(page, BUFFER_BYTES, MmapAdvise::MADV_DONTNEED) } {
+            return tracing::debug!("glommio keeps its buffers ({error})");
+        }
+    }
 }
 
 async fn maintain(shard: Weak<RefCell<Shard>>, baton: Rc<Baton>) {
