@@ -1,10 +1,12 @@
 //! Reads from the log: those that wait for memory, those under way, and those whose bytes wait for
 //! a request to come back for them.
 //!
-//! Reads that a request waits for have one half of the budget, first come, first served. Each is
-//! fetched as soon as it ends, so that half always comes free. Reads ahead may lie until earlier
-//! requests of their client have run, so they have the other half. None starts while any read waits
-//! for memory. Each half admits one read of any size when it is empty.
+//! Reads that a request waits for have one half of the budget, first come, first served. Reads
+//! ahead may lie until earlier requests of their client have run, so they have the other half. None
+//! starts while any read waits for memory. Each half admits one read of any size when it is empty.
+//!
+//! A request mostly fetches its read as soon as that ends. But it may first have to wait for a run
+//! of writes, which may need a read of its own. So a few finished reads can be set aside.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -18,6 +20,9 @@ use crate::op::Ticket;
 
 /// A read is a miss if for this long neither it nor any before it has ended.
 const TIMEOUT_TICKS: u32 = 20;
+
+/// How many reads may lie outside both halves of the budget.
+const MOST_SET_ASIDE: usize = 4;
 
 #[derive(Debug)]
 enum State {
@@ -34,13 +39,15 @@ enum State {
 enum Purpose {
     Awaited,
     Ahead,
+    /// It was awaited, has ended, and makes way for the queue.
+    SetAside,
 }
 
 impl Purpose {
     /// Bytes that nobody fetches are dropped after this long. Their client has probably gone.
     fn kept_ticks(self) -> u32 {
         match self {
-            Self::Awaited => 10,
+            Self::Awaited | Self::SetAside => 10,
             // By then, any read that the client was waiting for has ended.
             Self::Ahead => TIMEOUT_TICKS + 5,
         }
@@ -94,8 +101,10 @@ pub struct Reads {
     first_answered: Option<u64>,
     /// The read that was served last. Its bytes stay until the reply has been written.
     served: Option<Span>,
+    /// Reads that were awaited and have ended, oldest first. Some may have gone since.
+    unfetched: Vec<Span>,
     /// By [`Purpose`].
-    held_bytes: [usize; 2],
+    held_bytes: [usize; 3],
     half_budget_bytes: usize,
     pool: Pool,
 }
@@ -110,7 +119,8 @@ impl Reads {
             last_ticket: 0,
             first_answered: None,
             served: None,
-            held_bytes: [0; 2],
+            held_bytes: [0; 3],
+            unfetched: Vec::new(),
             half_budget_bytes: budget_bytes / 2,
             pool: Pool::new(budget_bytes),
         }
@@ -192,6 +202,10 @@ impl Reads {
         counters: &mut Counters,
     ) -> Option<DiskRequest> {
         self.start_queued(counters);
+        if !self.unfetched.is_empty() && self.ended.is_empty() {
+            self.set_aside();
+            self.start_queued(counters);
+        }
         let (span, buffer) = self.unsubmitted.pop_front()?;
         Some(DiskRequest::new(layout, span, Transfer::Read(buffer)))
     }
@@ -208,6 +222,9 @@ impl Reads {
         }
         if succeeded {
             read.enter(State::Done(buffer));
+            if matches!(read.purpose, Purpose::Awaited) {
+                self.unfetched.push(span);
+            }
         } else {
             read.enter(State::Failed);
             self.held_bytes[read.purpose as usize] -= cost_bytes(span);
@@ -255,6 +272,17 @@ impl Reads {
             true
         });
         longest.unwrap_or(0)
+    }
+
+    fn set_aside(&mut self) {
+        let is_done = |read: &Read| matches!(read.state, State::Done(_));
+        self.unfetched.retain(|span| self.reads.get(span).is_some_and(is_done));
+        for &span in self.unfetched.iter().take(MOST_SET_ASIDE) {
+            let read = self.reads.get_mut(&span).expect("it was just found");
+            self.held_bytes[read.purpose as usize] -= cost_bytes(span);
+            read.purpose = Purpose::SetAside;
+            self.held_bytes[read.purpose as usize] += cost_bytes(span);
+        }
     }
 
     fn start_queued(&mut self, counters: &mut Counters) {
