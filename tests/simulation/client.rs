@@ -83,16 +83,18 @@ impl Client {
         let (link, rng) = (at.cluster.connect(), &mut at.rng);
         let capacity_bytes = pick(rng, &[8 << 10, 64 << 10, 1 << 20]);
         at.cluster.client(link, |socket| socket.capacity_bytes = capacity_bytes);
-        let (bursts_left, is_mixer) = match role {
+        let (bursts_left, is_fickle) = match role {
             Role::Mixer(_) => (rng.usize(1..8), true),
             Role::Runner { .. } => (rng.usize(1..=4), true),
             Role::Trailer => (4, false),
             Role::Loader(_) | Role::Watcher => (4, false),
+            Role::Visitor => (1, true),
             Role::Prober => (30, false),
             Role::Sweeper | Role::Greedy(_) => (1, false),
         };
+        let is_fickle = is_fickle && !at.workload.is_faultless();
         let endings = [Ending::Quit, Ending::HangUp, Ending::Close, Ending::Reset];
-        let ending = pick(rng, &endings[..if is_mixer { 4 } else { 2 }]);
+        let ending = pick(rng, &endings[..if is_fickle { 4 } else { 2 }]);
         Self {
             number,
             link,
@@ -100,7 +102,7 @@ impl Client {
             role,
             bursts_left,
             ending,
-            cuts: is_mixer && ending != Ending::Quit && rng.bool(),
+            cuts: is_fickle && ending != Ending::Quit && rng.bool(),
             has_ended: false,
             stream: Vec::new(),
             written_bytes: 0,

@@ -240,6 +240,8 @@ pub struct Server {
     pub owners: Vec<usize>,
     /// What became of the items that the server before it saved.
     pub counts: LoadCounts,
+    /// The items that it fetched from that server for a client, while following it.
+    pub fetched: u64,
     /// When it halted, and each shard's count by then. The last server never does.
     pub halted: Option<Micros>,
     pub last_evictions: Vec<u64>,
@@ -254,6 +256,7 @@ pub struct History {
     pub servers: Vec<Server>,
     /// Whether a full cache refuses writes, as under `-M`.
     pub may_refuse: bool,
+    pub halts_between_rounds: u64,
 }
 
 impl History {

@@ -12,6 +12,7 @@ mod history;
 mod hostile;
 mod linearize;
 mod model;
+mod mover;
 mod order;
 mod replies;
 mod restart;

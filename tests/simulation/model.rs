@@ -87,7 +87,7 @@ impl Model<'_> {
 
     /// Whether any server has owned up to losing items between the item's write and `call`.
     fn may_evict(&self, item: &Item, call: &Call) -> bool {
-        let [first, last] = [item.written_after, call.start].map(|at| self.history.server_at(at));
+        let [first, last] = [item.written_after, call.end].map(|at| self.history.server_at(at));
         let mut loads = self.history.servers.iter().take(last + 1).skip(first + 1);
         loads.any(|server| server.counts.no_memory + server.counts.no_flash > 0)
             || (first..=last).any(|server| self.may_have_evicted(server, item, call))

@@ -1,16 +1,17 @@
-//! A restart under `-e`: the halted stores go through a real file into those of the next server.
+//! From one server to the next: through a real file as under `-e`, or by following.
 
 use std::fs::File;
 use std::time::Duration;
 
 use fastrand::Rng;
-use utsuwa::op::Time;
+use utsuwa::op::{KeyHasher, ShardId, Time};
 use utsuwa::snapshot::{Gap, Header, Moment, Saver};
-use utsuwa::store::Store;
+use utsuwa::store::{self, Store};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, figure};
 use crate::forge;
 use crate::history::{History, Key, Server};
+use crate::mover::Mover;
 use crate::scenario::{Scenario, pick};
 
 /// From no time at all to longer than every TTL that ends during a run.
@@ -39,6 +40,43 @@ pub fn save_and_load(
 
     cluster.restart(&settings, next.entry_cores, stores, Gap::after(&header, down).now);
     history.servers.push(Server { counts, ..describe(cluster, next) });
+}
+
+/// Starts the server of `next` with no item, to follow that of `last`, whose `stores` have halted.
+pub fn follow(
+    cluster: &mut Cluster,
+    stores: Vec<Store>,
+    [last, next]: [&Scenario; 2],
+    (history, rng): (&mut History, &mut Rng),
+) -> Mover {
+    let own_use = Scenario { logins: false, idle_timeout: false, ..last.clone() };
+    let (source, settings) = (cluster.revive(&own_use.settings(), stores), next.settings());
+    let empty = |shard| {
+        let settings = store::Settings { shard: ShardId(shard), ..settings.store.clone() };
+        Store::new(settings, KeyHasher::new(cluster.hash_seed())).expect("address space")
+    };
+    let stores = (0..next.shards).map(empty).collect();
+    cluster.restart(&settings, next.entry_cores, stores, Time::START);
+    history.servers.push(describe(cluster, next));
+    Mover::attach(source, cluster, rng)
+}
+
+/// Notes what following has brought and lost, by the new server's `stats`.
+pub fn conclude_following(
+    stats: &str,
+    evictions: Vec<u64>,
+    next: &Scenario,
+    history: &mut History,
+) {
+    let [.., last, server] = &mut history.servers[..] else { unreachable!("it takes two") };
+    last.last_evictions = evictions;
+    server.fetched = figure(stats, "follow_hits");
+    server.counts.restored = figure(stats, "follow_copied");
+    server.counts.no_memory = figure(stats, "follow_refused");
+    assert!(server.counts.no_memory == 0 || !next.ample_memory, "{server:?}");
+    for name in ["follow_timeouts", "follow_failures"] {
+        assert_eq!(figure(stats, name), 0, "{name} has risen without a fault");
+    }
 }
 
 /// The server that has just started.

@@ -35,6 +35,10 @@ pub struct Scenario {
     /// Further clients that pipeline long runs of writes, and how many keys they share.
     pub runners: usize,
     pub run_keys: usize,
+    /// Clients that come when the others are done, and all at once ask for a few cold values.
+    pub crowd: usize,
+    /// Whether no client stalls or leaves early, and the disk is quick and sound.
+    pub is_faultless: bool,
     pub keys_per_group: usize,
     pub longest_burst: usize,
     /// Keys that a loader writes, to grow the index and fill the memory, and their longest value.
@@ -62,6 +66,8 @@ pub struct Scenario {
     pub restarts_done: u64,
     /// Whether its restarts are handovers, which cut no client off.
     pub hands_over: bool,
+    /// Whether each next server follows the last, and does not load its file.
+    pub follows: bool,
     /// Whether the server before had as many shards, and so divided the flash files alike.
     pub has_same_shards: bool,
 }
@@ -86,6 +92,8 @@ impl Scenario {
             greedy: if rng.u8(..8) == 0 { rng.usize(200..400) } else { 0 },
             runners: 0,
             run_keys: 0,
+            crowd: 0,
+            is_faultless: false,
             keys_per_group: pick(rng, &[2, 5, 12, 40]),
             longest_burst: if clients > 12 { 6 } else { pick(rng, &[2, 8, 40]) },
             fillers,
@@ -108,12 +116,14 @@ impl Scenario {
             restarts_left: 0,
             restarts_done: 0,
             hands_over: false,
+            follows: false,
             has_same_shards: false,
         };
         match rng.u8(..10) {
             0 => drawn.crammed(),
             1 | 2 => drawn.contended(),
-            3..=5 => drawn.with_runs(rng),
+            3 | 4 => drawn.with_runs(rng),
+            5 => drawn.with_runs(rng).filling_up(),
             _ => drawn,
         }
     }
@@ -130,6 +140,21 @@ impl Scenario {
             runners: pick(rng, &[2, 3, 4]),
             run_keys: pick(rng, &[8, 30, 100, 300]),
             commands_per_turn: pick(rng, &[self.commands_per_turn, 256]),
+            ..self
+        }
+    }
+
+    /// Two shards run out of memory amid the loader's runs, and ask each other for more.
+    fn filling_up(self) -> Self {
+        Self {
+            shards: 2,
+            entry_cores: self.entry_cores.min(2),
+            fillers: 2400,
+            filler_bytes: 1000,
+            ample_memory: false,
+            limit_bytes: 512 << 10,
+            buffer_budget_bytes: 1 << 20,
+            commands_per_turn: 256,
             ..self
         }
     }
@@ -167,7 +192,7 @@ impl Scenario {
     pub fn with_flash(self, rng: &mut Rng) -> Self {
         let shards =
             self.shards.min(pick(rng, if self.runners > 0 { &[2, 3, 16] } else { &[1, 1, 2, 16] }));
-        Self {
+        let on_flash = Self {
             shards,
             entry_cores: self.entry_cores.min(shards),
             flash_files: rng.usize(1..=2),
@@ -181,6 +206,25 @@ impl Scenario {
             large: pick(rng, &[0.3, 0.8]),
             expiring: self.expiring.min(0.1),
             ..self
+        };
+        if rng.u8(..4) == 0 { on_flash.with_crowd(rng) } else { on_flash }
+    }
+
+    /// More reads than the shards' budgets hold, from clients that each need several shards.
+    fn with_crowd(self, rng: &mut Rng) -> Self {
+        let (shards, is_faultless) = (pick(rng, &[2, 2, 3, 8]), rng.u8(..3) > 0);
+        Self {
+            shards,
+            entry_cores: pick(rng, &[1, 64]).min(shards),
+            clients: 2,
+            stallers: if is_faultless { 0 } else { 1 },
+            crowd: pick(rng, &[30, 100, 400]),
+            is_faultless,
+            fillers: 100 * usize::from(shards),
+            flushes: false,
+            // Nobody fetches the read of an item that expires meanwhile.
+            expiring: if is_faultless { 0.0 } else { self.expiring },
+            ..self
         }
     }
 
@@ -188,11 +232,20 @@ impl Scenario {
         Self { restarts_left: rng.usize(1..=4), ..self }
     }
 
+    pub fn with_handovers(self, rng: &mut Rng) -> Self {
+        Self { hands_over: true, ..self.with_restarts(rng) }
+    }
+
+    /// Deadlines pass between two servers by the wall clock, so that must not jump.
+    pub fn with_following(self, rng: &mut Rng) -> Self {
+        Self { follows: true, wall_jumps: false, ..self.with_restarts(rng) }
+    }
+
     /// The next server has other flags. Only as many shards as before can keep a flash tier.
     pub fn after_restart(&self, rng: &mut Rng) -> Self {
         let (any_count, has_flash) = (rng.u16(1..=64), self.flash_files > 0);
         let shards = match has_flash {
-            true => pick(rng, &[self.shards, self.shards, self.shards, 1, 3]),
+            true => pick(rng, &[self.shards, self.shards, 1, 3]),
             false => pick(rng, &[self.shards, 1, 2, 3, 16, any_count]),
         };
         Self {

@@ -33,6 +33,9 @@ const HARDSHIPS: &[&str] = &[
     "cmd_flush",
     "forwarded_requests",
     "borrowed_batches",
+    "intent_runs",
+    "intent_conflicts",
+    "intent_waits",
 ];
 
 /// The same for the flash tier.
@@ -55,10 +58,13 @@ enum Kind {
     Memory,
     Flash,
     Restarts,
+    Following,
+    Handovers,
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Memory, Self::Flash, Self::Restarts];
+    const ALL: [Self; 5] =
+        [Self::Memory, Self::Flash, Self::Restarts, Self::Following, Self::Handovers];
 
     fn name(self) -> String {
         format!("{self:?}").to_lowercase()
@@ -71,6 +77,9 @@ impl Kind {
             Self::Flash => drawn.with_flash(rng),
             Self::Restarts if seed % 2 == 1 => drawn.with_restarts(rng).with_flash(rng),
             Self::Restarts => drawn.with_restarts(rng),
+            Self::Following => drawn.with_following(rng),
+            Self::Handovers if seed % 4 == 3 => drawn.with_handovers(rng).with_flash(rng),
+            Self::Handovers => drawn.with_handovers(rng),
         }
     }
 
@@ -87,12 +96,22 @@ impl Kind {
                 [rows(HARDSHIPS), vec![("pressure", history.saw_pressure().into())]].concat()
             }
             Self::Flash => rows(DISK_HARDSHIPS),
+            Self::Handovers => {
+                [rows(&["with_input", "with_output"]), vec![("restored", loads(|it| it.restored))]]
+                    .concat()
+            }
+            Self::Following => vec![
+                ("fetched", history.servers.iter().map(|it| it.fetched).sum()),
+                ("copied", loads(|counts| counts.restored)),
+                ("no_room", loads(|counts| counts.no_memory)),
+            ],
             Self::Restarts => {
                 let own = vec![
                     ("restored", loads(|counts| counts.restored)),
                     ("expired", loads(|counts| counts.expired)),
                     ("no_room", loads(|counts| counts.no_memory)),
                     ("no_flash", loads(|counts| counts.no_flash)),
+                    ("halts between two rounds", history.halts_between_rounds),
                     ("calls cut off", cut_off.count() as u64),
                 ];
                 let has_flash = stats.contains("STAT get_extstore ");

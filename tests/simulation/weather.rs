@@ -31,9 +31,12 @@ impl Weather {
         }
     }
 
-    pub fn with_disk(mut self) -> Self {
-        self.disk_micros = pick(&mut self.rng, &[20, 500, 20_000]);
-        self.disk_trouble = pick(&mut self.rng, &[0.0, 0.02, 0.02, 0.3]);
+    /// A disk that `is_sound` is quick, and has no fault.
+    pub fn with_disk(mut self, is_sound: bool) -> Self {
+        self.disk_micros =
+            pick(&mut self.rng, if is_sound { &[20, 500] } else { &[20, 500, 20_000] });
+        self.disk_trouble =
+            if is_sound { 0.0 } else { pick(&mut self.rng, &[0.0, 0.02, 0.02, 0.3]) };
         self
     }
 }

@@ -30,6 +30,8 @@ pub enum Role {
     Loader(Range<usize>),
     /// Writes a large value to this key, and asks for it several times.
     Greedy(Key),
+    /// Asks for a few of the fillers.
+    Visitor,
     /// Reads a key as soon as a reply has proved a quiet write to it.
     Prober,
     /// Reads the shards' figures, which tell when each has evicted.
@@ -58,7 +60,8 @@ impl Workload {
     pub fn new(scenario: &Scenario, rng: Rng) -> Self {
         Self {
             flushes_left: if scenario.flushes { 4 } else { 0 },
-            dumps_left: 2,
+            // A dump lists only what has left the source.
+            dumps_left: if scenario.follows { 0 } else { 2 },
             scenario: scenario.clone(),
             rng,
             last_id: 0,
@@ -72,6 +75,10 @@ impl Workload {
     /// Goes on with another server.
     pub fn follow(&mut self, scenario: &Scenario) {
         self.scenario = scenario.clone();
+    }
+
+    pub fn is_faultless(&self) -> bool {
+        self.scenario.is_faultless
     }
 
     /// What a connection must say first.
@@ -110,6 +117,11 @@ impl Workload {
                 let gets = std::iter::repeat_n(Action::Get { touch: None }, 3);
                 let command = |action| Command::Single { key: Some(key), action, quiet: false };
                 [set].into_iter().chain(gets).map(command).collect()
+            }
+            Role::Visitor => {
+                let len = pick(&mut self.rng, &[4, 4, 16]);
+                let keys = self.rng.choose_multiple(self.scenario.filler_keys().map(Key), len);
+                vec![Command::Fetch { keys, touch: None }]
             }
             Role::Prober => vec![match self.proved.take() {
                 Some(key) => Command::Fetch { keys: vec![key], touch: None },

@@ -1,7 +1,8 @@
 //! The scheduler: gives cores and clients their steps in seeded order, and moves the clocks.
 //!
 //! A step takes a microsecond or two. Time leaps only when nobody has anything to do, and then the
-//! server may owe no reply unless a stalled client, a frozen core or the disk explains it.
+//! server may owe no reply unless a stalled client, a frozen core or a request that the disk
+//! has under way explains it. So no reply ever waits for a timer.
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use utsuwa::store::Settings;
 use crate::client::{Client, Surroundings};
 use crate::cluster::{Cluster, figure};
 use crate::history::{History, Key, Micros, SECOND};
+use crate::mover::Mover;
 use crate::restart;
 use crate::scenario::{CLIENTS_PER_GROUP, Scenario, pick};
 use crate::weather::Weather;
@@ -35,6 +37,7 @@ struct Seat {
 enum Actor {
     Core(usize),
     Seat(usize),
+    Mover,
 }
 
 pub struct World {
@@ -42,6 +45,7 @@ pub struct World {
     at: Surroundings,
     seats: Vec<Seat>,
     connections: usize,
+    mover: Option<Mover>,
     /// For each core, the odds that it gets a step which it wants.
     speeds: Vec<f32>,
     /// For each core, until when the system does not run it.
@@ -55,14 +59,18 @@ pub struct World {
 impl World {
     pub fn new(scenario: &Scenario, mut rng: Rng) -> Self {
         let weather = Weather::draw(&mut rng);
-        let weather = if scenario.flash_files > 0 { weather.with_disk() } else { weather };
+        let weather = if scenario.flash_files > 0 {
+            weather.with_disk(scenario.is_faultless)
+        } else {
+            weather
+        };
         let cluster =
             Cluster::new(&scenario.settings(), scenario.entry_cores, rng.u64(..), weather);
         let history = History {
-            calls: Vec::new(),
             wall_offsets: vec![(0, cluster.clock().unix_micros - cluster.clock().now.micros())],
             servers: vec![restart::describe(&cluster, scenario)],
             may_refuse: !scenario.evicts && !scenario.ample_memory,
+            ..History::default()
         };
         Self {
             speeds: draw_speeds(scenario, &mut rng),
@@ -77,6 +85,7 @@ impl World {
             scenario: scenario.clone(),
             seats: Vec::new(),
             connections: 0,
+            mover: None,
             thaws: vec![0; scenario.shards.into()],
             rounds_to_restart: None,
             handed_over: (0, 0),
@@ -106,16 +115,26 @@ impl World {
         self.play();
         while self.scenario.restarts_left > 0 {
             self.restart();
+            // The sweeper meets the last server while it follows.
+            if self.scenario.restarts_left > 0 {
+                self.play();
+            }
+        }
+        (0..self.scenario.crowd).for_each(|index| self.seat(Role::Visitor, index < stallers, 1));
+        if self.scenario.crowd > 0 {
+            self.play();
         }
         self.seat(Role::Sweeper, false, 1);
         self.play();
         self.come_to_rest();
 
-        let Surroundings { cluster, history, .. } = self.at;
+        let Surroundings { cluster, mut history, .. } = self.at;
         let (input, output) = self.handed_over;
         let stats = format!("STAT with_input {input}\r\nSTAT with_output {output}\r\n")
             + &cluster.report("stats");
         check_allowances(&cluster, figure(&stats, "limit_maxbytes"), self.scenario.evicts);
+        check_time_outs(&stats, &self.scenario, cluster.had_disk_trouble());
+        history.halts_between_rounds = cluster.halts_between_rounds();
         cluster.finish();
         (history, stats)
     }
@@ -127,13 +146,14 @@ impl World {
     fn play(&mut self) {
         for _ in 0..MOST_ROUNDS {
             self.seats.retain(|seat| seat.client.is_some() || seat.connections_left > 0);
-            if self.seats.is_empty() {
+            if self.seats.is_empty() && self.mover.is_none() {
                 return;
             }
             if self.at.next_beat <= self.at.now() {
                 self.beat();
             }
             match &mut self.rounds_to_restart {
+                Some(_) if self.mover.is_some() => {}
                 Some(0) => self.restart(),
                 Some(rounds) => *rounds -= 1,
                 None => {}
@@ -154,7 +174,8 @@ impl World {
             .filter(|&core| self.thaws[core] <= now && self.at.cluster.is_runnable(core));
         let seats = (0..self.seats.len())
             .filter(|&at| self.seats[at].client.as_ref().is_none_or(|it| it.can_step(&self.at)));
-        cores.map(Actor::Core).chain(seats.map(Actor::Seat)).collect()
+        let mover = self.mover.iter().filter(|it| it.can_step(&self.at)).map(|_| Actor::Mover);
+        cores.map(Actor::Core).chain(seats.map(Actor::Seat)).chain(mover).collect()
     }
 
     fn step(&mut self, actor: Actor) {
@@ -168,6 +189,13 @@ impl World {
                 }
             }
             Actor::Core(_) => {}
+            Actor::Mover => {
+                if let Some(stats) = self.mover.as_mut().and_then(|mover| mover.step(at)) {
+                    let evictions =
+                        self.mover.take().expect("it has stepped").leave(&at.cluster, &mut at.rng);
+                    restart::conclude_following(&stats, evictions, &self.scenario, &mut at.history);
+                }
+            }
             Actor::Seat(index) => {
                 let seat = &mut self.seats[index];
                 let client = seat.client.get_or_insert_with(|| {
@@ -211,7 +239,7 @@ impl World {
         let Surroundings { cluster, rng, .. } = &mut self.at;
         let (input, output) = cluster.detach(|cores| rng.usize(..cores));
         self.handed_over = (self.handed_over.0 + input, self.handed_over.1 + output);
-        if rng.u8(..3) > 0 && self.scenario.ample_memory && self.scenario.flash_files == 0 {
+        if rng.u8(..3) > 0 {
             self.replace_server();
         } else {
             self.scenario.restarts_left -= 1;
@@ -239,8 +267,14 @@ impl World {
         if self.scenario.flash_files > 0 {
             cluster.finish_writes(&mut stores);
         }
-        self.scenario = self.scenario.after_restart(rng);
-        restart::save_and_load(cluster, stores, &self.scenario, (history, rng));
+        let next = self.scenario.after_restart(rng);
+        if next.follows {
+            let scenarios = [&self.scenario, &next];
+            self.mover = Some(restart::follow(cluster, stores, scenarios, (history, rng)));
+        } else {
+            restart::save_and_load(cluster, stores, &next, (history, rng));
+        }
+        self.scenario = next;
         workload.follow(&self.scenario);
         self.speeds = draw_speeds(&self.scenario, rng);
         self.thaws = vec![0; self.scenario.shards.into()];
@@ -273,7 +307,7 @@ impl World {
         let has_disk = self.scenario.flash_files > 0;
         let longest_wait = longest_wait + if has_disk { LONGEST_DISK_WAIT } else { 0 };
         let is_hindered = thaw.is_some()
-            || has_disk && self.at.cluster.alarms().next().is_some()
+            || self.at.cluster.is_disk_busy()
             || self.at.cluster.end_of_nap().is_some()
             || clients().any(|client| client.stalled_until > now);
         for client in clients().filter(|client| client.is_waiting()) {
@@ -282,6 +316,7 @@ impl World {
             assert!(!(client.is_healthy() && is_overdue), "at {now}, a healthy client still waits");
         }
         let timers = clients().flat_map(|client| [client.stalled_until, client.rests_until]);
+        let timers = timers.chain(self.mover.as_ref().and_then(Mover::next_take));
         let moments = self.at.cluster.alarms().map(|time| time.micros()).chain(timers).chain(thaw);
         let next = moments.filter(|&moment| moment > now).fold(self.at.next_beat, Micros::min);
         // The time that a restart takes may have passed the next beat.
@@ -302,6 +337,19 @@ impl World {
 
 fn draw_speeds(scenario: &Scenario, rng: &mut Rng) -> Vec<f32> {
     (0..scenario.shards).map(|_| pick(rng, &[1.0, 0.7, 0.25])).collect()
+}
+
+/// Without a fault, nothing ends by a time-out, and no read is thrown away.
+fn check_time_outs(stats: &str, scenario: &Scenario, had_disk_trouble: bool) {
+    let has_sound_disk = scenario.flash_files > 0 && !had_disk_trouble;
+    let rules = [
+        ("extstore_io_timeouts", has_sound_disk),
+        ("get_aborted_extstore", scenario.is_faultless),
+        ("slow_kicks", scenario.stallers == 0),
+    ];
+    for (name, _) in rules.into_iter().filter(|&(_, applies)| applies) {
+        assert_eq!(figure(stats, name), 0, "{name} has risen without a fault");
+    }
 }
 
 /// At rest, the shards have neither lost nor made up any of the memory that they passed around.

@@ -13,11 +13,18 @@ const BLOCK_BYTES: usize = 4096;
 
 /// No request takes longer.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(2);
+pub const LONGEST_HEALTHY_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Fate {
     pub delay: Duration,
     pub fault: Option<Fault>,
+}
+
+impl Fate {
+    pub fn is_trouble(&self) -> bool {
+        self.fault.is_some() || self.delay > LONGEST_HEALTHY_DELAY
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

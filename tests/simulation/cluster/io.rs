@@ -166,7 +166,9 @@ impl Io for SimulatedIo {
 
     fn transfer(&mut self, request: DiskRequest) {
         let state = &mut *self.kernel.state();
-        self.disk.start(request, state.chance.disk_fate(), state.clock.now);
+        let fate = state.chance.disk_fate();
+        state.had_disk_trouble |= fate.is_trouble();
+        self.disk.start(request, fate, state.clock.now);
     }
 
     fn wake(&mut self, peer: ShardId) {
@@ -192,6 +194,7 @@ impl Io for SimulatedIo {
         let alarm = wait.map(|wait| kernel.state().clock.now + wait);
         let alarm = alarm.into_iter().chain(self.disk.next_end()).min();
         kernel.state().cores[self.core].fall_asleep(alarm);
+        kernel.state().cores[self.core].awaits_disk = self.disk.next_end().is_some();
         thread::suspend();
 
         let state = &mut *kernel.state();

@@ -39,6 +39,8 @@ pub struct Core {
     pub eventful: VecDeque<Link>,
     asleep: bool,
     pub alarm: Option<Time>,
+    /// Whether the disk had any of its requests when it fell asleep.
+    pub awaits_disk: bool,
     /// A wake-up stays until the core next leaves the kernel.
     pub woken: bool,
     /// Whether it is to check its shard's accounts after this turn.
@@ -60,6 +62,8 @@ pub struct State {
     pub chance: Box<dyn Chance>,
     pub cores: Vec<Core>,
     pub connections: Vec<Connection>,
+    pub had_disk_trouble: bool,
+    pub halts_between_rounds: u64,
     descriptors: Vec<Option<Link>>,
 }
 
@@ -73,6 +77,8 @@ impl Kernel {
             chance: Box::new(Calm),
             cores: (0..cores).map(|_| Core::default()).collect(),
             connections: Vec::new(),
+            had_disk_trouble: false,
+            halts_between_rounds: 0,
             descriptors: Vec::new(),
         })))
     }

@@ -119,6 +119,23 @@ impl Cluster {
         self.kernel.state().cores.iter_mut().for_each(|core| core.woken = true);
     }
 
+    /// The server that has just halted with these stores, on an idle machine with the same clocks.
+    pub fn revive(&self, settings: &Settings, stores: Vec<Store>) -> Self {
+        let kernel = Kernel::new(settings.store.shards);
+        kernel.state().clock = self.kernel.state().clock;
+        let revived = Self {
+            server: Server::start(&kernel, settings, (1, self.hash_seed), (Vec::new(), stores)),
+            hasher: self.hasher.clone(),
+            needs_login: settings.require_login,
+            kernel,
+            halted_ios: Vec::new(),
+            detached: None,
+            ..*self
+        };
+        revived.settle();
+        revived
+    }
+
     /// Ends the server without warning, as it does once its clients have had their time, and
     /// returns its stores. `choose` picks the next core to run, of so many.
     pub fn halt(&mut self, mut choose: impl FnMut(usize) -> usize) -> Vec<Store> {
@@ -163,6 +180,7 @@ impl Cluster {
         ios.retain(|_| stores.len() == self.cores());
         self.started = self.clock().now.since(uptime);
         self.kernel.state().clock.now = uptime;
+        self.kernel.state().had_disk_trouble = false;
         self.kernel.state().cores = stores.iter().map(|_| Core::default()).collect();
         self.server =
             Server::start(&self.kernel, settings, (entry_cores, self.hash_seed), (ios, stores));
@@ -210,6 +228,13 @@ impl Cluster {
         self.kernel.state().connect()
     }
 
+    /// A connection that has logged in, if the server asks for that.
+    pub fn log_in(&self) -> Link {
+        let link = self.connect();
+        assert!(!self.needs_login || self.ask(link, login().as_bytes()) == b"STORED\r\n");
+        link
+    }
+
     /// Only to look at: the server would not hear of a change.
     pub fn socket(&self, link: Link) -> RefMut<'_, Socket> {
         RefMut::map(self.kernel.state(), |state| &mut state.connections[link.0].socket)
@@ -247,6 +272,20 @@ impl Cluster {
     pub fn alarms(&self) -> impl Iterator<Item = Time> {
         let alarms = (0..self.cores()).filter_map(|core| self.kernel.state().cores[core].alarm);
         alarms.map(|alarm| alarm + self.started)
+    }
+
+    /// How many shards were seen to hold intents as their servers began to halt.
+    pub fn halts_between_rounds(&self) -> u64 {
+        self.kernel.state().halts_between_rounds
+    }
+
+    pub fn is_disk_busy(&self) -> bool {
+        self.kernel.state().cores.iter().any(|core| core.awaits_disk)
+    }
+
+    /// Whether the disk has failed or stalled any request of this server.
+    pub fn had_disk_trouble(&self) -> bool {
+        self.kernel.state().had_disk_trouble
     }
 
     /// The end of a sleep so short that its core may have work in hand.

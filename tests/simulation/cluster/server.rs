@@ -61,8 +61,13 @@ impl Server {
             let (shared, kernel) = (shared.clone(), kernel.clone());
             let (must_halt, halted) = (must_halt.clone(), halted.clone());
             RefCell::new(Thread::new(move || {
+                // Looking closes the intents a turn early, so only some servers do.
+                let mut looks = shared.slots.is_none() && hash_seed.is_multiple_of(2);
                 while !driver.has_halted() {
                     if must_halt.get() {
+                        if std::mem::take(&mut looks) && !shard.settle() {
+                            kernel.state().halts_between_rounds += 1;
+                        }
                         driver.halt();
                     }
                     serve(id, &mut driver, &mut shard, shared.slots.as_ref(), &kernel);
