@@ -303,10 +303,15 @@ impl Tier {
         }
     }
 
-    /// Lets go of the stretch that was read for rescues once the tail has left it.
+    /// Whether the tail has left the stretch that was read for rescues. Deletes move it too.
+    pub fn has_spent_rescue_read(&self, tail: Option<Span>) -> bool {
+        self.rescue_span.is_some_and(|read| tail.is_none_or(|tail| !read.covers(tail)))
+    }
+
+    /// Lets go of such a stretch.
     pub fn follow_tail(&mut self, tail: Option<Span>) {
-        let is_passed = |read: &mut Span| tail.is_none_or(|tail| !read.covers(tail));
-        if let Some(read) = self.rescue_span.take_if(is_passed) {
+        let is_spent = self.has_spent_rescue_read(tail);
+        if let Some(read) = self.rescue_span.take_if(|_| is_spent) {
             self.reads.forget(read);
         }
     }

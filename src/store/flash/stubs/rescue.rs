@@ -17,7 +17,8 @@ use crate::store::work::Work;
 #[inline]
 pub fn maintenance_due(items: &Items) -> Option<Time> {
     let tier = items.tier()?;
-    if is_due(items) { Some(Time::START) } else { tier.next_tick() }
+    let is_due = is_due(items) || tier.has_spent_rescue_read(tail_span(items));
+    if is_due { Some(Time::START) } else { tier.next_tick() }
 }
 
 fn is_due(items: &Items) -> bool {
@@ -26,6 +27,8 @@ fn is_due(items: &Items) -> bool {
 
 /// Frees the record at the tail, if that is due and nothing has to be waited for.
 pub fn free_tail(items: &mut Items, work: &mut Work) -> bool {
+    let oldest = tail_span(items);
+    items.tier_mut().into_iter().for_each(|tier| tier.follow_tail(oldest));
     let Some((chunk, old)) = tail(items).filter(|_| is_due(items)) else { return false };
     let (header, now) = (*items.header(chunk), items.now());
     let (is_alive, has_future) =
@@ -47,8 +50,6 @@ pub fn free_tail(items: &mut Items, work: &mut Work) -> bool {
             work.spend(old.len as usize / Work::COPIED_BYTES_PER_UNIT);
         }
     }
-    let tail = tail_span(items);
-    tier(items).follow_tail(tail);
     true
 }
 
