@@ -74,7 +74,7 @@ fn failed_logins_and_flushes_are_logged_by_default_and_a_flood_of_one_hides_no_o
     assert_eq!(client.ask("flush_all"), "OK");
     let log = whole_log(server);
     let count = |text| log.matches(&format!("{text} peer={peer}\n")).count();
-    assert_eq!((count("warning: a login failed"), count("flush_all")), (10, 1), "{log}");
+    assert_eq!((count("warning: a login failed"), count("flush_all user=ann")), (10, 1), "{log}");
     assert!(!log.contains("hunter2"));
 }
 

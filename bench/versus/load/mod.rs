@@ -9,7 +9,7 @@ pub mod wire;
 pub mod worker;
 pub mod workload;
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::str::FromStr;
@@ -189,16 +189,17 @@ fn connect(address: SocketAddr, protocol: Protocol) -> Result<TcpStream> {
     let mut socket = client::dial(address)?;
     // Thousands of connections a run would otherwise use up the ports in TIME_WAIT.
     client::reset_on_close(&socket)?;
-    let mut reply = [0; 128];
-    let (length, welcome) = if protocol == Protocol::Binary {
+    let mut reply = Vec::new();
+    let welcome = if protocol == Protocol::Binary {
         socket.write_all(&binary::request(binary::NOOP, 0, 0, 0))?;
-        let length = socket.read(&mut reply)?;
-        (length, length == binary::HEADER_BYTES)
+        (&socket).take(binary::HEADER_BYTES as u64).read_to_end(&mut reply)?;
+        reply.len() == binary::HEADER_BYTES && !reply.starts_with(b"ERROR")
     } else {
         socket.write_all(b"version\r\n")?;
-        (socket.read(&mut reply)?, reply.starts_with(b"VERSION "))
+        BufReader::new(&socket).take(128).read_until(b'\n', &mut reply)?;
+        reply.starts_with(b"VERSION ")
     };
-    if welcome { Ok(socket) } else { Err(client::unexpected(&reply[..length])) }
+    if welcome { Ok(socket) } else { Err(client::unexpected(&reply)) }
 }
 
 /// Unlike a sum over `/proc`, this keeps the workers that have just ended.
