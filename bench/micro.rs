@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use utsuwa::op::{KeyHasher, Op, Outcome, Put, PutMode, Request, Time, Ttl};
-use utsuwa::protocol::{self, Context, Parser};
+use utsuwa::protocol::{self, Context, Dialects, Parser};
 use utsuwa::store::{self, Store};
 
 /// A debug build only shows that the benchmark runs.
@@ -48,7 +48,9 @@ fn report(name: &str, mut step: impl FnMut(u64)) {
 /// Takes the short ways that a window's reader tries first.
 fn parse(name: &str, request: &[u8]) {
     let context = Context::new(protocol::Settings::default(), false);
-    let mut parser = Parser::new(&context);
+    let dialects = if request[0].is_ascii() { Dialects::Text } else { Dialects::Binary };
+    let parser =
+        Parser::speaking(dialects, &context).between_commands().expect("it needs no login");
     report(&format!("Parse a {name}"), |_| {
         let input = black_box(request);
         let get = black_box(parser.next_get(input)).map(|(len, _)| len);

@@ -94,7 +94,7 @@ impl Bench {
         let keys = requests.map(|(id, ..)| key(id));
         let hashes = keys.each_ref().map(|key| self.hasher.hash(key));
         hashes.iter().for_each(|&hash| self.store.prefetch_bucket(hash));
-        hashes.iter().for_each(|&hash| self.store.prefetch_item(hash));
+        self.store.prefetch_items(&hashes);
         replies.clear();
         for (((_, op, len), key), hash) in requests.into_iter().zip(&keys).zip(hashes) {
             let request = Request { key, hash, op, value: &self.value[..len] };

@@ -44,20 +44,22 @@ impl Call<'_> {
 impl Style {
     #[inline(always)]
     pub fn write_hit(self, key: &[u8], flags: u32, cas: u64, value: &[u8], to: &mut [u8]) -> usize {
-        let (out, len) = (&mut Writer::new(to), value.len() as u32);
+        let len = value.len() as u32;
+        // Each arm has a writer of its own, so that the first can keep it in registers.
         match self {
+            Self::Values { cas: shows_cas, last } => {
+                let out = &mut Writer::new(to);
+                text::reply::hit(key, flags, len, shows_cas.then_some(cas), out).bytes(value);
+                if last { out.bytes(b"\r\nEND\r\n") } else { out.bytes(b"\r\n") }.written_bytes()
+            }
             Self::Binary { opcode, opaque } => {
-                binary::reply::hit(opcode, opaque, key, (flags, cas, len), out).bytes(value);
+                let out = &mut Writer::new(to);
+                binary::reply::hit(opcode, opaque, key, (flags, cas, len), out)
+                    .bytes(value)
+                    .written_bytes()
             }
-            _ => {
-                let cas = matches!(self, Self::Values { cas: true, .. }).then_some(cas);
-                text::reply::hit(key, flags, len, cas, out).bytes(value).bytes(b"\r\n");
-                if matches!(self, Self::Values { last: true, .. }) {
-                    out.bytes(b"END\r\n");
-                }
-            }
+            Self::Text { .. } | Self::Meta(_) => unreachable!("no plain get has this style"),
         }
-        out.written_bytes()
     }
 
     #[inline]

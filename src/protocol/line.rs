@@ -33,8 +33,11 @@ pub fn well_formed_key(input: &[u8]) -> Option<(&[u8], bool, usize)> {
 #[inline(always)]
 pub fn word_at(input: &[u8]) -> Option<(&[u8], bool, usize)> {
     let end = scan::find_any(&input[..input.len().min(LONGEST_WORD_BYTES)], *b" \n")?;
-    let (word, last) = (&input[..end], input[end] == b'\n');
-    Some((word.strip_suffix(b"\r").filter(|_| last).unwrap_or(word), last, end + 1))
+    Some(match &input[..=end] {
+        [word @ .., b' '] => (word, false, end + 1),
+        [word @ .., b'\r', _] | [word @ .., _] => (word, true, end + 1),
+        [] => return None,
+    })
 }
 
 /// Reads the length of a value.

@@ -14,6 +14,31 @@ pub struct Parser {
     pub(super) cursor: Cursor,
 }
 
+/// Reads the commands that make up most of the traffic, at a fraction of the cost of
+/// [`Parser::next`]. They change nothing in their parser.
+#[derive(Clone, Copy, Debug)]
+pub struct PlainParser {
+    is_binary: bool,
+}
+
+impl PlainParser {
+    /// Reads a get of one key in any protocol, unless anything about it is unusual.
+    #[inline(always)]
+    pub fn next_get(self, input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
+        match input {
+            _ if self.is_binary => binary::plain_get(input),
+            [b'm', ..] => meta::parse::plain_get(input),
+            _ => text::retrieval::only_key(input),
+        }
+    }
+
+    /// The same for a `set` of the text protocol.
+    #[inline(always)]
+    pub fn next_set<'a>(self, input: &'a [u8], context: &Context) -> Option<(usize, Call<'a>)> {
+        if self.is_binary { None } else { text::keyed::plain_set(input, context) }
+    }
+}
+
 impl Parser {
     pub fn new(context: &Context) -> Self {
         Self::speaking(context.settings.dialects, context)
@@ -45,26 +70,20 @@ impl Parser {
         matches!(self.cursor.state, State::Keys(_))
     }
 
-    /// Reads the next key of a plain get in any protocol, if that is what comes next and nothing
-    /// about it is unusual. This is [`Self::next`] for most of the traffic, at a fraction of the cost.
+    /// Reads the next key of a text retrieval, if that comes next and nothing about it is unusual.
     #[inline(always)]
-    pub fn next_get<'a>(&mut self, input: &'a [u8]) -> Option<(usize, PlainGet<'a>)> {
+    pub fn next_key<'a>(&mut self, input: &'a [u8]) -> Option<(usize, PlainGet<'a>)> {
+        let State::Keys(retrieval) = self.cursor.state else { return None };
         let cursor = &mut self.cursor;
-        match cursor.state {
-            _ if !cursor.role.may_use_items() || cursor.skip_bytes > 0 => None,
-            State::Line if input.starts_with(b"m") => meta::parse::plain_get(input),
-            State::Line => text::retrieval::only_key(input),
-            State::Packet => binary::plain_get(input),
-            State::Keys(retrieval) => text::retrieval::plain_key(retrieval, cursor, input),
-            _ => None,
-        }
+        cursor.role.may_use_items().then(|| text::retrieval::plain_key(retrieval, cursor, input))?
     }
 
-    /// The same for a plain `set` of the text protocol.
+    /// The short way, if a command comes next and the client may use items.
     #[inline(always)]
-    pub fn next_set<'a>(&self, input: &'a [u8], context: &Context) -> Option<(usize, Call<'a>)> {
-        let Cursor { state: State::Line, skip_bytes: 0, role } = self.cursor else { return None };
-        role.may_use_items().then(|| text::keyed::plain_set(input, context))?
+    pub fn between_commands(&self) -> Option<PlainParser> {
+        let Cursor { state, skip_bytes, role } = self.cursor;
+        (matches!(state, State::Line | State::Packet) && skip_bytes == 0 && role.may_use_items())
+            .then_some(PlainParser { is_binary: state == State::Packet })
     }
 
     /// Reads one command from the front of `input`. A [`Parsed::Need`] takes nothing.

@@ -5,12 +5,18 @@
 #[inline(always)]
 pub fn find_any<const N: usize>(bytes: &[u8], needles: [u8; N]) -> Option<usize> {
     let Some(last) = bytes.last_chunk() else { return portable(bytes, needles) };
-    for (index, block) in bytes.as_chunks().0.iter().enumerate() {
-        if let Some(at) = find_in_block(block, needles) {
-            return Some(16 * index + at);
+    let first = |at: usize, found: u32| (found != 0).then(|| at + found.trailing_zeros() as usize);
+    let (blocks, mut done) = (bytes.as_chunks().0, 0);
+    // Most keys end within two blocks, which then cost one branch.
+    if let [low, high, ..] = blocks {
+        if let Some(at) = first(0, matches(low, needles) | matches(high, needles) << 16) {
+            return Some(at);
         }
+        done = 2;
     }
-    find_in_block(last, needles).map(|at| bytes.len() - 16 + at)
+    let mut rest = (done..).zip(&blocks[done..]);
+    let found = rest.find_map(|(index, block)| first(16 * index, matches(block, needles)));
+    found.or_else(|| first(bytes.len() - 16, matches(last, needles)))
 }
 
 #[inline(always)]
@@ -18,26 +24,26 @@ fn portable<const N: usize>(bytes: &[u8], needles: [u8; N]) -> Option<usize> {
     bytes.iter().position(|byte| needles.iter().any(|needle| needle == byte))
 }
 
+/// The lowest bit that is set in the answer is that of the first needle.
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn find_in_block<const N: usize>(block: &[u8; 16], needles: [u8; N]) -> Option<usize> {
-    portable(block, needles)
+fn matches<const N: usize>(block: &[u8; 16], needles: [u8; N]) -> u32 {
+    portable(block, needles).map_or(0, |at| 1 << at)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn find_in_block<const N: usize>(block: &[u8; 16], needles: [u8; N]) -> Option<usize> {
+fn matches<const N: usize>(block: &[u8; 16], needles: [u8; N]) -> u32 {
     use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_movemask_epi8, _mm_or_si128, _mm_set1_epi8};
     // SAFETY: every x86-64 processor has SSE2.
-    let found = unsafe {
+    unsafe {
         let mut matches = _mm_set1_epi8(0);
         for needle in needles {
             let equal = _mm_cmpeq_epi8(bytemuck::cast(*block), _mm_set1_epi8(needle as i8));
             matches = _mm_or_si128(matches, equal);
         }
-        _mm_movemask_epi8(matches)
-    };
-    (found != 0).then(|| found.trailing_zeros() as usize)
+        _mm_movemask_epi8(matches) as u32
+    }
 }
 
 #[cfg(test)]

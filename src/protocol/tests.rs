@@ -109,7 +109,9 @@ fn parse(
     let (mut taken, mut arrived) = (0, 0);
     loop {
         let (mut shortcut, input) = (parser, &stream[taken..arrived]);
-        let get = shortcut.next_get(input).map(|(len, PlainGet { key, style, flags_len })| {
+        let plain = shortcut.between_commands();
+        let get = shortcut.next_key(input).or_else(|| plain?.next_get(input));
+        let get = get.map(|(len, PlainGet { key, style, flags_len })| {
             let flags_at = key.as_ptr_range().end.addr() - input.as_ptr().addr();
             let op = Op::Read { leases: matches!(style, Style::Meta(_)) };
             (
@@ -117,7 +119,7 @@ fn parse(
                 Call { flags: &input[flags_at..][..flags_len.into()], ..Call::new(key, op, style) },
             )
         });
-        let short = get.or_else(|| shortcut.next_set(input, &context));
+        let short = get.or_else(|| plain?.next_set(input, &context));
         let step = parser.next(input, &mut context);
         if let Some((len, call)) = short {
             assert_eq!((&step, parser), (&Parsed::Took(len, Command::Call(call)), shortcut));

@@ -14,6 +14,15 @@ const NO_MEMORY: &str = "SERVER_ERROR out of memory";
 pub const LONG_OPAQUE: &str = "CLIENT_ERROR opaque token too long";
 pub const UNKNOWN: &str = "ERROR";
 
+static THREE_DIGITS: [[u8; 3]; 1000] = {
+    let (mut table, mut n) = ([[0; 3]; 1000], 0);
+    while n < table.len() {
+        table[n] = [b'0' + (n / 100) as u8, b'0' + (n / 10 % 10) as u8, b'0' + (n % 10) as u8];
+        n += 1;
+    }
+    table
+};
+
 /// The line for a failure of the store.
 pub fn failure(op: &Op, outcome: &Outcome<impl Value>) -> &'static str {
     match (outcome, op) {
@@ -98,7 +107,7 @@ pub fn fits_in_a_line(key: &[u8]) -> bool {
 pub trait Output {
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
         self.bytes(itoa::Buffer::new().format(number).as_bytes())
     }
@@ -106,10 +115,9 @@ pub trait Output {
     /// The same for the length of a value, which mostly has two or three digits.
     #[inline(always)]
     fn length(&mut self, len: u32) -> &mut Self {
-        let digit = |place: u32| b'0' + (len / place % 10) as u8;
         match len {
-            10..100 => self.bytes(&[digit(10), digit(1)]),
-            100..1000 => self.bytes(&[digit(100), digit(10), digit(1)]),
+            100..1000 => self.bytes(&THREE_DIGITS[len as usize]),
+            10..100 => self.bytes(&THREE_DIGITS[len as usize][1..]),
             _ => self.number(len),
         }
     }

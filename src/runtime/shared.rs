@@ -13,6 +13,8 @@ pub struct Shared<S = socket2::Socket> {
     pub listeners: Vec<Listener<S>>,
     pub services: Arc<dyn Services>,
     pub spin: Duration,
+    /// Whether every core has a CPU of its own and lends nothing, so that polling holds up no peer.
+    pub may_poll: bool,
     pub census: Census,
     /// Under `--lend`.
     pub slots: Option<Slots>,

@@ -33,6 +33,12 @@ impl Message {
         matches!(&self.0, Content::Window(window) if window.is_ack())
     }
 
+    /// Whether it is a job of a window that must visit its owners one after another.
+    #[inline]
+    pub fn has_several_steps(&self) -> bool {
+        self.job().is_some_and(|job| job.body().has_several_steps())
+    }
+
     /// Its job, which the sender may run on the receiver's backend if it can borrow that.
     #[inline]
     pub fn job(&self) -> Option<&Job> {

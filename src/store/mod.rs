@@ -97,10 +97,10 @@ impl Store {
         self.items.prefetch_bucket(hash);
     }
 
-    /// The second pass, by which time the bucket has arrived.
+    /// The second pass, by which time the buckets have arrived.
     #[inline(always)]
-    pub fn prefetch_item(&self, hash: KeyHash) {
-        self.items.prefetch_item(hash);
+    pub fn prefetch_items(&self, hashes: &[KeyHash]) {
+        self.items.prefetch_items(hashes);
     }
 
     /// Runs one request. A value longer than `room_bytes` is not returned but postponed.

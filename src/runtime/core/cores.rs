@@ -2,6 +2,7 @@
 //!
 //! Whatever can keep a core from serving fails in [`Standby::new`], before any has begun.
 
+use std::collections::HashSet;
 use std::io::{self, PipeWriter};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Barrier};
@@ -74,7 +75,9 @@ impl Standby {
         let halt = Arc::new(halt);
         let census = Census::new(settings.max_connections, cores);
         let slots = settings.lend.then(|| Slots::new(cores));
-        let shared = Arc::new(Shared { listeners, services, spin, census, slots });
+        let has_own_cpus = HashSet::<_>::from_iter(cpus.iter().flatten()).len() == cpus.len();
+        let may_poll = has_own_cpus && !settings.lend;
+        let shared = Arc::new(Shared { listeners, services, spin, may_poll, census, slots });
 
         let (commander, orders) = Commander::new(shared.clone(), cores);
         if !self.plan.accepts {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::halt::Halt;
 use super::orders::{Core, Orders};
+use super::polling::Polling;
 use super::reloads::Reloads;
 use super::yield_backoff::YieldBackoff;
 use crate::op::{ShardId, Time};
@@ -69,6 +70,7 @@ pub struct Driver<I: Io> {
     reloads: Reloads,
     orders: Option<Orders<I::Socket>>,
     backoff: YieldBackoff,
+    polling: Polling,
     /// Whether it was idle before the latest turn.
     slept: bool,
     life: Life,
@@ -101,6 +103,7 @@ impl<I: Io> Driver<I> {
             reloads: Reloads::default(),
             orders: None,
             backoff: YieldBackoff::default(),
+            polling: Polling::default(),
             outgoing: Vec::new(),
             slept: false,
             life: Life::Serving,
@@ -165,6 +168,9 @@ impl<I: Io> Driver<I> {
             self.act(action);
         }
 
+        if self.shared.may_poll {
+            self.polling.end_turn(self.now, messages > 0);
+        }
         self.backoff.note_events(completions + messages);
         self.tend(completions + messages > 0, shard);
         self.sockets.update(shard, &mut self.io, || self.shared.census.leave(self.id));
@@ -218,7 +224,8 @@ impl<I: Io> Driver<I> {
         while let Some(request) = shard.poll_disk() {
             self.io.transfer(request);
         }
-        let spinning = self.now.since(self.last_busy) < self.shared.spin;
+        let spinning =
+            self.now.since(self.last_busy) < self.shared.spin || self.polling.is_under_way();
         if spinning || shard.has_work() || self.sockets.has_starved() {
             return Some(Duration::ZERO);
         }
@@ -299,7 +306,10 @@ impl<I: Io> Driver<I> {
 
     fn receive(&mut self, shard: &mut Shard) -> usize {
         self.channels.receiver().receive(|envelope| match envelope {
-            Envelope::Shard(message) => shard.handle_message(message),
+            Envelope::Shard(message) => {
+                self.polling.expect_message(message.has_several_steps());
+                shard.handle_message(message)
+            }
             Envelope::Connection(arrival) => _ = self.sockets.adopt(*arrival, shard),
         })
     }
@@ -314,6 +324,7 @@ impl<I: Io> Driver<I> {
                     None => Some(message),
                 };
                 let Some(message) = message else { continue };
+                self.polling.expect_message(message.has_several_steps());
                 let urgency = if message.is_ack() { Urgency::Ack } else { Urgency::Urgent };
                 self.channels.send(to, urgency, Envelope::Shard(message));
             }

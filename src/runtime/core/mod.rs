@@ -7,6 +7,7 @@ mod halt;
 mod host;
 mod launch;
 pub mod orders;
+mod polling;
 mod reloads;
 mod threads;
 mod yield_backoff;

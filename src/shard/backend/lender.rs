@@ -23,7 +23,7 @@ impl Loan {
     #[inline]
     pub fn prefetch_items(&self, job: &Job) {
         let store = &self.backend.store;
-        job.each_call(store.settings().shard, |call| store.prefetch_item(call.hash));
+        job.each_call(store.settings().shard, |call| store.prefetch_items(&[call.hash]));
     }
 
     pub(in crate::shard) fn backend(&mut self) -> &mut Backend {

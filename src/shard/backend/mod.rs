@@ -278,6 +278,7 @@ fn prefetch(store: &Store, jobs: &[Job], hashes: &mut Vec<KeyHash>) -> usize {
         });
         covered += 1;
     }
-    hashes.drain(..).for_each(|hash| store.prefetch_item(hash));
+    store.prefetch_items(hashes);
+    hashes.clear();
     covered
 }

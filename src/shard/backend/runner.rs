@@ -118,7 +118,13 @@ impl<'a> Runner<'a> {
     #[inline(always)]
     fn run_in_order(&mut self, window: &mut Window) -> Result<(), Pause> {
         let (shard, (calls, caller, replies)) = (self.store.settings().shard, window.parts());
-        while let Some(entry) = calls.entries.get(replies.next()) {
+        loop {
+            if self.may_take_short_way() {
+                replies.push_while(calls, |entry, space| {
+                    (entry.owner == shard).then(|| self.read(calls, entry, space))?
+                });
+            }
+            let Some(entry) = calls.entries.get(replies.next()) else { break };
             if entry.effect == Effect::Answered {
                 match replies.push_known(calls.reply(entry)) {
                     true => continue,
@@ -126,9 +132,6 @@ impl<'a> Runner<'a> {
                 }
             } else if entry.owner != shard {
                 break;
-            } else if let Some(len) = self.read(calls, entry, replies.space()) {
-                replies.push(len);
-                continue;
             }
             let mode = Mode::InOrder { may_send: caller.may_send && replies.are_all_sent() };
             match self.call(calls, entry, caller, mode, replies.space()) {
@@ -152,10 +155,10 @@ impl<'a> Runner<'a> {
 
     #[inline(always)]
     fn run_part(&mut self, part: &mut Part) -> Result<(), Pause> {
-        let mode = Mode::Parallel(part.round());
+        let (mode, may_take_short_way) = (Mode::Parallel(part.round()), self.may_take_short_way());
         while let Some((body, entry, space)) = part.next_call() {
             let (calls, caller, space_bytes) = (body.calls(), body.caller(), space.len());
-            let ran = match self.read(calls, entry, space) {
+            let ran = match may_take_short_way.then(|| self.read(calls, entry, space)).flatten() {
                 Some(len) => Ok(len),
                 None => self.call(calls, entry, caller, mode, space),
             };
@@ -172,11 +175,15 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn may_take_short_way(&self) -> bool {
+        !self.is_watchful && self.intents.is_empty()
+    }
+
     /// The short way, for a plain get about which nothing is unusual. Returns the reply's length.
     #[inline(always)]
     fn read(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
-        let is_plain = entry.effect == Effect::PlainRead { leases: false } && !entry.is_repeat;
-        if !is_plain || self.is_watchful || self.intents.holder(entry.hash).is_some() {
+        if entry.effect != (Effect::PlainRead { leases: false }) || entry.is_repeat {
             return None;
         }
         let key = calls.key(entry);

@@ -68,12 +68,13 @@ impl ReservationQueue {
     /// Whether [`Self::pop`] has anything.
     #[inline]
     pub fn has_next(&self, budget: &Budget) -> bool {
-        self.next_waiter(budget).is_some()
+        !self.is_empty() && self.next_waiter(budget).is_some()
     }
 
     /// The connection to go next, with the account that has space for it.
     #[inline]
     pub fn pop(&mut self, budget: &Budget) -> Option<(ConnId, Account)> {
+        self.waiters.front()?;
         let (index, account) = self.next_waiter(budget)?;
         let entry = self.waiters.remove(index)?;
         self.newcomers -= usize::from(entry.newcomer_checks > 0);

@@ -339,7 +339,7 @@ impl Frontend {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn review_input(&mut self, id: ConnId) {
         let conn = &self.connections[id];
         if matches!(conn.phase(), Phase::Reading { need } if conn.inbox.len() >= need) {

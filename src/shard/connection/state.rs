@@ -268,7 +268,7 @@ impl Connection {
         Caller { home, conn, socket, may_send, is_caught_up, is_deaf }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn intake(&self, under_pressure: bool) -> Intake {
         let open = match self.short_read_windows {
             0 => Intake::Open,

@@ -74,7 +74,7 @@ impl Connections {
         self.entries.get_mut(id.index())?.connection.as_mut()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, id: ConnId, phase: Phase) {
         let entry = &mut self.entries[id.index()];
         let conn = entry.connection.as_mut().expect("no event comes for a released connection");

@@ -27,20 +27,20 @@ impl Frontend {
     #[inline]
     pub(super) fn take_turn(&mut self, id: ConnId, admitted: Option<Account>) -> Option<Window> {
         let conn = &mut self.connections[id];
-        if let Some(window) = conn.parked.take() {
-            return self.launch(id, window, admitted);
+        let (window, admitted) = if let Some(window) = conn.parked.take() {
+            (window, admitted)
         } else if conn.has_admin() {
             self.connections.enter(id, Phase::Running);
             self.journal.tell(AdminEvent::Due(id));
+            return None;
         } else if conn.input() >= Input::Detached {
             self.close(id);
+            return None;
         } else {
-            match self.windows.open((id, conn), &mut self.budget, &mut self.journal) {
-                Ok(window) => return self.launch(id, window, None),
-                Err(need) => self.await_input(id, need, admitted),
-            }
-        }
-        None
+            let opened = self.windows.open((id, conn), &mut self.budget, &mut self.journal);
+            (opened.map_err(|need| self.await_input(id, need, admitted)).ok()?, None)
+        };
+        self.launch(id, window, admitted)
     }
 
     #[inline]
@@ -76,7 +76,7 @@ impl Frontend {
     }
 
     /// Offers output to the driver, unless there is nothing to say or nobody to hear it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, id: ConnId, output: Buffer) {
         if output.pending_range().is_empty() || self.connections[id].is_write_closed() {
             self.budget.put(output);
@@ -90,7 +90,7 @@ impl Frontend {
     }
 
     /// Lets a connection wait for its client if it has nothing else to do, and otherwise for a turn.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_turn(&mut self, id: ConnId) {
         let conn = &self.connections[id];
         if conn.is_caught_up() && conn.parked.is_none() {
@@ -108,6 +108,7 @@ impl Frontend {
 
     /// Waits until the inbox holds `need` bytes. A large value gets its whole buffer first, or many
     /// half-read ones could fill the budget with none able to finish.
+    #[inline(never)]
     fn await_input(&mut self, id: ConnId, need: usize, admitted: Option<Account>) {
         let (conn, share_bytes) = (&self.connections[id], self.budget.share_bytes());
         if conn.input() >= Input::Ended && conn.inbox.len() < need {
@@ -116,7 +117,10 @@ impl Frontend {
         if conn.inbox.front_len() < need && !conn.inbox.suits(need, share_bytes) {
             let front = match need > share_bytes {
                 true => self.reserve(id, need, admitted),
-                false => Reservation::Made(self.budget.take(need)),
+                // With less, all the input behind the command would go in windows of its size.
+                false => {
+                    Reservation::Made(self.budget.take(conn.inbox.len().clamp(need, share_bytes)))
+                }
             };
             let conn = &mut self.connections[id];
             if need > share_bytes {

@@ -126,7 +126,7 @@ impl Windows {
     }
 
     /// Gives a window's input back to its connection, and keeps the rest for reuse.
-    #[inline]
+    #[inline(always)]
     pub fn close(&mut self, mut window: Window, conn: &mut Connection, budget: &mut Budget) {
         conn.inbox.take_back(window.close(), budget);
         budget.refund(window.footprint_bytes());

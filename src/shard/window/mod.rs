@@ -110,6 +110,26 @@ impl Replies {
         self.next += 1;
     }
 
+    /// Adds the next replies, for as long as `answer` writes one and gives its length.
+    #[inline(always)]
+    pub fn push_while(
+        &mut self,
+        calls: &Calls,
+        mut answer: impl FnMut(&Entry, &mut [u8]) -> Option<usize>,
+    ) {
+        let (mut space, mut total_bytes) = (self.output.spare_mut(), 0);
+        for entry in &calls.entries[self.next..] {
+            let Some(len) = answer(entry, space) else { break };
+            (space, total_bytes) = (&mut space[len..], total_bytes + len);
+            if len > self.longest.0 {
+                self.longest = (len, self.next);
+            }
+            self.next += 1;
+        }
+        self.output.extend(total_bytes);
+        self.total_bytes += total_bytes;
+    }
+
     /// Notes that the front of the next reply has gone straight to the socket.
     #[inline]
     pub fn note_sent(&mut self, len: usize) {
@@ -153,6 +173,12 @@ impl Body {
     #[inline]
     pub fn clock(&self) -> Clock {
         self.clock
+    }
+
+    /// Whether it has a write among other calls, which as a rule takes more than one step.
+    #[inline]
+    pub fn has_several_steps(&self) -> bool {
+        self.extent.writes > 0 && self.extent.reads + self.extent.writes > 1
     }
 
     pub fn note_conflict(&self) {

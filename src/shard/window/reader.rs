@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::calls::{Calls, Effect};
 use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, ShardId};
-use crate::protocol::{Admin, Command, Context, Login, Parsed, Parser, ReplyFormat};
+use crate::protocol::{Admin, Command, Context, Login, Parsed, Parser, PlainGet, ReplyFormat};
 use crate::shard::budget::Buffer;
 use crate::shard::settings::Settings;
 
@@ -127,7 +127,7 @@ impl Reader {
     }
 
     /// Reads plain gets and sets, for as long as nothing else comes.
-    #[inline(always)]
+    #[inline(never)]
     fn read_plain(
         &self,
         input: &[u8],
@@ -135,32 +135,49 @@ impl Reader {
         parser: &mut Parser,
         so_far: &mut Progress,
     ) {
-        // Copies, which can stay in registers.
-        let (mut cursor, mut progress, mut gets) = (*parser, *so_far, 0);
-        while progress.has_space(&cursor) {
-            let (rest, is_command) = (&input[progress.at..], !cursor.is_among_keys());
-            let (len, owner) = if let Some((len, get)) = cursor.next_get(rest) {
-                let (hash, owner) = self.locate(get.key);
-                calls.push_get(input, get, hash, owner);
-                (gets, progress.weight_left) =
-                    (gets + 1, progress.weight_left - progress.value_weight);
-                (len, owner)
-            } else if let Some((len, set)) = cursor.next_set(rest, &self.context) {
+        // A copy, which can stay in registers.
+        let (mut progress, mut gets) = (*so_far, 0);
+        while progress.has_bytes_left()
+            && let Some((len, get)) = parser.next_key(&input[progress.at..])
+        {
+            self.take_get(input, (len, get), calls, &mut progress);
+            gets += 1;
+        }
+        let plain = parser.between_commands();
+        while let Some(plain) = plain
+            && progress.has_bytes_left()
+            && progress.commands_left > 0
+        {
+            let rest = &input[progress.at..];
+            if let Some((len, get)) = plain.next_get(rest) {
+                self.take_get(input, (len, get), calls, &mut progress);
+                gets += 1;
+            } else if let Some((len, set)) = plain.next_set(rest, &self.context) {
                 let (hash, owner) = self.locate(set.key);
                 calls.push(input, &set, hash, owner);
+                progress.advance(len, LEAST_WEIGHT as isize, owner != self.id);
                 progress.extent.writes += 1;
-                progress.weight_left -= LEAST_WEIGHT as isize;
-                (len, owner)
             } else {
                 break;
-            };
-            progress.at += len;
-            progress.commands_left -= usize::from(is_command);
-            progress.extent.foreign += u32::from(owner != self.id);
+            }
+            progress.commands_left -= 1;
         }
         progress.extent.reads += gets;
         progress.extent.values += gets;
-        (*parser, *so_far) = (cursor, progress);
+        *so_far = progress;
+    }
+
+    #[inline(always)]
+    fn take_get(
+        &self,
+        input: &[u8],
+        (len, get): (usize, PlainGet),
+        calls: &mut Calls,
+        progress: &mut Progress,
+    ) {
+        let (hash, owner) = self.locate(get.key);
+        calls.push_get(input, get, hash, owner);
+        progress.advance(len, progress.value_weight, owner != self.id);
     }
 
     /// Reads a command of any kind, and says if the window ends there.
@@ -261,9 +278,18 @@ struct Progress {
 
 impl Progress {
     #[inline(always)]
+    fn advance(&mut self, len: usize, weight: isize, is_foreign: bool) {
+        (self.at, self.weight_left) = (self.at + len, self.weight_left - weight);
+        self.extent.foreign += u32::from(is_foreign);
+    }
+
+    #[inline(always)]
+    fn has_bytes_left(&self) -> bool {
+        self.at < self.last_start && self.weight_left > 0
+    }
+
+    #[inline(always)]
     fn has_space(&self, parser: &Parser) -> bool {
-        self.at < self.last_start
-            && self.weight_left > 0
-            && (self.commands_left > 0 || parser.is_among_keys())
+        self.has_bytes_left() && (self.commands_left > 0 || parser.is_among_keys())
     }
 }

@@ -217,9 +217,9 @@ impl Slab {
     /// Starts loading about the first `bytes` of an item: at least its header and most keys, and at
     /// most a few cache lines. The addresses are spread evenly, which needs no branch.
     #[inline(always)]
-    pub fn prefetch_bytes(&self, chunk: Chunk, bytes: usize) {
+    pub fn item_prefetcher(&self, bytes: usize) -> impl Fn(Chunk) {
         let step = bytes.clamp(80, 4 * LINE_BYTES) / 4;
-        (0..5).for_each(|at| self.arena.prefetch(chunk.0 as usize, at * step));
+        move |chunk: Chunk| (0..5).for_each(|at| self.arena.prefetch(chunk.0 as usize, at * step))
     }
 
     /// Starts loading what freeing `chunk` will need.

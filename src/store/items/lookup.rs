@@ -17,12 +17,15 @@ impl Items {
         self.index.prefetch_bucket(&self.slab, hash);
     }
 
-    /// Starts loading the key's item, or if there is none what storing it would need.
+    /// Starts loading each key's item, or if there is none what storing it would need.
     #[inline(always)]
-    pub fn prefetch_item(&self, hash: KeyHash) {
-        match self.index.likely_item(&self.slab, hash) {
-            Some(chunk) => self.slab.prefetch_bytes(chunk, self.last_hit_bytes),
-            None => self.ghosts.prefetch(&self.slab, hash),
+    pub fn prefetch_items(&self, hashes: &[KeyHash]) {
+        let prefetch_item = self.slab.item_prefetcher(self.last_hit_bytes);
+        for &hash in hashes {
+            match self.index.likely_item(&self.slab, hash) {
+                Some(chunk) => prefetch_item(chunk),
+                None => self.ghosts.prefetch(&self.slab, hash),
+            }
         }
     }
 

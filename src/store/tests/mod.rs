@@ -62,7 +62,7 @@ impl Rig {
     fn try_once(&mut self, key: &[u8], op: Op, value: &[u8], room_bytes: usize) -> Answer {
         let hash = self.hasher.hash(key);
         self.store.prefetch_bucket(hash);
-        self.store.prefetch_item(hash);
+        self.store.prefetch_items(&[hash]);
         let request = Request { key, hash, op: &op, value };
         self.store.execute(request, room_bytes, self.now).map_value(|value| {
             let mut bytes = Vec::new();

@@ -10,6 +10,7 @@ use super::stage::{Stage, crowd};
 use super::{MIB, millis, settings};
 use crate::cluster::Cluster;
 use crate::cluster::chance::Chance;
+use crate::cluster::figure;
 
 #[test]
 fn a_pipeline_of_costly_calls_lets_another_client_in_after_a_few() {
@@ -109,4 +110,24 @@ fn a_borrower_that_is_frozen_with_a_backend_holds_up_only_that_backends_keys() {
         }
     });
     stage.finish();
+}
+
+#[test]
+fn a_long_run_of_sets_crosses_between_cores_a_few_times_however_its_input_is_cut() {
+    const SETS: usize = 3000;
+    for value_bytes in (60..200).step_by(7) {
+        let stage = Stage::calm(&settings(2));
+        let value = "v".repeat(value_bytes);
+        let sets = (0..SETS).map(|key| format!("set k{key} 0 0 {value_bytes}\r\n{value}\r\n"));
+        let sets = String::from_iter(sets);
+        stage.solo(async {
+            let client = Peer::connect(&stage);
+            client.send(&sets);
+            client.expect(&"STORED\r\n".repeat(SETS)).await;
+        });
+        let shards = stage.report("stats shards");
+        let messages = figure(&shards, "0:batches") + figure(&shards, "1:batches");
+        assert!(messages < SETS as u64 / 15, "{messages} messages with values of {value_bytes}");
+        stage.finish();
+    }
 }

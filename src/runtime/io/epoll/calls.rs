@@ -3,6 +3,7 @@
 //! Descriptors are the caller's, which keeps each open while it has an operation on it.
 #![allow(unsafe_code)]
 
+use std::ffi::c_long;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
@@ -102,16 +103,28 @@ pub fn accept(listener: RawFd) -> io::Result<Socket> {
 #[inline]
 pub fn receive(fd: RawFd, buffer: &mut [u8]) -> io::Result<usize> {
     // SAFETY: the kernel writes only within `buffer`, and only during the call.
-    let len =
-        unsafe { libc::recv(fd, buffer.as_mut_ptr().cast(), buffer.len(), libc::MSG_DONTWAIT) };
-    check(len).map(isize::cast_unsigned)
+    unsafe { transfer(libc::SYS_recvfrom, fd, &raw mut *buffer, libc::MSG_DONTWAIT) }
 }
 
 #[inline]
 pub fn send(fd: RawFd, bytes: &[u8]) -> io::Result<usize> {
     // SAFETY: the kernel reads only within `bytes`, and only during the call.
-    let len = unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), SEND_FLAGS) };
-    check(len).map(isize::cast_unsigned)
+    unsafe { transfer(libc::SYS_sendto, fd, bytes, SEND_FLAGS) }
+}
+
+/// Goes past glibc's wrappers, which spend two atomic operations on cancelling threads.
+///
+/// # Safety
+///
+/// `call` is `recvfrom` or `sendto`, and `bytes` are valid for it.
+#[inline(always)]
+unsafe fn transfer(call: c_long, fd: RawFd, bytes: *const [u8], flags: i32) -> io::Result<usize> {
+    let (fd, flags, no_address) = (c_long::from(fd), c_long::from(flags), 0usize);
+    // SAFETY: the caller answers for `bytes`, and there is no other pointer.
+    let len = unsafe {
+        libc::syscall(call, fd, bytes.cast::<u8>(), bytes.len(), flags, no_address, no_address)
+    };
+    check(len).map(|len| len as usize)
 }
 
 pub fn signal(eventfd: RawFd) {

@@ -251,7 +251,7 @@ impl Epoll {
     }
 
     /// Registers the socket if this is its first operation.
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, conn: ConnId, socket: &Socket) -> &mut Link {
         if self.links.len() <= conn.index() {
             self.links.resize_with(conn.index() + 1, Link::default);
@@ -295,7 +295,7 @@ impl Epoll {
         Event::Received { conn, result, last }
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_send(&mut self, conn: ConnId, payload: Payload) {
         if let Some((payload, result)) = self.links[conn.index()].send(conn, payload, &self.poller)
         {

@@ -326,7 +326,7 @@ impl<I: Io> Entry<I> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, id: ConnId, intake: Intake, shard: &mut Shard, io: &mut I) {
         let draining = self.draining;
         let intake = if draining { Intake::Paused } else { intake };
