@@ -13,8 +13,9 @@ pub struct Shared<S = socket2::Socket> {
     pub listeners: Vec<Listener<S>>,
     pub services: Arc<dyn Services>,
     pub spin: Duration,
-    /// Whether every core has a CPU of its own and lends nothing, so that polling holds up no peer.
-    pub may_poll: bool,
+    /// Whether each core is pinned to a CPU of its own and never lends. Polling and short time
+    /// slices then hold up no peer.
+    pub is_pinned_apart: bool,
     pub census: Census,
     /// Under `--lend`.
     pub slots: Option<Slots>,

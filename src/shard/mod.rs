@@ -43,6 +43,9 @@ use crate::op::{Clock, KeyHasher, ShardId, Time};
 use crate::store::Store;
 use crate::store::flash::DiskRequest;
 
+/// A core that wakes up to more jobs than this has busy peers, which would gain nothing by acks.
+const MOST_JOBS_OF_IDLE_CORE: usize = 4;
+
 pub struct Shard {
     id: ShardId,
     host: Rc<dyn Host>,
@@ -221,7 +224,8 @@ impl Shard {
         if let Some(backend) = lender.backend().filter(|_| !outbox.jobs.is_empty()) {
             std::mem::swap(&mut outbox.jobs, spare_jobs);
             backend.handle_time(frontend.clock());
-            let mut post = Post { id: *id, host: &**host, frontend, outbox, may_ack: *was_idle };
+            let may_ack = *was_idle && spare_jobs.len() <= MOST_JOBS_OF_IDLE_CORE;
+            let mut post = Post { id: *id, host: &**host, frontend, outbox, may_ack };
             backend.run(spare_jobs, &**host, |window, clock| post.pass_on(window, clock, router));
             self.attend();
         }

@@ -76,8 +76,8 @@ impl Standby {
         let census = Census::new(settings.max_connections, cores);
         let slots = settings.lend.then(|| Slots::new(cores));
         let has_own_cpus = HashSet::<_>::from_iter(cpus.iter().flatten()).len() == cpus.len();
-        let may_poll = has_own_cpus && !settings.lend;
-        let shared = Arc::new(Shared { listeners, services, spin, may_poll, census, slots });
+        let is_pinned_apart = has_own_cpus && !settings.lend;
+        let shared = Arc::new(Shared { listeners, services, spin, is_pinned_apart, census, slots });
 
         let (commander, orders) = Commander::new(shared.clone(), cores);
         if !self.plan.accepts {

@@ -168,8 +168,9 @@ impl<I: Io> Driver<I> {
             self.act(action);
         }
 
-        if self.shared.may_poll {
+        if self.shared.is_pinned_apart {
             self.polling.end_turn(self.now, messages > 0);
+            self.backoff.review_slices(self.now, &mut self.io);
         }
         self.backoff.note_events(completions + messages);
         self.tend(completions + messages > 0, shard);

@@ -3,7 +3,8 @@
 //! Where clients share the CPU, they then queue several requests for a core that is still awake,
 //! in place of waking it for each. On a CPU of its own the core loses one system call. But a
 //! neighbour that never waits would keep the CPU for a whole time slice, which a sleeping core
-//! could have cut short, so every long absence doubles a pause in this yielding.
+//! could have cut short, so every long absence doubles a pause in this yielding. Through a long pause
+//! the core has short time slices, with which it does cut the neighbour short.
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::runtime::io::Io;
 const USEFUL: std::ops::Range<Duration> = Duration::from_micros(5)..Duration::from_millis(1);
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONG_PAUSE: Duration = Duration::from_millis(32);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// A useful absence takes this fraction off the pause.
@@ -28,6 +30,7 @@ pub struct YieldBackoff {
     events_in_spell: usize,
     resume_at: Time,
     pause: Duration,
+    has_short_slices: bool,
 }
 
 impl YieldBackoff {
@@ -51,6 +54,15 @@ impl YieldBackoff {
         io.yield_now();
         self.note_absence(left, io.now());
         true
+    }
+
+    /// Clients that share the CPU must not be cut short, so this is only for a busy neighbour.
+    #[inline]
+    pub fn review_slices(&mut self, now: Time, io: &mut impl Io) {
+        let has_busy_neighbour = now < self.resume_at && self.pause >= LONG_PAUSE;
+        if std::mem::replace(&mut self.has_short_slices, has_busy_neighbour) != has_busy_neighbour {
+            io.set_short_slices(has_busy_neighbour);
+        }
     }
 
     fn note_absence(&mut self, left: Time, back: Time) {

@@ -12,6 +12,7 @@ mod kernel;
 pub(super) mod rig;
 #[cfg(test)]
 mod tests;
+mod time_slice;
 mod uring;
 
 use std::io;
@@ -43,7 +44,14 @@ pub trait Io: Sized {
     fn clock(&self) -> Clock;
 
     /// Lets other threads that want this CPU go first.
-    fn yield_now(&mut self);
+    fn yield_now(&mut self) {
+        std::thread::yield_now();
+    }
+
+    /// With short time slices, the core goes before those threads when it wakes.
+    fn set_short_slices(&mut self, are_short: bool) {
+        time_slice::set_short(are_short);
+    }
 
     /// Accepts connections until an [`Event::Accepted`] says that it is the last.
     fn accept(&mut self, listener: usize, socket: &Self::Socket);

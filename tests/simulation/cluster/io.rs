@@ -103,6 +103,8 @@ impl Io for SimulatedIo {
         clock
     }
 
+    fn set_short_slices(&mut self, _: bool) {}
+
     fn yield_now(&mut self) {
         self.kernel.preempt();
     }

@@ -41,7 +41,7 @@ impl Server {
             listeners: vec![Listener { socket: Descriptor::LISTENER, rules: Rules::default() }],
             services: Arc::new(Process),
             spin: Duration::ZERO,
-            may_poll: !settings.lend && hash_seed.is_multiple_of(2),
+            is_pinned_apart: !settings.lend && hash_seed.is_multiple_of(2),
             census: Census::new(settings.max_connections, entry_cores),
             slots: settings.lend.then(|| Slots::new(cores)),
         });

@@ -87,10 +87,6 @@ impl Io for Epoll {
         self.common.clock()
     }
 
-    fn yield_now(&mut self) {
-        std::thread::yield_now();
-    }
-
     fn accept(&mut self, listener: usize, socket: &Socket) {
         self.listeners.resize(self.listeners.len().max(listener + 1), None);
         let fd = socket.as_raw_fd();

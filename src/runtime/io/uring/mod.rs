@@ -73,10 +73,6 @@ impl Io for Ring {
         self.common.clock()
     }
 
-    fn yield_now(&mut self) {
-        std::thread::yield_now();
-    }
-
     fn accept(&mut self, listener: usize, socket: &Socket) {
         let accept = opcode::AcceptMulti::new(Fd(socket.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
         self.push(accept.build(), Token::Accept(listener));
