@@ -136,8 +136,8 @@ impl<S: Read + Write> Client<S> {
 
     /// Replaces `line` by the next line, with its end.
     pub(super) fn read_raw_line(&mut self, line: &mut Vec<u8>) -> io::Result<()> {
-        let room_bytes = MAX_LINE_BYTES - self.line.len();
-        self.stream.by_ref().take(room_bytes as u64).read_until(b'\n', &mut self.line)?;
+        let space_bytes = MAX_LINE_BYTES - self.line.len();
+        self.stream.by_ref().take(space_bytes as u64).read_until(b'\n', &mut self.line)?;
         if !self.line.ends_with(b"\n") {
             return Err(match self.line.len() {
                 MAX_LINE_BYTES => invalid(format!("a reply line is over {MAX_LINE_BYTES} bytes")),

@@ -186,7 +186,7 @@ pub enum Direction {
 pub enum Missing {
     Miss,
     /// Stores this number as it is, without the delta.
-    Seed(u64, Ttl),
+    Initial(u64, Ttl),
     /// Applies the delta to 0 and stores the result.
     FromZero(Ttl),
 }
@@ -252,8 +252,8 @@ impl<V> Outcome<V> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Postponed {
-    /// The value, of this length, is more than the caller has room for.
-    NeedsRoom(u32),
+    /// The value, of this length, is more than the caller has space for.
+    NeedsSpace(u32),
     /// It would win a lease, and was told to defer that.
     Lease,
     /// The store used up one step's work in making room, and goes on with it on the next try.

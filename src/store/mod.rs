@@ -103,12 +103,12 @@ impl Store {
         self.items.prefetch_items(hashes);
     }
 
-    /// Runs one request. A value longer than `room_bytes` is not returned but postponed.
+    /// Runs one request. A value longer than `space_bytes` is not returned but postponed.
     #[inline(always)]
     pub fn execute(
         &mut self,
         request: Request<'_>,
-        room_bytes: usize,
+        space_bytes: usize,
         now: Time,
     ) -> Outcome<StoredValue<'_>> {
         debug_assert!((1..=MAX_KEY_BYTES).contains(&request.key.len()));
@@ -117,14 +117,14 @@ impl Store {
         let Self { items, reclaimer, sizing } = self;
         let mut found = items.find(request.key, request.hash);
         if let Some(stub) = found.filter(|&chunk| items.header(chunk).is_stub()) {
-            found = match flash::fetch(items, reclaimer, &request, stub, room_bytes) {
+            found = match flash::fetch(items, reclaimer, &request, stub, space_bytes) {
                 Ok(found) => found,
                 Err(reply) => return reply.map_value(|chunk| items.value(chunk)),
             };
         }
         let outcome = match request.op {
-            Op::Read { leases } => get::read(items, found, *leases, room_bytes),
-            Op::Get(get) => get::get(items, reclaimer, &request, found, get, room_bytes),
+            Op::Read { leases } => get::read(items, found, *leases, space_bytes),
+            Op::Get(get) => get::get(items, reclaimer, &request, found, get, space_bytes),
             Op::Put(put) => put::put(items, reclaimer, &request, found, put),
             Op::Delete(delete) => put::delete(items, reclaimer, &request, found, delete),
             Op::Count(count) => count::count(items, reclaimer, &request, found, count),
@@ -143,7 +143,7 @@ impl Store {
 
     /// Runs [`Op::Read`] in its usual cases, with less work than [`Self::execute`].
     #[inline(always)]
-    pub fn read(&mut self, key: &[u8], hash: KeyHash, room_bytes: usize) -> Read<'_> {
+    pub fn read(&mut self, key: &[u8], hash: KeyHash, space_bytes: usize) -> Read<'_> {
         let Self { items, sizing, .. } = self;
         let Some(chunk) = items.find(key, hash) else {
             items.count(Stat::GetMiss);
@@ -154,7 +154,7 @@ impl Store {
         };
         let item = items.item(chunk);
         let (header, flags) = (*item.header, item.flags());
-        if !header.holds_value() || header.is(Field::STALE) || header.inline_len() > room_bytes {
+        if !header.holds_value() || header.is(Field::STALE) || header.inline_len() > space_bytes {
             return Read::Other;
         }
         let value = header.inline_range();
@@ -167,10 +167,10 @@ impl Store {
     }
 
     /// Starts the disk read that a request will need, and changes nothing else. The value that it
-    /// will return, from memory or flash, is taken off `room_bytes`. Returns false if that does not
+    /// will return, from memory or flash, is taken off `space_bytes`. Returns false if that does not
     /// fit, or if for another reason there is no use in reading further ahead.
-    pub fn read_ahead(&mut self, request: Request<'_>, room_bytes: &mut usize) -> bool {
-        self.items.tier().is_some() && flash::read_ahead(&mut self.items, &request, room_bytes)
+    pub fn read_ahead(&mut self, request: Request<'_>, space_bytes: &mut usize) -> bool {
+        self.items.tier().is_some() && flash::read_ahead(&mut self.items, &request, space_bytes)
     }
 
     /// Whether the disk has a request or is to get one, or anything waits for the disk.

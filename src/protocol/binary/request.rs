@@ -126,12 +126,12 @@ impl<'a> Packet<'a> {
                 Op::Delete(Delete { if_cas: self.cas.map(NonZeroU64::get), ..Delete::default() })
             }
             Verb::Count(direction) => {
-                let (delta, seed) =
+                let (delta, initial) =
                     (big_endian(&self.extras[..8]), big_endian(&self.extras[8..16]));
                 let missing = if exptime() == DO_NOT_CREATE {
                     Missing::Miss
                 } else {
-                    Missing::Seed(seed, ttl())
+                    Missing::Initial(initial, ttl())
                 };
                 Op::Count(Count {
                     direction,

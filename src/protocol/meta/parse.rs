@@ -152,7 +152,9 @@ fn lower_count(flags: &Flags) -> Lowered {
         direction,
         delta: flags.delta.unwrap_or(1),
         signed: false,
-        missing: flags.created_ttl().map_or(Missing::Miss, |ttl| Missing::Seed(flags.initial, ttl)),
+        missing: flags
+            .created_ttl()
+            .map_or(Missing::Miss, |ttl| Missing::Initial(flags.initial, ttl)),
         if_cas: flags.cas.and_then(NonZeroU64::new),
         new_cas: flags.new_cas,
         touch: flags.ttl,

@@ -21,7 +21,7 @@ use super::settings::Settings;
 use crate::op::ShardId;
 use crate::runtime::io::transfer_now;
 use crate::store::Store;
-use crate::store::flash::{self, Buffer, Label, Layout};
+use crate::store::flash::{self, AlignedBuffer, Label, Layout};
 
 /// A server that is stopping keeps its lock while it drains, and the kernel keeps the lock of one
 /// that was killed until its last writes have ended.
@@ -42,7 +42,7 @@ pub struct FlashFiles {
 struct Pending {
     path: PathBuf,
     bytes: u64,
-    label: Buffer,
+    label: AlignedBuffer,
     /// Nothing if this start made the file.
     found_bytes: Option<u64>,
 }
@@ -186,8 +186,8 @@ fn try_lock(file: &File) -> io::Result<bool> {
     }
 }
 
-fn first_block(file: &File) -> io::Result<Buffer> {
-    let mut block = Buffer::one_block();
+fn first_block(file: &File) -> io::Result<AlignedBuffer> {
+    let mut block = AlignedBuffer::one_block();
     file.read_exact_at(&mut block, 0).map(|()| block)
 }
 

@@ -13,7 +13,7 @@ use super::listen::Listening;
 use super::memory_file::{self, MemoryFile};
 use super::placement::CpuClaims;
 use super::process::OwnedFile;
-use super::supervisor::{self, Event, Signals};
+use super::supervisor::{self, Signals, Wakeup};
 use crate::runtime::core::Cores;
 use crate::runtime::plan::Origin;
 use crate::store::Store;
@@ -48,10 +48,10 @@ impl Server {
         loop {
             let descriptors = self.handover.as_ref().map(Handover::descriptors).unwrap_or_default();
             match self.signals.wait(self.contention.next_sample_in(), &descriptors) {
-                Event::Timeout => self.contention.sample(),
-                Event::Reload => supervisor::reloading(|| self.reloader.reload()),
-                Event::Stop => break,
-                Event::Input(descriptor) => {
+                Wakeup::Timeout => self.contention.sample(),
+                Wakeup::Reload => supervisor::reloading(|| self.reloader.reload()),
+                Wakeup::Stop => break,
+                Wakeup::Input(descriptor) => {
                     if let Some(items) = self.attend_to_successor(descriptor) {
                         return self.retire(items);
                     }

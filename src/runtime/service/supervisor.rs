@@ -21,7 +21,7 @@ const EXTENSION_MICROS: u32 = 30_000_000;
 pub struct Signals(SignalFd);
 
 /// What ends a wait.
-pub enum Event {
+pub enum Wakeup {
     Timeout,
     Reload,
     Stop,
@@ -39,19 +39,19 @@ impl Signals {
         Ok(Self(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
     }
 
-    pub fn wait(&self, limit: Option<Duration>, others: &[BorrowedFd]) -> Event {
+    pub fn wait(&self, limit: Option<Duration>, others: &[BorrowedFd]) -> Wakeup {
         let all = others.iter().copied().chain([self.0.as_fd()]);
         let mut ready: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut ready, limit.map(Into::into), None).and_then(|_| self.0.read_signal()) {
             Ok(None) | Err(Errno::EINTR) => {
                 let first = ready[..others.len()].iter().position(|fd| fd.any() == Some(true));
-                first.map_or(Event::Timeout, Event::Input)
+                first.map_or(Wakeup::Timeout, Wakeup::Input)
             }
-            Ok(Some(signal)) if signal.ssi_signo == Signal::SIGHUP as u32 => Event::Reload,
-            Ok(Some(_)) => Event::Stop,
+            Ok(Some(signal)) if signal.ssi_signo == Signal::SIGHUP as u32 => Wakeup::Reload,
+            Ok(Some(_)) => Wakeup::Stop,
             Err(error) => {
                 tracing::error!("stopping, since signals cannot be read ({error})");
-                Event::Stop
+                Wakeup::Stop
             }
         }
     }

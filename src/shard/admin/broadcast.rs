@@ -5,7 +5,7 @@ use crate::op::{Clock, ShardId};
 use crate::shard::ids::ConnId;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Round {
+enum Lap {
     First,
     /// A later one, which only a stream makes.
     Streaming,
@@ -18,7 +18,7 @@ pub struct Broadcast {
     pub(super) task: Box<dyn Task>,
     pub(super) response: Response,
     home: ShardId,
-    round: Round,
+    round: Lap,
     left_home_at: Clock,
     /// The shard that it visits next, until it has seen them all.
     next: Option<ShardId>,
@@ -32,7 +32,7 @@ impl Broadcast {
         task: Box<dyn Task>,
         response: Response,
     ) -> Box<Self> {
-        let (round, left_home_at) = (Round::First, Clock::default());
+        let (round, left_home_at) = (Lap::First, Clock::default());
         Box::new(Self {
             conn,
             task,
@@ -63,16 +63,16 @@ impl Broadcast {
     }
 
     pub(super) fn is_stream(&self) -> bool {
-        self.round == Round::Streaming
+        self.round == Lap::Streaming
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
-        self.round == Round::Abandoned
+        self.round == Lap::Abandoned
     }
 
     pub(super) fn abandon(mut self: Box<Self>) -> Box<Self> {
         self.task.hang_up();
-        (self.round, self.next) = (Round::Abandoned, None);
+        (self.round, self.next) = (Lap::Abandoned, None);
         self
     }
 
@@ -96,7 +96,7 @@ impl Broadcast {
     pub(super) fn conclude(&mut self, home: &Home) -> Conclusion {
         let conclusion = self.task.conclude(home, &mut self.response);
         if conclusion == Conclusion::Open {
-            self.round = Round::Streaming;
+            self.round = Lap::Streaming;
         }
         conclusion
     }

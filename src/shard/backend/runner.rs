@@ -241,7 +241,7 @@ impl<'a> Runner<'a> {
         let mut outcome = self.store.execute(request, value_bytes, now);
         self.following.after(&request, &outcome, now);
         match &mut outcome {
-            Outcome::Postponed(Postponed::NeedsRoom(len)) => return Err(Stop::Full(*len)),
+            Outcome::Postponed(Postponed::NeedsSpace(len)) => return Err(Stop::Full(*len)),
             Outcome::Postponed(Postponed::Lease) => return Err(Stop::Lease),
             Outcome::Postponed(Postponed::Evicting) => return Err(Stop::Pause(Pause::Yield)),
             Outcome::Postponed(Postponed::Pending(ticket)) => {

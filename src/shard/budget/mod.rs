@@ -78,9 +78,9 @@ impl Budget {
 
     /// Whether an empty headroom would take a value of `len` bytes.
     pub fn is_moderate(&self, len: usize) -> bool {
-        let headroom_bytes = self.limit_bytes / 4;
+        let headspace_bytes = self.limit_bytes / 4;
         BufferSize::holding(len).bytes
-            <= (headroom_bytes / 4).max(ALWAYS_MODERATE_BYTES).min(headroom_bytes)
+            <= (headspace_bytes / 4).max(ALWAYS_MODERATE_BYTES).min(headspace_bytes)
     }
 
     pub fn free_main_bytes(&self) -> usize {

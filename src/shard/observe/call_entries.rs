@@ -39,7 +39,7 @@ pub fn entries<'a>(
         }
         (Op::Read { .. } | Op::Get(_) | Op::Inspect, _) => [lookup(None), None],
         (
-            Op::Count(Count { missing: Missing::Seed(_, ttl) | Missing::FromZero(ttl), .. }),
+            Op::Count(Count { missing: Missing::Initial(_, ttl) | Missing::FromZero(ttl), .. }),
             Outcome::Counted { item, .. },
         ) if item.created => [lookup(None), stored("add", ttl, 0, item.len)],
         (Op::Count(_), _) => [lookup(old), None],

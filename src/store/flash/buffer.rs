@@ -15,12 +15,12 @@ struct Block([u8; BLOCK_BYTES]);
 
 /// Whole blocks, which stay put on the heap while their owner moves.
 #[derive(Default)]
-pub struct Buffer {
+pub struct AlignedBuffer {
     blocks: Vec<Block>,
     len: usize,
 }
 
-impl Buffer {
+impl AlignedBuffer {
     /// A buffer of zeroes.
     pub fn one_block() -> Self {
         Self { blocks: vec![Block::zeroed()], len: BLOCK_BYTES }
@@ -41,7 +41,7 @@ impl Buffer {
     }
 }
 
-impl Deref for Buffer {
+impl Deref for AlignedBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -49,22 +49,22 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(&mut self.blocks)[..self.len]
     }
 }
 
-impl fmt::Debug for Buffer {
+impl fmt::Debug for AlignedBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Buffer({} bytes)", self.len)
+        write!(f, "AlignedBuffer({} bytes)", self.len)
     }
 }
 
 #[derive(Debug)]
 pub struct Pool {
     /// Idle buffers, by the logarithm of their capacity.
-    idle: [Vec<Buffer>; u32::BITS as usize],
+    idle: [Vec<AlignedBuffer>; u32::BITS as usize],
     /// The capacity of all buffers, idle or not.
     bytes: usize,
     /// Idle buffers are freed while `bytes` is above this.
@@ -77,9 +77,9 @@ impl Pool {
     }
 
     /// A buffer with any contents, or `None` if the system has no memory for one.
-    pub fn take(&mut self, len: usize) -> Option<Buffer> {
+    pub fn take(&mut self, len: usize) -> Option<AlignedBuffer> {
         debug_assert!(len.is_multiple_of(BLOCK_BYTES));
-        let capacity = Buffer::capacity_for(len);
+        let capacity = AlignedBuffer::capacity_for(len);
         let mut buffer =
             self.idle[capacity.ilog2() as usize].pop().or_else(|| self.allocate(capacity))?;
         buffer.blocks.resize(buffer.blocks.len().max(len / BLOCK_BYTES), Block::zeroed());
@@ -89,7 +89,7 @@ impl Pool {
 
     /// Keeps one buffer of each size even above the limit, so that a stream of very large values
     /// does not map and unmap memory for each.
-    pub fn give(&mut self, buffer: Buffer) {
+    pub fn give(&mut self, buffer: AlignedBuffer) {
         let idle = &mut self.idle[buffer.capacity().ilog2() as usize];
         if self.bytes <= self.limit_bytes || idle.is_empty() {
             idle.push(buffer);
@@ -98,13 +98,13 @@ impl Pool {
         }
     }
 
-    fn allocate(&mut self, capacity: usize) -> Option<Buffer> {
+    fn allocate(&mut self, capacity: usize) -> Option<AlignedBuffer> {
         while self.bytes + capacity > self.limit_bytes
             && let Some(other) = self.idle.iter_mut().rev().find_map(Vec::pop)
         {
             self.bytes -= other.capacity();
         }
-        let mut buffer = Buffer::default();
+        let mut buffer = AlignedBuffer::default();
         buffer.blocks.try_reserve_exact(capacity / BLOCK_BYTES).ok()?;
         self.bytes += buffer.capacity();
         Some(buffer)

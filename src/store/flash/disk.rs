@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::buffer::Buffer;
+use super::buffer::AlignedBuffer;
 use super::layout::{Layout, Span};
 
 #[derive(Debug)]
@@ -16,9 +16,9 @@ pub struct DiskRequest {
 
 #[derive(Debug)]
 pub enum Transfer {
-    Read(Buffer),
+    Read(AlignedBuffer),
     /// The store goes on serving values from the buffer while it is written.
-    Write(Arc<Buffer>),
+    Write(Arc<AlignedBuffer>),
 }
 
 impl DiskRequest {

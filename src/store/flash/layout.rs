@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use super::buffer::{BLOCK_BYTES, Buffer};
+use super::buffer::{AlignedBuffer, BLOCK_BYTES};
 use super::record;
 use super::settings::Settings;
 use crate::op::{MAX_KEY_BYTES, ShardId};
@@ -169,13 +169,13 @@ pub struct Label<'a> {
 }
 
 impl Label<'_> {
-    pub fn encode(self, run: u64) -> Buffer {
+    pub fn encode(self, run: u64) -> AlignedBuffer {
         let sizes = &self.settings.file_bytes;
         let numbers =
             [run, self.shards.into(), sizes.len() as u64, self.file as u64, sizes[self.file]];
         let numbers = numbers.map(u64::to_le_bytes);
         let label = [MAGIC, &FORMAT_VERSION.to_le_bytes()[..], numbers.as_flattened()].concat();
-        let mut block = Buffer::one_block();
+        let mut block = AlignedBuffer::one_block();
         block[..label.len()].copy_from_slice(&label);
         block
     }

@@ -30,7 +30,7 @@ mod throttle;
 mod tier;
 mod writes;
 
-pub use self::buffer::Buffer;
+pub use self::buffer::AlignedBuffer;
 use self::counters::Counter;
 pub use self::disk::{DiskRequest, Transfer};
 pub(super) use self::layout::Span;

@@ -12,7 +12,7 @@ use std::collections::{HashMap, VecDeque};
 
 use foldhash::fast::FixedState;
 
-use super::buffer::{Buffer, Pool};
+use super::buffer::{AlignedBuffer, Pool};
 use super::counters::{Counter, Counters};
 use super::disk::{DiskRequest, Transfer};
 use super::layout::{Layout, Span};
@@ -31,7 +31,7 @@ enum State {
     Reading,
     /// Counts as failed, but the disk still has the buffer.
     Overdue,
-    Done(Buffer),
+    Done(AlignedBuffer),
     Failed,
 }
 
@@ -86,14 +86,14 @@ pub enum Progress<'a> {
 }
 
 fn cost_bytes(span: Span) -> usize {
-    Buffer::capacity_for(span.blocks().len as usize)
+    AlignedBuffer::capacity_for(span.blocks().len as usize)
 }
 
 #[derive(Debug)]
 pub struct Reads {
     reads: HashMap<Span, Read, FixedState>,
     queued: VecDeque<Span>,
-    unsubmitted: VecDeque<(Span, Buffer)>,
+    unsubmitted: VecDeque<(Span, AlignedBuffer)>,
     /// Reads that have ended and that somebody waits for.
     ended: VecDeque<Ticket>,
     last_ticket: u64,
@@ -214,7 +214,7 @@ impl Reads {
         self.ended.pop_front()
     }
 
-    pub fn complete(&mut self, span: Span, buffer: Buffer, succeeded: bool) {
+    pub fn complete(&mut self, span: Span, buffer: AlignedBuffer, succeeded: bool) {
         let read = self.reads.get_mut(&span).expect("a read stays until the disk has answered");
         self.first_answered = Some(self.first_answered.unwrap_or(u64::MAX).min(read.ticket.0));
         if read.claims > 0 {

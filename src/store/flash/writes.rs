@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::buffer::{BLOCK_BYTES, Buffer, Pool};
+use super::buffer::{AlignedBuffer, BLOCK_BYTES, Pool};
 use super::disk::{DiskRequest, Transfer};
 use super::layout::{Layout, Span};
 
@@ -35,7 +35,7 @@ pub enum Source {
 #[derive(Debug)]
 struct Sealed {
     span: Span,
-    buffer: Arc<Buffer>,
+    buffer: Arc<AlignedBuffer>,
     age_ticks: u32,
     succeeded: Option<bool>,
 }
@@ -44,7 +44,7 @@ struct Sealed {
 pub struct Writes {
     head: u64,
     /// The buffer that is being filled, and its first position.
-    open: Option<(u64, Buffer)>,
+    open: Option<(u64, AlignedBuffer)>,
     sealed: VecDeque<Sealed>,
     /// How many of `sealed` have been handed out.
     submitted: usize,

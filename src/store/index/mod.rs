@@ -41,9 +41,9 @@ const _: () = assert!(size_of::<Bucket>() == BUCKET_BYTES);
 impl Bucket {
     /// The slots with this tag.
     #[inline(always)]
-    fn matching(&self, tag: u8) -> Slots {
+    fn matching(&self, tag: u8) -> Matches {
         let [first_bytes, ..] = bytemuck::cast_ref::<_, [[u8; 16]; 4]>(self);
-        Slots(tags::matching(first_bytes, tag) >> size_of::<Chunk>())
+        Matches(tags::matching(first_bytes, tag) >> size_of::<Chunk>())
     }
 
     fn entries(&self) -> impl Iterator<Item = (u8, Chunk)> {
@@ -52,9 +52,9 @@ impl Bucket {
 }
 
 /// A bit for each slot.
-struct Slots(u32);
+struct Matches(u32);
 
-impl Iterator for Slots {
+impl Iterator for Matches {
     type Item = usize;
 
     #[inline(always)]

@@ -72,7 +72,7 @@ fn count_missing(
 ) -> Result<Reply, Reply> {
     let start = match count.missing {
         Missing::Miss => None,
-        Missing::Seed(seed, ttl) => Some((seed.into(), ttl)),
+        Missing::Initial(initial, ttl) => Some((initial.into(), ttl)),
         Missing::FromZero(ttl) => Some((apply(0, count).ok_or(Outcome::Overflow)?, ttl)),
     };
     let mut outcome = Outcome::Miss;

@@ -10,11 +10,11 @@ use crate::store::items::{Content, Draft, Items, Reply};
 use crate::store::reclaim::{Reclaimer, Shortage};
 
 #[inline(always)]
-pub fn read(items: &mut Items, found: Option<Chunk>, leases: bool, room_bytes: usize) -> Reply {
+pub fn read(items: &mut Items, found: Option<Chunk>, leases: bool, space_bytes: usize) -> Reply {
     let Some(chunk) = found else { return miss(items, Some(Stat::GetMiss)) };
     let mut info = items.describe(chunk);
-    if info.len as usize > room_bytes {
-        return Outcome::Postponed(Postponed::NeedsRoom(info.len));
+    if info.len as usize > space_bytes {
+        return Outcome::Postponed(Postponed::NeedsSpace(info.len));
     }
     items.count_hit(Segment::of(items.header(chunk)), info.footprint_bytes as usize);
     if leases && info.stale {
@@ -30,7 +30,7 @@ pub fn get(
     request: &Request<'_>,
     found: Option<Chunk>,
     get: &Get,
-    room_bytes: usize,
+    space_bytes: usize,
 ) -> Reply {
     let missed = if get.touch.is_some() { Stat::TouchMiss } else { Stat::GetMiss };
     let missed = get.counted.then_some(missed);
@@ -50,8 +50,8 @@ pub fn get(
         return Outcome::Postponed(Postponed::Lease);
     }
     let with_value = get.with_value && get.unless_cas != Some(info.cas);
-    if with_value && info.len as usize > room_bytes {
-        return Outcome::Postponed(Postponed::NeedsRoom(info.len));
+    if with_value && info.len as usize > space_bytes {
+        return Outcome::Postponed(Postponed::NeedsSpace(info.len));
     }
     if get.counted && get.touch.is_some() {
         items.count_in(items.item(chunk).shown_class(), ClassStat::TouchHit);

@@ -32,10 +32,10 @@ fn begin_read(tiered: &mut Tiered, id: usize) -> Ticket {
     }
 }
 
-fn read_ahead(tiered: &mut Tiered, id: usize, room_bytes: &mut usize) -> bool {
+fn read_ahead(tiered: &mut Tiered, id: usize, space_bytes: &mut usize) -> bool {
     let (key, op) = (&key('f', id), &Op::READ);
     let hash = tiered.rig.hasher.hash(key);
-    tiered.rig.store.read_ahead(Request { key, hash, op, value: &[] }, room_bytes)
+    tiered.rig.store.read_ahead(Request { key, hash, op, value: &[] }, space_bytes)
 }
 
 #[test]
@@ -50,11 +50,11 @@ fn values_up_to_half_of_the_log_are_kept() {
 
 #[test]
 fn reading_ahead_stops_where_the_replies_would_not_fit() {
-    let (mut tiered, mut room_bytes) = (Tiered::filled(), 15_000);
+    let (mut tiered, mut space_bytes) = (Tiered::filled(), 15_000);
     // One value is in memory, and one key has none.
-    let went_on = [0, 999, 5000, 1, 2].map(|id| read_ahead(&mut tiered, id, &mut room_bytes));
+    let went_on = [0, 999, 5000, 1, 2].map(|id| read_ahead(&mut tiered, id, &mut space_bytes));
     tiered.collect();
-    assert_eq!((went_on, room_bytes), ([true, true, true, true, false], 3000));
+    assert_eq!((went_on, space_bytes), ([true, true, true, true, false], 3000));
     assert_eq!(tiered.requests.len(), 2);
 }
 

@@ -59,12 +59,12 @@ impl Rig {
         Settings { limit_bytes, max_value_bytes: MIB.min(limit_bytes / 2), ..Settings::default() }
     }
 
-    fn try_once(&mut self, key: &[u8], op: Op, value: &[u8], room_bytes: usize) -> Answer {
+    fn try_once(&mut self, key: &[u8], op: Op, value: &[u8], space_bytes: usize) -> Answer {
         let hash = self.hasher.hash(key);
         self.store.prefetch_bucket(hash);
         self.store.prefetch_items(&[hash]);
         let request = Request { key, hash, op: &op, value };
-        self.store.execute(request, room_bytes, self.now).map_value(|value| {
+        self.store.execute(request, space_bytes, self.now).map_value(|value| {
             let mut bytes = Vec::new();
             value.pieces(|piece| bytes.extend_from_slice(piece));
             bytes

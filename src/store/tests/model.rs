@@ -183,7 +183,7 @@ impl Model {
         let Some(entry) = slot else {
             let (number, ttl) = match count.missing {
                 Missing::Miss => return Err(Outcome::Miss),
-                Missing::Seed(seed, ttl) => (seed.into(), ttl),
+                Missing::Initial(initial, ttl) => (initial.into(), ttl),
                 Missing::FromZero(ttl) => (step(b"0", count)?, ttl),
             };
             let new = slot.insert(self.entry(number.to_string().as_bytes(), 0, ttl, count.new_cas));

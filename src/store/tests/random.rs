@@ -37,9 +37,9 @@ struct Run {
 }
 
 impl Run {
-    fn new(seed: u64, evicts: bool) -> Self {
-        println!("seed {seed}");
-        let has_cas = seed % 4 != 3;
+    fn new(initial: u64, evicts: bool) -> Self {
+        println!("initial {initial}");
+        let has_cas = initial % 4 != 3;
         let rig = Rig::new(Settings {
             shard: ShardId(2),
             shards: 3,
@@ -47,11 +47,11 @@ impl Run {
             max_value_bytes: MAX_VALUE_BYTES,
             evict: evicts,
             cas: has_cas,
-            expected_items: seed as usize % 3 * 5000,
+            expected_items: initial as usize % 3 * 5000,
             ..Settings::default()
         });
         let model = Model { max_value_bytes: MAX_VALUE_BYTES, has_cas, ..Model::default() };
-        let rng = Rng::with_seed(seed);
+        let rng = Rng::with_seed(initial);
         Self { rig, model, rng, evicts, limit_bytes: LEAST_BYTES, last_cas: 0, lost: 0, dump: None }
     }
 
@@ -136,7 +136,7 @@ impl Run {
                 signed: b,
                 missing: self.pick(&[
                     Missing::Miss,
-                    Missing::Seed(10, ttl),
+                    Missing::Initial(10, ttl),
                     Missing::FromZero(ttl),
                 ]),
                 if_cas: if_cas.and_then(NonZeroU64::new),
@@ -160,14 +160,14 @@ impl Run {
             self.model.entries.remove(key);
             self.lost += 1;
         }
-        let room_bytes = self.maybe(10, |_| 50).unwrap_or(usize::MAX);
-        let answer = match self.rig.try_once(key, op, value, room_bytes) {
+        let space_bytes = self.maybe(10, |_| 50).unwrap_or(usize::MAX);
+        let answer = match self.rig.try_once(key, op, value, space_bytes) {
             Outcome::Found(item, value) => Outcome::Found(plain(item), value),
             Outcome::Counted { number, item } => Outcome::Counted { number, item: plain(item) },
             other => other,
         };
         match (&answer, op) {
-            (Outcome::Postponed(Postponed::NeedsRoom(len)), _) => {
+            (Outcome::Postponed(Postponed::NeedsSpace(len)), _) => {
                 assert!(*len > 50 && *len as usize == self.model.entries[key].value.len());
             }
             (Outcome::Postponed(Postponed::Evicting), _) => {}
@@ -275,12 +275,12 @@ fn seeds(quick: u64) -> Range<u64> {
     0..std::env::var("UTSUWA_STORE_SEEDS").map_or(quick, |count| count.parse().unwrap())
 }
 
-fn mixed_steps(seed: u64, evicts: bool) -> Rig {
-    let mut run = Run::new(seed, evicts);
+fn mixed_steps(initial: u64, evicts: bool) -> Rig {
+    let mut run = Run::new(initial, evicts);
     for _ in 0..1000 {
         match run.rng.u32(..8) {
             0 => run.disturb(),
-            _ => run.random_request(if seed.is_multiple_of(2) { 8 } else { 100 }),
+            _ => run.random_request(if initial.is_multiple_of(2) { 8 } else { 100 }),
         }
         run.rig.store.check();
     }
@@ -288,8 +288,8 @@ fn mixed_steps(seed: u64, evicts: bool) -> Rig {
 }
 
 /// A step is a burst here, so that thousands of items make the index grow and shrink.
-fn crowded_steps(seed: u64, evicts: bool) -> Rig {
-    let mut run = Run::new(seed, evicts);
+fn crowded_steps(initial: u64, evicts: bool) -> Rig {
+    let mut run = Run::new(initial, evicts);
     for _ in 0..40 {
         let (first, len, ttl) =
             (run.rng.usize(..12_000), run.pick(&[0, 0, 10, 60, 700]), run.ttl());
@@ -321,16 +321,16 @@ fn assert_all_occur(rigs: impl Iterator<Item = Rig>, events: &[&str]) {
 #[test]
 fn every_operation_follows_the_model_through_eviction_flushes_and_resizing() {
     let events = ["evictions", "reclaimed", "slabs_moved", "incr_hits", "cas_hits", "cas_badval"];
-    assert_all_occur(seeds(4).map(|seed| mixed_steps(seed, true)), &events);
+    assert_all_occur(seeds(4).map(|initial| mixed_steps(initial, true)), &events);
 }
 
 #[test]
 fn a_store_that_may_not_evict_follows_the_model_and_loses_nothing() {
-    assert_all_occur(seeds(4).map(|seed| mixed_steps(seed, false)), &["store_no_memory"]);
+    assert_all_occur(seeds(4).map(|initial| mixed_steps(initial, false)), &["store_no_memory"]);
 }
 
 #[test]
 fn thousands_of_items_follow_the_model_while_the_index_grows_and_shrinks() {
-    let rigs = seeds(2).map(|seed| crowded_steps(seed, seed.is_multiple_of(2)));
+    let rigs = seeds(2).map(|initial| crowded_steps(initial, initial.is_multiple_of(2)));
     assert_all_occur(rigs, &["evictions", "slab_reassign_rescues"]);
 }

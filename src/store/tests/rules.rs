@@ -69,7 +69,7 @@ fn a_read_that_needs_more_room_leaves_no_trace() {
     rig.set(b"k", b"12345", Ttl::FOREVER);
     let (item, stats) = (rig.inspect(b"k"), rows(|row| rig.report().general(row)));
     for op in [Op::READ, Op::Get(Get { touch: Some(Ttl::EXPIRED), ..Get::READ })] {
-        assert_eq!(rig.try_once(b"k", op, &[], 4), Outcome::Postponed(Postponed::NeedsRoom(5)));
+        assert_eq!(rig.try_once(b"k", op, &[], 4), Outcome::Postponed(Postponed::NeedsSpace(5)));
     }
     assert_eq!((rig.inspect(b"k"), rows(|row| rig.report().general(row))), (item, stats));
 }
@@ -223,17 +223,17 @@ fn the_short_way_to_read_answers_and_counts_as_the_general_one() {
             assert_eq!(short.run(&key, op, &value), general.run(&key, op, &value));
             continue;
         }
-        let room_bytes = [1000, usize::MAX][rng.usize(..2)];
-        let expected = general.try_once(&key, Op::READ, &[], room_bytes);
+        let space_bytes = [1000, usize::MAX][rng.usize(..2)];
+        let expected = general.try_once(&key, Op::READ, &[], space_bytes);
         short.store.set_time(short.now);
-        match (short.store.read(&key, short.hasher.hash(&key), room_bytes), expected) {
+        match (short.store.read(&key, short.hasher.hash(&key), space_bytes), expected) {
             (Read::Hit { flags, cas, value }, Outcome::Found(item, Some(bytes))) => {
                 assert_eq!((flags, cas, value, false), (item.flags, item.cas, &*bytes, item.stale));
                 seen[0] += 1;
             }
             (Read::Miss, Outcome::Miss) => seen[1] += 1,
             (Read::Other, expected) => {
-                assert_eq!(short.try_once(&key, Op::READ, &[], room_bytes), expected);
+                assert_eq!(short.try_once(&key, Op::READ, &[], space_bytes), expected);
                 seen[2] += 1;
             }
             other => panic!("{other:?}"),

@@ -33,10 +33,10 @@ pub struct Link {
     receive: Option<Receive>,
     /// Whether the connection stands in line for [`Self::read`].
     read_claimed: bool,
-    /// A send that waits for room.
+    /// A send that waits for space.
     blocked: Option<Payload>,
-    /// Whether epoll reports room. Otherwise a Unix socket would wake the core for each reply read.
-    awaits_room: bool,
+    /// Whether epoll reports space. Otherwise a Unix socket would wake the core for each reply read.
+    awaits_space: bool,
     watched: bool,
 }
 
@@ -105,7 +105,7 @@ impl Link {
         Some((result, last))
     }
 
-    /// Returns the payload with the result, or keeps it until the socket has room.
+    /// Returns the payload with the result, or keeps it until the socket has space.
     #[inline]
     pub fn send(
         &mut self,
@@ -117,12 +117,12 @@ impl Link {
         let result = calls::send(fd, payload.pending());
         let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let is_done = result.as_ref().is_ok_and(|&len| len == payload.pending().len());
-        if (is_full && !self.awaits_room) || (is_done && self.awaits_room) {
+        if (is_full && !self.awaits_space) || (is_done && self.awaits_space) {
             let mask = if is_full { INPUT | libc::EPOLLOUT } else { INPUT };
             if let Err(error) = poller.modify(fd, mask, Source::Connection(conn)) {
                 return Some((payload, Err(error)));
             }
-            self.awaits_room = is_full;
+            self.awaits_space = is_full;
         }
         if is_full {
             self.blocked = Some(payload);

@@ -53,7 +53,7 @@ pub struct Ring {
     /// The sends that found their socket full.
     blocked: Polls,
     watched: Polls,
-    /// Entries for which the kernel had no room, which go first when it has.
+    /// Entries for which the kernel had no space, which go first when it has.
     backlog: Vec<squeue::Entry>,
     has_new_sends: bool,
     has_wake_ups: bool,

@@ -17,13 +17,13 @@ pub struct PollId {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct Poll {
     serial: u16,
     fd: Option<RawFd>,
 }
 
 #[derive(Default)]
-pub struct Polls(Vec<Slot>);
+pub struct Polls(Vec<Poll>);
 
 pub fn entry(fd: RawFd, mask: i32) -> squeue::Entry {
     opcode::PollAdd::new(Fd(fd), mask.cast_unsigned()).multi(true).build()
@@ -31,9 +31,9 @@ pub fn entry(fd: RawFd, mask: i32) -> squeue::Entry {
 
 impl Polls {
     pub fn start(&mut self, conn: ConnId, fd: RawFd) -> PollId {
-        self.0.resize(self.0.len().max(conn.index() + 1), Slot::default());
+        self.0.resize(self.0.len().max(conn.index() + 1), Poll::default());
         let slot = &mut self.0[conn.index()];
-        *slot = Slot { serial: slot.serial.wrapping_add(1), fd: Some(fd) };
+        *slot = Poll { serial: slot.serial.wrapping_add(1), fd: Some(fd) };
         PollId { conn, serial: slot.serial }
     }
 

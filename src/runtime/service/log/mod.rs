@@ -91,7 +91,7 @@ impl Subscriber for Lines {
 
     fn event(&self, event: &Event<'_>) {
         let Some(suppressed) = admit(event.metadata()) else { return };
-        let mut line = Line(String::from(match *event.metadata().level() {
+        let mut line = LogLine(String::from(match *event.metadata().level() {
             Level::ERROR => "utsuwa: error:",
             Level::WARN => "utsuwa: warning:",
             _ => "utsuwa:",
@@ -123,9 +123,9 @@ impl Subscriber for Lines {
 }
 
 /// Text in which control characters are escaped, so that nothing logged can forge a second line.
-struct Line(String);
+struct LogLine(String);
 
-impl fmt::Write for Line {
+impl fmt::Write for LogLine {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for character in text.chars() {
             if character.is_control() {

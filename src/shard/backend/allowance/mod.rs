@@ -43,7 +43,7 @@ const LARGEST_GRANT_BYTES: isize = 1 << 30;
 pub enum Note {
     Ask {
         needed_bytes: u32,
-        claim: Claim,
+        claim: Entitlement,
     },
     /// The answer to an ask. A peer that `is_dry` had less than was needed, and will send `Spare`.
     Grant {
@@ -55,7 +55,7 @@ pub enum Note {
 
 /// What an asker is entitled to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
+pub enum Entitlement {
     /// Memory that holds no live item.
     Unused,
     /// Also what the peer has beyond its share: the asker is too small to hold one value.
@@ -200,9 +200,9 @@ impl Allowance {
         let lack = |bytes: usize| (bytes as isize).max(LEAST_BYTES) - self.bytes;
         let (needed, vital) = (lack(store.wanted_bytes(now)), lack(store.vital_bytes(now)));
         if needed > 0 && !self.may_give.is_empty() && self.can_grow(store) {
-            self.ask(self.may_give, needed, Claim::Unused);
+            self.ask(self.may_give, needed, Entitlement::Unused);
         } else if vital > 0 && self.evicts {
-            self.ask(self.all_peers, vital, Claim::Share);
+            self.ask(self.all_peers, vital, Entitlement::Share);
         }
     }
 
@@ -211,12 +211,13 @@ impl Allowance {
         if is_due && now >= self.next_step && !self.is_asking && self.can_grow(store) {
             (self.evicted_at_step, self.next_step) = (self.evicted_bytes, now + STEP_INTERVAL);
             let is_below_share = self.bytes + self.step_bytes() <= self.share_bytes;
-            let claim = Claim::Older { idle_secs: store.victims_idle_secs(now), is_below_share };
+            let claim =
+                Entitlement::Older { idle_secs: store.victims_idle_secs(now), is_below_share };
             self.ask(self.all_peers, 0, claim);
         }
     }
 
-    fn ask(&mut self, among: PeerSet, needed_bytes: isize, claim: Claim) {
+    fn ask(&mut self, among: PeerSet, needed_bytes: isize, claim: Entitlement) {
         let needed_bytes = needed_bytes.min(LARGEST_GRANT_BYTES) as u32;
         if let Some(peer) = among.next_after(self.last_asked) {
             (self.last_asked, self.is_asking) = (peer, true);
@@ -226,12 +227,18 @@ impl Allowance {
 
     /// Frees what the claim calls for, as far as one step of work goes. Says how much that is, and
     /// whether more work would find nothing.
-    fn free_for(&self, needed: isize, claim: Claim, store: &mut Store, now: Time) -> (isize, bool) {
+    fn free_for(
+        &self,
+        needed: isize,
+        claim: Entitlement,
+        store: &mut Store,
+        now: Time,
+    ) -> (isize, bool) {
         let ahead = (self.spare_bytes(store, now) / 2).min(self.share_bytes / AHEAD_PARTS);
         let (most, evicts_down_to) = match claim {
-            Claim::Unused => (needed.max(ahead), None),
-            Claim::Share => (needed, Some(self.share_bytes)),
-            Claim::Older { idle_secs, is_below_share } => {
+            Entitlement::Unused => (needed.max(ahead), None),
+            Entitlement::Share => (needed, Some(self.share_bytes)),
+            Entitlement::Older { idle_secs, is_below_share } => {
                 let (own, theirs) = (u64::from(store.victims_idle_secs(now)), u64::from(idle_secs));
                 let floor = if own > theirs + theirs / 4 + 1 {
                     Some(self.share_bytes / 2)

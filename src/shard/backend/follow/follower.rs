@@ -49,7 +49,7 @@ pub struct Follower {
     /// The last round that the source has confirmed.
     done: u64,
     deadlines: Deadlines,
-    news: News,
+    news: Reminder,
     /// Whether the calls that wait should try again.
     wakes: bool,
     ending: Option<Ending>,
@@ -70,7 +70,7 @@ struct Deadlines {
 
 /// Whether the source's connection knows that it should come for another round.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum News {
+enum Reminder {
     None,
     Untold,
     Told,
@@ -88,7 +88,7 @@ impl Follower {
             orders: Vec::new(),
             done: 0,
             deadlines: Deadlines { flush, silence, ..Deadlines::default() },
-            news: if is_first { News::Untold } else { News::None },
+            news: if is_first { Reminder::Untold } else { Reminder::None },
             // Calls may still wait for the source before this one.
             wakes: true,
             ending: None,
@@ -210,7 +210,7 @@ impl Follower {
         self.handle_time(now);
         orders.append(&mut self.orders);
         self.ledger.leave_in(round);
-        self.news = News::None;
+        self.news = Reminder::None;
         if self.is_first {
             self.deadlines.heartbeat.get_or_insert(now + HEARTBEAT);
         }
@@ -273,7 +273,7 @@ impl Follower {
     pub fn detach(&mut self, ending: Ending, orders: &mut Vec<u8>) {
         self.end(ending);
         orders.append(&mut self.orders);
-        (self.is_detached, self.news) = (true, News::None);
+        (self.is_detached, self.news) = (true, Reminder::None);
     }
 
     pub fn take_wake_up(&mut self) -> bool {
@@ -281,14 +281,14 @@ impl Follower {
     }
 
     pub fn poll_news(&mut self) -> Option<(ShardId, ConnId)> {
-        (self.news == News::Untold).then(|| {
-            self.news = News::Told;
+        (self.news == Reminder::Untold).then(|| {
+            self.news = Reminder::Told;
             self.attachment.stream
         })
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        if self.wakes || self.news == News::Untold || self.is_detached {
+        if self.wakes || self.news == Reminder::Untold || self.is_detached {
             return Some(Time::START);
         }
         let Deadlines { fetch, room, heartbeat, silence, flush } = self.deadlines;
@@ -351,8 +351,8 @@ impl Follower {
     }
 
     fn announce(&mut self) {
-        if self.news == News::None {
-            self.news = News::Untold;
+        if self.news == Reminder::None {
+            self.news = Reminder::Untold;
         }
     }
 }

@@ -44,7 +44,7 @@ fn use_of(items: &Items, request: &Request<'_>, chunk: Chunk) -> Option<Use> {
 }
 
 /// Starts the read that a request will need. Returns false if no more should be started.
-pub fn read_ahead(items: &mut Items, request: &Request<'_>, room_bytes: &mut usize) -> bool {
+pub fn read_ahead(items: &mut Items, request: &Request<'_>, space_bytes: &mut usize) -> bool {
     let found = items.index().find(items.slab(), request.hash, request.key);
     let live = found.filter(|&chunk| items.epoch().is_alive(items.header(chunk)));
     let Some((item, usage)) =
@@ -53,8 +53,8 @@ pub fn read_ahead(items: &mut Items, request: &Request<'_>, room_bytes: &mut usi
         return true;
     };
     let sent_bytes = if usage == Use::Change { 0 } else { item.value_len() };
-    let Some(left) = room_bytes.checked_sub(sent_bytes) else { return false };
-    *room_bytes = left;
+    let Some(left) = space_bytes.checked_sub(sent_bytes) else { return false };
+    *space_bytes = left;
     item.span().is_none_or(|span| tier(items).read_ahead(span))
 }
 
@@ -65,15 +65,15 @@ pub fn fetch(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     stub: Chunk,
-    room_bytes: usize,
+    space_bytes: usize,
 ) -> Result<Option<Chunk>, Reply> {
     let item = items.item(stub);
     let Some((span, usage)) = item.span().zip(use_of(items, request, stub)) else {
         return Ok(Some(stub));
     };
     let len = item.value_len();
-    if usage != Use::Change && len > room_bytes {
-        return Err(Outcome::Postponed(Postponed::NeedsRoom(len as u32)));
+    if usage != Use::Change && len > space_bytes {
+        return Err(Outcome::Postponed(Postponed::NeedsSpace(len as u32)));
     }
     let need = Need::new(&item.shape_with(len), Some(item.shape()), false);
     match tier(items).fetch(span, request.key) {
