@@ -308,13 +308,14 @@ impl Shard {
         }
     }
 
-    /// Grants no more intents, and says whether none is left. A server halts only once that holds
-    /// for all its shards, or it would keep a part of a run of writes.
+    /// Grants no more intents and starts no more admin commands, and says whether none is left. A
+    /// server halts only once that holds for all its shards, or it would keep a part of a run of
+    /// writes or of a `flush_all`.
     pub fn settle(&mut self) -> bool {
         if !self.lender.is_home() {
             self.outbox.send(self.id, Content::Attend);
         }
-        self.lender.backend().is_some_and(Backend::settle)
+        self.coordinator.settle() & self.lender.backend().is_some_and(Backend::settle)
     }
 
     /// Gives up the backend, for other cores to borrow, unless it has work to do here.

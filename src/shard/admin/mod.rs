@@ -49,12 +49,15 @@ pub struct Coordinator {
     waiting: HashMap<ConnId, Waiting>,
     /// For each stream, the shards that have more for it.
     news: HashMap<ConnId, BTreeSet<ShardId>>,
+    /// How many of its broadcasts are under way.
+    away: usize,
+    is_closed: bool,
 }
 
 impl Coordinator {
     pub fn new(id: ShardId, settings: Settings) -> Self {
         let controls = Controls::new(id, settings);
-        Self { controls, waiting: HashMap::new(), news: HashMap::new() }
+        Self { controls, waiting: HashMap::new(), news: HashMap::new(), away: 0, is_closed: false }
     }
 
     /// Returns a broadcast that is to leave.
@@ -64,6 +67,7 @@ impl Coordinator {
         frontend: &mut Frontend,
     ) -> Option<Box<Broadcast>> {
         let mut broadcast = match event {
+            _ if self.is_closed => return None,
             AdminEvent::Read(conn, admin, format, argument) => {
                 let request = Request { conn, admin, format, argument };
                 self.waiting.insert(conn, Waiting::Turn(request));
@@ -82,7 +86,14 @@ impl Coordinator {
             AdminEvent::Connection(_) => return None,
         };
         broadcast.leave_home(frontend.clock());
+        self.away += 1;
         Some(broadcast)
+    }
+
+    /// Lets no more broadcasts leave, and says whether all are home.
+    pub fn settle(&mut self) -> bool {
+        self.is_closed = true;
+        self.away == 0
     }
 
     /// Notes that a shard has more for a stream, whose client may have gone since.
@@ -103,6 +114,7 @@ impl Coordinator {
         frontend: &mut Frontend,
         host: &dyn Host,
     ) {
+        self.away -= 1;
         let conn = broadcast.conn;
         let goes_on = if broadcast.is_abandoned() {
             false
