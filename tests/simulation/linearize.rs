@@ -28,8 +28,9 @@ pub fn check(model: &Model, calls: &mut [&Call]) {
     let search = Search::new(model, calls);
     let start = Position { placed: vec![0; search.chains.len()], state: State::default() };
     let (mut seen, mut farthest, mut stack) =
-        (HashSet::default(), (0, start.clone()), vec![(0, 0, start)]);
-    while let Some((depth, last_chain, position)) = stack.pop() {
+        (HashSet::default(), (0, start.clone()), vec![(0, start)]);
+    while let Some((last_chain, position)) = stack.pop() {
+        let depth: usize = position.placed.iter().copied().map(usize::from).sum();
         if depth == calls.len() {
             return;
         }
@@ -39,7 +40,7 @@ pub fn check(model: &Model, calls: &mut [&Call]) {
             continue;
         }
         assert!(seen.len() < MOST_POSITIONS, "the search for {:?} is too long to judge", model.key);
-        stack.extend(moves.into_iter().rev().map(|(chain, next)| (depth + 1, chain, next)));
+        stack.extend(moves.into_iter().rev());
         if depth > farthest.0 {
             farthest = (depth, position);
         }
@@ -86,12 +87,6 @@ impl<'a> Search<'a> {
         for (chain, call) in candidates {
             let mut states = self.model.successors(&position.state, call);
             let fits = states.iter().position(|state| only_looks(call) && *state == position.state);
-            if call.fate == Fate::MayHaveRun {
-                states.push(position.state.clone());
-            }
-            if states.is_empty() {
-                continue;
-            }
             let mut placed = position.placed.clone();
             placed[chain] += 1;
             // Nothing is lost by placing at once a call that changes nothing and fits here.
@@ -108,6 +103,12 @@ impl<'a> Search<'a> {
             }
             let next = std::iter::repeat_n(placed, states.len()).zip(states);
             moves.extend(next.map(|(placed, state)| (chain, Position { placed, state })));
+            // If it never ran, then neither did what its connection sent behind it.
+            if call.fate == Fate::MayHaveRun {
+                let mut cut_short = position.clone();
+                cut_short.placed[chain] = self.chains[chain].len() as u16;
+                moves.push((chain, cut_short));
+            }
         }
         moves
     }

@@ -21,8 +21,8 @@ use crate::workload::{Role, SHORTEST_RUN, Workload};
 /// How long one stalled client may keep the buffer that others wait for.
 const LONGEST_HOLD_UP: Micros = 4 * SECOND;
 
-/// How long a slow disk may take over all the reads and writes of one burst.
-const LONGEST_DISK_WAIT: Micros = 20 * SECOND;
+/// How long a slow disk or source may take over all the reads and writes of one burst.
+const LONGEST_TIER_WAIT: Micros = 20 * SECOND;
 const MOST_ROUNDS: usize = 2_000_000;
 
 /// A place for one connection after another.
@@ -304,8 +304,8 @@ impl World {
         let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
         let thaw = self.thaws.iter().copied().filter(|&thaw| thaw > now).min();
         let longest_wait = SECOND + self.scenario.stallers as Micros * LONGEST_HOLD_UP;
-        let has_disk = self.scenario.flash_files > 0;
-        let longest_wait = longest_wait + if has_disk { LONGEST_DISK_WAIT } else { 0 };
+        let has_tier = self.scenario.flash_files > 0 || self.scenario.follows;
+        let longest_wait = longest_wait + if has_tier { LONGEST_TIER_WAIT } else { 0 };
         let is_hindered = thaw.is_some()
             || self.at.cluster.is_disk_busy()
             || self.at.cluster.end_of_nap().is_some()
