@@ -259,6 +259,11 @@ impl Scenario {
         }
     }
 
+    /// Not before a handover, since a limit that suits these shards may be refused by the next.
+    pub fn may_resize(&self) -> bool {
+        self.limit_bytes >= 4 << 20 && !(self.hands_over && self.restarts_left > 0)
+    }
+
     fn flash_settings(&self) -> Option<flash::Settings> {
         let run = (1 + self.restarts_done) << 50;
         (self.flash_files > 0).then(|| flash::Settings {
