@@ -78,8 +78,10 @@ impl Chance for Weather {
         }
         let faults = [Some(Fault::Error), Some(Fault::Short), Some(Fault::Torn), None];
         let fault = pick(&mut self.rng, &faults);
-        let stall = Duration::from_millis(if fault.is_none() { self.rng.u64(..1500) } else { 0 });
-        Fate { delay: delay + stall, fault }
+        // A read times out after a second.
+        let stall_millis =
+            if fault.is_none() { pick(&mut self.rng, &[200, 900, 1300, 1500]) } else { 0 };
+        Fate { delay: delay + Duration::from_millis(stall_millis), fault }
     }
 
     fn receive_buffers(&mut self) -> usize {
