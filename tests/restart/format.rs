@@ -141,6 +141,14 @@ fn save_all(stores: Vec<Store>, now: Time) -> (File, Header) {
     (file, header)
 }
 
+/// Says whether the item was stored.
+fn set(store: &mut Store, key: &[u8], value: &[u8]) -> bool {
+    let (mode, ttl, hash) = (PutMode::Set, Ttl::FOREVER, KeyHasher::new(SEED).hash(key));
+    let op = &Op::Put(Put { mode, flags: 0, ttl, new_cas: None, binary_key: false });
+    let outcome = store.execute(Request { key, hash, op, value }, 0, Time::START);
+    matches!(outcome, Outcome::Stored { .. })
+}
+
 /// Stores that may not evict, with these allowances, filled until not even small items fit.
 fn brimful(settings: &Settings, allowances: &[usize], rng: &mut Rng) -> Vec<Store> {
     let (hasher, zeroes) = (KeyHasher::new(SEED), [0; 1 << 16]);
@@ -151,14 +159,9 @@ fn brimful(settings: &Settings, allowances: &[usize], rng: &mut Rng) -> Vec<Stor
         store
     };
     let mut stores: Vec<_> = (0..).zip(allowances).map(new_store).collect();
-    let (mode, ttl) = (PutMode::Set, Ttl::FOREVER);
-    let op = &Op::Put(Put { mode, flags: 0, ttl, new_cas: None, binary_key: false });
     let mut is_stored = |id: &usize| {
         let (key, value) = (&id.to_le_bytes(), &zeroes[..2_f64.powf(rng.f64() * 14.0) as usize]);
-        let hash = hasher.hash(key);
-        let store = &mut stores[hash.shard(settings.shards).index()];
-        let outcome = store.execute(Request { key, hash, op, value }, 0, Time::START);
-        matches!(outcome, Outcome::Stored { .. })
+        set(&mut stores[hasher.hash(key).shard(settings.shards).index()], key, value)
     };
     assert!((0..12_000).filter(|id| !is_stored(id)).count() > 1000);
     stores
@@ -184,6 +187,20 @@ fn full_stores_that_may_not_evict_get_every_item_back_within_the_same_memory() {
         assert_eq!(counts, LoadCounts { restored: header.items, ..LoadCounts::default() });
         assert!(stores.iter().map(Store::limit_bytes).sum::<usize>() <= total_bytes);
     }
+}
+
+#[test]
+fn a_store_that_has_given_every_spare_page_away_gets_every_item_back() {
+    let settings = Settings { max_value_bytes: 1 << 16, evict: false, ..Settings::default() };
+    let mut store = Store::new(settings.clone(), KeyHasher::new(SEED)).unwrap();
+    // So few that the index has no overflow bucket, and no page for one.
+    assert!((0..10_u8).all(|key| set(&mut store, &[key], &[0; 1 << 16])));
+    let mut shrinks = std::iter::repeat_with(|| store.shrink(0, false, END));
+    let limit_bytes = shrinks.find(|shrunk| shrunk.is_final).unwrap().bytes;
+    let (file, header) = save(store, END);
+    let (_, counts) =
+        forge::load(&file, header, Duration::ZERO, &Settings { limit_bytes, ..settings });
+    assert_eq!(counts, LoadCounts { restored: 10, ..LoadCounts::default() });
 }
 
 #[test]

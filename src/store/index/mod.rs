@@ -171,6 +171,13 @@ impl Index {
         }
     }
 
+    /// Whether [`Self::insert`] would take an overflow chunk.
+    pub fn is_chain_full(&self, slab: &Slab, hash: KeyHash) -> bool {
+        chain(slab, self.table.home(hash.store_bits()))
+            .last()
+            .is_none_or(|(_, last)| last.matching(0).next().is_none())
+    }
+
     /// May take an overflow chunk.
     #[inline(always)]
     pub fn insert(&mut self, slab: &mut Slab, hash: KeyHash, item: Chunk) {

@@ -100,7 +100,9 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
             Some(layout) => layout.take_place(shape.head, slab),
             None => slab.class_for(shape.head),
         };
-        let pages = Need::new(&shape, None, false).free_pages(slab);
+        // The store that saved it may have given its last spare page to another shard.
+        let overflows = self.items.index().is_chain_full(slab, hash);
+        let pages = Need::new(&shape, None, false).overflowing(overflows).free_pages(slab);
         let grows =
             self.layout.is_none() && self.find_pages(pages + tables::pages_to_grow(self.items));
         if !grows && !self.find_pages(pages) {

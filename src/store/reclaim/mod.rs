@@ -58,7 +58,8 @@ pub struct Need {
     blocks: usize,
     pages: usize,
     pages_returned: usize,
-    is_new_key: bool,
+    /// Whether the index may need an overflow bucket for it.
+    may_overflow: bool,
     footprint_bytes: usize,
 }
 
@@ -72,9 +73,14 @@ impl Need {
             blocks: new.blocks.saturating_sub(old_blocks),
             pages: new.pages + usize::from(shifts && pages_returned > 0),
             pages_returned,
-            is_new_key: old.is_none(),
+            may_overflow: old.is_none(),
             footprint_bytes: new.footprint_bytes,
         }
+    }
+
+    /// For a caller that has looked at the index, and will change nothing before the write.
+    pub fn overflowing(self, may_overflow: bool) -> Self {
+        Self { may_overflow, ..self }
     }
 
     /// The free pages that it takes, given the free chunks there are.
@@ -83,7 +89,7 @@ impl Need {
         let lacks = |class, chunks| usize::from(slab.free_chunks(class) < chunks);
         let for_chunks = self.head.map_or(0, |class| lacks(class, 1))
             + lacks(SizeClass::BLOCK, self.blocks)
-            + lacks(SizeClass::OVERFLOW, self.is_new_key.into());
+            + lacks(SizeClass::OVERFLOW, self.may_overflow.into());
         (self.pages + for_chunks).saturating_sub(self.pages_returned)
     }
 }
