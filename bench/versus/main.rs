@@ -51,7 +51,7 @@ enum Command {
     Flash(flash::Args),
     /// The miss ratio on a trace
     Trace(trace::Args),
-    /// What clients notice of a restart, a migration and a new host
+    /// What clients notice of a restart, an upgrade, a migration and a new host
     Jobs(jobs::Args),
     /// Start-up time, and the memory and CPU of an idle server
     Idle(idle::Args),

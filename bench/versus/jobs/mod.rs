@@ -1,9 +1,10 @@
-//! The `jobs` command: what clients notice of a restart, a migration and a new host in their pool.
+//! The `jobs` command: what clients notice of a restart, an upgrade, a migration and a new host.
 
 mod load;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::{ValueEnum, value_parser};
@@ -44,6 +45,8 @@ enum Job {
     Restart,
     /// The same with -e
     RestartKeeping,
+    /// With --handover
+    Upgrade,
     /// From memcached, with copy --follow
     Migrate,
     /// From two hosts to three
@@ -53,12 +56,20 @@ enum Job {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut table =
-        Table::new(["Job", "Took, s", "Requests", "Failed tries", "Slowest, ms", "Hits"]);
+    let mut table = Table::new([
+        "Job",
+        "Took, s",
+        "Requests",
+        "Failed tries",
+        "Slowest, ms",
+        "Hits",
+        "RSS of both / -m",
+    ]);
     for job in if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs } {
         let name = job.to_possible_value().map(|value| value.get_name().to_owned());
         let name = name.unwrap_or_default();
-        let (took, tally) = measure(*job, args).map_err(|error| format!("{name}: {error}"))?;
+        let (Cost { took, peak_bytes }, tally) =
+            measure(*job, args).map_err(|error| format!("{name}: {error}"))?;
         table.print_row([
             name,
             units::brief(took.as_secs_f64()),
@@ -66,28 +77,39 @@ pub fn run(args: &Args) -> Result<()> {
             tally.failures.to_string(),
             units::brief(tally.slowest.as_secs_f64() * 1e3),
             units::percent(tally.hits as f64 / tally.requests as f64),
+            peak_bytes
+                .map(|bytes| units::brief((bytes >> 20) as f64 / f64::from(args.megabytes)))
+                .unwrap_or_default(),
         ]);
     }
     Ok(())
 }
 
-fn measure(job: Job, args: &Args) -> Result<(Duration, load::Tally)> {
+#[derive(Default)]
+struct Cost {
+    took: Duration,
+    /// Of two processes on one host.
+    peak_bytes: Option<u64>,
+}
+
+fn measure(job: Job, args: &Args) -> Result<(Cost, load::Tally)> {
     let ([utsuwa, peer], folder) = (args.pair.programs(), tempfile::tempdir()?);
     let path = folder.path().join("file").display().to_string();
     let utsuwa = match job {
         Job::RestartKeeping => utsuwa.with_args(&["-e", &path]),
+        Job::Upgrade => utsuwa.with_args(&["--handover", &path]),
         _ => utsuwa,
     };
     let setup = Setup::new(args.megabytes, args.threads);
     let mut servers = match job {
-        Job::Restart | Job::RestartKeeping => vec![utsuwa.start(&setup)?],
+        Job::Restart | Job::RestartKeeping | Job::Upgrade => vec![utsuwa.start(&setup)?],
         Job::Migrate => vec![peer.start(&setup)?],
         Job::GrowCold | Job::Grow => vec![utsuwa.start(&setup)?, utsuwa.start(&setup)?],
     };
     let hosts = Vec::from_iter(servers.iter().map(|server| server.address));
     let load = Load::preload(args.keys, args.value_bytes as usize, &hosts)?;
 
-    let (begun, mut took) = (Instant::now(), Duration::ZERO);
+    let (begun, mut cost) = (Instant::now(), Cost::default());
     let tally = load.during(args.seconds, || {
         let mut tool = None;
         match job {
@@ -97,6 +119,17 @@ fn measure(job: Job, args: &Args) -> Result<(Duration, load::Tally)> {
                 kill(Pid::from_raw(old.process().0.cast_signed()), Signal::SIGTERM)?;
                 old.wait()?;
                 servers.push(utsuwa.start_on(&setup, hosts[0])?);
+            }
+            Job::Upgrade => {
+                load.switch_to(&hosts);
+                let (old, new) = (servers.remove(0), utsuwa.start_on(&setup, hosts[0])?);
+                while let Ok(old_bytes) = old.process().rss_bytes() {
+                    let bytes = old_bytes + new.process().rss_bytes()?;
+                    cost.peak_bytes = cost.peak_bytes.max(Some(bytes));
+                    thread::sleep(Duration::from_millis(5));
+                }
+                old.wait()?;
+                servers.push(new);
             }
             Job::Migrate => {
                 servers.push(utsuwa.start(&setup)?);
@@ -111,10 +144,10 @@ fn measure(job: Job, args: &Args) -> Result<(Duration, load::Tally)> {
                 load.switch_to(&[hosts[0], hosts[1], servers[2].address]);
             }
         }
-        took = begun.elapsed();
+        cost.took = begun.elapsed();
         Ok(tool)
     })?;
-    Ok((took, tally))
+    Ok((cost, tally))
 }
 
 /// `utsuwa copy --follow`, which is killed when dropped.
