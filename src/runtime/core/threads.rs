@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::PipeReader;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -32,7 +32,7 @@ pub struct Threads {
 /// It ends if its inbox is dropped unused.
 pub struct Thread {
     pub id: Pid,
-    pub inbox: Sender<Launch>,
+    pub inbox: SyncSender<Launch>,
 }
 
 /// What each thread makes its store and its I/O from.
@@ -99,7 +99,9 @@ fn start_one<E: Executor>(
     needs: Needs,
     handles: &mut Vec<JoinHandle<()>>,
 ) -> Result<(Thread, Store), StartError> {
-    let ((inbox, launches), (report, outcome)) = (mpsc::channel::<Launch>(), mpsc::channel());
+    // An unbounded channel would take memory for dozens of stores.
+    let (inbox, launches) = mpsc::sync_channel::<Launch>(1);
+    let (report, outcome) = mpsc::sync_channel(1);
     // The thread is pinned first, so that all its memory comes from its own NUMA node.
     let run = move || match pin(cpu).and_then(|()| equip::<E>(id, common, needs)) {
         Err(error) => drop(report.send(Err(error))),
