@@ -20,9 +20,13 @@ pub fn table(builds: &[PathBuf]) -> Result<Table> {
     }
     let headings = ["CPU ns a request on 64 simulated shards", "utsuwa", "earlier", "Ratio"];
     let mut table = Table::new(headings.into_iter().take(2 * builds.len()));
-    for (row, (load, _)) in runs[0][0].iter().enumerate() {
-        let times: Vec<Vec<f64>> =
-            runs.iter().map(|runs| runs.iter().map(|run| run[row].1).collect()).collect();
+    for (load, _) in &runs[0][0] {
+        let time =
+            |run: &Vec<(String, f64)>| run.iter().find(|row| row.0 == *load).map(|row| row.1);
+        let times: Option<Vec<Vec<f64>>> =
+            runs.iter().map(|runs| runs.iter().map(time).collect()).collect();
+        // An earlier build may lack a load.
+        let Some(times) = times else { continue };
         let medians = times.iter().filter_map(|times| Spread::of(times.iter().copied()));
         let ratios =
             times[1..].iter().flat_map(|earlier| times[0].iter().zip(earlier)).map(|(a, b)| a / b);
