@@ -5,6 +5,7 @@
 
 pub(crate) mod bulk;
 mod hash;
+pub(crate) mod prefetch;
 mod time;
 
 use std::num::NonZeroU64;

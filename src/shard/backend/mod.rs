@@ -107,8 +107,11 @@ impl Backend {
         network: &dyn Network,
         mut pass_on: impl FnMut(Window, Clock),
     ) {
-        // A job may have arrived after this core last read its clock.
-        jobs.iter().for_each(|job| self.handle_time(job.body().clock()));
+        for job in jobs.iter_mut() {
+            // It may have arrived after this core last read its clock.
+            self.handle_time(job.body().clock());
+            job.prefetch();
+        }
         let Self { store, observers, following, intents, waiters, unblocked, clock, .. } = self;
         let mut runner = Runner::new(store, observers, following, intents, network, *clock);
         let (mut jobs, mut prefetched) = (jobs.drain(..), 0);
@@ -274,6 +277,7 @@ fn prefetch(store: &Store, jobs: &[Job], hashes: &mut Vec<KeyHash>) -> usize {
     while let Some(job) = jobs.get(covered).filter(|_| hashes.len() < PREFETCH_GROUP) {
         job.each_call(store.settings().shard, |call| {
             store.prefetch_bucket(call.hash);
+            job.body().calls().prefetch_key(call);
             hashes.push(call.hash);
         });
         covered += 1;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::op::prefetch::prefetch;
 use crate::op::{Get, ItemInfo, KeyHash, Op, ShardId};
 use crate::protocol::{Call, PlainGet, Reply, Style};
 use crate::shard::budget::Buffer;
@@ -198,6 +199,11 @@ impl Calls {
     #[inline(always)]
     pub fn key(&self, entry: &Entry) -> &[u8] {
         self.bytes(entry.key_at, entry.key_len.into())
+    }
+
+    #[inline(always)]
+    pub fn prefetch_key(&self, entry: &Entry) {
+        prefetch(self.input.whole().as_ptr().wrapping_add(entry.key_at as usize));
     }
 
     /// The call of any entry but an answered one.

@@ -4,6 +4,7 @@ use super::calls::Entry;
 use super::share::Share;
 use super::{Body, Window};
 use crate::op::ShardId;
+use crate::op::prefetch::prefetch;
 use crate::shard::budget::Buffer;
 
 /// What all the shards of a parallel step do.
@@ -42,6 +43,23 @@ impl Job {
             Self::Whole(window) => window.body(),
             Self::Part(part) => part.body(),
         }
+    }
+
+    /// Starts loading its first call and the space for the reply, which another core has written.
+    #[inline(always)]
+    pub fn prefetch(&mut self) {
+        let (calls, next, space) = match self {
+            Self::Whole(window) => {
+                let (calls, _, replies) = window.parts();
+                (calls, replies.next, replies.space())
+            }
+            Self::Part(Part { share, next, .. }) => {
+                let (body, space) = share.open();
+                (&body.calls, usize::from(*next), space)
+            }
+        };
+        prefetch(calls.entries.as_ptr().wrapping_add(next));
+        (0..3).for_each(|line| prefetch(space.as_ptr().wrapping_add(64 * line)));
     }
 
     /// Shows `each` the calls that this job has left for `shard`.

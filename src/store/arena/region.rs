@@ -10,6 +10,8 @@ use std::sync::Once;
 
 use bytemuck::Pod;
 
+use crate::op::prefetch::prefetch;
+
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 #[derive(Debug)]
@@ -130,19 +132,7 @@ impl<T: Pod> Region<T> {
     /// Starts loading an element's cache line, or one some bytes after it. Any place is harmless.
     #[inline(always)]
     pub fn prefetch(&self, index: usize, offset_bytes: usize) {
-        let address = self.base.as_ptr().wrapping_add(index).wrapping_byte_add(offset_bytes);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults, and every x86-64 has SSE.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(address.cast());
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: a prefetch never faults and changes no register.
-        unsafe {
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        }
-        let _ = address;
+        prefetch(self.base.as_ptr().wrapping_add(index).wrapping_byte_add(offset_bytes));
     }
 }
 
