@@ -332,7 +332,9 @@ impl Shard {
 
     pub fn handle_backend(&mut self, loan: Box<Loan>) {
         self.lender.take_back(loan);
-        self.outbox.own.append(&mut self.outbox.deferred);
+        // What was put off goes first, since broadcasts and notes must keep their order.
+        self.outbox.deferred.append(&mut self.outbox.own);
+        std::mem::swap(&mut self.outbox.own, &mut self.outbox.deferred);
         self.attend();
     }
 

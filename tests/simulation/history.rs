@@ -242,6 +242,8 @@ pub struct Server {
     pub counts: LoadCounts,
     /// The items that it fetched from that server for a client, while following it.
     pub fetched: u64,
+    /// Whether its source has kept a delayed flush that a later one has replaced here.
+    pub outlived_source: bool,
     /// When it halted, and each shard's count by then. The last server never does.
     pub halted: Option<Micros>,
     pub last_evictions: Vec<u64>,

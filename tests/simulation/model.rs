@@ -89,8 +89,9 @@ impl Model<'_> {
     fn may_evict(&self, item: &Item, call: &Call) -> bool {
         let [first, last] = [item.written_after, call.end].map(|at| self.history.server_at(at));
         let mut loads = self.history.servers.iter().take(last + 1).skip(first + 1);
-        loads.any(|server| server.counts.no_memory + server.counts.no_flash > 0)
-            || (first..=last).any(|server| self.may_have_evicted(server, item, call))
+        loads.any(|server| {
+            server.counts.no_memory + server.counts.no_flash > 0 || server.outlived_source
+        }) || (first..=last).any(|server| self.may_have_evicted(server, item, call))
     }
 
     /// Whether the count of evictions of the key's shard may have risen in that time.

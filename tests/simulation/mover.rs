@@ -33,6 +33,7 @@ pub struct Mover {
     unanswered_fills: usize,
     longest_rest: Micros,
     stage: Stage,
+    pub has_delayed_flush: bool,
 }
 
 struct Channel {
@@ -56,6 +57,7 @@ impl Mover {
             orders,
             fills,
             unanswered_fills: 0,
+            has_delayed_flush: flush_at > 0,
             longest_rest: pick(rng, &[0, 2000, 300_000]),
             stage: Stage::Taking(server.clock().now.micros() + pick(rng, &[0, 500, 1_500_000])),
         }

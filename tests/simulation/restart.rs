@@ -8,9 +8,10 @@ use utsuwa::op::{KeyHasher, ShardId, Time};
 use utsuwa::snapshot::{Gap, Header, Moment, Saver};
 use utsuwa::store::{self, Store};
 
+use crate::client::Surroundings;
 use crate::cluster::{Cluster, figure};
 use crate::forge;
-use crate::history::{History, Key, Server};
+use crate::history::{Action, Call, History, Key, Server};
 use crate::mover::Mover;
 use crate::scenario::{Scenario, pick};
 
@@ -62,14 +63,13 @@ pub fn follow(
 }
 
 /// Notes what following has brought and lost, by the new server's `stats`.
-pub fn conclude_following(
-    stats: &str,
-    evictions: Vec<u64>,
-    next: &Scenario,
-    history: &mut History,
-) {
-    let [.., last, server] = &mut history.servers[..] else { unreachable!("it takes two") };
-    last.last_evictions = evictions;
+pub fn conclude_following(mover: Mover, stats: &str, next: &Scenario, at: &mut Surroundings) {
+    let [.., last, server] = &mut at.history.servers[..] else { unreachable!("it takes two") };
+    let delays_flush = |call: &Call| {
+        matches!(call.action, Action::Flush { delay_secs: 1.. }) && call.end > server.started
+    };
+    server.outlived_source = mover.has_delayed_flush && at.history.calls.iter().any(delays_flush);
+    last.last_evictions = mover.leave(&at.cluster, &mut at.rng);
     server.fetched = figure(stats, "follow_hits");
     server.counts.restored = figure(stats, "follow_copied");
     server.counts.no_memory = figure(stats, "follow_refused");

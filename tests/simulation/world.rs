@@ -191,9 +191,8 @@ impl World {
             Actor::Core(_) => {}
             Actor::Mover => {
                 if let Some(stats) = self.mover.as_mut().and_then(|mover| mover.step(at)) {
-                    let evictions =
-                        self.mover.take().expect("it has stepped").leave(&at.cluster, &mut at.rng);
-                    restart::conclude_following(&stats, evictions, &self.scenario, &mut at.history);
+                    let mover = self.mover.take().expect("it has stepped");
+                    restart::conclude_following(mover, &stats, &self.scenario, at);
                 }
             }
             Actor::Seat(index) => {

@@ -1,8 +1,11 @@
-//! Every pair of commands in which the second must wait for the first, on another shard.
+//! Pairs of commands in which the second must wait for the first, on another shard.
+
+use utsuwa::shard::Settings;
 
 use super::peer::{Item, Peer, Speaker};
-use super::stage::Stage;
+use super::stage::{Stage, crowd};
 use super::{millis, settings};
+use crate::cluster::figure;
 use crate::history::{Action, Answer, Key, Mode, Value};
 use crate::wire::{Command, Dialect};
 
@@ -86,5 +89,30 @@ fn a_plain_meta_get_that_wins_the_lease_of_a_stale_item_keeps_its_place() {
             client.expect(client_hears).await;
         });
     }
+    stage.finish();
+}
+
+#[test]
+fn all_shards_see_two_settings_in_one_order_while_their_backends_are_borrowed() {
+    const SHARDS: u16 = 8;
+    let stage = Stage::rough(&Settings { lend: true, ..settings(SHARDS) }, 1);
+    let items = Vec::from_iter((0..stage.cores()).map(|shard| Item::on(&stage, shard, 1)));
+    let clients = [(); 12].map(|()| Peer::connect(&stage));
+    for _ in 0..300 {
+        let script = async |number: usize| {
+            if number < 4 {
+                let command = format!("cache_memlimit {}", 64 * (1 + number));
+                return assert_eq!(clients[number].ask(&command).await.unwrap(), "OK");
+            }
+            for item in items.iter().cycle().skip(number).take(12) {
+                assert_eq!(clients[number].ask(&format!("mg {}", item.key)).await.unwrap(), "EN");
+            }
+        };
+        stage.play(crowd(clients.len(), &script));
+        let shards = stage.report("stats shards");
+        let limit = |shard| figure(&shards, &format!("{shard}:limit_bytes"));
+        assert!((0..SHARDS).all(|shard| limit(shard) == limit(0)), "{shards}");
+    }
+    drop(clients);
     stage.finish();
 }
