@@ -102,7 +102,7 @@ impl Writes {
                 return Err(AppendError::Busy);
             }
             self.seal();
-            self.open(layout, len)?;
+            self.open(layout, len, bound)?;
         }
         let span = Span { position: self.head, len: len as u32 };
         if span.blocks().end() > bound {
@@ -121,9 +121,14 @@ impl Writes {
         Ok(span)
     }
 
-    fn open(&mut self, layout: &Layout, len: usize) -> Result<(), AppendError> {
-        if self.head + len as u64 > layout.extent_end(self.head) {
-            self.head = layout.extent_end(self.head);
+    fn open(&mut self, layout: &Layout, len: usize, bound: u64) -> Result<(), AppendError> {
+        let extent_end = layout.extent_end(self.head);
+        if self.head + len as u64 > extent_end {
+            // A restart gives up any record that the head has passed, if only by skipping it.
+            if extent_end > bound {
+                return Err(AppendError::LogFull);
+            }
+            self.head = extent_end;
         }
         let wanted = len.next_multiple_of(BLOCK_BYTES).max(self.buffer_bytes) as u64;
         let bytes = wanted.min(layout.extent_end(self.head) - self.head);
@@ -183,5 +188,21 @@ impl Writes {
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::op::ShardId;
+
+    #[test]
+    fn the_head_does_not_skip_over_a_record_at_the_end_of_an_extent() {
+        let layout = Layout::new(&[Layout::least_file_bytes(1)], ShardId(0), 1);
+        let (end, block) = (2 * layout.log_bytes(), BLOCK_BYTES as u64);
+        let mut writes = Writes::new(&layout, end - 2 * block);
+        let appended =
+            writes.append(&layout, 3 * BLOCK_BYTES, (Source::Memory, end - block), |_, _| {});
+        assert_eq!((appended, writes.head()), (Err(AppendError::LogFull), end - 2 * block));
     }
 }
