@@ -1,6 +1,7 @@
-//! The instructions that a server of one thread runs in user space for a request, by callgrind.
+//! The instructions that utsuwa runs in user space for a request, on one shard, by callgrind.
 //!
-//! valgrind has no io_uring, so utsuwa runs on epoll.
+//! valgrind has no io_uring, so it runs on epoll. memcached does not start there, since it cannot
+//! set its limit on descriptors.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -20,7 +21,8 @@ const ROUNDS: usize = 60;
 
 pub fn table(programs: &[Program]) -> Result<Table> {
     let column = |program: &Program| Ok((program.name, count(program)?));
-    let columns = programs.iter().map(column).collect::<Result<Vec<_>>>()?;
+    let builds = programs.iter().filter(|program| program.kind == Kind::Utsuwa);
+    let columns = builds.map(column).collect::<Result<Vec<_>>>()?;
     Ok(Table::side_by_side("Instructions a request, or a key of a multiget", &columns))
 }
 
@@ -35,8 +37,7 @@ fn count(program: &Program) -> Result<Figures> {
         &format!("--callgrind-out-file={out}"),
     ];
     let setup = Setup { wrapper: wrapper.map(str::to_owned).into(), ..Setup::new(256, 1) };
-    let args: &[&str] = if program.kind == Kind::Utsuwa { &["--io", "epoll"] } else { &[] };
-    let server = program.with_args(args).start(&setup)?;
+    let server = program.with_args(&["--io", "epoll"]).start(&setup)?;
     let usual = Workload { keys: 20_000, ..Workload::default() };
     load::preload(&mut server.client()?, &usual)?;
     let mut sockets =
