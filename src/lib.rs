@@ -23,7 +23,13 @@ pub mod shard;
 pub mod runtime;
 
 #[doc(hidden)]
-pub mod monitor;
+pub mod client;
+
+#[doc(hidden)]
+pub mod service;
+
+#[doc(hidden)]
+pub mod tools;
 
 mod config;
 

@@ -85,7 +85,7 @@ fn endpoint_without_cores() -> (SocketAddr, Client) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let addr = listener.local_addr().unwrap();
     let (near, far) = UnixStream::pair().unwrap();
-    utsuwa::monitor::metrics::spawn(listener, near).unwrap();
+    utsuwa::service::metrics::spawn(listener, near).unwrap();
     (addr, Client::over(far))
 }
 
@@ -125,7 +125,7 @@ fn commands_are_counted_under_the_exporters_names() {
 
 #[test]
 fn every_metric_has_a_field_in_the_servers_stats() {
-    use utsuwa::monitor::metrics::catalogue::{
+    use utsuwa::service::metrics::catalogue::{
         FOLLOWING, GENERAL, ITEMS, SETTINGS, SHARDS, SIZING, SLAB_TOTALS, SLABS,
     };
 
@@ -145,7 +145,7 @@ fn tls_has_metrics_where_it_is_spoken() {
     let identity = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wire/tls/fixtures/v1.pem");
     let secured = Watched::start(1, &["-Z", "-o", &format!("ssl_chain_cert={identity}")]).scrape();
     let plain = Watched::start(1, &[]).scrape();
-    for (family, field) in utsuwa::monitor::metrics::catalogue::TLS {
+    for (family, field) in utsuwa::service::metrics::catalogue::TLS {
         let series = [&secured, &plain].map(|page| page.family(family.name).len());
         assert_eq!(series, [1, 0], "{field}");
     }
@@ -167,7 +167,7 @@ fn the_largest_prefixes_are_shown_nested_escaped_and_few_unless_keys_are_hidden(
         assert!(items.is_some_and(|items| (150.0..250.0).contains(items)), "{name}: {:#?}", page.0);
     }
     let hidden = load(&Watched::start(2, &["-X"]));
-    for (family, field) in utsuwa::monitor::metrics::catalogue::PREFIXES {
+    for (family, field) in utsuwa::service::metrics::catalogue::PREFIXES {
         let series = [&page, &hidden].map(|page| page.family(family.name).len());
         assert_eq!(series, [20, 0], "{field}");
     }

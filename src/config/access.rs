@@ -7,7 +7,7 @@ use super::flags::Flags;
 use super::values::anchor;
 use crate::protocol::Dialects;
 use crate::runtime::ClientCertificates;
-use crate::runtime::service::{PasswordFile, Security, TlsSettings};
+use crate::service::{PasswordFile, Security, TlsSettings};
 
 /// `sasl_file` is the one that the environment names.
 pub fn password_file(

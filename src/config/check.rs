@@ -9,8 +9,8 @@ use super::layout::{self, Layout};
 use super::sources::Variables;
 use super::values::anchor;
 use crate::protocol::{self, Counters};
-use crate::runtime::MemoryFileSettings;
-use crate::runtime::service::{self, Host, Listen, PasswordFile};
+use crate::service::MemoryFileSettings;
+use crate::service::{self, Host, Listen, PasswordFile};
 use crate::{shard, store};
 
 /// What HOT and WARM may take together. The rest is COLD, which eviction draws on.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::flash::{self, FlashOptions};
 use crate::runtime::ClientCertificates;
-use crate::runtime::service::TlsVersion;
+use crate::service::TlsVersion;
 
 /// Options that only tune memcached's insides. Each is also known with `no_` before it.
 const INERT: &[&str] = &[

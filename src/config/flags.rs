@@ -10,7 +10,7 @@ use super::{access, listeners, values};
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::IoChoice;
-use crate::runtime::service::Endpoint;
+use crate::service::Endpoint;
 
 const ACCESS: &str = "Access";
 const PROCESS: &str = "Process";

@@ -4,7 +4,7 @@
 
 use super::flags::Flags;
 use super::values::{MIB, format_size};
-use crate::runtime::service::{CpuList, Host};
+use crate::service::{CpuList, Host};
 use crate::store;
 
 pub struct Layout {

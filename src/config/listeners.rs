@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use super::values;
 use crate::protocol::Dialects;
 use crate::runtime::ClientCertificates;
-use crate::runtime::service::{Endpoint, Security};
+use crate::service::{Endpoint, Security};
 
 const SECURITY_PREFIXES: [(&str, Security); 3] = [
     ("notls:", Security::Plain),

@@ -28,9 +28,9 @@ use clap::{
 
 use self::flags::Flags;
 use self::sources::{Arguments, Variables};
-use crate::monitor::{copy, ping, top, watch};
 use crate::protocol;
-use crate::runtime::service::{self, Host, SYSTEM_ERROR};
+use crate::service::{self, Host, SYSTEM_ERROR};
+use crate::tools::{copy, ping, top, watch};
 
 // Exit statuses. The last is from sysexits.h, as memcached uses it.
 const FAILURE: u8 = 1;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::runtime::service::{PasswordFile, Settings};
+use crate::service::{PasswordFile, Settings};
 
 const PREFIX: &str = "UTSUWA_";
 const MEMCACHEDS_VARIABLES: [&str; 2] = [PasswordFile::SASL_VARIABLE, Settings::PORT_FILE_VARIABLE];

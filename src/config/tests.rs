@@ -4,7 +4,7 @@ use super::values::MIB;
 use super::*;
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::ClientCertificates;
-use crate::runtime::service::{PasswordFile, Security, Settings, TlsVersion};
+use crate::service::{PasswordFile, Security, Settings, TlsVersion};
 
 fn host(cpus: usize) -> Host {
     Host { cpus: (0..cpus).collect(), usable_cores: cpus }

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crate::op::ShardId;
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::IoChoice;
-use crate::runtime::service::Host;
+use crate::service::Host;
 use crate::store;
 
 const KIB: usize = 1 << 10;

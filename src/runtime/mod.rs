@@ -1,17 +1,16 @@
-//! Executors, I/O, channels, listeners and signals: everything that makes a system call.
+//! What a core runs on: executors, I/O drivers, the queues between cores, and sockets.
 
 mod core;
 pub mod io;
 mod mesh;
 mod net;
 mod plan;
-pub mod service;
 mod shared;
 mod start_error;
 
 pub use self::core::{Cores, Standby};
+pub(crate) use self::net::tls;
 pub use self::plan::{ClientCertificates, IoChoice, Listener, Origin, Plan, Rules, Services};
-pub use self::service::MemoryFileSettings;
 pub use self::start_error::StartError;
 
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.

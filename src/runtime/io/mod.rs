@@ -19,7 +19,8 @@ use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
-pub(super) use disk::{AttachFiles, transfer_now};
+pub(super) use disk::AttachFiles;
+pub(crate) use disk::transfer_now;
 pub(super) use epoll::Epoll;
 pub use event::{Event, HangUp, Payload, Received};
 pub(super) use kernel::Common;

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::thread;
 
-use utsuwa::monitor::copy::Move;
+use utsuwa::tools::copy::Move;
 
 use crate::common::{Server, eventually};
 use crate::{fill, present};

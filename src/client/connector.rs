@@ -1,0 +1,296 @@
+//! Reaches a server for a tool: by TCP or a Unix socket, with TLS and a login where it needs them.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs};
+
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use super::{Address, Client, Error};
+
+/// The longest wait for a connection, a read or a write.
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_FILE_BYTES: u64 = 4 << 20;
+pub const PASSWORD_VARIABLE: &str = "UTSUWA_TOP_PASSWORD";
+
+// The flags that every tool has for a server with passwords or TLS.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Access {
+    /// Log in as this user, with the password from --password-file or UTSUWA_TOP_PASSWORD
+    #[arg(short, long, value_name = "NAME", env = "UTSUWA_TOP_USER")]
+    pub(crate) user: Option<String>,
+
+    /// A file that holds the password alone, or USER:PASSWORD lines as for the server's -Y
+    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_PASSWORD_FILE", requires = "user")]
+    pub(crate) password_file: Option<PathBuf>,
+
+    /// In place of [`PASSWORD_VARIABLE`].
+    #[arg(skip)]
+    pub(crate) password_variable: Option<&'static str>,
+
+    /// Connect by TLS, trusting the certificates in this PEM file
+    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CA")]
+    pub(crate) tls_ca: Option<PathBuf>,
+
+    /// The name in the server's certificate [default: the host of ADDR]
+    #[arg(long, value_name = "NAME", env = "UTSUWA_TOP_TLS_NAME", requires = "tls_ca")]
+    pub(crate) tls_name: Option<String>,
+
+    /// Present the client certificate chain in this PEM file
+    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CERT", requires = "tls_ca")]
+    pub(crate) tls_cert: Option<PathBuf>,
+
+    /// The client certificate's private key [default: the --tls-cert file]
+    #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_KEY", requires = "tls_cert")]
+    pub(crate) tls_key: Option<PathBuf>,
+}
+
+pub trait Stream: Read + Write + Send {}
+
+impl<S: Read + Write + Send> Stream for S {}
+
+pub type Connection = Client<Box<dyn Stream>>;
+
+pub struct Connector {
+    address: Address,
+    tls: Option<Tls>,
+    login: Option<Login>,
+    timeout: Duration,
+}
+
+struct Tls {
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+}
+
+struct Login {
+    user: String,
+    password: String,
+}
+
+impl Connector {
+    /// Reads the files that `args` name, and does not connect yet.
+    pub fn new(address: Address, args: &Access) -> Result<Self, Error> {
+        Ok(Self {
+            tls: args.tls_ca.as_deref().map(|ca| Tls::load(ca, &address, args)).transpose()?,
+            login: args.user.as_deref().map(|user| Login::load(user, args)).transpose()?,
+            address,
+            timeout: TIMEOUT,
+        })
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Connects, and logs in if the server asks for that.
+    pub fn connect(&self) -> Result<Connection, Error> {
+        let address = &self.address;
+        let mut connection = Client::new(self.reach()?);
+        // A server without passwords would store a login as an item, so wait to be asked for one.
+        if !wants_login(&mut connection).map_err(|error| self.explain(&error))? {
+            return Ok(connection);
+        }
+        let Some(Login { user, password }) = &self.login else {
+            let cure = format!("pass --user, with --password-file or {PASSWORD_VARIABLE}");
+            return Err(Error(format!("{address} wants a login: {cure}")));
+        };
+        match connection.log_in(user, password) {
+            Ok(()) => Ok(connection),
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                Err(Error(format!("{address} refused the login of {user}: check the password")))
+            }
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    /// Checks that every shard answers. Where that takes a login that was not given, or text that
+    /// the server does not speak, an answer from one core will do.
+    pub fn ping(&self) -> Result<(), Error> {
+        if self.login.is_some() {
+            return self.connect()?.stats("").map(drop).map_err(|error| self.explain(&error));
+        }
+        match wants_login(&mut Client::new(self.reach()?)) {
+            Ok(_) => Ok(()),
+            Err(error) if is_hang_up(&error) && answers_binary(self.reach()?) => Ok(()),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    fn reach(&self) -> Result<Box<dyn Stream>, Error> {
+        self.open().map_err(|error| {
+            let address = &self.address;
+            Error(format!("cannot connect to {address}: {error}; is a server listening there?"))
+        })
+    }
+
+    fn open(&self) -> io::Result<Box<dyn Stream>> {
+        let socket: socket2::Socket = match &self.address {
+            Address::Tcp { host, port } => connect_tcp(host, *port, self.timeout)?.into(),
+            Address::Unix(path) => UnixStream::connect(path)?.into(),
+        };
+        socket.set_read_timeout(Some(self.timeout))?;
+        socket.set_write_timeout(Some(self.timeout))?;
+        let Some(Tls { config, name }) = &self.tls else { return Ok(Box::new(socket)) };
+        let session = ClientConnection::new(Arc::clone(config), name.clone());
+        Ok(Box::new(StreamOwned::new(session.map_err(io::Error::other)?, socket)))
+    }
+
+    /// Words an error that a connection met, with its likely cure.
+    pub fn explain(&self, error: &io::Error) -> Error {
+        // A server listens while it loads, and one that wants TLS hangs up on plain text at once.
+        let is_silent = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
+        let cure = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => "; check --tls-ca and --tls-name",
+            Some(rustls::Error::AlertReceived(_)) => "; check --tls-cert",
+            _ if error.kind() == ErrorKind::Unsupported => "",
+            _ if is_silent && self.tls.is_some() => {
+                "; it may be loading its saved cache, be stalled, or not use TLS: see its log"
+            }
+            _ if is_silent => "; it may be loading its saved cache, or be stalled: see its log",
+            _ if self.tls.is_some() => "; does it use TLS, or want --tls-cert?",
+            _ => "; if it uses TLS, pass --tls-ca",
+        };
+        let cause = match error.kind() {
+            _ if is_silent => format!("no reply within {:?}", self.timeout),
+            ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
+            _ => error.to_string(),
+        };
+        Error(format!("no stats from {}: {cause}{cure}", self.address))
+    }
+}
+
+fn wants_login(connection: &mut Connection) -> io::Result<bool> {
+    match connection.stats("") {
+        Err(error) if error.to_string().starts_with("CLIENT_ERROR unauthenticated") => Ok(true),
+        reply => reply.map(|_| false),
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
+}
+
+/// Asks for the version in the binary protocol, which needs no login.
+fn answers_binary(mut stream: Box<dyn Stream>) -> bool {
+    let mut header = [0; 24];
+    header[..2].copy_from_slice(&[0x80, 0x0b]);
+    let exchanged = stream.write_all(&header).and_then(|()| stream.read_exact(&mut header));
+    exchanged.is_ok() && header.starts_with(&[0x81, 0x0b])
+}
+
+fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for address in (host, port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+    }
+    outcome.and_then(|stream: TcpStream| stream.set_nodelay(true).map(|()| stream))
+}
+
+impl Tls {
+    fn load(ca: &Path, address: &Address, args: &Access) -> Result<Self, Error> {
+        let mut roots = RootCertStore::empty();
+        for certificate in read_certificates(ca)? {
+            roots.add(certificate).map_err(|error| unusable(ca, error))?;
+        }
+        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Error(format!("cannot set up TLS: {error}")))?
+            .with_root_certificates(roots);
+        let config = match &args.tls_cert {
+            None => builder.with_no_client_auth(),
+            Some(chain) => {
+                let key_path = args.tls_key.as_ref().unwrap_or(chain);
+                let key = PrivateKeyDer::from_pem_slice(read_text(key_path)?.as_bytes())
+                    .map_err(|_| unusable(key_path, "no PEM private key in it; check --tls-key"))?;
+                let config = builder.with_client_auth_cert(read_certificates(chain)?, key);
+                config.map_err(|error| unusable(key_path, error))?
+            }
+        };
+        let name = match (&args.tls_name, address) {
+            (Some(name), _) | (None, Address::Tcp { host: name, .. }) => name,
+            (None, Address::Unix(_)) => "localhost",
+        };
+        let name = ServerName::try_from(name.to_owned()).map_err(|_| {
+            Error(format!("{name} cannot be a certificate's name: pass a host name as --tls-name"))
+        })?;
+        Ok(Self { config: Arc::new(config), name })
+    }
+}
+
+impl Login {
+    fn load(user: &str, args: &Access) -> Result<Self, Error> {
+        let password = match &args.password_file {
+            Some(path) => find_password(&read_text(path)?, user).ok_or_else(|| {
+                unusable(path, format!("write the password alone, or a line {user}:PASSWORD"))
+            })?,
+            None => {
+                env::var(args.password_variable.unwrap_or(PASSWORD_VARIABLE)).map_err(|_| {
+                    let cure = format!("pass --password-file or set {PASSWORD_VARIABLE}");
+                    Error(format!("--user needs a password: {cure}"))
+                })?
+            }
+        };
+        Ok(Self { user: user.to_owned(), password })
+    }
+}
+
+fn find_password(text: &str, user: &str) -> Option<String> {
+    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let listed = lines.iter().find_map(|line| line.strip_prefix(user)?.strip_prefix(':'));
+    listed.or_else(|| (lines.len() == 1).then(|| lines[0])).map(str::to_owned)
+}
+
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let text = read_text(path)?;
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if certificates.is_empty() => {
+            Err(unusable(path, "no PEM certificate in it"))
+        }
+        certificates => certificates.map_err(|error| unusable(path, error)),
+    }
+}
+
+/// Drops the byte order mark that some editors write.
+fn read_text(path: &Path) -> Result<String, Error> {
+    let text = fs::File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES)));
+    let text = text.map_err(|error| unusable(path, error))?;
+    if text.len() as u64 == MAX_FILE_BYTES {
+        return Err(unusable(path, format!("it must be under {MAX_FILE_BYTES} bytes")));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn unusable(path: &Path, cause: impl Display) -> Error {
+    Error(format!("cannot use {}: {cause}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_stands_alone_or_after_its_user() {
+        for (text, password) in [
+            ("secret", Some("secret")),
+            ("\r\nse:cret\r\n\r\n", Some("se:cret")),
+            ("anna:other\nann:se:cret\n", Some("se:cret")),
+            ("anna:other\nbob:other\n", None),
+            ("\n", None),
+        ] {
+            assert_eq!(find_password(text, "ann").as_deref(), password, "{text:?}");
+        }
+    }
+}

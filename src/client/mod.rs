@@ -1,0 +1,25 @@
+//! Talking to a server as any client does: connecting, logging in and reading `stats`.
+//!
+//! The tools and the metrics endpoint learn about a server through its commands alone. So they
+//! share no state with the cores, and cost them nothing between two requests.
+
+mod address;
+pub(crate) mod connector;
+pub(crate) mod prefixes;
+mod session;
+pub(crate) mod stats;
+
+pub use address::Address;
+pub use connector::{Access, Connector};
+pub use session::Client;
+pub use stats::Stats;
+
+/// One line with a cause and, where there is one, the cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+/// Whether the server refused a command because of the login's role.
+pub(crate) fn is_denial(error: &std::io::Error) -> bool {
+    error.to_string().starts_with("CLIENT_ERROR permission denied")
+}
