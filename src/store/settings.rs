@@ -1,10 +1,12 @@
 //! What one store is told at start-up.
 
+use super::arena::region::{huge_page_bytes, os_page_bytes};
 use super::flash;
 use crate::op::ShardId;
 
-/// From this limit on, the 2 MiB that a huge page commits at once are too little to matter.
-const HUGE_PAGES_FROM_BYTES: usize = 64 << 20;
+/// A huge page is committed all at once, so a store asks for them by default only if its limit is
+/// at least this many of them.
+const LEAST_HUGE_PAGES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -48,7 +50,11 @@ impl Settings {
     }
 
     pub(super) fn wants_huge_pages(&self) -> bool {
-        self.huge_pages || self.limit_bytes >= HUGE_PAGES_FROM_BYTES
+        self.wants_huge_pages_with(os_page_bytes())
+    }
+
+    fn wants_huge_pages_with(&self, os_page_bytes: usize) -> bool {
+        self.huge_pages || self.limit_bytes >= LEAST_HUGE_PAGES * huge_page_bytes(os_page_bytes)
     }
 
     /// The least memory that a store gets as one of several.
@@ -72,6 +78,22 @@ impl Default for Settings {
             expected_items: 0,
             huge_pages: false,
             flash: None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_from_which_huge_pages_are_used_grows_with_their_size() {
+        for (page_kib, least_mib) in [(4, 64), (16, 1024), (64, 16384)] {
+            let wants = |mib: usize, huge_pages| {
+                Settings { limit_bytes: mib << 20, huge_pages, ..Settings::default() }
+                    .wants_huge_pages_with(page_kib << 10)
+            };
+            assert!(!wants(least_mib - 1, false) && wants(least_mib, false) && wants(4, true));
         }
     }
 }

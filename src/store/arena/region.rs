@@ -12,7 +12,17 @@ use bytemuck::Pod;
 
 use crate::op::prefetch::prefetch;
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// The size of the kernel's ordinary pages: 4 KiB on x86-64, and 4, 16 or 64 KiB on arm64.
+pub fn os_page_bytes() -> usize {
+    // SAFETY: `sysconf` only reads a constant.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// A huge page replaces one page table, which is itself a page of 8-byte entries. So it is 2 MiB
+/// where pages are 4 KiB, and 512 MiB where they are 64 KiB.
+pub fn huge_page_bytes(os_page_bytes: usize) -> usize {
+    os_page_bytes / 8 * os_page_bytes
+}
 
 #[derive(Debug)]
 pub struct Region<T> {
@@ -51,10 +61,11 @@ impl<T: Pod> Region<T> {
         if len < self.len { self.remap(len) } else { Ok(()) }
     }
 
-    /// The kernel aligns a mapping of whole huge pages, and moves an aligned one without splitting
-    /// them. The padding is cut off again, or its huge page would be memory beyond the limit.
+    /// Rounds `len` up to whole huge pages, because the kernel aligns only such a mapping, and
+    /// moves only an aligned one without splitting its huge pages. The caller then cuts the padding
+    /// off, since a huge page that reached into it would be memory beyond the limit.
     fn padded(len: usize) -> usize {
-        let per_huge_page = HUGE_PAGE_BYTES / size_of::<T>();
+        let per_huge_page = huge_page_bytes(os_page_bytes()) / size_of::<T>();
         if len < per_huge_page { len } else { len.next_multiple_of(per_huge_page) }
     }
 
@@ -67,7 +78,7 @@ impl<T: Pod> Region<T> {
         Ok(())
     }
 
-    /// Only a wish, which a kernel without transparent huge pages refuses.
+    /// Advises the kernel for or against huge pages. One without transparent huge pages refuses.
     pub fn use_huge_pages(&mut self, wanted: bool) {
         let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
         // SAFETY: the range is our whole mapping, and this advice leaves its contents alone.
@@ -85,8 +96,7 @@ impl<T: Pod> Region<T> {
     /// elements from its start to the region's end may turn to zero.
     pub fn release(&mut self, unused: Range<usize>) {
         assert!(unused.start <= unused.end && unused.end <= self.len);
-        // SAFETY: `sysconf` only reads a constant.
-        let os_page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let os_page = os_page_bytes();
         let [start, end] =
             [unused.start, unused.end].map(|at| (at * size_of::<T>()).next_multiple_of(os_page));
         if start == end {
@@ -218,7 +228,7 @@ mod tests {
         assert_eq!((&region[..1001], region[LEN - 1]), (&[7; 1001][..], 0));
     }
 
-    /// Has this thread's kernel answer as one before 5.18 does.
+    /// Makes `MADV_DONTNEED_LOCKED` fail on this thread, as it does before Linux 5.18.
     fn forget_the_newer_advice() {
         use seccompiler::*;
         let (width, advice) = (SeccompCmpArgLen::Dword, libc::MADV_DONTNEED_LOCKED as u64);
