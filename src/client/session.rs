@@ -47,7 +47,22 @@ impl<S: Read + Write> Client<S> {
         self.ask(format!("stats {group}").trim_end())
     }
 
-    /// The same for any command whose reply is rows of `stats`, or `OK`.
+    /// The rows of `stats` together with those of `stats utsuwa`, which memcached does not have.
+    pub fn all_stats(&mut self) -> io::Result<Stats> {
+        let mut stats = self.stats("")?;
+        stats.append(self.optional_stats("utsuwa")?.unwrap_or_default());
+        Ok(stats)
+    }
+
+    /// Gives `None` if the server lacks the group or refuses to show it.
+    pub fn optional_stats(&mut self, group: &str) -> io::Result<Option<Stats>> {
+        match self.stats(group) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Runs any command whose reply is rows of `stats`, or `OK`.
     pub(crate) fn ask(&mut self, command: &str) -> io::Result<Stats> {
         self.exchange(format!("{command}\r\n").into_bytes())
     }

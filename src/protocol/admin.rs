@@ -47,7 +47,11 @@ pub enum Admin {
 /// The argument of `stats`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
+    /// memcached's rows, and `utsuwa_version`.
     General,
+    /// The rows that only utsuwa has. collectd ignores a `stats` reply of over 4,096 bytes, so they
+    /// must stay out of `General`.
+    Utsuwa,
     Settings,
     Items,
     Slabs,
@@ -94,6 +98,7 @@ impl Admin {
     pub(super) fn stats(group: Option<&[u8]>, argument: Option<&[u8]>) -> Option<Self> {
         Some(match (group.unwrap_or_default(), argument) {
             (b"", _) => Self::Stats(Group::General),
+            (b"utsuwa", _) => Self::Stats(Group::Utsuwa),
             (b"settings", _) => Self::Stats(Group::Settings),
             (b"items", _) => Self::Stats(Group::Items),
             (b"slabs", _) => Self::Stats(Group::Slabs),

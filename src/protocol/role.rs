@@ -31,6 +31,7 @@ impl Role {
         let allowed: &[Self] = match admin {
             Admin::Stats(
                 Group::General
+                | Group::Utsuwa
                 | Group::Settings
                 | Group::Items
                 | Group::Slabs

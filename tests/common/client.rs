@@ -168,9 +168,14 @@ impl Client {
         Some(value)
     }
 
+    /// The rows of `stats` and, unless the server is memcached, those of `stats utsuwa`.
     #[track_caller]
     pub fn stats(&mut self) -> Stats {
-        self.stats_of("")
+        let mut stats = self.stats_of("");
+        if stats.contains_key("utsuwa_version") {
+            stats.0.extend(self.stats_of("utsuwa").0);
+        }
+        stats
     }
 
     /// The reply to `stats GROUP`.

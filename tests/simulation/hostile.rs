@@ -53,7 +53,7 @@ fn an_extreme_length_is_refused_at_once_and_nothing_is_reserved_for_it() {
             assert!(reply.starts_with(refusal), "{line} with {len}: {reply}");
         }
     }
-    assert_eq!(figure(&server.ask("stats\r\n"), "buffer_bytes"), 0);
+    assert_eq!(figure(&server.ask("stats utsuwa\r\n"), "buffer_bytes"), 0);
     server.finish();
 }
 

@@ -110,7 +110,7 @@ impl Mover {
             };
         }
         if self.stage == Stage::Emptied {
-            self.fills.send(format!("follow end {SESSION}\r\nstats\r\n").as_bytes(), server);
+            self.fills.send(format!("follow end {SESSION}\r\nstats utsuwa\r\n").as_bytes(), server);
             self.stage = Stage::Ended;
         }
         self.fills.receive(server);

@@ -131,7 +131,7 @@ impl World {
         let Surroundings { cluster, mut history, .. } = self.at;
         let (input, output) = self.handed_over;
         let stats = format!("STAT with_input {input}\r\nSTAT with_output {output}\r\n")
-            + &cluster.report("stats");
+            + &cluster.report("stats\r\nstats utsuwa");
         check_allowances(&cluster, figure(&stats, "limit_maxbytes"), self.scenario.evicts);
         check_time_outs(&stats, &self.scenario, cluster.had_disk_trouble());
         history.halts_between_rounds = cluster.halts_between_rounds();

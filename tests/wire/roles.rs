@@ -45,7 +45,7 @@ const COMMANDS: [(&[&str], &str); 4] = [
     (
         &["app", "mon"],
         "version; mn; quit; stats; stats settings; stats items; stats slabs; stats sizes; \
-         stats extstore; stats shards; stats sizing",
+         stats extstore; stats utsuwa; stats shards; stats sizing",
     ),
     (
         &["app"],
@@ -275,5 +275,5 @@ fn clients_are_counted_by_host_and_user_whether_or_not_they_stay() {
     let names = ["curr_connections", "total_connections", "requests", "auth_denied"];
     assert_eq!(names.map(|name| clients.number(&format!("1:{name}"))), [1, 101, 201, 1]);
     let read_bytes: u64 = (1..=3).map(|rank| clients.number(&format!("{rank}:bytes_read"))).sum();
-    assert_eq!(read_bytes + "stats \r\n".len() as u64, monitor.stats().number("bytes_read"));
+    assert_eq!(read_bytes + "stats \r\n".len() as u64, monitor.stats_of("").number("bytes_read"));
 }

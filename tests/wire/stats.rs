@@ -48,6 +48,18 @@ fn the_server_describes_itself() {
 }
 
 #[test]
+fn utsuwas_own_rows_are_in_a_group_of_their_own() {
+    on_each_shard_count(&[], |server| {
+        let mut client = server.connect();
+        let (general, own) = (client.stats_of(""), client.stats_of("utsuwa"));
+        for name in ["buffer_bytes", "eviction_history_bytes", "last_reload_failed"] {
+            assert!(own.contains_key(name), "{name}");
+        }
+        assert_eq!(own.keys().find(|name| general.contains_key(*name)), None);
+    });
+}
+
+#[test]
 fn settings_report_the_flags() {
     let flags = ["-m", "128", "-c", "500", "-I", "2m", "-M", "-C", "-F", "-o", "idle_timeout=900"];
     let server = Server::with_shards(2, &flags);
@@ -75,7 +87,7 @@ fn every_line_of_every_group_is_three_words() {
     let server = Server::with_shards(2, &[]);
     let mut client = server.connect();
     fill(&mut client);
-    for group in ["", "settings", "items", "slabs", "sizes", "conns"] {
+    for group in ["", "utsuwa", "settings", "items", "slabs", "sizes", "conns"] {
         let stats = client.stats_of(group);
         assert!(!stats.is_empty(), "stats {group}");
         for (name, value) in stats.iter() {

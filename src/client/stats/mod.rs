@@ -43,6 +43,10 @@ impl Stats {
         rows
     }
 
+    pub(super) fn append(&mut self, mut other: Self) {
+        self.fields.append(&mut other.fields);
+    }
+
     pub(crate) fn insert(&mut self, name: &str, value: &str) {
         self.fields.insert(name.to_owned(), value.to_owned());
     }

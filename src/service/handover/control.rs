@@ -54,7 +54,7 @@ impl Control {
 
     /// Whether some of the server's items still lie with a source.
     pub fn is_following(&self) -> io::Result<bool> {
-        Ok(self.cores.borrow_mut().stats("")?.number("following") == Some(1.0))
+        Ok(self.cores.borrow_mut().stats("utsuwa")?.number("following") == Some(1.0))
     }
 
     /// `stats` visits every shard.

@@ -16,7 +16,7 @@ use crate::client::{Client, Stats};
 type Row = (Vec<String>, Stats);
 
 pub fn scrape(client: &mut Client<impl Read + Write>) -> io::Result<String> {
-    let mut output = render(|group| client.stats(group))?;
+    let mut output = render(client.all_stats()?, |group| client.stats(group))?;
     output.add(&catalogue::RESIDENT, &[], resident_bytes());
     Ok(output.text)
 }
@@ -45,8 +45,10 @@ pub fn down() -> String {
     output.text
 }
 
-fn render(mut stats: impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Exposition> {
-    let general = stats("")?;
+fn render(
+    general: Stats,
+    mut stats: impl FnMut(&str) -> io::Result<Stats>,
+) -> io::Result<Exposition> {
     let mut output = Exposition::default();
     output.add(&catalogue::UP, &[], Some(1.0));
     for (family, name, field) in [
@@ -186,8 +188,8 @@ mod tests {
 
     /// The series of a server that has the given fields in one group, and nothing else.
     fn series(group: &str, fields: &str) -> Vec<String> {
-        let output =
-            render(|asked| Ok(Stats::of(if asked == group { fields } else { "" }))).unwrap();
+        let stats = |asked: &str| Stats::of(if asked == group { fields } else { "" });
+        let output = render(stats(""), |asked| Ok(stats(asked))).unwrap();
         output
             .text
             .lines()

@@ -145,6 +145,7 @@ fn is_enabled(admin: Admin, settings: &Settings) -> bool {
 fn stats(group: Group, prefix: &[u8], settings: &Settings) -> Box<dyn Task> {
     match group {
         Group::General
+        | Group::Utsuwa
         | Group::Items
         | Group::Slabs
         | Group::Sizes

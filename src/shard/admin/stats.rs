@@ -8,6 +8,10 @@ use crate::op::ShardId;
 use crate::protocol::{self, Dialects, Escaped, Group};
 use crate::store::Report;
 
+/// Those of the host's rows that memcached has too.
+const MEMCACHED_HOST_ROWS: [&str; 3] =
+    ["ssl_handshake_errors", "ssl_proto_errors", "time_since_server_cert_refresh"];
+
 /// Seconds and microseconds, as memcached writes CPU time.
 struct Seconds(Duration);
 
@@ -21,7 +25,7 @@ impl Display for Seconds {
 pub struct Sums {
     group: Group,
     store: Report,
-    /// Those of plain `stats` that no store keeps.
+    /// The sums that the stores do not keep, for `stats` or `stats utsuwa`.
     figures: Vec<(&'static str, u64)>,
 }
 
@@ -35,7 +39,11 @@ impl Task for Sums {
     fn visit(&mut self, parts: &mut Parts, controls: &mut Controls, _: &mut Response) -> Visit {
         let now = parts.backend.clock().now;
         self.store.merge(&parts.backend.store().report(now));
-        let figures = figures(controls, parts);
+        let figures = match self.group {
+            Group::General => general_figures(controls, parts),
+            Group::Utsuwa => own_figures(controls, parts),
+            _ => Vec::new(),
+        };
         self.figures.resize(figures.len(), ("", 0));
         for (sum, (name, figure)) in self.figures.iter_mut().zip(figures) {
             *sum = (name, sum.1 + figure);
@@ -45,17 +53,21 @@ impl Task for Sums {
 
     fn conclude(&mut self, home: &Home, response: &mut Response) -> Conclusion {
         match self.group {
-            Group::Items => self.store.items(&mut |name, figure| response.row(name, figure)),
-            Group::Slabs => self.store.slabs(&mut |name, figure| response.row(name, figure)),
-            Group::Sizes => self.store.sizes(&mut |name, figure| response.row(name, figure)),
-            Group::Sizing => self.store.sizing(&mut |name, figure| response.row(name, figure)),
-            Group::Extstore => self.store.extstore(&mut |name, figure| response.row(name, figure)),
-            _ => {
-                process_rows(home, response);
-                self.figures.iter().for_each(|(name, figure)| response.row(name, figure));
-                self.store.general(&mut |name, figure| response.row(name, figure));
-            }
+            Group::General => general_process_rows(home, response),
+            Group::Utsuwa => own_process_rows(home, response),
+            _ => {}
         }
+        self.figures.iter().for_each(|(name, figure)| response.row(name, figure));
+        let store_rows = match self.group {
+            Group::Utsuwa => Report::own,
+            Group::Items => Report::items,
+            Group::Slabs => Report::slabs,
+            Group::Sizes => Report::sizes,
+            Group::Sizing => Report::sizing,
+            Group::Extstore => Report::extstore,
+            _ => Report::general,
+        };
+        store_rows(&self.store, &mut |name, figure| response.row(name, figure));
         response.end_rows()
     }
 }
@@ -95,25 +107,38 @@ impl Task for SettingsRows {
     }
 }
 
-/// One shard's part of the general figures that add up.
-fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
+/// One shard's part of the sums in `stats`.
+fn general_figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
     let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
-    let intents = *parts.backend.intent_counts();
-    // Every shard knows of every watcher.
+    // Every shard knows of every watcher, so only the first counts them.
     let watchers = parts.backend.observers().feeds.watchers() as u64;
-    let mut figures = vec![
+    vec![
         ("curr_connections", gauges.clients as u64),
         ("total_connections", counters.total_connections),
         ("rejected_connections", counters.rejected_connections),
         ("connection_structures", parts.frontend.connections().ids().count() as u64),
         ("conn_yields", counters.conn_yields),
         ("idle_kicks", counters.idle_kicks),
-        ("slow_kicks", counters.slow_kicks),
         ("auth_cmds", counters.auth_cmds),
         ("auth_errors", counters.auth_errors),
-        ("auth_denied", counters.auth_denied),
         ("bytes_read", counters.bytes_read),
         ("bytes_written", counters.bytes_written),
+        ("malloc_fails", counters.buffer_failures),
+        ("log_watchers", if controls.id == ShardId(0) { watchers } else { 0 }),
+        ("log_watcher_sent", controls.counts.watch_lines_sent),
+        ("log_watcher_skipped", controls.counts.watch_lines_skipped),
+        ("cmd_flush", controls.counts.flushes),
+        ("cmd_meta", parts.backend.observers().meta_requests()),
+    ]
+}
+
+/// One shard's part of the sums in `stats utsuwa`.
+fn own_figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
+    let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let intents = *parts.backend.intent_counts();
+    let mut figures = vec![
+        ("slow_kicks", counters.slow_kicks),
+        ("auth_denied", counters.auth_denied),
         ("buffer_bytes", gauges.buffer_bytes as u64),
         ("buffer_limit_bytes", controls.settings.buffer_budget_bytes as u64),
         ("buffer_waiters", gauges.buffer_waiters as u64),
@@ -126,12 +151,6 @@ fn figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
         ("intent_conflicts", intents.conflicts),
         ("intent_waits", intents.waits),
         ("wake_ups", parts.host.usage().thread_wake_ups),
-        ("malloc_fails", counters.buffer_failures),
-        ("log_watchers", if controls.id == ShardId(0) { watchers } else { 0 }),
-        ("log_watcher_sent", controls.counts.watch_lines_sent),
-        ("log_watcher_skipped", controls.counts.watch_lines_skipped),
-        ("cmd_flush", controls.counts.flushes),
-        ("cmd_meta", parts.backend.observers().meta_requests()),
     ];
     figures.extend(parts.backend.following().0.figures());
     figures
@@ -158,7 +177,7 @@ fn shard_rows(ShardId(id): ShardId, parts: &mut Parts, response: &mut Response) 
     response.row_of(id, "cpu_seconds", Seconds(usage.thread_time));
 }
 
-fn process_rows(Home { controls, host, clock, .. }: &Home, response: &mut Response) {
+fn general_process_rows(Home { controls, host, clock, .. }: &Home, response: &mut Response) {
     let (usage, settings) = (host.usage(), &controls.settings);
     response.row("pid", usage.pid);
     response.row("uptime", clock.now.secs());
@@ -185,8 +204,14 @@ fn process_rows(Home { controls, host, clock, .. }: &Home, response: &mut Respon
     ] {
         response.row(name, 0);
     }
-    settings.start_up_rows.iter().for_each(|(name, value)| response.row(name, value));
-    host.rows().iter().for_each(|(name, value)| response.row(name, value));
+    let rows = host.rows().into_iter().filter(|(name, _)| MEMCACHED_HOST_ROWS.contains(name));
+    rows.for_each(|(name, value)| response.row(name, value));
+}
+
+fn own_process_rows(Home { controls, host, .. }: &Home, response: &mut Response) {
+    controls.settings.start_up_rows.iter().for_each(|(name, value)| response.row(name, value));
+    let rows = host.rows().into_iter().filter(|(name, _)| !MEMCACHED_HOST_ROWS.contains(name));
+    rows.for_each(|(name, value)| response.row(name, value));
 }
 
 fn settings_rows(Home { controls, host, .. }: &Home, is_detailed: bool, response: &mut Response) {

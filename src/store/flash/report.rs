@@ -69,6 +69,14 @@ impl Report {
             ("extstore_bytes_fragmented", self.occupied_bytes.saturating_sub(live_bytes)),
             ("extstore_limit_maxbytes", self.limit_bytes),
             ("extstore_io_queue", self.in_flight),
+        ];
+        rows.into_iter().for_each(|(name, value)| row(format_args!("{name}"), value));
+    }
+
+    /// The tier's rows of `stats utsuwa`.
+    pub fn own(&self, row: &mut dyn FnMut(fmt::Arguments<'_>, u64)) {
+        let of = |counter| self.counters.of(counter);
+        let rows = [
             ("extstore_io_errors", of(Counter::IoError)),
             ("extstore_io_timeouts", of(Counter::Timeout)),
             ("extstore_skipped_busy", of(Counter::SkippedBusy)),

@@ -141,7 +141,7 @@ impl Report {
         self.stats.of_all(ClassStat::Evicted)
     }
 
-    /// The store's rows of `stats`.
+    /// The store's rows of `stats`. Only names that memcached has belong here.
     pub fn general(&self, row: Row<'_>) {
         let (of, of_all) = (|stat| self.stats.of(stat), |stat| self.stats.of_all(stat));
         let moves = |count: fn(&Moves) -> u64| self.moves.iter().map(count).sum();
@@ -166,11 +166,9 @@ impl Report {
             ("touch_misses", of(Stat::TouchMiss)),
             ("store_too_large", of(Stat::TooLarge)),
             ("store_no_memory", of_all(ClassStat::NoMemory)),
-            ("store_postponed", of(Stat::Postponed)),
             ("hash_power_level", self.buckets.next_power_of_two().ilog2().into()),
             ("hash_bytes", self.index_bytes),
             ("hash_is_expanding", self.is_index_growing.into()),
-            ("eviction_history_bytes", self.ghost_bytes),
             ("slab_reassign_rescues", of(Stat::ItemMoved)),
             ("slab_reassign_chunk_rescues", of(Stat::LinkMoved)),
             ("slabs_moved", of(Stat::PageMoved)),
@@ -196,6 +194,13 @@ impl Report {
         let rows = rows.into_iter().chain(IMPOSSIBLE.map(|name| (name, 0)));
         rows.for_each(|(name, value)| row(format_args!("{name}"), value));
         self.flash.iter().for_each(|flash| flash.general(row));
+    }
+
+    /// The store's rows of `stats utsuwa`.
+    pub fn own(&self, row: Row<'_>) {
+        row(format_args!("store_postponed"), self.stats.of(Stat::Postponed));
+        row(format_args!("eviction_history_bytes"), self.ghost_bytes);
+        self.flash.iter().for_each(|flash| flash.own(row));
     }
 
     /// `stats extstore`.

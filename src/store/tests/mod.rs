@@ -131,7 +131,9 @@ impl Rig {
     }
 
     fn stat(&self, name: &str) -> u64 {
-        let rows = rows(|row| self.report().general(row));
+        let rows = rows(|row| {
+            [Report::general, Report::own].iter().for_each(|list| list(&self.report(), row))
+        });
         rows.into_iter().find(|(found, _)| found == name).expect(name).1
     }
 }

@@ -60,9 +60,9 @@ struct Session {
 
 impl Session {
     fn sample(&mut self, demand: &Demand) -> io::Result<Sample> {
-        let general = self.connection.stats("")?;
+        let general = self.connection.all_stats()?;
         let taken = Some(Instant::now());
-        let mut open = |group| optional(self.connection.stats(group));
+        let mut open = |group| self.connection.optional_stats(group);
         let (settings, shards) = (open("settings")?.unwrap_or_default(), open("shards")?);
         let sizing = open("sizing")?.unwrap_or_default();
 

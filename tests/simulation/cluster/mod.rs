@@ -252,9 +252,9 @@ impl Cluster {
         self.client(link, |socket| std::mem::take(&mut socket.replies))
     }
 
-    /// One figure of `stats`, read on a connection of its own.
+    /// One figure of `stats` or `stats utsuwa`, read on a connection of its own.
     pub fn stat(&self, name: &str) -> u64 {
-        figure(&self.report("stats"), name)
+        figure(&self.report("stats\r\nstats utsuwa"), name)
     }
 
     /// The reply to an admin command, which is sent on a connection of its own.

@@ -16,7 +16,7 @@ fn with_budget(buffer_budget_bytes: usize) -> Stage {
 /// Clients that each begin to set `item`, until the last of them has to wait for a buffer.
 async fn use_up_budget<'a>(stage: &'a Stage, item: &Item) -> Vec<Peer<'a>> {
     let (observer, mut writers) = (Peer::connect(stage), Vec::new());
-    while observer.stat("stats", "buffer_waiters").await == 0 {
+    while observer.stat("stats utsuwa", "buffer_waiters").await == 0 {
         writers.push(Peer::connect(stage));
         writers[writers.len() - 1].send(&item.set[..100]);
         stage.sleep(millis(1)).await;
@@ -149,7 +149,8 @@ fn sets_that_were_begun_and_left_do_not_keep_a_core_under_pressure() {
             quiet.iter().for_each(|client| client.send(&item.set[..1000]));
             stage.sleep(millis(100)).await;
             let observer = Peer::connect(&stage);
-            let is_pressed = async || observer.stat("stats", "shards_under_pressure").await == 1;
+            let is_pressed =
+                async || observer.stat("stats utsuwa", "shards_under_pressure").await == 1;
             assert_eq!(is_pressed().await, causes_pressure);
             stage.sleep(millis(5000)).await;
             assert!(!is_pressed().await);
@@ -180,7 +181,8 @@ fn a_thousand_multiget_clients_stay_within_the_budget_and_their_floors() {
     let observer = actor(async {
         let (observer, mut peak_bytes) = (Peer::connect(&stage), 0);
         while stage.now().micros() < 600_000 {
-            peak_bytes = peak_bytes.max(observer.stat("stats", "buffer_bytes").await as usize);
+            peak_bytes =
+                peak_bytes.max(observer.stat("stats utsuwa", "buffer_bytes").await as usize);
             stage.sleep(millis(1)).await;
         }
         let allowed = BUDGET_BYTES / 2..=BUDGET_BYTES + CLIENTS * FLOOR_BYTES;

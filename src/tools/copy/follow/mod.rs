@@ -79,7 +79,7 @@ fn follow(
     // Only now does a source that is the target under another name show as one.
     for source in sources {
         let mut server = source.endpoint.connect()?;
-        if server.ask("stats")?.get("following") == Some("1") {
+        if server.ask("stats utsuwa").is_ok_and(|own| own.get("following") == Some("1")) {
             let cure = "name another server as FROM, or wait until that has ended";
             return Err(server.error(format_args!("is TO itself, or follows a source: {cure}")));
         }

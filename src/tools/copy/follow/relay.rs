@@ -61,8 +61,8 @@ impl Relay {
         last_cas: u64,
         flush_at: u64,
     ) -> Result<Self, Error> {
-        let (stats, settings) = (orders.ask("stats")?, orders.ask("stats settings")?);
-        if stats.get("following").is_none() {
+        let settings = orders.ask("stats settings")?;
+        if orders.ask("stats utsuwa").is_err() {
             return Err(orders.error("cannot follow: it must be utsuwa, of this release or later"));
         }
         let max_value_bytes = orders.number(&settings, "item_size_max")? as u32;
