@@ -86,8 +86,9 @@ pub struct Get {
     pub recache_after_touch: bool,
     /// Takes part in leases: wins the lease of a stale item, unless it is taken.
     pub leases: bool,
-    /// Is postponed where it would win that lease, since it runs in parallel with other reads.
-    pub defers_lease: bool,
+    /// It runs in parallel with other reads, so it is postponed where it would be a write: where it
+    /// would create an item, win a lease or [end its item](Self::ends_item).
+    pub defers_writes: bool,
     /// Adds to the hits or the misses, as a read that is run a second time must not.
     pub counted: bool,
 }
@@ -103,9 +104,19 @@ impl Get {
         recache: None,
         recache_after_touch: false,
         leases: false,
-        defers_lease: false,
+        defers_writes: false,
         counted: true,
     };
+
+    /// Whether its touch cuts the life of an item with this deadline to less than a minute.
+    ///
+    /// A parallel read may have to run again, as late as its client takes the replies before it. It
+    /// must not then miss because of its own first run.
+    #[inline]
+    pub fn ends_item(&self, deadline: Deadline, now: Time) -> bool {
+        let soon = Ttl::Secs(60).deadline(now);
+        self.touch.is_some_and(|ttl| ttl.deadline(now) < deadline.min(soon))
+    }
 }
 
 /// Stores a value. The new item is neither stale, leased nor fetched, unless `allow_stale` applies.
@@ -255,8 +266,8 @@ impl<V> Outcome<V> {
 pub enum Postponed {
     /// The value, of this length, is more than the caller has space for.
     NeedsSpace(u32),
-    /// It would win a lease, and was told to defer that.
-    Lease,
+    /// It would be a write, and has [`Get::defers_writes`].
+    Write,
     /// The store used up one step's work in making room, and goes on with it on the next try.
     Evicting,
     /// The store waits for something from outside: run the request again once that is done.

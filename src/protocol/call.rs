@@ -61,7 +61,7 @@ impl Style {
         }
     }
 
-    /// The same for [`Self::write_hit`] and [`Self::write_miss`].
+    /// The same for a retrieval of the text or binary protocol.
     #[inline(always)]
     pub const fn hit_overhead_bytes(key_len: usize) -> usize {
         key_len + 72
@@ -79,4 +79,6 @@ pub struct MetaStyle {
     pub(super) base64: bool,
     /// `O` was too long, and that is all the reply says.
     pub(super) long_opaque: bool,
+    /// No `b`, `h`, `l` or `t`, so [`Self::write_hit`] and [`Self::write_miss`] can word the reply.
+    pub is_plain: bool,
 }

@@ -60,7 +60,7 @@ use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Reques
 /// What [`Store::read`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Read<'a> {
-    /// A live item that is not stale, and whose value lies in one piece and fits.
+    /// A live item with no mark that a meta reply shows, whose value lies in one piece and fits.
     Hit {
         flags: u32,
         cas: u64,
@@ -154,7 +154,9 @@ impl Store {
         };
         let item = items.item(chunk);
         let (header, flags) = (*item.header, item.flags());
-        if !header.holds_value() || header.is(Field::STALE) || header.inline_len() > space_bytes {
+        let is_marked =
+            header.is(Field::STALE) | header.is(Field::LEASED) | header.is(Field::BINARY_KEY);
+        if !header.holds_value() || is_marked || header.inline_len() > space_bytes {
             return Read::Other;
         }
         let value = header.inline_range();

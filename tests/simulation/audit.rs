@@ -49,7 +49,13 @@ fn check_keys(history: &History, calls: &[&Call]) {
         }
     }
     for (key, calls) in by_key.iter_mut().enumerate().filter(|(_, calls)| !calls.is_empty()) {
-        linearize::check(&Model { key: Key(key), history, readings: &readings }, calls);
+        let touches = calls.iter().filter_map(|&call| match call.action {
+            Action::Get { touch: Some(exptime) } | Action::Touch(exptime) => Some((call, exptime)),
+            _ => None,
+        });
+        let model =
+            Model { key: Key(key), history, readings: &readings, touches: touches.collect() };
+        linearize::check(&model, calls);
     }
 }
 

@@ -6,6 +6,7 @@ use crate::history::{
     Action, Answer, Call, History, Key, Micros, Mode, NEVER, SECOND, Server, Value,
 };
 use crate::scenario::MAX_VALUE_BYTES;
+use crate::workload::PAST;
 
 /// How late an item may expire: if its TTL is an hour at most, and otherwise.
 const FINE_ROUNDING: Micros = 100;
@@ -45,6 +46,8 @@ pub struct Model<'a> {
     pub history: &'a History,
     /// For each server, the calls that read the shards' figures.
     pub readings: &'a [Vec<&'a Call>],
+    /// The calls that touch the key, each with its exptime.
+    pub touches: Vec<(&'a Call, u32)>,
 }
 
 impl Model<'_> {
@@ -57,7 +60,8 @@ impl Model<'_> {
         };
         if state.flush.is_none_or(|flush| flush.latest > call.start) {
             let item = state.item.as_ref();
-            if item.is_none_or(|item| item.expiry.latest > call.start) {
+            let may_be_prolonged = || self.first_runs(call).any(|exptime| exptime != PAST);
+            if item.is_none_or(|item| item.expiry.latest > call.start || may_be_prolonged()) {
                 go_on_from(state.clone());
             }
             if item
@@ -70,6 +74,25 @@ impl Model<'_> {
             go_on_from(State::default());
         }
         after
+    }
+
+    /// The exptimes of other connections' touches that are under way beside `call`. A touch that runs
+    /// again counts at its second run if the item has changed since its first, which `call` may see.
+    fn first_runs(&self, call: &Call) -> impl Iterator<Item = u32> {
+        let is_under_way = move |touch: &Call| {
+            touch.connection != call.connection && touch.start < call.end && call.start < touch.end
+        };
+        self.touches.iter().filter(move |(touch, _)| is_under_way(touch)).map(|&(_, to)| to)
+    }
+
+    fn explains(&self, item: &Item, call: &Call) -> bool {
+        let Answer::Hit { value, ttl_secs, .. } = &call.answer else {
+            return call.answer == Answer::Unheard;
+        };
+        let mut exptimes = [item.exptime].into_iter().chain(self.first_runs(call));
+        let ttls = |exptime: u32| if exptime == 0 { -1..=-1 } else { 0..=exptime.into() };
+        *value == item.value
+            && ttl_secs.is_none_or(|ttl| exptimes.any(|it| ttls(it).contains(&ttl)))
     }
 
     /// A write that finds no memory changes nothing, but a set leaves no stale value behind.
@@ -136,12 +159,11 @@ impl Model<'_> {
                 Answer::Won
             }
             (Action::Lease(_), Some(item)) => {
-                return (call.answer == Answer::Unheard || item.explains(&call.answer))
-                    .then_some(state);
+                return self.explains(item, call).then_some(state);
             }
             (_, None) => Answer::Miss,
             (Action::Get { touch }, Some(item)) => {
-                if call.answer != Answer::Unheard && !item.explains(&call.answer) {
+                if !self.explains(item, call) {
                     return None;
                 }
                 if let Some(exptime) = *touch {
@@ -223,13 +245,5 @@ impl Model<'_> {
         };
         let rounding = if latest <= call.start + HOUR { FINE_ROUNDING } else { COARSE_ROUNDING };
         Due { earliest, latest: latest + rounding }
-    }
-}
-
-impl Item {
-    fn explains(&self, answer: &Answer) -> bool {
-        let Answer::Hit { value, ttl_secs, .. } = answer else { return false };
-        let ttls = if self.exptime == 0 { -1..=-1 } else { 0..=self.exptime.into() };
-        *value == self.value && ttl_secs.is_none_or(|ttl| ttls.contains(&ttl))
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! It builds a graph of what must have come before what, in which a cycle is a broken promise:
 //!
-//! - A connection's calls are in order, except among consecutive reads. Winning a lease is a write.
+//! - A connection's calls are in order, except among consecutive reads. A touch is a read unless it
+//!   ends its item, and winning a lease is a write.
 //! - A call that had ended comes before one that started later.
 //! - A write comes before the calls that saw its value.
 //! - A key holds one item at a time. So if any of one item's life comes before any of another's,
@@ -14,6 +15,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::graph::Graph;
 use crate::history::{Action, Answer, Call, Fate, Micros, Mode, Value};
+use crate::workload::PAST;
 
 /// A stretch in the order of one key's calls that no other call of that key can fall into.
 struct Span {
@@ -59,13 +61,22 @@ fn add_connections(calls: &[&Call], graph: &mut Graph) {
     for (node, call) in calls.iter().enumerate() {
         let (write, reads) = latest.entry(call.connection).or_default();
         write.iter().for_each(|&write| graph.add_edge(write, node));
-        let may_be_read = matches!(call.action, Action::Get { touch: None } | Action::Lease(_));
-        if may_be_read && call.answer != Answer::Won {
+        if is_read(call) {
             reads.push(node);
         } else {
             reads.drain(..).for_each(|read| graph.add_edge(read, node));
             *write = Some(node);
         }
+    }
+}
+
+fn is_read(call: &Call) -> bool {
+    let has_found = matches!(call.answer, Answer::Hit { .. } | Answer::Done { .. });
+    match call.action {
+        Action::Get { touch: Some(PAST) } | Action::Touch(PAST) => !has_found,
+        Action::Get { .. } | Action::Touch(_) => true,
+        Action::Lease(_) => call.answer != Answer::Won,
+        _ => false,
     }
 }
 
@@ -196,6 +207,21 @@ mod tests {
     #[test]
     fn consecutive_reads_may_overtake_each_other() {
         stale_data_behind_a_flag(None);
+    }
+
+    fn touch(exptime: u32) -> Option<Call> {
+        Some(call(2, 2, Action::Touch(exptime), Answer::Done { cas: None }))
+    }
+
+    #[test]
+    fn so_may_reads_around_a_touch() {
+        stale_data_behind_a_flag(touch(100));
+    }
+
+    #[test]
+    #[should_panic(expected = "out of order")]
+    fn reads_around_a_touch_that_ends_its_item_may_not() {
+        stale_data_behind_a_flag(touch(PAST));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::scenario::{FIRST_FILLER, MAX_VALUE_BYTES, Scenario, pick};
 use crate::wire::{Command, Dialect};
 
 /// The first exptime that is a date, and one long past.
-const PAST: u32 = 2_592_001;
+pub const PAST: u32 = 2_592_001;
 
 pub const SHORTEST_RUN: usize = 8;
 const LONGEST_RUN: usize = 300;
@@ -229,13 +229,15 @@ impl Workload {
         keys.iter().map(write).chain([Command::general(Action::Ping, false)]).collect()
     }
 
-    /// A read that touches counts as a write, so these must run in order.
+    /// A write between each two reads makes them run in order.
     fn trail(&mut self) -> Vec<Command> {
         let keys = std::mem::take(&mut self.latest_run);
         let stride = keys.len().div_ceil(12).max(1);
-        let action = Action::Get { touch: Some(0) };
-        let read = |key| Command::Single { key: Some(key), action: action.clone(), quiet: false };
-        let reads = keys.into_iter().rev().step_by(stride).map(read);
+        let command = |key, action| Command::Single { key: Some(key), action, quiet: false };
+        let unused = Key(FIRST_FILLER - 1);
+        let read =
+            |key| [command(key, Action::Get { touch: None }), command(unused, Action::Delete)];
+        let reads = keys.into_iter().rev().step_by(stride).flat_map(read);
         reads.chain([Command::general(Action::Ping, false)]).collect()
     }
 

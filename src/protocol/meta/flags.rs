@@ -76,6 +76,7 @@ impl Flags {
             value: self.has(b'v'),
             base64: self.has(b'b'),
             long_opaque: self.long_opaque,
+            is_plain: !(self.has(b'b') | self.has(b'h') | self.has(b'l') | self.has(b't')),
         }
     }
 

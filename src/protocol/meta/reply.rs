@@ -1,9 +1,9 @@
 //! Outcomes in the words of the meta protocol. Return flags come in the order they were asked for.
 
 use crate::op::{Clock, ItemInfo, Lease, Op, Outcome, Ttl, Value};
-use crate::protocol::call::{Call, MetaStyle};
+use crate::protocol::call::{Call, MetaStyle, Style};
 use crate::protocol::listing;
-use crate::protocol::wire::{LONG_OPAQUE, Output, Words, failure, fits_in_a_line, signed};
+use crate::protocol::wire::{LONG_OPAQUE, Output, Words, Writer, failure, fits_in_a_line, signed};
 
 /// What the return flags can draw on.
 #[derive(Clone, Copy)]
@@ -59,6 +59,39 @@ pub fn write(
         (Outcome::Exists, _) => reply.flags(failed, out.bytes(b"EX")),
         (Outcome::NotStored, _) => reply.flags(failed, out.bytes(b"NS")),
         _ => _ = out.line(failure(&call.op, outcome)),
+    }
+}
+
+/// The short way to word a plain `mg` with the flags `asked`. Each returns the reply's length.
+impl MetaStyle {
+    #[inline(always)]
+    pub fn write_hit(
+        self,
+        (key, asked): (&[u8], &[u8]),
+        (flags, cas, value): (u32, u64, &[u8]),
+        to: &mut [u8],
+    ) -> usize {
+        let (out, len) = (&mut Writer::new(to), value.len() as u32);
+        out.bytes(b"VA ").length(len);
+        for word in Words::new(asked) {
+            match word {
+                [b'O', ..] => out.bytes(b" ").bytes(word),
+                [b'k', ..] => out.bytes(b" k").bytes(key),
+                [b'c', ..] => out.bytes(b" c").number(cas),
+                [b's', ..] => out.bytes(b" s").length(len),
+                [b'f', ..] if flags == 0 => out.bytes(b" f0"),
+                [b'f', ..] => out.bytes(b" f").number(flags),
+                _ => continue,
+            };
+        }
+        out.bytes(b"\r\n").bytes(value).bytes(b"\r\n").written_bytes()
+    }
+
+    pub fn write_miss(self, (key, asked): (&[u8], &[u8]), to: &mut [u8]) -> usize {
+        let call = Call { flags: asked, ..Call::new(key, Op::READ, Style::Meta(self)) };
+        let mut out = Writer::new(to);
+        write(&call, self, &Outcome::<&[u8]>::Miss, Clock::default(), &mut out);
+        out.written_bytes()
     }
 }
 

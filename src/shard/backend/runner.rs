@@ -3,7 +3,7 @@
 use super::follow::Following;
 use super::intents::Intents;
 use super::{call_log, direct};
-use crate::op::{Clock, Get, Op, Outcome, Postponed, Request, Ticket};
+use crate::op::{Clock, Get, Lease, Op, Outcome, Postponed, Request, Ticket};
 use crate::protocol::{Style, Writer};
 use crate::shard::host::Network;
 use crate::shard::observe::Observers;
@@ -28,8 +28,8 @@ enum Stop {
     Pause(Pause),
     /// Its reply, with a value of this length, may not fit.
     Full(u32),
-    /// It would win a lease, which makes it a write, but it stands among parallel reads.
-    Lease,
+    /// It has turned out to be a write, but it stands among parallel reads.
+    Write,
 }
 
 /// How a call is run.
@@ -147,7 +147,7 @@ impl<'a> Runner<'a> {
                     replies.set_full(value_bytes as usize);
                     break;
                 }
-                Err(Stop::Lease) => unreachable!("a call that runs in order may win a lease"),
+                Err(Stop::Write) => unreachable!("a call that runs in order may write"),
             }
         }
         Ok(())
@@ -169,7 +169,7 @@ impl<'a> Runner<'a> {
                     return Err(self.read_ahead(pause, calls, part.calls(), space_bytes));
                 }
                 Err(Stop::Full(value_bytes)) if part.find_space(value_bytes) => {}
-                Err(Stop::Full(_) | Stop::Lease) => break,
+                Err(Stop::Full(_) | Stop::Write) => break,
             }
         }
         Ok(())
@@ -183,8 +183,12 @@ impl<'a> Runner<'a> {
     /// The short way, for a plain get about which nothing is unusual. Returns the reply's length.
     #[inline(always)]
     fn read(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
-        if entry.effect != (Effect::PlainRead { leases: false }) || entry.is_repeat {
-            return None;
+        match entry.effect {
+            Effect::PlainRead { leases: false } if !entry.is_repeat => {}
+            Effect::PlainRead { .. } if !entry.is_repeat => {
+                return self.read_meta(calls, entry, space);
+            }
+            _ => return None,
         }
         let key = calls.key(entry);
         let value_bytes = space.len().checked_sub(Style::hit_overhead_bytes(key.len()))?;
@@ -196,6 +200,24 @@ impl<'a> Runner<'a> {
             Read::Other => return None,
         };
         self.observers.observe_read(entry.hash, key, found_bytes, self.clock.now);
+        Some(len)
+    }
+
+    /// The same for `mg`.
+    #[inline(never)]
+    fn read_meta(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
+        let Style::Meta(style) = entry.style else { return None };
+        let (key, asked) = (style.is_plain.then(|| calls.key(entry))?, calls.flags(entry));
+        let value_bytes = space.len().checked_sub(entry.style.overhead_bytes(key.len()))?;
+        let (found_bytes, len) = match self.store.read(key, entry.hash, value_bytes) {
+            Read::Hit { flags, cas, value } => {
+                (Some(value.len()), style.write_hit((key, asked), (flags, cas, value), space))
+            }
+            Read::Miss => (None, style.write_miss((key, asked), space)),
+            Read::Other => return None,
+        };
+        self.observers.observe_read(entry.hash, key, found_bytes, self.clock.now);
+        self.observers.count_meta_read();
         Some(len)
     }
 
@@ -222,15 +244,17 @@ impl<'a> Runner<'a> {
         }
         let value_bytes = space.len().checked_sub(calls.overhead_bytes(entry));
         let value_bytes = value_bytes.ok_or(Stop::Full(0))?;
-        let defers_lease =
-            mode == Mode::Parallel(Round::Read) && matches!(call.style, Style::Meta(_));
-        if caller.is_deaf || entry.is_repeat || defers_lease {
-            call.op = amend(call.op, |get| Get {
-                with_value: get.with_value && !caller.is_deaf,
-                counted: !entry.is_repeat,
-                defers_lease,
-                ..get
-            });
+        let is_parallel_read = mode == Mode::Parallel(Round::Read);
+        let defers_writes = is_parallel_read && !matches!(call.op, Op::READ);
+        if (caller.is_deaf || entry.is_repeat || defers_writes)
+            && let Some(get) = as_get(&mut call.op)
+        {
+            get.with_value &= !caller.is_deaf;
+            (get.counted, get.defers_writes) = (!entry.is_repeat, defers_writes);
+            // A touch takes effect once, and so does the check whether a lease is due.
+            if entry.is_repeat && self.has_run_on_its_item(call.key, entry) {
+                (get.touch, get.recache) = (None, None);
+            }
         }
 
         let request = Request { key: call.key, hash: entry.hash, op: &call.op, value: call.value };
@@ -242,13 +266,24 @@ impl<'a> Runner<'a> {
         self.following.after(&request, &outcome, now);
         match &mut outcome {
             Outcome::Postponed(Postponed::NeedsSpace(len)) => return Err(Stop::Full(*len)),
-            Outcome::Postponed(Postponed::Lease) => return Err(Stop::Lease),
+            Outcome::Postponed(Postponed::Write) => {
+                calls.note_write();
+                return Err(Stop::Write);
+            }
             Outcome::Postponed(Postponed::Evicting) => return Err(Stop::Pause(Pause::Yield)),
             Outcome::Postponed(Postponed::Pending(ticket)) => {
                 return Err(Stop::Pause(Pause::Until(*ticket)));
             }
-            Outcome::Found(item, _) if entry.is_repeat => entry.slot.recall(item),
-            Outcome::Found(item, _) => entry.slot.remember(item),
+            Outcome::Found(item, _) if entry.is_repeat && entry.slot.has_seen(item) => {
+                entry.slot.recall(item, now)
+            }
+            Outcome::Found(item, _) if is_parallel_read => entry.slot.remember(item, now),
+            Outcome::Found(item, _) => {
+                let ends = matches!(&call.op, Op::Get(get) if get.ends_item(item.deadline, now));
+                if ends || item.lease == Lease::Won {
+                    calls.note_write();
+                }
+            }
             Outcome::TooLarge if entry.effect == Effect::Unbuffered => {
                 outcome = Outcome::OutOfMemory
             }
@@ -271,6 +306,15 @@ impl<'a> Runner<'a> {
             _ => call.answer(&outcome, self.clock, &mut reply),
         }
         Ok(reply.written_bytes())
+    }
+
+    /// Whether a repeated get that may write has already run on the item that its key holds now.
+    #[cold]
+    fn has_run_on_its_item(&mut self, key: &[u8], entry: &Entry) -> bool {
+        let request = Request { key, hash: entry.hash, op: &Op::Inspect, value: &[] };
+        entry.may_write()
+            && matches!(self.store.execute(request, 0, self.clock.now),
+                Outcome::Found(item, _) if entry.slot.has_seen(&item))
     }
 
     /// Starts the disk reads and fetches of the calls behind one that waits, so that they go out
@@ -299,11 +343,11 @@ impl<'a> Runner<'a> {
     }
 }
 
-/// A read or a get with a change, and any other operation as it is.
-fn amend(op: Op, change: impl FnOnce(Get) -> Get) -> Op {
-    match op {
-        Op::Read { leases } => Op::Get(change(Get { leases, ..Get::READ })),
-        Op::Get(get) => Op::Get(change(get)),
-        other => other,
+/// Lets the options of a get be changed. A plain read is first turned into the get that it stands for.
+#[inline(always)]
+fn as_get(op: &mut Op) -> Option<&mut Get> {
+    if let Op::Read { leases } = *op {
+        *op = Op::Get(Get { leases, ..Get::READ });
     }
+    if let Op::Get(get) = op { Some(get) } else { None }
 }

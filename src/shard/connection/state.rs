@@ -84,6 +84,8 @@ pub struct Connection {
     pub output: Option<Buffer>,
     /// The guess at the length of its next replies with values.
     pub reply_hint_bytes: u32,
+    /// Whether a get turned out to be a write, in its latest window with gets that may write.
+    pub have_gets_written: bool,
     pub pace: Pace,
     pub stopwatch: Stopwatch,
     pub totals: Totals,
@@ -121,6 +123,7 @@ impl Connection {
             parked: None,
             output: None,
             reply_hint_bytes: 0,
+            have_gets_written: false,
             pace: Pace::default(),
             stopwatch: Stopwatch::default(),
             totals: Totals::default(),

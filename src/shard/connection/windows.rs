@@ -59,6 +59,7 @@ impl Windows {
             bytes: budget.share_bytes(),
             reply_bytes: conn.reply_hint_bytes as usize,
             refuses_value: conn.take_refusal(),
+            expects_writes: conn.have_gets_written,
         };
         let client = &mut Reading { conn, journal, host: &*self.host };
         let (extent, end) = window.open(input, &mut self.reader, client, limits);
@@ -128,6 +129,7 @@ impl Windows {
     /// Gives a window's input back to its connection, and keeps the rest for reuse.
     #[inline(always)]
     pub fn close(&mut self, mut window: Window, conn: &mut Connection, budget: &mut Budget) {
+        conn.have_gets_written = window.have_gets_written().unwrap_or(conn.have_gets_written);
         conn.inbox.take_back(window.close(), budget);
         budget.refund(window.footprint_bytes());
         self.spares.put(window);

@@ -142,6 +142,12 @@ impl Observers {
         }
     }
 
+    /// Call this as well if that get was an `mg`.
+    #[inline(always)]
+    pub fn count_meta_read(&mut self) {
+        self.meta_requests += 1;
+    }
+
     /// Takes the store's notes on its evictions, and tells it how many to make from now on.
     #[cold]
     pub fn observe_evictions(&mut self, log: &mut EvictionLog, clock: Clock) {

@@ -1,11 +1,11 @@
 //! A window's commands, parsed once, as an array of entries that point into its input.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::op::prefetch::prefetch;
-use crate::op::{Get, ItemInfo, KeyHash, Op, ShardId};
+use crate::op::{Deadline, Get, ItemInfo, KeyHash, Op, ShardId, Time, Ttl};
 use crate::protocol::{Call, PlainGet, Reply, Style};
 use crate::shard::budget::Buffer;
 
@@ -19,10 +19,13 @@ pub enum Effect {
     PlainRead { leases: bool },
     /// Any other call that changes nothing.
     Read,
-    /// A write whose reply has no value.
+    /// A get that touches its item or asks for a lease. It is a read unless it creates the item,
+    /// wins the lease or ends the item, which only the owner can tell.
+    MayWrite,
+    /// The same with a value in its reply, such as `gat`.
+    MayWriteWithValue,
+    /// Any other call that changes an item. Its reply has no value.
     Write,
-    /// A write whose reply may have one, such as `gat`.
-    ReadingWrite,
     /// A put whose value was thrown away, since the system had no memory for it.
     Unbuffered,
     /// Needs no store: its reply is known.
@@ -44,7 +47,8 @@ pub struct Entry {
     pub is_repeat: bool,
     key_len: u8,
     key_at: u32,
-    flags: (u32, u16),
+    flags_at: u32,
+    flags_len: u16,
     value: (u32, u32),
     /// Into the operations or the replies.
     index: u16,
@@ -59,8 +63,12 @@ pub struct ReplySlot {
     at: AtomicU32,
     /// One more than the reply's length, or 0 if the call has not run.
     len: AtomicU32,
-    /// The item's idle seconds, and in the lowest bit whether it had been fetched.
-    first_sight: AtomicU32,
+    /// The low bits of the CAS of the item that the call has found.
+    seen_cas: AtomicU32,
+    /// That item's idle seconds, and in the lowest bit whether it had been fetched.
+    seen_use: AtomicU32,
+    /// The seconds that it had left before the call, or `u32::MAX` if it never expires.
+    seen_ttl_secs: AtomicU32,
 }
 
 impl ReplySlot {
@@ -83,17 +91,33 @@ impl ReplySlot {
         Ok(at as usize..at as usize + len as usize)
     }
 
-    /// Keeps what a read changes by running, in case it has to run again.
-    pub fn remember(&self, item: &ItemInfo) {
-        self.first_sight.store(item.idle_secs << 1 | u32::from(item.fetched), Relaxed);
+    /// Records the item that a parallel read has found, in case the read has to run again.
+    #[inline]
+    pub fn remember(&self, item: &ItemInfo, now: Time) {
+        let ttl_secs = item.deadline.secs_left(now).map_or(u32::MAX, |secs| secs as u32);
+        self.seen_cas.store(item.cas as u32, Relaxed);
+        self.seen_use.store(item.idle_secs << 1 | u32::from(item.fetched), Relaxed);
+        self.seen_ttl_secs.store(ttl_secs, Relaxed);
     }
 
-    /// Takes the marks of a call's own first run off the item that its second run has found.
-    pub fn recall(&self, item: &mut ItemInfo) {
-        let first_sight = self.first_sight.load(Relaxed);
+    /// Whether this is the item that was remembered.
+    pub fn has_seen(&self, item: &ItemInfo) -> bool {
+        self.seen_cas.load(Relaxed) == item.cas as u32
+    }
+
+    /// A repeated get must report the `h`, `l` and `t` flags that its first run saw, and not what
+    /// that run or the reads behind it have made of them.
+    pub fn recall(&self, item: &mut ItemInfo, now: Time) {
+        let seen_use = self.seen_use.load(Relaxed);
         if item.fetched {
-            (item.idle_secs, item.fetched) = (first_sight >> 1, first_sight & 1 == 1);
+            (item.idle_secs, item.fetched) = (seen_use >> 1, seen_use & 1 == 1);
         }
+        item.deadline = match self.seen_ttl_secs.load(Relaxed) {
+            // Under `-C` this may be another item, but there no touch runs in parallel.
+            _ if item.cas == 0 => item.deadline,
+            u32::MAX => Deadline::NEVER,
+            secs => Ttl::Secs(secs).deadline(now),
+        };
     }
 }
 
@@ -104,8 +128,19 @@ impl Entry {
     }
 
     #[inline]
+    pub fn may_write(&self) -> bool {
+        matches!(self.effect, Effect::MayWrite | Effect::MayWriteWithValue)
+    }
+
+    /// Whether it can be part of a run of writes, in which no reply has a value.
+    #[inline]
+    pub fn fits_a_run(&self) -> bool {
+        matches!(self.effect, Effect::Write | Effect::MayWrite)
+    }
+
+    #[inline]
     pub fn returns_value(&self) -> bool {
-        !matches!(self.effect, Effect::Write | Effect::Unbuffered | Effect::Answered)
+        self.is_read() || self.effect == Effect::MayWriteWithValue
     }
 
     /// The length of the value that it brings.
@@ -122,9 +157,30 @@ pub struct Calls {
     pub entries: Vec<Entry>,
     ops: Vec<Op>,
     replies: Vec<Reply>,
+    /// Whether the gets that may write are expected to, as in the connection's previous window.
+    pub(super) expects_writes: bool,
+    /// Whether one of them has turned out to be a write.
+    has_written: AtomicBool,
 }
 
 impl Calls {
+    /// Notes that a get has turned out to be a write.
+    pub fn note_write(&self) {
+        self.has_written.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn has_written(&self) -> bool {
+        self.has_written.load(Relaxed)
+    }
+
+    /// Whether the gets that may write are run as parallel reads. Where they do write, as on a cold
+    /// cache, each would cost a parallel step for nothing, so they run in order like other writes.
+    #[inline]
+    pub(super) fn expects_reads(&self) -> bool {
+        !(self.expects_writes || self.has_written())
+    }
+
     /// Adds a call whose bytes lie in `input`. A key that does not must be given its place by
     /// [`Self::place_key`].
     #[inline(always)]
@@ -136,7 +192,8 @@ impl Calls {
                 self.ops.push(op);
                 match op {
                     _ if op.is_read() => Effect::Read,
-                    Op::Get(Get { with_value: true, .. }) => Effect::ReadingWrite,
+                    Op::Get(Get { with_value: true, .. }) => Effect::MayWriteWithValue,
+                    Op::Get(_) => Effect::MayWrite,
                     _ => Effect::Write,
                 }
             }
@@ -154,7 +211,8 @@ impl Calls {
             is_repeat: false,
             key_len: call.key.len() as u8,
             key_at: at(call.key),
-            flags: (at(call.flags), call.flags.len() as u16),
+            flags_at: at(call.flags),
+            flags_len: call.flags.len() as u16,
             value: (at(call.value), call.value.len() as u32),
             index,
             slot: ReplySlot::default(),
@@ -173,7 +231,8 @@ impl Calls {
             is_repeat: false,
             key_len: get.key.len() as u8,
             key_at,
-            flags: (key_at + get.key.len() as u32, get.flags_len.into()),
+            flags_at: key_at + get.key.len() as u32,
+            flags_len: get.flags_len.into(),
             value: (0, 0),
             index: 0,
             slot: ReplySlot::default(),
@@ -201,6 +260,12 @@ impl Calls {
         self.bytes(entry.key_at, entry.key_len.into())
     }
 
+    /// A meta command's flags as they were sent.
+    #[inline(always)]
+    pub fn flags(&self, entry: &Entry) -> &[u8] {
+        self.bytes(entry.flags_at, entry.flags_len.into())
+    }
+
     #[inline(always)]
     pub fn prefetch_key(&self, entry: &Entry) {
         prefetch(self.input.whole().as_ptr().wrapping_add(entry.key_at as usize));
@@ -217,7 +282,7 @@ impl Calls {
             },
             value: self.bytes(entry.value.0, entry.value.1 as usize),
             style: entry.style,
-            flags: self.bytes(entry.flags.0, entry.flags.1.into()),
+            flags: self.flags(entry),
         }
     }
 
@@ -260,6 +325,7 @@ impl Calls {
         self.entries.clear();
         self.ops.clear();
         self.replies.clear();
+        *self.has_written.get_mut() = false;
     }
 
     #[inline(always)]

@@ -87,7 +87,7 @@ impl Job {
     pub fn only_reads(&self, shard: ShardId) -> bool {
         let mut only_reads = true;
         self.each_call(shard, |call| only_reads &= call.is_read());
-        only_reads
+        only_reads || matches!(self, Self::Part(Part { round: Round::Read, .. }))
     }
 
     pub fn call_count(&self, shard: ShardId) -> usize {

@@ -178,7 +178,9 @@ impl Body {
     /// Whether it has a write among other calls, which as a rule takes more than one step.
     #[inline]
     pub fn has_several_steps(&self) -> bool {
-        self.extent.writes > 0 && self.extent.reads + self.extent.writes > 1
+        let Extent { reads, writes, gets_that_may_write, .. } = self.extent;
+        let as_reads = if self.calls.expects_reads() { gets_that_may_write } else { 0 };
+        writes > as_reads && reads + writes > 1
     }
 
     pub fn note_conflict(&self) {
@@ -266,6 +268,12 @@ impl Window {
     #[inline]
     pub fn is_done(&self) -> bool {
         self.calls_left() == 0
+    }
+
+    /// If it has gets that may write: whether any did.
+    #[inline]
+    pub fn have_gets_written(&self) -> Option<bool> {
+        (self.0.extent.gets_that_may_write > 0).then(|| self.0.calls.has_written())
     }
 
     /// The length of the value that did not fit the last output, or 0.

@@ -34,6 +34,8 @@ pub struct Limits {
     pub reply_bytes: usize,
     /// The first command's value is to be thrown away, since there is no memory for it.
     pub refuses_value: bool,
+    /// The gets that may write are likely to.
+    pub expects_writes: bool,
 }
 
 /// Why a window ends where it does.
@@ -52,7 +54,9 @@ pub enum WindowEnd {
 pub struct Extent {
     pub input_bytes: usize,
     pub reads: u32,
+    /// The calls that can change an item, and those of them that are gets.
     pub writes: u32,
+    pub gets_that_may_write: u32,
     /// The calls whose keys other shards own.
     pub foreign: u32,
     /// The calls whose replies may have a value.
@@ -65,6 +69,7 @@ pub struct Reader {
     id: ShardId,
     shards: u16,
     most_commands: usize,
+    has_cas: bool,
 }
 
 impl Reader {
@@ -75,6 +80,7 @@ impl Reader {
             id,
             shards: settings.store.shards,
             most_commands: settings.commands_per_turn,
+            has_cas: settings.store.cas,
         }
     }
 
@@ -122,7 +128,8 @@ impl Reader {
                 break end;
             }
         };
-        calls.input = input;
+        // Without a CAS, a touch that runs again could not tell that it has already run.
+        (calls.input, calls.expects_writes) = (input, limits.expects_writes || !self.has_cas);
         (Extent { input_bytes: progress.at - start, ..progress.extent }, end)
     }
 
@@ -209,8 +216,11 @@ impl Reader {
                         let owner = hash.shard(self.shards);
                         calls.push(bytes, &call, hash, owner);
                         extent.foreign += u32::from(owner != self.id);
-                        extent.reads += u32::from(call.op.is_read());
-                        extent.writes += u32::from(!call.op.is_read());
+                        let is_read = call.op.is_read();
+                        extent.reads += u32::from(is_read);
+                        extent.writes += u32::from(!is_read);
+                        extent.gets_that_may_write +=
+                            u32::from(!is_read && matches!(call.op, Op::Get(_)));
                         if call.op.returns_value() {
                             extent.values += 1;
                             *weight_left -= *value_weight - LEAST_WEIGHT as isize;

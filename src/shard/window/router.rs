@@ -2,7 +2,7 @@
 //!
 //! | The next calls are | The step is |
 //! |---|---|
-//! | Reads on several shards | All of them in parallel |
+//! | Reads on several shards, with the gets that may write but are not expected to | All of them in parallel |
 //! | Writes that change shards far more often than they have shards | Two parallel rounds, by intents |
 //! | Anything else | Those that follow each other on one shard |
 
@@ -80,10 +80,10 @@ impl Router {
             Some((_, end)) if end == body.calls.entries.len() => return send(Next::Home(window)),
             Some(_) => window.merge(),
         }
-        let Some((owner, effect)) = next_call(&mut window.0) else {
+        let Some(owner) = next_owner(&mut window.0) else {
             return send(Next::Home(window));
         };
-        match self.plan(&mut window, effect) {
+        match self.plan(&mut window) {
             Some((round, reach)) => self.split(window, round, reach, send),
             None => send(Next::Job(owner, Job::Whole(window))),
         }
@@ -91,18 +91,20 @@ impl Router {
 
     /// The parallel step that should come next, if any.
     #[inline]
-    fn plan(&mut self, window: &mut Window, effect: Effect) -> Option<(Round, Reach)> {
+    fn plan(&mut self, window: &mut Window) -> Option<(Round, Reach)> {
         let (limit_bytes, Body { calls, replies, in_order_until, .. }) =
             (limit(window), &*window.0);
         if limit_bytes == 0 || replies.next < *in_order_until {
             return None;
         }
-        if matches!(effect, Effect::PlainRead { .. } | Effect::Read) {
-            let reach = self.link_reads(window);
+        let expects_reads = calls.expects_reads();
+        let is_read = move |entry: &Entry| entry.is_read() || expects_reads && entry.may_write();
+        if is_read(&calls.entries[replies.next]) {
+            let reach = self.link_reads(window, is_read);
             return (self.chains.len() > 1).then_some((Round::Read, reach));
         }
         let first_calls = calls.entries[replies.next..].get(..SHORTEST_RUN)?;
-        if !first_calls.iter().all(|entry| entry.effect == Effect::Write) {
+        if !first_calls.iter().all(Entry::fits_a_run) {
             return None;
         }
         let reach = self.link_writes(window, usize::MAX);
@@ -116,10 +118,10 @@ impl Router {
 
     /// Half of the scratch buffer is dealt out, unless more is expected. The rest is for whoever
     /// finds a longer value.
-    fn link_reads(&mut self, window: &mut Window) -> Reach {
+    fn link_reads(&mut self, window: &mut Window, is_read: impl Fn(&Entry) -> bool) -> Reach {
         let (limit_bytes, reply_bytes) = (limit(window), window.value_reply_bytes());
         let call_bytes = reply_bytes + USUAL_OVERHEAD_BYTES;
-        let weigh = |_: &Calls, entry: &Entry| entry.is_read().then_some(call_bytes);
+        let weigh = |_: &Calls, entry: &Entry| is_read(entry).then_some(call_bytes);
         let reach = self.link(&mut window.0, usize::MAX, limit_bytes, weigh);
         let even_bytes = (limit_bytes - reach.known_bytes) as u32 / 2 / reach.calls.max(1) as u32;
         for (bytes, chain) in self.region_bytes.iter_mut().zip(&self.chains) {
@@ -130,9 +132,8 @@ impl Router {
 
     /// Each write gets all the space that its reply can take, so a commit never lacks any.
     fn link_writes(&mut self, window: &mut Window, end: usize) -> Reach {
-        let weigh = |calls: &Calls, entry: &Entry| {
-            (entry.effect == Effect::Write).then(|| calls.overhead_bytes(entry))
-        };
+        let weigh =
+            |calls: &Calls, entry: &Entry| entry.fits_a_run().then(|| calls.overhead_bytes(entry));
         let limit_bytes = limit(window);
         self.link(&mut window.0, end, limit_bytes, weigh)
     }
@@ -198,13 +199,14 @@ fn limit(window: &mut Window) -> usize {
     scratch.size().min(body.replies.output.free_bytes())
 }
 
-/// Gives the known replies that come next, and describes the call behind them, if it can run.
+/// Writes the known replies that come next, and returns the owner of the call behind them, if it
+/// can run.
 #[inline]
-fn next_call(Body { calls, replies, .. }: &mut Body) -> Option<(ShardId, Effect)> {
+fn next_owner(Body { calls, replies, .. }: &mut Body) -> Option<ShardId> {
     loop {
         let entry = calls.entries.get(replies.next).filter(|_| replies.wanted_bytes.is_none())?;
         if entry.effect != Effect::Answered {
-            return Some((entry.owner, entry.effect));
+            return Some(entry.owner);
         }
         replies.push_known(calls.reply(entry));
     }

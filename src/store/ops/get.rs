@@ -37,6 +37,7 @@ pub fn get(
     let (chunk, mut info) = match (found, get.vivify) {
         (Some(chunk), _) => (chunk, items.describe(chunk)),
         (None, None) => return miss(items, missed),
+        (None, Some(_)) if get.defers_writes => return Outcome::Postponed(Postponed::Write),
         (None, Some(ttl)) => {
             let draft = Draft::new(0, items.deadline(ttl), items.choose_cas(get.new_cas));
             match write(items, reclaimer, request, None, &draft, Content::Whole(&[])) {
@@ -46,8 +47,12 @@ pub fn get(
             }
         }
     };
-    if get.defers_lease && info.stale && info.lease == Lease::Free {
-        return Outcome::Postponed(Postponed::Lease);
+    let touched = get.touch.filter(|_| !info.created).map(|ttl| items.deadline(ttl));
+    let deadline = touched.filter(|_| get.recache_after_touch).unwrap_or(info.deadline);
+    let is_due = get.recache.is_some_and(|ttl| expires_within(items, deadline, ttl));
+    let wins = info.lease == Lease::Free && (info.created || is_due || get.leases && info.stale);
+    if get.defers_writes && (wins || get.ends_item(info.deadline, items.now())) {
+        return Outcome::Postponed(Postponed::Write);
     }
     let with_value = get.with_value && get.unless_cas != Some(info.cas);
     if with_value && info.len as usize > space_bytes {
@@ -59,13 +64,10 @@ pub fn get(
         items.count_hit(Segment::of(items.header(chunk)), info.footprint_bytes as usize);
     }
 
-    let touched = get.touch.filter(|_| !info.created).map(|ttl| items.deadline(ttl));
     if let Some(deadline) = touched {
         items.set_deadline(chunk, deadline);
     }
-    let deadline = touched.filter(|_| get.recache_after_touch).unwrap_or(info.deadline);
-    let is_due = get.recache.is_some_and(|ttl| expires_within(items, deadline, ttl));
-    if info.created || is_due || get.leases && info.stale {
+    if wins {
         claim_lease(items, chunk, &mut info);
     }
     if get.bump && info.created {

@@ -114,7 +114,7 @@ impl Run {
                 recache: self.maybe(3, Self::ttl),
                 recache_after_touch: self.rng.bool(),
                 leases: c,
-                defers_lease: false,
+                defers_writes: false,
                 counted: true,
             }),
             6..11 => put(PutMode::Set),

@@ -60,9 +60,108 @@ fn only_a_read_overtakes_and_it_overtakes_only_a_read() {
         {
             stage.report("flush_all");
             let has_waited = stage.solo(second_waits(&stage, dialect, pair, keys));
-            assert_eq!(has_waited, pair != [&READ; 2], "{dialect:?} {pair:?}");
+            let is_read =
+                |action: &&Action| matches!(action, Action::Get { .. } | Action::Touch(_));
+            assert_eq!(has_waited, !pair.iter().all(is_read), "{dialect:?} {pair:?}");
         }
     }
+    stage.finish();
+}
+
+/// Gives each of the keys `{1}` and `{2}` a shard of its own, away from the clients' core.
+fn with_keys(stage: &Stage, lines: &str) -> String {
+    let [first, second] = [1, 2].map(|shard| Item::on(stage, shard, 1).key);
+    lines.replace("{1}", &first).replace("{2}", &second).replace('|', "\r\n") + "\r\n"
+}
+
+/// A client sends `batch` while the shard of `{1}` is frozen, and another acts `meanwhile` on `{2}`.
+/// Each step is a request and its replies.
+fn race(settings: &Settings, [before, batch, meanwhile, after]: [(&str, &str); 4]) {
+    let stage = Stage::calm(settings);
+    stage.solo(async {
+        let (client, other) = (Peer::connect(&stage), Peer::connect(&stage));
+        let check = async |peer: &Peer, replies: &str| {
+            for reply in with_keys(&stage, replies).lines() {
+                assert_eq!(peer.line().await.unwrap(), reply, "in {batch:?} beside {meanwhile:?}");
+            }
+        };
+        let exchange = async |(request, replies)| {
+            other.send(with_keys(&stage, request));
+            check(&other, replies).await;
+        };
+        exchange(before).await;
+        stage.set_frozen(1, true);
+        client.send(with_keys(&stage, batch.0));
+        stage.sleep(millis(1)).await;
+        exchange(meanwhile).await;
+        stage.set_frozen(1, false);
+        check(&client, batch.1).await;
+        exchange(after).await;
+    });
+    stage.finish();
+}
+
+const SECOND_STORED: (&str, &str) = ("ms {2} 1 T500|x", "HD");
+const NOTHING: (&str, &str) = ("mn", "MN");
+
+#[test]
+fn a_touch_overtakes_a_read_unless_it_ends_its_item_or_there_is_no_cas() {
+    let mut without_cas = settings(3);
+    without_cas.store.cas = false;
+    for (settings, touch, meanwhile, after) in [
+        (settings(3), "touch {2} 100", "HD t100", "HD t100"),
+        (settings(3), "touch {2} 5", "HD t500", "HD t5"),
+        (settings(3), "touch {2} -1", "HD t500", "EN"),
+        (without_cas, "touch {2} 100", "HD t500", "HD t100"),
+    ] {
+        let batch = (&*format!("mg {{1}}|{touch}"), "EN|TOUCHED");
+        race(&settings, [SECOND_STORED, batch, ("mg {2} t", meanwhile), ("mg {2} t", after)]);
+    }
+}
+
+#[test]
+fn a_get_that_would_win_a_lease_waits_for_the_reads_before_it() {
+    let batch = ("mg {1}|mg {2} R600", "EN|HD Z");
+    race(&settings(3), [SECOND_STORED, batch, ("mg {2} R600", "HD W"), NOTHING]);
+}
+
+#[test]
+fn reads_that_run_again_do_not_see_the_touches_of_their_first_run() {
+    let batch = "mg {1} N30|mg {2} t h R200|mg {2} R200 t T100|mg {2} t T300";
+    let replies = "HD W|HD t500 h0|HD t500|HD t100";
+    race(&settings(3), [SECOND_STORED, (batch, replies), NOTHING, ("mg {2} t", "HD t300")]);
+}
+
+#[test]
+fn a_touch_that_runs_again_takes_effect_once_on_the_item_that_it_returns() {
+    let batch = |replies| ("mg {1} N30|mg {2} v T100", replies);
+    let (touch, set) = (("mg {2} T900", "HD"), ("ms {2} 1|y", "HD"));
+    race(&settings(3), [SECOND_STORED, batch("HD W|VA 1|x"), touch, ("mg {2} t", "HD t900")]);
+    race(&settings(3), [SECOND_STORED, batch("HD W|VA 1|y"), set, ("mg {2} t", "HD t100")]);
+}
+
+#[test]
+fn a_connection_runs_its_gets_in_order_for_as_long_as_they_write() {
+    let stage = Stage::calm(&settings(3));
+    stage.solo(async {
+        let (client, other) = (Peer::connect(&stage), Peer::connect(&stage));
+        other.send(with_keys(&stage, SECOND_STORED.0));
+        other.expect("HD\r\n").await;
+        // The reply to the lease, and whether the touch behind it runs ahead.
+        let rounds = [("HD W", true), ("HD W", false), ("HD Z", false), ("HD Z", true)];
+        for (ttl, (lease, runs_ahead)) in (600..).zip(rounds) {
+            if lease == "HD W" {
+                other.ask(with_keys(&stage, "md {1}").trim_end()).await;
+            }
+            stage.set_frozen(1, true);
+            client.send(with_keys(&stage, &format!("mg {{1}} N30|mg {{2}} T{ttl}")));
+            stage.sleep(millis(1)).await;
+            let seen = other.ask(with_keys(&stage, "mg {2} t").trim_end()).await.unwrap();
+            assert_eq!(seen == format!("HD t{ttl}"), runs_ahead, "{seen} with T{ttl}");
+            stage.set_frozen(1, false);
+            client.expect(format!("{lease}\r\nHD\r\n")).await;
+        }
+    });
     stage.finish();
 }
 
