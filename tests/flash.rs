@@ -3,11 +3,12 @@
 
 mod common;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
+use memchr::memmem;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
@@ -208,6 +209,67 @@ fn the_tier_starts_empty_after_any_change_and_after_another_server_has_used_the_
         let client = &mut server.connect();
         assert_eq!(client.stats().number("restore_no_flash"), on_flash, "{after}");
         assert_eq!(hits(client, 0..800, 20_000) as u64, client.stats().number("restored_items"));
+    }
+}
+
+#[test]
+fn a_start_that_restores_nothing_on_flash_leaves_no_old_value_and_closes_the_files_to_others() {
+    let same = "-m 8 -t 2 -e @/saved -o ext_path=@/a:8m,ext_path=@/b:8m";
+    // A tmpfs cannot zero a range, and has direct I/O only from Linux 6.6 on.
+    let tmpfs = TempDir::new_in("/dev/shm").ok().map(Disk).filter(|disk| {
+        let mut direct = File::options();
+        direct.write(true).create(true).custom_flags(libc::O_DIRECT).open(disk.path("a")).is_ok()
+    });
+    if tmpfs.is_none() {
+        common::say_not_run("/dev/shm has no direct I/O, so only the build's disk is tried");
+    }
+    for disk in tmpfs.into_iter().chain([Disk::new()]) {
+        for (signal, after) in [
+            (Signal::SIGKILL, same),
+            (Signal::SIGTERM, "-m 8 -t 2 -o ext_path=@/a:8m,ext_path=@/b:8m"),
+            (Signal::SIGTERM, "-m 8 -t 1 -e @/saved -o ext_path=@/a:8m,ext_path=@/b:12m"),
+        ] {
+            let has_values =
+                |name| memmem::find(&fs::read(disk.path(name)).unwrap(), b" 00000").is_some();
+            let mut server = disk.start(same);
+            fill(&mut server.connect(), 0..800, 20_000);
+            server.signal(signal);
+            server.wait();
+            assert!(has_values("a") && has_values("b"));
+            let names = ["a", "b", "saved"].into_iter().filter(|name| after.contains(name));
+            for name in names.clone() {
+                fs::set_permissions(disk.path(name), Permissions::from_mode(0o666)).unwrap();
+            }
+            let _server = disk.start(after);
+            for name in names {
+                let file = fs::metadata(disk.path(name)).unwrap();
+                assert_eq!((has_values(name), file.mode() & 0o777), (false, 0o600), "{after}");
+                assert!(name == "saved" || file.blocks() * 512 >= file.len());
+            }
+        }
+    }
+}
+
+#[test]
+fn without_a_count_of_threads_a_restart_keeps_the_shards_that_the_flash_file_has() {
+    let (disk, flags) = (Disk::new(), "-m 12 -o ext_path=@/file:48m");
+    let one_cpu = format!("--cpus {}", core_affinity::get_core_ids().unwrap()[0].id);
+    let server = disk.start(&format!("{flags} -e @/saved -t 3"));
+    fill(&mut server.connect(), 0..1000, 20_000);
+    let kept = server.connect().stats().number("curr_items");
+    stop(server);
+
+    let server = disk.start(&format!("{flags} -e @/saved {one_cpu}"));
+    server.wait_for_log("keeping -t 3");
+    assert_eq!(hits(&mut server.connect(), 0..1000, 20_000) as u64, kept);
+    assert!(server.connect().stats().number("get_extstore") > 0);
+    stop(server);
+
+    // Here the items on flash are lost whatever the count is.
+    for change in ["", "-e @/saved -m 8", "-e @/saved -o ext_path=@/second:8m"] {
+        stop(disk.start(&format!("{flags} -t 3")));
+        let server = disk.start(&format!("{flags} {one_cpu} {change}"));
+        assert_eq!(server.connect().stats().number("threads"), 1, "{change}");
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::access;
 use super::extended::Extended;
 use super::flags::Flags;
-use super::layout::{self, Layout};
+use super::layout::{self, Placement};
 use super::sources::Variables;
 use super::values::anchor;
 use crate::protocol::{self, Counters};
@@ -24,9 +24,10 @@ pub fn settings(
     let extended = Extended::parse(&flags.extended)?;
     refuse_conflicts(flags)?;
     let mut notices = notices(flags, &extended);
-    let layout = layout::place_shards(flags, host, &mut notices)?;
+    let flash_shards = extended.flash.shards_to_keep(flags);
+    let layout = layout::place_shards(flags, host, flash_shards, &mut notices)?;
     let warnings = Vec::from_iter(layout.warning());
-    let Layout { cpus, choices, usable_cpus } = layout;
+    let Placement { cpus, choices, usable_cpus } = layout;
     let sasl_file = variables.take_path(PasswordFile::SASL_VARIABLE);
     Ok(service::Settings {
         shard: shard_settings(flags, &extended, cpus.len())?,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::flags::Flags;
 use super::values::{self, MIB};
+use crate::service::labelled_shards;
 use crate::store::flash::{self, Layout};
 
 /// Options that only tune extstore's insides.
@@ -22,12 +23,12 @@ pub const INERT: &[&str] = &[
     "ext_wbuf_size",
 ];
 
-/// What memcached lets a file be set aside for. A log has no use for that.
+/// The kinds of item that memcached can reserve a file for. utsuwa uses all files alike.
 const BUCKETS: &[&str] = &["default", "compact", "chunked", "lowttl", "coldcompact", "old"];
 
 const MOST_FILES: usize = 64;
 
-/// Reads from flash may hold this part of the buffer budget, on top of it.
+/// Reads from flash get a budget of their own: the buffer budget divided by this.
 const READ_BUDGET_SHARE: usize = 8;
 
 #[derive(Debug, Default)]
@@ -62,13 +63,19 @@ impl FlashOptions {
         Ok(())
     }
 
-    /// The notice for options that were given in vain.
+    /// The count of shards that the files were last used with, if items in them could be kept.
+    pub fn shards_to_keep(&self, flags: &Flags) -> Option<usize> {
+        let keeps_items = flags.memory_file.is_some() || flags.handover.is_some();
+        keeps_items.then(|| labelled_shards(&self.paths, &self.file_bytes))?.map(usize::from)
+    }
+
+    /// The notice for options that have no effect.
     pub fn notice(&self) -> Option<&'static str> {
         (self.paths.is_empty() && (self.item_bytes.is_some() || self.write_rate.is_some()))
             .then_some("ignoring -o ext_item_size and ext_write_rate, since there is no ext_path")
     }
 
-    /// The runs are filled in when the files are opened.
+    /// `run` and `previous_run` are filled in when the files are opened.
     pub fn settings(
         &self,
         flags: &Flags,

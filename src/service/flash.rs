@@ -1,9 +1,10 @@
 //! The flash tier's files: locked, allocated in full, open for direct I/O, and labelled anew.
 //!
 //! Until [`FlashFiles::commit`], whatever they hold stays valid. If the start is refused before
-//! that, a file that was made is removed, and one that has grown is cut back.
+//! that, a file that was made is removed, and one that has grown is cut back. At the commit they are
+//! erased, unless items that point into them were restored.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use nix::sys::statvfs::fstatvfs;
 
 use super::error::Error;
 use super::handover::find_file;
+use super::private_file;
 use super::progress::Progress;
 use super::settings::Settings;
 use crate::op::ShardId;
@@ -43,13 +45,13 @@ struct Pending {
     path: PathBuf,
     bytes: u64,
     label: AlignedBuffer,
-    /// Nothing if this start made the file.
+    /// `None` if this start made the file.
     found_bytes: Option<u64>,
 }
 
 impl FlashFiles {
-    /// Locks the files, and completes `settings` with this run and the one before. Those that a
-    /// predecessor `holds` are shared with it.
+    /// Locks the files, and fills in `run` and `previous_run` in `settings`. A file that the old
+    /// server of a handover `holds` open is shared with it instead.
     pub fn claim(
         paths: &[PathBuf],
         settings: &mut flash::Settings,
@@ -63,8 +65,8 @@ impl FlashFiles {
                 Some(file) => share(file).map_err(failure("open", path))?,
                 None => lock(path)?,
             };
-            let (label, bytes) =
-                (Label { settings, shards, file: index }, settings.file_bytes[index]);
+            let label = Label { file_bytes: &settings.file_bytes, shards, file: index };
+            let bytes = settings.file_bytes[index];
             let block = (found_bytes == Some(bytes)).then(|| first_block(&file)).transpose();
             let block = block.map_err(failure("read", path))?;
             previous_runs.push(block.and_then(|block| label.run_of(&block)));
@@ -88,11 +90,12 @@ impl FlashFiles {
         self.files.clone()
     }
 
-    /// Gets each file its space, and makes sure that it can be written.
+    /// Gets each file its space, closes it to other users, and makes sure that it can be written.
     pub fn allocate(&self) -> Result<(), Error> {
         let mut progress = Progress::new();
         for (file, Pending { path, bytes, .. }) in self.files.iter().zip(&self.pending) {
             check_space(file, path, *bytes)?;
+            private_file::close_to_others(file).map_err(failure("set the mode of", path))?;
             let tick = || progress.tick(format_args!("allocating {}", path.display()));
             grow(file, *bytes, tick).map_err(failure("allocate", path))?;
             let rewritten = first_block(file).and_then(|block| file.write_all_at(&block, 0));
@@ -101,12 +104,17 @@ impl FlashFiles {
         Ok(())
     }
 
-    /// Makes the files this run's. No cache that was saved earlier can use them afterwards.
-    pub fn commit(&mut self) -> Result<(), Error> {
+    /// Labels the files as this run's, so that no cache that was saved earlier can use them. Unless
+    /// one of the `stores` has restored an item on flash, the old values are erased.
+    pub fn commit(&mut self, stores: &[Store]) -> Result<(), Error> {
+        let is_restored = stores.iter().any(Store::has_items_on_flash);
         for (file, pending) in self.files.iter().zip(std::mem::take(&mut self.pending)) {
-            let Pending { path, bytes, label, .. } = pending;
-            let written = file.set_len(bytes).and_then(|()| file.write_all_at(&label, 0));
-            written.map_err(failure("write to", &path))?;
+            let Pending { path, bytes, label, found_bytes } = pending;
+            file.set_len(bytes).map_err(failure("write to", &path))?;
+            if found_bytes.is_some() && !is_restored {
+                erase(file, bytes).map_err(failure("erase", &path))?;
+            }
+            file.write_all_at(&label, 0).map_err(failure("write to", &path))?;
         }
         Ok(())
     }
@@ -138,6 +146,14 @@ impl Drop for FlashFiles {
     }
 }
 
+/// The count of shards that the files are divided for, if they still have these sizes. Whatever
+/// keeps the label from being read is reported when the files are claimed.
+pub fn labelled_shards(paths: &[PathBuf], file_bytes: &[u64]) -> Option<u16> {
+    let path = paths.first().filter(|path| path.is_file())?;
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(path).ok()?;
+    Label::shards_of(&first_block(&file).ok()?, file_bytes)
+}
+
 fn share(file: &File) -> io::Result<(File, Option<u64>)> {
     Ok((file.try_clone()?, Some(file.metadata()?.len())))
 }
@@ -149,8 +165,13 @@ fn lock(path: &Path) -> Result<(File, Option<u64>), Error> {
         return Err(Error::new(format!("ext_path {name} is not a regular file"), "name a file"));
     }
     let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_DIRECT);
-    let file = options.open(path).map_err(failure("open", path))?;
+    options.read(true).write(true).create(true).mode(private_file::MODE);
+    let file = options.custom_flags(libc::O_DIRECT).open(path).map_err(failure("open", path))?;
+    let is_trusted = file.metadata().and_then(|found| private_file::is_trusted(&found, path));
+    if !is_trusted.map_err(failure("read", path))? {
+        let cause = format!("ext_path {name} belongs to another user, so others could read it");
+        return Err(Error::new(cause, "chown it to the server's user, or remove it"));
+    }
     let begun = Instant::now();
     while !try_lock(&file).map_err(failure("lock", path))? {
         if begun.elapsed() > LOCK_PATIENCE {
@@ -164,8 +185,7 @@ fn lock(path: &Path) -> Result<(File, Option<u64>), Error> {
     Ok((file, (!is_new).then_some(bytes)))
 }
 
-/// Linux has two kinds of lock, which do not see each other. memcached takes a record lock, and
-/// utsuwa 0.3 only an `flock`.
+/// Takes a record lock, as memcached does, since that would not see an `flock`.
 fn try_lock(file: &File) -> io::Result<bool> {
     let whole_file = libc::flock {
         l_type: libc::F_WRLCK as _,
@@ -174,11 +194,6 @@ fn try_lock(file: &File) -> io::Result<bool> {
         l_len: 0,
         l_pid: 0,
     };
-    match file.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => return Ok(false),
-        Err(TryLockError::Error(error)) => return Err(error),
-    }
     match fcntl(file, FcntlArg::F_OFD_SETLK(&whole_file)) {
         Ok(_) => Ok(true),
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
@@ -191,7 +206,8 @@ fn first_block(file: &File) -> io::Result<AlignedBuffer> {
     file.read_exact_at(&mut block, 0).map(|()| block)
 }
 
-/// Just trying would fill the disk for a moment, under everybody else who writes to it.
+/// Checks before allocating, since an allocation that fails leaves the disk full for a moment, and
+/// would fail other programs' writes too.
 fn check_space(file: &File, path: &Path, bytes: u64) -> Result<(), Error> {
     let failed = failure("allocate", path);
     let disk = fstatvfs(file).map_err(|errno| failed(errno.into()))?;
@@ -219,6 +235,16 @@ fn grow(file: &File, bytes: u64, mut tick: impl FnMut()) -> io::Result<()> {
         tick();
     }
     Ok(())
+}
+
+/// Makes the file read as zeroes, and keeps it allocated. Either way writes only the file system's
+/// map of the file, so that a large one is erased quickly.
+fn erase(file: &File, bytes: u64) -> io::Result<()> {
+    match fallocate(file, FallocateFlags::FALLOC_FL_ZERO_RANGE, 0, bytes as _) {
+        Ok(()) => Ok(()),
+        // Such as on tmpfs, ZFS and NFS.
+        Err(_) => file.set_len(0).and_then(|()| grow(file, bytes, || ())),
+    }
 }
 
 fn failure(task: &'static str, path: &Path) -> impl Fn(io::Error) -> Error {

@@ -16,6 +16,7 @@ pub mod metrics;
 mod passwords;
 mod placement;
 mod preflight;
+mod private_file;
 mod process;
 mod progress;
 mod report;
@@ -29,6 +30,7 @@ mod tls;
 use std::process::ExitCode;
 
 pub use self::error::Error;
+pub use self::flash::labelled_shards;
 pub use self::host::{CpuList, Host};
 pub use self::log::{flush_log, start_logging};
 pub use self::memory_file::MemoryFileSettings;

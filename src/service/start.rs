@@ -148,7 +148,7 @@ impl Ready {
             predecessor.wait_for_save(&file);
             stores = memory_file::load_handed_over(&file, stores, self.origin, &settings.cpus)?;
         }
-        self.flash_files.iter_mut().try_for_each(FlashFiles::commit)?;
+        self.flash_files.iter_mut().try_for_each(|files| files.commit(&stores))?;
         let rows = self.memory_file.as_ref().map(MemoryFile::rows).unwrap_or_default();
         let (cores, commander) = self.standby.serve(stores, rows);
         let control = self.own_clients.control.map(|cores| Control::new(commander, cores));

@@ -192,3 +192,24 @@ fn another_users_file_is_loaded_only_from_a_folder_that_is_closed_to_others() {
         assert_eq!(fs::read(rig.path()).unwrap() == before, restored == 0);
     }
 }
+
+#[test]
+fn no_value_goes_into_a_file_that_another_user_has_left_open() {
+    if !geteuid().is_root() {
+        return say_not_run("only root can give a file away");
+    }
+    // Its owner could have planted the first. The server cannot change the mode of the second.
+    for (folder_mode, user) in [(0o1777, "root"), (0o755, "nobody")] {
+        let rig = Rig::saved(10, 10);
+        fs::write(rig.beside("flash"), "").unwrap();
+        for path in [rig.path(), rig.beside("flash")] {
+            chown(&path, Some(1234), None).unwrap();
+            fs::set_permissions(path, Permissions::from_mode(0o666)).unwrap();
+        }
+        fs::set_permissions(rig.folder(), Permissions::from_mode(folder_mode)).unwrap();
+        let before = fs::read(rig.path()).unwrap();
+        assert!(refusal(&format!("-u {user} {}", with_flash(&rig))).contains("another user"));
+        stop(rig.start(&format!("-u {user}")));
+        assert!(fs::read(rig.path()).unwrap() == before);
+    }
+}

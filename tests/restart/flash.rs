@@ -27,7 +27,8 @@ fn every_value_of_a_version_1_flash_file_comes_back() {
         run: 1,
         previous_run: None,
     };
-    tier.previous_run = Label { settings: &tier, shards: 1, file: 0 }.run_of(&FLASH[..4096]);
+    tier.previous_run =
+        Label { file_bytes: &tier.file_bytes, shards: 1, file: 0 }.run_of(&FLASH[..4096]);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(SAVED).unwrap();
     let (header, down) = (Header::read(&file).unwrap().unwrap(), Duration::from_secs(10));

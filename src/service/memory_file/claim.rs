@@ -3,22 +3,20 @@
 //! The server holds a lock on the file for as long as it lives. While it serves, the file holds a
 //! header and no items, so a crash leaves nothing to load.
 
-use std::fs::{self, File, Metadata, Permissions, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use nix::unistd::geteuid;
-
 use crate::service::handover::find_file;
+use crate::service::private_file::{MODE, close_to_others, is_own, is_trusted};
 use crate::service::progress::Progress;
 use crate::snapshot::{Header, State, Unreadable};
 
 /// What is added to the name of a file that is somebody else's, to name the one beside it.
 const EXTENSION: &str = "utsuwa";
 
-const MODE: u32 = 0o600;
 const LOCK_INTERVAL: Duration = Duration::from_millis(5);
 
 /// How long a server that has just been told to stop may take to say so in the file.
@@ -86,19 +84,12 @@ impl Claim {
             }
             opened => opened?,
         };
-        // Whoever owns a file can read what is saved in it, and can put in what they like. But only
-        // somebody trusted can have made one in a closed folder, as when a pod's uid has changed.
-        let found = file.metadata()?;
-        if !is_own(&found)
-            && (is_in_open_folder(path)? || is_in_open_folder(&path.canonicalize()?)?)
-        {
+        if !is_trusted(&file.metadata()?, path)? {
             return Err(Denied::Owner);
         }
         lock(&file)?;
         let claim = Self { file, path: path.to_owned(), is_shared: false }.unless_foreign()?;
-        if is_own(&found) {
-            claim.file.set_permissions(Permissions::from_mode(MODE))?;
-        }
+        close_to_others(&claim.file)?;
         Ok(claim)
     }
 
@@ -134,7 +125,7 @@ impl Claim {
         Ok(claim)
     }
 
-    /// Nothing for a file system that has no size.
+    /// `None` for a file system that reports no size.
     pub fn free_bytes(&self) -> io::Result<Option<u64>> {
         let space = nix::sys::statvfs::fstatvfs(&self.file)?;
         let free_bytes = space.blocks_available().saturating_mul(space.fragment_size());
@@ -150,16 +141,8 @@ impl Claim {
     }
 }
 
-fn is_own(file: &Metadata) -> bool {
-    file.uid() == geteuid().as_raw()
-}
-
-/// Whether everybody may put a file at `path`, as in /tmp.
-fn is_in_open_folder(path: &Path) -> io::Result<bool> {
-    Ok(fs::metadata(path.parent().unwrap_or(path))?.mode() & libc::S_IWOTH != 0)
-}
-
-/// Waits for a server that is on its way out. Its file would be stale once this one had served.
+/// Waits for a server that is stopping, since a cache that it saved after this one had begun to
+/// serve would be stale.
 fn lock(file: &File) -> Result<(), Denied> {
     let (mut size, mut last_change, mut progress) = (0, Instant::now(), Progress::new());
     loop {

@@ -12,7 +12,6 @@ use std::ops::Range;
 
 use super::buffer::{AlignedBuffer, BLOCK_BYTES};
 use super::record;
-use super::settings::Settings;
 use crate::op::{MAX_KEY_BYTES, ShardId};
 
 /// Rises with any change to the label, the extents, the records or what is saved at a stop.
@@ -115,7 +114,7 @@ impl Layout {
         (run >> 2) / self.log_bytes * self.log_bytes
     }
 
-    /// A larger record would leave hardly anything else in the log.
+    /// Half of the shortest extent, since a larger record would push out nearly all others.
     pub fn most_record_bytes(&self) -> usize {
         (self.shortest_bytes / 2).min(1 << 30) as usize
     }
@@ -163,14 +162,15 @@ impl Layout {
 /// The first block of a file, which says who wrote the rest and how it is divided.
 #[derive(Clone, Copy, Debug)]
 pub struct Label<'a> {
-    pub settings: &'a Settings,
+    /// The size of each of the tier's files.
+    pub file_bytes: &'a [u64],
     pub shards: u16,
     pub file: usize,
 }
 
 impl Label<'_> {
     pub fn encode(self, run: u64) -> AlignedBuffer {
-        let sizes = &self.settings.file_bytes;
+        let sizes = self.file_bytes;
         let numbers =
             [run, self.shards.into(), sizes.len() as u64, self.file as u64, sizes[self.file]];
         let numbers = numbers.map(u64::to_le_bytes);
@@ -182,8 +182,20 @@ impl Label<'_> {
 
     /// The run that wrote `block`, if it is this label in all else.
     pub fn run_of(self, block: &[u8]) -> Option<u64> {
-        let run = block.get(MAGIC.len() + size_of_val(&FORMAT_VERSION)..)?.first_chunk()?;
-        Some(u64::from_le_bytes(*run)).filter(|&run| *self.encode(run) == *block)
+        Self::number(block, 0).filter(|&run| *self.encode(run) == *block)
+    }
+
+    /// The count of shards in `block`, if it is the label of the first of files with these sizes.
+    pub fn shards_of(block: &[u8], file_bytes: &[u64]) -> Option<u16> {
+        let shards = Self::number(block, 1)?.try_into().ok()?;
+        let fits = |&bytes: &u64| shards > 0 && bytes >= Layout::least_file_bytes(shards);
+        let label = Label { file_bytes, shards, file: 0 };
+        (label.run_of(block).is_some() && file_bytes.iter().all(fits)).then_some(shards)
+    }
+
+    fn number(block: &[u8], index: usize) -> Option<u64> {
+        let numbers = block.get(MAGIC.len() + size_of_val(&FORMAT_VERSION)..)?.as_chunks().0;
+        numbers.get(index).copied().map(u64::from_le_bytes)
     }
 }
 

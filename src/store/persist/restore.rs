@@ -10,10 +10,11 @@ use super::saved::{Queue, SavedItem};
 use crate::op::{Deadline, KeyHash, Time};
 use crate::store::arena::item::Shape;
 use crate::store::arena::slab::PAGE_COST_BYTES;
-use crate::store::flash;
+use crate::store::eviction::lru::Segment;
 use crate::store::items::{Draft, Items, tables};
 use crate::store::reclaim::Need;
 use crate::store::settings::Settings;
+use crate::store::{Store, flash};
 
 /// The memory that a store has before it asks for any.
 pub const FIRST_RESTORE_BYTES: usize =
@@ -28,6 +29,13 @@ pub enum NotRestored {
     /// Its value is on a flash tier that the store lacks.
     NoFlash,
     Duplicate,
+}
+
+impl Store {
+    /// After a load, whether any of what the flash files hold is still needed.
+    pub fn has_items_on_flash(&self) -> bool {
+        self.items.lru().bytes_in(Segment::Flash) > 0
+    }
 }
 
 /// `G` is asked for more memory, in bytes, and says whether it grants that.
