@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use super::catalogue::{self, Family, Metric};
-use super::{flash, prefixes};
+use super::prefixes;
 use crate::client::stats::Histogram;
 use crate::client::{Client, Stats};
 
@@ -62,11 +62,9 @@ fn render(
     }
     output.add_commands(&catalogue::COMMANDS, &[], &general);
     let general = [(Vec::new(), general)];
-    output.add_all(catalogue::GENERAL, &general);
-    output.add_all(flash::FLASH, &general);
-    output.add_all(catalogue::TLS, &general);
-    output.add_all(catalogue::RESTART, &general);
-    output.add_all(catalogue::FOLLOWING, &general);
+    for metrics in catalogue::WHOLE_SERVER {
+        output.add_all(metrics, &general);
+    }
     output.add_all(catalogue::SETTINGS, &[(Vec::new(), stats("settings")?)]);
     output.add_all(catalogue::SHARDS, &rows("shard", &stats("shards")?));
 

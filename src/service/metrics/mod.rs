@@ -5,7 +5,6 @@
 
 pub mod catalogue;
 mod exposition;
-mod flash;
 mod prefixes;
 
 use std::collections::VecDeque;
