@@ -1,20 +1,86 @@
 //! Model-checks a core's queue: loom runs the real one under the interleavings and the stale reads
-//! that the memory model allows. A lost wake-up shows as a deadlock.
+//! that the memory model allows. A lost wake-up shows as a deadlock, and two users of one slot as a
+//! race on its cell.
 #![allow(unsafe_code)]
 
 #[path = "../src/runtime/mesh/queue.rs"]
 mod queue;
 
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
+use loom::sync::atomic::Ordering;
 use loom::thread;
 
 use crate::queue::{Receiver, Sender, Urgency};
 
+/// The `AtomicU64`s of a queue of one slot, in the order in which it makes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Atomic {
+    Tail,
+    Stamp,
+    Head,
+}
+
+thread_local! {
+    /// An ordering that one atomic replaces with `Relaxed`, to show that the models would notice.
+    static WEAKENED: Cell<Option<(Atomic, Ordering)>> = const { Cell::new(None) };
+    static ATOMICS_MADE: Cell<usize> = const { Cell::new(0) };
+}
+
+/// What the queue takes for `std::cell`.
+mod cell {
+    pub struct UnsafeCell<T>(loom::cell::UnsafeCell<T>);
+
+    impl<T> UnsafeCell<T> {
+        pub fn new(value: T) -> Self {
+            Self(loom::cell::UnsafeCell::new(value))
+        }
+
+        /// loom counts the access here. The queue uses the pointer before its next atomic operation.
+        pub fn get(&self) -> *mut T {
+            self.0.with_mut(|pointer| pointer)
+        }
+    }
+}
+
 /// What the queue takes for `std::sync::atomic`.
 mod atomic {
-    pub use loom::sync::atomic::{AtomicU64, Ordering, fence};
+    pub use loom::sync::atomic::{Ordering, fence};
+
+    use crate::{ATOMICS_MADE, Atomic, WEAKENED};
+
+    pub struct AtomicU64(loom::sync::atomic::AtomicU64, Atomic);
+
+    impl AtomicU64 {
+        pub fn new(value: u64) -> Self {
+            let made = ATOMICS_MADE.replace(ATOMICS_MADE.get() + 1);
+            Self(value.into(), [Atomic::Tail, Atomic::Stamp, Atomic::Head][made % 3])
+        }
+
+        pub fn load(&self, order: Ordering) -> u64 {
+            self.0.load(self.weaken(order))
+        }
+
+        pub fn store(&self, value: u64, order: Ordering) {
+            self.0.store(value, self.weaken(order));
+        }
+
+        pub fn fetch_update(
+            &self,
+            set: Ordering,
+            fetch: Ordering,
+            update: impl FnMut(u64) -> Option<u64>,
+        ) -> Result<u64, u64> {
+            self.0.fetch_update(set, fetch, update)
+        }
+
+        fn weaken(&self, order: Ordering) -> Ordering {
+            if WEAKENED.get() == Some((self.1, order)) { Ordering::Relaxed } else { order }
+        }
+    }
 
     pub struct AtomicU8(loom::sync::atomic::AtomicU8);
 
@@ -103,6 +169,48 @@ fn one_senders_messages_keep_their_order_through_a_full_queue() {
         spawn_sender(&receiver, &[(Urgency::Urgent, 1), (Urgency::Urgent, 2)]);
         assert_eq!(listen(&mut receiver, Urgency::Urgent, |heard| heard.len() == 2), [1, 2]);
     });
+}
+
+/// The second message goes into the slot of the first, and nothing but the queue orders the two.
+fn reuse_a_slot() {
+    model_with_preemptions(2, || {
+        // It must not be dropped after loom has failed, since its drop uses loom.
+        let mut receiver = ManuallyDrop::new(Receiver::new(1));
+        let mut sender = receiver.sender();
+        thread::spawn(move || {
+            for message in [1, 2] {
+                sender.claim(1);
+                _ = sender.send(message);
+            }
+        });
+        let mut heard = Vec::new();
+        for _ in 0..2 {
+            thread::yield_now();
+            receiver.receive(|message| heard.push(message));
+        }
+        assert!([1, 2].starts_with(&heard));
+        drop(ManuallyDrop::into_inner(receiver));
+    });
+}
+
+#[test]
+fn a_slot_is_reused_only_after_its_message_was_taken() {
+    reuse_a_slot();
+}
+
+#[test]
+fn that_model_finds_a_race_if_any_acquire_or_release_is_weakened() {
+    for atomic in [Atomic::Stamp, Atomic::Head] {
+        for order in [Ordering::Acquire, Ordering::Release] {
+            let run = std::thread::spawn(move || {
+                WEAKENED.set(Some((atomic, order)));
+                reuse_a_slot();
+            });
+            let failure = run.join().expect_err(&format!("{order:?} of {atomic:?} is not needed"));
+            let message = failure.downcast_ref::<String>().expect("loom says why it fails");
+            assert!(message.contains("Concurrent"), "{order:?} of {atomic:?}: {message}");
+        }
+    }
 }
 
 #[test]

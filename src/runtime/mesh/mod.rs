@@ -6,4 +6,5 @@ pub mod lending;
 mod queue;
 mod slot;
 
+use std::cell;
 use std::sync::atomic;

@@ -8,13 +8,13 @@
 //! sees the other, so no core sleeps on a message.
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::Arc;
 
-// By way of the parent, so that tests/queue.rs can put loom's atomics in their place.
+// By way of the parent, so that tests/queue.rs can put loom's types in their place.
 use super::atomic::{AtomicU8, AtomicU64, Ordering, fence};
+use super::cell::UnsafeCell;
 
 /// What ends a core's sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +66,8 @@ impl<T> Receiver<T> {
     /// `slots` must be a power of two.
     pub fn new(slots: usize) -> Self {
         assert!(slots.is_power_of_two(), "a position's low bits name its slot");
-        let slot = |_| Slot { stamp: AtomicU64::new(0), message: MaybeUninit::uninit().into() };
+        let slot =
+            |_| Slot { stamp: AtomicU64::new(0), message: UnsafeCell::new(MaybeUninit::uninit()) };
         let door = Padded((AtomicU64::new(0), AtomicU8::new(AWAKE)));
         let slots = (0..slots).map(slot).collect();
         Self { queue: Arc::new(Queue { door, head: Padded(AtomicU64::new(0)), slots }), head: 0 }
@@ -159,7 +160,7 @@ impl<T> Sender<T> {
     }
 }
 
-/// Stands between a core's sends, to any number of queues, and its rings.
+/// Call it once after a round of sends, to any number of queues, and before [`Sender::ring`].
 #[inline]
 pub fn publish() {
     fence(Ordering::SeqCst);
