@@ -30,16 +30,33 @@ const COUNTED_KEYS: u32 = 20_000;
 const CONNECTIONS_PER_SHARD: usize = 25;
 const ZIPF_ALPHA: f64 = 0.99;
 const VALUE: &[u8] = &[b'v'; 100];
+const LARGE_VALUE: &[u8] = &[b'v'; 100_000];
+const LARGE_KEYS: u32 = 500;
 
-/// A name, the commands that a connection has under way, the keys in each get, and the percentage
-/// of commands that are sets.
-type Shape = (&'static str, usize, usize, u8);
-const SHAPES: [Shape; 4] = [
-    ("No pipeline", 1, 1, 10),
-    ("Pipeline 16", 16, 1, 10),
-    ("32-key get", 1, 32, 0),
-    ("64 sets", 64, 1, 100),
+#[derive(Clone, Copy)]
+enum Command {
+    /// A get of so many keys, or in this percentage of cases a set.
+    GetOrSet {
+        keys: usize,
+        set_percent: u8,
+    },
+    /// An `mg` that would create a missing item or win an early lease, but finds no cause to.
+    Lease,
+    LargeSet,
+}
+
+/// A name, and the commands that a connection has under way.
+type Shape = (&'static str, usize, Command);
+const SHAPES: [Shape; 5] = [
+    ("No pipeline", 1, Command::GetOrSet { keys: 1, set_percent: 10 }),
+    ("Pipeline 16", 16, Command::GetOrSet { keys: 1, set_percent: 10 }),
+    ("32-key get", 1, Command::GetOrSet { keys: 32, set_percent: 0 }),
+    ("64 sets", 64, Command::GetOrSet { keys: 1, set_percent: 100 }),
+    ("32 leases", 32, Command::Lease),
 ];
+
+/// It is only counted: its time would be that of copying into the simulated socket.
+const LARGE_SET: Shape = ("100 kB set", 1, Command::LargeSet);
 
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench shards --")]
@@ -101,10 +118,11 @@ fn time(shard_counts: &[u16], is_uniform: bool) {
 
 /// Prints each load with its number of requests. Only their serving lies between the two marks.
 fn count(shard_counts: &[u16]) {
-    let (popularity, requests) = (Popularity::new(COUNTED_KEYS, 0.0), COUNTED_KEYS as usize);
     for &shards in shard_counts {
         let mut bench = Bench::new(shards, COUNTED_KEYS);
-        for shape in SHAPES {
+        let small = SHAPES.map(|shape| (shape, COUNTED_KEYS));
+        for (shape, keys) in small.into_iter().chain([(LARGE_SET, LARGE_KEYS)]) {
+            let (popularity, requests) = (Popularity::new(keys, 0.0), keys as usize);
             bench.measure(shape, &popularity, requests / 4);
             bench.loads.fill(0);
             let mut rounds = Vec::new();
@@ -159,7 +177,7 @@ impl Bench {
         let links: Vec<_> = (0..connections).map(|_| cluster.connect()).collect();
         for first in (0..keys).step_by(1000) {
             let mut sets = Vec::new();
-            (first..first + 1000).for_each(|key| write_set(&name(key), &mut sets));
+            (first..first + 1000).for_each(|key| _ = write_set(&name(key), VALUE, &mut sets));
             assert!(cluster.ask(links[0], &sets) == b"STORED\r\n".repeat(1000));
         }
         Self { cluster, links, rng: Rng::with_seed(1), loads: vec![0; shards.into()] }
@@ -208,23 +226,27 @@ impl Bench {
         (0..self.links.len()).map(|_| self.compose(shape, popularity)).collect()
     }
 
-    fn compose(
-        &mut self,
-        (_, depth, width, set_percent): Shape,
-        popularity: &Popularity,
-    ) -> (Vec<u8>, usize) {
+    fn compose(&mut self, (_, depth, command): Shape, popularity: &Popularity) -> (Vec<u8>, usize) {
         let (mut out, mut reply_bytes) = (Vec::new(), 0);
+        let width = if let Command::GetOrSet { keys, .. } = command { keys } else { 1 };
         for _ in 0..depth {
             let keys: Vec<_> = (0..width).map(|_| name(popularity.draw(&mut self.rng))).collect();
             keys.iter().for_each(|key| self.loads[self.cluster.owner(key.as_bytes())] += 1);
-            if self.rng.u8(..100) < set_percent {
-                write_set(&keys[0], &mut out);
-                reply_bytes += "STORED\r\n".len();
-            } else {
-                write!(out, "get {}\r\n", keys.join(" ")).expect("memory");
-                let hit_bytes = "VALUE  0 100\r\n\r\n".len() + keys[0].len() + VALUE.len();
-                reply_bytes += width * hit_bytes + "END\r\n".len();
-            }
+            reply_bytes += match command {
+                Command::GetOrSet { set_percent, .. } if self.rng.u8(..100) < set_percent => {
+                    write_set(&keys[0], VALUE, &mut out)
+                }
+                Command::GetOrSet { .. } => {
+                    write!(out, "get {}\r\n", keys.join(" ")).expect("memory");
+                    let hit_bytes = "VALUE  0 100\r\n\r\n".len() + keys[0].len() + VALUE.len();
+                    width * hit_bytes + "END\r\n".len()
+                }
+                Command::Lease => {
+                    write!(out, "mg {} v f t N30 R10\r\n", keys[0]).expect("memory");
+                    "VA 100 f0 t-1\r\n\r\n".len() + VALUE.len()
+                }
+                Command::LargeSet => write_set(&keys[0], LARGE_VALUE, &mut out),
+            };
         }
         (out, reply_bytes)
     }
@@ -234,10 +256,12 @@ fn name(key: u32) -> String {
     format!("key:{key:012}")
 }
 
-fn write_set(key: &str, out: &mut Vec<u8>) {
-    for piece in [b"set ", key.as_bytes(), b" 0 0 100\r\n", VALUE, b"\r\n"] {
-        out.extend_from_slice(piece);
-    }
+/// Returns the length of the reply.
+fn write_set(key: &str, value: &[u8], out: &mut Vec<u8>) -> usize {
+    write!(out, "set {key} 0 0 {}\r\n", value.len()).expect("memory");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
+    "STORED\r\n".len()
 }
 
 fn thread_cpu() -> Duration {
