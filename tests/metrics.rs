@@ -152,24 +152,66 @@ fn tls_has_metrics_where_it_is_spoken() {
 }
 
 #[test]
-fn the_largest_prefixes_are_shown_nested_escaped_and_few_unless_keys_are_hidden() {
-    let load = |watched: &Watched| {
+fn no_part_of_a_key_is_in_any_metric_unless_it_is_named() {
+    let named: [&[&str]; 2] = [&[], &["--metrics-prefixes", "session,:1:cart"]];
+    for (shards, flags) in [(2, named[0]), (16, named[1])] {
+        let watched = Watched::start(shards, &[&["-D:"], flags].concat());
         let mut client = watched.server.connect();
-        let large = [":1:report:", ":1:a\"b\\%é:", "WANCache:wiki:page:", "WANCache:wiki:user:"];
-        let keys = (0..200).flat_map(|n| large.map(|start| format!("{start}{n}")));
-        let small = (0..300).map(|n| format!("team{}:{n}", n % 30));
-        keys.chain(small).for_each(|key| client.set(&key, [b'x'; 1000]));
-        watched.scrape()
-    };
-    let page = load(&Watched::start(2, &[]));
-    for name in [":1:report", r#":1:a\"b\\%25%C3%A9"#, "WANCache:wiki:page"] {
-        let items = page.0.get(&format!("utsuwa_prefix_items{{prefix=\"{name}\"}}"));
-        assert!(items.is_some_and(|items| (150.0..250.0).contains(items)), "{name}: {:#?}", page.0);
+        for n in 0..20 {
+            // Few and large, so that each is a large prefix, a hot key and a slow request.
+            for key in
+                ["SECRET#", "SECRET#:cart", "session:SECRET#:a", ":1:SECRET#:a", ":1:cart:SECRET#"]
+            {
+                let key = key.replace('#', &n.to_string());
+                client.set(&key, [b'x'; 20_000]);
+                assert!(client.get(&key).is_some());
+            }
+        }
+        let page = watched.scrape();
+        assert_eq!(page.0.keys().find(|series| series.contains("SECRET")), None);
+        assert_eq!(page.family("utsuwa_prefix_bytes").len(), flags.len());
     }
-    let hidden = load(&Watched::start(2, &["-X"]));
+}
+
+#[test]
+fn the_named_prefixes_are_shown_once_each_at_any_level_and_escaped() {
+    let named = ":1:report, :1:a\"b\\%é,WANCache:wiki:page:,WANCache,WANCache:,absent,%none";
+    let watched = Watched::start(2, &["--metrics-prefixes", named]);
+    let mut client = watched.server.connect();
+    let starts =
+        [":1:report:", ":1:a\"b\\%é:", "WANCache:wiki:page:", "WANCache:wiki:user:", "plain"];
+    let keys = (0..200).flat_map(|n| starts.map(|start| format!("{start}{n}")));
+    keys.for_each(|key| client.set(&key, [b'x'; 1000]));
+    let page = watched.scrape();
+    for (name, items) in [
+        (":1:report", 200.0),
+        (r#":1:a\"b\\%25%C3%A9"#, 200.0),
+        ("WANCache:wiki:page", 200.0),
+        ("WANCache", 400.0),
+    ] {
+        let estimate = page.0.get(&format!("utsuwa_prefix_items{{prefix=\"{name}\"}}"));
+        assert!(
+            estimate.is_some_and(|it| (it / items - 1.0).abs() < 0.25),
+            "{name}: {:#?}",
+            page.0
+        );
+    }
     for (family, field) in utsuwa::service::metrics::catalogue::PREFIXES {
-        let series = [&page, &hidden].map(|page| page.family(family.name).len());
-        assert_eq!(series, [20, 0], "{field}");
+        assert_eq!(page.family(family.name).len(), 4, "{field}");
+    }
+}
+
+#[test]
+fn prefixes_that_cannot_be_exported_stop_the_start() {
+    let (many, long) = ("a,".repeat(33), "a".repeat(4097));
+    for (flags, cause) in [
+        (&["a"][..], "add --metrics-listen"),
+        (&["a", "--metrics-listen", "9150", "-X"], "-X forbids"),
+        (&[&many, "--metrics-listen", "9150"], "up to 32"),
+        (&[&long, "--metrics-listen", "9150"], "4,096 bytes"),
+    ] {
+        let output = common::command().arg("--metrics-prefixes").args(flags).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
 }
 
@@ -315,7 +357,7 @@ fn prefixes_that_come_late_do_not_make_the_server_look_down() {
     let (addr, mut cores) = endpoint_without_cores();
     let scrape = thread::spawn(move || request(addr, "GET /metrics").body);
     while cores.line() != "stats prefixes" {
-        cores.send("STAT dump_enabled yes\r\nSTAT curr_items 7\r\nEND\r\n");
+        cores.send("STAT metrics_prefixes a\r\nSTAT curr_items 7\r\nEND\r\n");
     }
     let text = scrape.join().unwrap();
     assert!(text.contains("\nmemcached_up 1\n") && text.contains("current_items 7\n"), "{text}");

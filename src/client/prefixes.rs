@@ -21,6 +21,9 @@ const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 const MAX_LISTINGS: usize = 8;
 const MAX_KEY_BYTES: usize = 250;
 
+/// A prefix with this share of the memory tells too little, and is replaced by its children.
+const SPLIT_SHARE: f64 = 0.9;
+
 /// A level is worth showing if one of its prefixes has this share of the parent, and this many
 /// items. Otherwise its names are those of single users or sessions.
 const MIN_GROUP_SHARE: f64 = 0.05;
@@ -39,7 +42,7 @@ impl Prefix {
         self.figures.number("bytes").unwrap_or(0.0)
     }
 
-    /// The level below, unless these are the keys that have none.
+    /// The level below this prefix. The row for keys without a further delimiter has none.
     pub fn level_below(&self, settings: &Stats) -> Option<String> {
         (!self.name.ends_with(NO_PREFIX)).then(|| format!("{}{}", self.name, delimiter(settings)))
     }
@@ -56,12 +59,14 @@ impl Prefix {
 pub struct Query {
     /// What the keys start with: a prefix and its delimiter, or nothing for the top level.
     pub level: String,
-    /// A prefix with this share of the memory there is replaced by the level below it.
-    pub split_share: Option<f64>,
+    /// Whether a prefix that holds nearly all of the level's memory is replaced by its children.
+    pub splits: bool,
 }
 
+/// The answer to a [`Query`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Breakdown {
+    pub query: Query,
     /// Largest first.
     pub prefixes: Vec<Prefix>,
     /// The level that the last split reached, or else the query's.
@@ -79,30 +84,24 @@ impl Query {
         if !last_level.is_empty() && !last_level.ends_with(delimiter(settings)) {
             last_level += delimiter(settings);
         }
-        let (mut pending, mut prefixes) = (list(&last_level, &mut stats)?, Vec::new());
-        let total_bytes: f64 = pending.iter().map(Prefix::bytes).sum();
-        let split_bytes = self.split_share.map_or(f64::INFINITY, |share| share * total_bytes);
-        let mut listings = 1;
-        while let Some(prefix) = take_largest(&mut pending) {
-            if listings < MAX_LISTINGS
-                && prefix.bytes() > split_bytes
-                && let Some(level) = prefix.level_below(settings)
-            {
-                listings += 1;
-                let below = list(&level, &mut stats)?;
-                if below.iter().any(|child| child.is_group_in(&prefix)) {
-                    pending.extend(below);
-                    last_level = level;
-                    continue;
-                }
+        let mut prefixes = list(&last_level, &mut stats)?;
+        let split_bytes = SPLIT_SHARE * prefixes.iter().map(Prefix::bytes).sum::<f64>();
+        for _ in 1..MAX_LISTINGS {
+            let largest = prefixes.first().filter(|it| self.splits && it.bytes() > split_bytes);
+            let Some(level) = largest.and_then(|it| it.level_below(settings)) else { break };
+            let children = list(&level, &mut stats)?;
+            if !children.iter().any(|child| child.is_group_in(&prefixes[0])) {
+                break;
             }
-            prefixes.push(prefix);
+            prefixes.splice(..1, children);
+            prefixes.sort_by(|a, b| b.bytes().total_cmp(&a.bytes()));
+            last_level = level;
         }
-        Ok(Breakdown { prefixes, last_level })
+        Ok(Breakdown { query: self.clone(), prefixes, last_level })
     }
 }
 
-/// The level above `level`, and the prefix there that leads back down.
+/// The level above `level`, and the name under which `level` is listed there.
 pub fn level_above<'a>(level: &'a str, settings: &Stats) -> (&'a str, &'a str) {
     let delimiter = delimiter(settings);
     let name = level.strip_suffix(delimiter).unwrap_or(level);
@@ -116,30 +115,29 @@ pub fn parse_level(text: &str) -> Result<String, &'static str> {
     if text.len() >= MAX_KEY_BYTES {
         return Err("use the start of a key, which has at most 250 bytes");
     }
-    Ok(utf8_percent_encode(text, ENCODED).to_string())
+    Ok(encode(text))
+}
+
+/// Writes a name as the server does.
+pub fn encode(name: &str) -> String {
+    utf8_percent_encode(name, ENCODED).to_string()
 }
 
 fn delimiter(settings: &Stats) -> &str {
     settings.get("stat_key_prefix").unwrap_or(":")
 }
 
-/// Of equals the first, which keeps the server's order among those that hold nothing.
-fn take_largest(prefixes: &mut Vec<Prefix>) -> Option<Prefix> {
-    let (at, _) = prefixes.iter().enumerate().min_by(|a, b| b.1.bytes().total_cmp(&a.1.bytes()))?;
-    Some(prefixes.remove(at))
-}
-
-fn list(level: &str, stats: &mut impl FnMut(&str) -> io::Result<Stats>) -> io::Result<Vec<Prefix>> {
+/// The prefixes directly below `level`, largest first. `stats` runs `stats GROUP`.
+pub fn list(level: &str, stats: impl FnOnce(&str) -> io::Result<Stats>) -> io::Result<Vec<Prefix>> {
     let rows = stats(format!("prefixes {level}").trim_end())?.rows();
-    let prefixes = rows.into_values().map(|figures| {
+    let prefixes = rows.into_values().filter_map(|figures| {
         let name = match figures.get("prefix")? {
             NO_PREFIX => format!("{level}{NO_PREFIX}"),
             name => name.to_owned(),
         };
-        name.starts_with(level).then_some(Prefix { name, figures })
+        Some(Prefix { name, figures })
     });
-    // An older server ignores the argument and lists the top level again.
-    Ok(prefixes.collect::<Option<_>>().unwrap_or_default())
+    Ok(prefixes.collect())
 }
 
 #[cfg(test)]
@@ -148,7 +146,7 @@ mod tests {
 
     /// `levels` gives each argument's reply as `name=bytes` words, with an item for each 10 bytes.
     /// A question that it does not foresee fails the test.
-    fn names(level: &str, split_share: Option<f64>, levels: &[(&str, &str)]) -> String {
+    fn names(level: &str, splits: bool, levels: &[(&str, &str)]) -> String {
         let reply = |group: &str| {
             let argument = group.strip_prefix("prefixes").unwrap().trim_start();
             let (_, rows) = levels.iter().find(|(level, _)| *level == argument).expect(group);
@@ -159,7 +157,7 @@ mod tests {
             });
             Ok(Stats::of(&String::from_iter(rows)))
         };
-        let query = Query { level: level.to_owned(), split_share };
+        let query = Query { level: level.to_owned(), splits };
         let breakdown = query.run(&Stats::default(), reply).unwrap();
         Vec::from_iter(breakdown.prefixes.into_iter().map(|prefix| prefix.name)).join(" ")
     }
@@ -172,28 +170,16 @@ mod tests {
 
     #[test]
     fn a_prefix_that_holds_nearly_everything_gives_way_to_the_level_below() {
-        assert_eq!(names("", Some(0.9), DJANGO), ":1:report :1:user cron :1:%none");
-        assert_eq!(names("", None, DJANGO), ":1 cron");
-        assert_eq!(names(":1:report", Some(0.9), DJANGO), ":1:report:%none");
-    }
-
-    #[test]
-    fn several_frameworks_are_split_only_at_a_lower_share() {
-        let levels = [("", "a=600 b=400"), ("a:", "a:x=240 a:y=240"), ("b:", "b:x=200 b:y=200")];
-        assert_eq!(names("", Some(0.9), &levels), "a b");
-        assert_eq!(names("", Some(0.25), &levels), "a:x a:y b:x b:y");
+        assert_eq!(names("", true, DJANGO), ":1:report :1:user cron :1:%none");
+        assert_eq!(names("", false, DJANGO), ":1 cron");
+        assert_eq!(names(":1:report", true, DJANGO), ":1:report:%none");
     }
 
     #[test]
     fn a_level_of_single_users_or_sessions_is_not_shown() {
         for (top, below) in [("u=9000", "u:1=200 u:2=200"), ("u=100", "u:1=50 u:2=50")] {
-            assert_eq!(names("", Some(0.9), &[("", top), ("u:", below)]), "u");
+            assert_eq!(names("", true, &[("", top), ("u:", below)]), "u");
         }
-    }
-
-    #[test]
-    fn a_server_that_ignores_the_argument_stays_at_the_top() {
-        assert_eq!(names("", Some(0.9), &[("", "u=990 v=10"), ("u:", "u=990 v=10")]), "u v");
     }
 
     #[test]
@@ -201,7 +187,7 @@ mod tests {
         let level = parse_level("a b\r\n%é:").unwrap();
         assert_eq!(level, "a%20b%0D%0A%25%C3%A9:");
         let levels = [("", "a%20b%0D%0A%25%C3%A9=1000"), (&level, &format!("{level}x=900"))];
-        assert_eq!(names("", Some(0.9), &levels), format!("{level}x"));
+        assert_eq!(names("", true, &levels), format!("{level}x"));
     }
 
     #[test]
@@ -209,7 +195,7 @@ mod tests {
         let starts = Vec::from_iter((0..MAX_LISTINGS).map(|depth| "a:".repeat(depth)));
         let rows = Vec::from_iter(starts.iter().map(|start| format!("{start}a=1000")));
         let levels = Vec::from_iter(starts.iter().zip(&rows).map(|(a, b)| (&**a, &**b)));
-        assert_eq!(names("", Some(0.9), &levels), "a:a:a:a:a:a:a:a");
+        assert_eq!(names("", true, &levels), "a:a:a:a:a:a:a:a");
     }
 
     #[test]

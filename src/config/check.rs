@@ -8,6 +8,7 @@ use super::flags::Flags;
 use super::layout::{self, Placement};
 use super::sources::Variables;
 use super::values::anchor;
+use crate::client::prefixes;
 use crate::protocol::{self, Counters};
 use crate::service::MemoryFileSettings;
 use crate::service::{self, Host, Listen, PasswordFile};
@@ -69,6 +70,24 @@ fn refuse_conflicts(flags: &Flags) -> Result<(), &'static str> {
         Err("--handover and -s name the same socket: give each its own")
     } else {
         Ok(())
+    }
+}
+
+/// The row of `stats settings` from which the metrics endpoint learns the prefixes to export.
+fn metrics_prefixes(flags: &Flags) -> Result<Option<String>, &'static str> {
+    let names = flags.metrics_prefixes.iter().map(|name| name.trim()).filter(|it| !it.is_empty());
+    let names = Vec::from_iter(names.map(prefixes::encode));
+    let list = names.join(",");
+    if names.is_empty() {
+        Ok(None)
+    } else if names.len() > 32 || list.len() > 4096 {
+        Err("--metrics-prefixes takes up to 32 prefixes and 4,096 bytes: name fewer")
+    } else if flags.metrics_listen.is_none() {
+        Err("--metrics-prefixes needs an endpoint: add --metrics-listen")
+    } else if flags.disable_dumping {
+        Err("-X forbids the listing that --metrics-prefixes needs: remove one of them")
+    } else {
+        Ok(Some(list))
     }
 }
 
@@ -146,7 +165,7 @@ fn shard_settings(
         allow_shutdown: flags.enable_shutdown,
         detail: flags.prefix_delimiter.is_some(),
         prefix_delimiter: flags.prefix_delimiter.unwrap_or(defaults.prefix_delimiter),
-        reported: Vec::new(),
+        reported: Vec::from_iter(metrics_prefixes(flags)?.map(|list| ("metrics_prefixes", list))),
         start_up_rows: Vec::new(),
     })
 }

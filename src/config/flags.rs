@@ -98,6 +98,10 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = listeners::metrics_endpoint)]
     pub metrics_listen: Option<Endpoint>,
 
+    /// The key prefixes that get metrics, as in user,:1:report. /metrics shows no others
+    #[arg(long, value_name = "PREFIXES", value_delimiter = ',')]
+    pub metrics_prefixes: Vec<String>,
+
     /// Also log errors of clients; -vv logs every connection and command
     #[arg(short, long, action = ArgAction::Count)]
     pub verbose: u8,

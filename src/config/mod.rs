@@ -55,9 +55,9 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Tool {
-    Top(Box<top::Args>),
-    Watch(Box<watch::Args>),
-    Ping(Box<ping::Args>),
+    Top(Box<top::TopArgs>),
+    Watch(Box<watch::WatchArgs>),
+    Ping(Box<ping::PingArgs>),
     Copy(Box<copy::Args>),
     /// Print the manual page of the server or of a subcommand, in roff
     Manual {

@@ -98,7 +98,11 @@ impl Ready {
                 .map_err(system("start the metrics or watchdog thread"))?;
         let (standby, stores) = Standby::new(Plan {
             shard: shard::Settings {
-                reported: report::settings_rows(&settings, &listeners),
+                reported: [
+                    settings.shard.reported.clone(),
+                    report::settings_rows(&settings, &listeners),
+                ]
+                .concat(),
                 ..settings.shard.clone()
             },
             origin,

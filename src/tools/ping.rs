@@ -6,7 +6,7 @@ use crate::client::{Access, Address, Connector, Error};
 
 /// Check that a server answers: exit with 0 if it does, and with 1 if not
 #[derive(Clone, Debug, clap::Args)]
-pub struct Args {
+pub struct PingArgs {
     /// The server: HOST, HOST:PORT, [IPV6]:PORT or the path of a Unix socket
     /// [default: UTSUWA_UNIX_SOCKET, or localhost with UTSUWA_PORT or 11211]
     #[arg(value_name = "ADDR")]
@@ -16,7 +16,7 @@ pub struct Args {
     access: Access,
 }
 
-pub fn run(args: Args) -> Result<(), Error> {
+pub fn run(args: PingArgs) -> Result<(), Error> {
     Connector::new(args.address.unwrap_or_else(local_server), &args.access)?.ping()
 }
 

@@ -11,7 +11,7 @@ use crate::client::{Access, Address, Connector, Error, is_denial};
 
 /// Print a running server's reads, writes, deletions, evictions and connections as they happen
 #[derive(Clone, Debug, clap::Args)]
-pub struct Args {
+pub struct WatchArgs {
     /// The server: HOST, HOST:PORT, [IPV6]:PORT or the path of a Unix socket
     #[arg(value_name = "ADDR", default_value = "localhost:11211")]
     address: Address,
@@ -46,7 +46,7 @@ enum EventKind {
     Deletions,
 }
 
-/// How many of them every memcached has that can be watched at all.
+/// Every memcached that has `watch` knows this many of the kinds, from the first.
 const OLDEST_KINDS: usize = 3;
 
 /// The prefix becomes a word of a command, so nothing in it may end that word.
@@ -57,7 +57,7 @@ fn parse_prefix(text: &str) -> Result<String, &'static str> {
     Ok(text.to_owned())
 }
 
-impl Args {
+impl WatchArgs {
     /// Starts the stream. memcached answers a bare `ERROR` to a word that it does not know, so the
     /// default kinds are tried again without the newest.
     fn subscribe(&self, server: &mut Connection, server_filters: bool) -> io::Result<()> {
@@ -65,19 +65,18 @@ impl Args {
             if self.kinds.is_empty() { EventKind::value_variants() } else { &self.kinds };
         let prefix = self.prefix.iter().map(|prefix| format!("prefix={prefix}"));
         let filters = prefix.chain(self.sample.map(|sample| format!("sample={sample}")));
+        let filters = filters.filter(|_| server_filters);
         loop {
             let names = kinds.iter().filter_map(EventKind::to_possible_value);
             let names = names.map(|kind| kind.get_name().to_owned());
-            let words = Vec::from_iter(names.chain(filters.clone().filter(|_| server_filters)));
-            match server.watch(&words.join(" ")) {
+            let words = Vec::from_iter(names.chain(filters.clone())).join(" ");
+            match server.watch(&words) {
                 Err(error) if error.to_string() == "ERROR" => {}
                 outcome => return outcome,
             }
             if !self.kinds.is_empty() || kinds.len() == OLDEST_KINDS {
-                let lacks = format!("it refuses `watch {}`", words.join(" "));
-                return Err(io::Error::other(
-                    lacks + "; without --kinds, you get all the kinds that it has",
-                ));
+                let cure = "without --kinds, you get all the kinds that it has";
+                return Err(io::Error::other(format!("it refuses `watch {words}`; {cure}")));
             }
             kinds = &kinds[..kinds.len() - 1];
         }
@@ -90,13 +89,13 @@ impl Args {
             percent_decode_str(key).take(prefix.len()).eq(prefix.bytes())
         });
         let is_drawn = self.sample.is_none_or(|sample| fastrand::u32(..sample.get()) == 0);
-        // Any other line tells of events that were lost.
+        // A line without a time stamp reports lost events, and is always kept.
         !line.starts_with("ts=") || has_prefix && is_drawn
     }
 }
 
 /// Runs until it has printed enough, its output is closed, or the server goes away.
-pub fn run(args: Args) -> Result<(), Error> {
+pub fn run(args: WatchArgs) -> Result<(), Error> {
     let address = &args.address;
     let mut server = Connector::new(address.clone(), &args.access)?.connect()?;
     let failure = |cause| match is_denial(&cause) {

@@ -4,7 +4,7 @@
 mod common;
 mod drill;
 mod incident;
-mod older;
+mod memcached;
 mod secured;
 mod terminal;
 mod watch;

@@ -148,6 +148,7 @@ class Server:
         self.instance = f"127.0.0.1:{self.metrics_port}"
         self._stack = stack
         self._command = [binary, "-p", str(self.port), "--metrics-listen", self.instance, *flags]
+        self._command += ["--metrics-prefixes", ":1:report,:1:user"]
         self._start()
 
     def _start(self) -> None:

@@ -314,7 +314,7 @@ pub const SIZING: &[Metric] = metrics! {
     gauge utsuwa_sizing_misses = misses, "Estimated misses with this percent of the memory.";
 };
 
-/// From each of the largest prefixes of `stats prefixes`. The rates cover the last few seconds.
+/// From `stats prefixes`, for each of `--metrics-prefixes`. The rates cover the last few seconds.
 pub const PREFIXES: &[Metric] = metrics! {
     gauge utsuwa_prefix_bytes = bytes, "Estimated memory of the prefix's items.";
     gauge utsuwa_prefix_items = items, "Estimated items.";

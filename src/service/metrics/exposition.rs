@@ -5,15 +5,14 @@
 use std::fmt::Write as _;
 use std::fs;
 use std::io::{self, Read, Write};
-use std::time::Instant;
 
 use super::catalogue::{self, Family, Metric};
-use super::prefixes;
+use crate::client::prefixes::Prefix;
 use crate::client::stats::Histogram;
 use crate::client::{Client, Stats};
 
 /// The fields of the server, or of one shard, size class or prefix, with the labels that say which.
-type Row = (Vec<String>, Stats);
+type LabelledStats = (Vec<String>, Stats);
 
 pub fn scrape(client: &mut Client<impl Read + Write>) -> io::Result<String> {
     let mut output = render(client.all_stats()?, |group| client.stats(group))?;
@@ -21,14 +20,12 @@ pub fn scrape(client: &mut Client<impl Read + Write>) -> io::Result<String> {
     Ok(output.text)
 }
 
-/// A label keeps the server's percent-encoding, so it is ASCII and names one prefix alone.
-pub fn scrape_prefixes(client: &mut Client<impl Read + Write>) -> io::Result<String> {
-    let deadline = Instant::now() + prefixes::MAX_SPLITTING_TIME;
-    let largest = prefixes::largest(|group| client.stats(group), deadline)?.into_iter();
-    let rows = largest.map(|prefix| (vec![label("prefix", &prefix.name)], prefix.figures));
+/// A label keeps the server's percent-encoding, so it is ASCII and no two prefixes share one.
+pub fn of_prefixes(prefixes: Vec<Prefix>) -> String {
+    let rows = prefixes.into_iter().map(|it| (vec![label("prefix", &it.name)], it.figures));
     let mut output = Exposition::default();
     output.add_all(catalogue::PREFIXES, &Vec::from_iter(rows));
-    Ok(output.text)
+    output.text
 }
 
 /// The one figure that is not from `stats`, since a core may not read a file.
@@ -93,7 +90,7 @@ fn render(
     Ok(output)
 }
 
-fn rows(name: &str, stats: &Stats) -> Vec<Row> {
+fn rows(name: &str, stats: &Stats) -> Vec<LabelledStats> {
     stats.rows().into_iter().map(|(id, row)| (vec![label(name, &id.to_string())], row)).collect()
 }
 
@@ -128,7 +125,7 @@ impl Exposition {
         };
     }
 
-    fn add_all(&mut self, metrics: &[Metric], rows: &[Row]) {
+    fn add_all(&mut self, metrics: &[Metric], rows: &[LabelledStats]) {
         for (family, field) in metrics {
             for (labels, row) in rows {
                 let value = match row.get(field) {

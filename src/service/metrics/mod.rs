@@ -1,13 +1,13 @@
 //! The Prometheus endpoint: `/metrics` and `/healthz`.
 //!
+//! The endpoint has no login, so it shows no part of a key but the prefixes that the operator names.
 //! Whatever its clients do, it holds two threads, [`MAX_CONNECTIONS`] sockets with a bounded buffer
 //! each, and at most one request to the cores.
 
 pub mod catalogue;
 mod exposition;
-mod prefixes;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use tokio::sync::Mutex;
 use tokio::task::{self, AbortHandle, JoinHandle};
 use tokio::time::{sleep, timeout};
 
-use crate::client::Client;
+use crate::client::{Client, prefixes};
 
 /// A connection beyond these displaces the oldest, so idle clients cannot lock a health check out.
 const MAX_CONNECTIONS: usize = 32;
@@ -52,23 +52,24 @@ pub fn spawn(listener: std::net::TcpListener, server: UnixStream) -> io::Result<
         let _context = runtime.enter();
         TcpListener::from_std(listener)?
     };
-    let cores = Cores(Arc::new(Mutex::new(Client::new(server))));
-    let accepting = runtime.spawn(accept(listener, cores)).abort_handle();
+    let source = StatsSource(Arc::new(Mutex::new(Client::new(server))));
+    let accepting = runtime.spawn(accept(listener, source)).abort_handle();
     thread::Builder::new()
         .name("metrics".to_owned())
         .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(accepting)
 }
 
+/// The endpoint's one connection to the cores, which all its clients share.
 #[derive(Clone)]
-struct Cores(Arc<Mutex<Client<UnixStream>>>);
+struct StatsSource(Arc<Mutex<Client<UnixStream>>>);
 
-impl Cores {
+impl StatsSource {
     /// A time-out abandons the question but does not stop it: it keeps the connection until its
     /// reply has come, so that no later question can receive that reply.
     async fn ask<T: Send + 'static>(
         &self,
-        question: fn(&mut Client<UnixStream>) -> io::Result<T>,
+        question: impl FnOnce(&mut Client<UnixStream>) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let answer = async {
             let mut client = Arc::clone(&self.0).lock_owned().await;
@@ -78,9 +79,25 @@ impl Cores {
             Err(io::Error::other(format!("not every shard answered within {CORES_TIMEOUT:?}")))
         })
     }
+
+    /// The metrics of `--metrics-prefixes`. Each listing is a question of its own, so that a health
+    /// check waits for one at most.
+    async fn prefix_metrics(&self) -> io::Result<String> {
+        let settings = self.ask(|client| client.stats("settings")).await?;
+        let named = settings.get("metrics_prefixes").into_iter().flat_map(|list| list.split(','));
+        let named = named.map(|prefix| prefixes::level_above(prefix, &settings));
+        let (levels, names): (BTreeSet<_>, BTreeSet<_>) = named.unzip();
+        let mut listed = Vec::new();
+        for level in levels.into_iter().map(str::to_owned) {
+            let list = move |client: &mut Client<_>| prefixes::list(&level, |it| client.stats(it));
+            listed.extend(self.ask(list).await?);
+        }
+        listed.retain(|prefix| names.contains(&*prefix.name));
+        Ok(exposition::of_prefixes(listed))
+    }
 }
 
-async fn accept(listener: TcpListener, cores: Cores) {
+async fn accept(listener: TcpListener, source: StatsSource) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -95,12 +112,13 @@ async fn accept(listener: TcpListener, cores: Cores) {
             // Its socket is closed only once the task has been dropped.
             let _ = oldest.await;
         }
-        connections.push_back(task::spawn(serve(stream, cores.clone())));
+        connections.push_back(task::spawn(serve(stream, source.clone())));
     }
 }
 
-async fn serve(stream: TcpStream, cores: Cores) {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(route(request, &cores).await) });
+async fn serve(stream: TcpStream, source: StatsSource) {
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(route(request, &source).await) });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
@@ -110,7 +128,7 @@ async fn serve(stream: TcpStream, cores: Cores) {
     let _ = timeout(CONNECTION_LIFETIME, connection).await;
 }
 
-async fn route(request: Request<Incoming>, cores: &Cores) -> Response<String> {
+async fn route(request: Request<Incoming>, source: &StatsSource) -> Response<String> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "use GET or HEAD");
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -118,17 +136,18 @@ async fn route(request: Request<Incoming>, cores: &Cores) -> Response<String> {
     }
     match request.uri().path() {
         "/metrics" => {
-            // Prefixes take the longest to list. If they are late, the server is still up.
-            let text = match cores.ask(exposition::scrape).await {
-                Ok(text) => {
-                    text + &cores.ask(exposition::scrape_prefixes).await.unwrap_or_default()
-                }
+            let text = match source.ask(exposition::scrape).await {
+                // Prefixes take the longest to list. If they are late, the server is still up.
+                Ok(text) => match timeout(CORES_TIMEOUT, source.prefix_metrics()).await {
+                    Ok(Ok(prefixes)) => text + &prefixes,
+                    _ => text,
+                },
                 Err(_) => exposition::down(),
             };
             respond(StatusCode::OK, PROMETHEUS_TEXT, text)
         }
         // `stats` is a barrier across all shards, so a reply proves that each of them is running.
-        "/healthz" => match cores.ask(|client| client.stats("")).await {
+        "/healthz" => match source.ask(|client| client.stats("")).await {
             Ok(_) => plain(StatusCode::OK, "ok"),
             Err(error) => plain(StatusCode::SERVICE_UNAVAILABLE, &error.to_string()),
         },

@@ -21,14 +21,15 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::client::{Access, Address, Connector, Error, prefixes};
-use poller::{Demand, Poller};
-use timeline::{Prefixes, Sample, Timeline};
+use crate::client::prefixes::{self, Breakdown};
+use crate::client::{Access, Address, Connector, Error};
+use poller::{Demand, StatsPoller};
+use timeline::{StatsSample, Timeline};
 use view::Selection;
 
 /// Show what running servers do: load, hit ratio, keys, prefixes, clients, latency and sizing
 #[derive(Clone, Debug, clap::Args)]
-pub struct Args {
+pub struct TopArgs {
     /// The servers, each as HOST, HOST:PORT, [IPV6]:PORT or the path of a Unix socket
     #[arg(value_name = "ADDR", env = "UTSUWA_TOP_ADDR", default_value = "localhost:11211")]
     #[arg(value_delimiter = ',')]
@@ -63,18 +64,19 @@ fn parse_interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 enum Update {
-    /// From the server with this index.
-    Sample(usize, Box<Result<Sample, Error>>),
-    /// From that server too, at once after the user chose another level.
-    Prefixes(usize, Prefixes),
+    /// A sample of the server with this index.
+    Sample(usize, Box<Result<StatsSample, Error>>),
+    /// That server's prefixes, which are fetched as soon as the user chooses another level.
+    Prefixes(usize, Breakdown),
     Key(KeyCode),
     Resize,
     Quit(io::Result<()>),
 }
 
 /// Prints a snapshot, or takes over the terminal until the user quits.
-pub fn run(args: Args) -> Result<(), Error> {
-    let poller = |address: &Address| Connector::new(address.clone(), &args.access).map(Poller::new);
+pub fn run(args: TopArgs) -> Result<(), Error> {
+    let poller =
+        |address: &Address| Connector::new(address.clone(), &args.access).map(StatsPoller::new);
     let mut pollers = args.addresses.iter().map(poller).collect::<Result<Vec<_>, _>>()?;
     let once = args.once || args.json;
     let selection = Selection::new(pollers.len(), args.prefix.unwrap_or_default());
@@ -101,7 +103,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         .map_err(|error| Error(format!("cannot use the terminal: {error}")))
 }
 
-fn sample_all(pollers: &mut [Poller], demand: &Demand) -> Vec<Result<Sample, Error>> {
+fn sample_all(pollers: &mut [StatsPoller], demand: &Demand) -> Vec<Result<StatsSample, Error>> {
     thread::scope(|scope| {
         let threads = pollers.iter_mut().map(|poller| scope.spawn(move || poller.sample(demand)));
         let threads = Vec::from_iter(threads).into_iter();
@@ -109,7 +111,7 @@ fn sample_all(pollers: &mut [Poller], demand: &Demand) -> Vec<Result<Sample, Err
     })
 }
 
-/// Fails after printing if a server is down, so that a script need not look for that.
+/// Prints the snapshot, and then fails if a server is down, so that scripts can check the status.
 fn print(servers: Vec<Timeline>, json: bool) -> Result<(), Error> {
     let write = if json { once::write_json } else { once::write_text };
     match write(&servers, &mut io::stdout().lock()) {
@@ -121,7 +123,7 @@ fn print(servers: Vec<Timeline>, json: bool) -> Result<(), Error> {
 }
 
 fn take_terminal(
-    pollers: Vec<Poller>,
+    pollers: Vec<StatsPoller>,
     servers: &mut [Timeline],
     selection: Selection,
 ) -> io::Result<()> {
@@ -147,7 +149,7 @@ fn take_terminal(
 /// Yields a sample at each interval, and the prefixes whenever `changes` asks for others.
 fn poll(
     index: usize,
-    mut poller: Poller,
+    mut poller: StatsPoller,
     interval: Duration,
     mut demand: Demand,
     changes: Receiver<Demand>,
@@ -173,6 +175,7 @@ fn poll(
     }
 }
 
+/// Starts a thread that sends every update that `next` yields.
 fn relay(sender: &SyncSender<Update>, mut next: impl FnMut() -> Update + Send + 'static) {
     let sender = sender.clone();
     thread::spawn(move || while sender.send(next()).is_ok() {});

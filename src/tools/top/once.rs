@@ -4,16 +4,16 @@ use std::io::{self, Write};
 
 use serde_json::{Map, json};
 
-use super::tables::{self, Cell, Table, Value};
+use super::tables::{self, Cell, DataTable, Figure};
 use super::timeline::Timeline;
 
-/// Text is for people, who need no more of a table than this.
+/// The text form cuts long tables here. JSON has every row.
 const MOST_TEXT_ROWS: usize = 20;
 
-type Build = fn(&Timeline) -> Table;
+type TableBuilder = fn(&Timeline) -> DataTable;
 
 /// The tables of each server, by their names in JSON.
-const TABLES: [(&str, Build); 14] = [
+const TABLES: [(&str, TableBuilder); 14] = [
     ("notices", tables::notices),
     ("shards", tables::shards),
     ("flash", tables::flash),
@@ -50,13 +50,13 @@ pub fn write_text(servers: &[Timeline], out: &mut impl Write) -> io::Result<()> 
     Ok(())
 }
 
-fn write_rows(table: &Table, out: &mut impl Write) -> io::Result<()> {
+fn write_rows(table: &DataTable, out: &mut impl Write) -> io::Result<()> {
     let Some(first) = table.rows.first() else { return writeln!(out, "{}", table.when_empty) };
     let widths = table.widths();
     let mut write_row = |row: &[Cell], text: fn(&Cell) -> String| {
         let cells = row.iter().zip(&widths).filter_map(|(cell, &width)| match cell.2 {
-            Value::Bar(..) => None,
-            Value::Text(_) => Some(format!("{:<width$}", text(cell))),
+            Figure::Bar(..) => None,
+            Figure::Text(_) => Some(format!("{:<width$}", text(cell))),
             _ => Some(format!("{:>width$}", text(cell))),
         });
         writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())
@@ -80,11 +80,11 @@ pub fn write_json(servers: &[Timeline], out: &mut impl Write) -> io::Result<()> 
     writeln!(out, "{:#}", json!({ "servers": summaries, "total": total }))
 }
 
-fn objects(table: &Table) -> Vec<Map<String, serde_json::Value>> {
+fn objects(table: &DataTable) -> Vec<Map<String, serde_json::Value>> {
     let field = |(name, _, value): &Cell| {
         let value = match (value, value.number()) {
-            (Value::Bar(..), _) => return None,
-            (Value::Text(text), _) => json!(text),
+            (Figure::Bar(..), _) => return None,
+            (Figure::Text(text), _) => json!(text),
             (_, Some(whole)) if whole.fract() == 0.0 => json!(whole as i64),
             (_, number) => json!(number),
         };

@@ -5,14 +5,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::client::prefixes::{Breakdown, Prefix, Query};
+use crate::client::prefixes::{Breakdown, Prefix};
 use crate::client::stats::Histogram;
 use crate::client::{Address, Error, Stats};
 
-/// More than the widest chart shows.
+/// The points that are kept, which is more than the widest chart shows.
 const MAX_POINTS: usize = 1024;
 
-/// What adds up to the requests of a server that does not report shards.
+/// The counters that add up to the requests of memcached, which has no `stats shards`.
 const REQUEST_FIELDS: &[&str] = &[
     "cmd_get",
     "cmd_set",
@@ -25,19 +25,13 @@ const REQUEST_FIELDS: &[&str] = &[
     "decr_misses",
 ];
 
-/// A host, and a user there or else the empty name.
+/// A client's host and its login name, which is empty if it has not logged in.
 pub type HostId = (String, String);
 
-/// A breakdown, with the query that it answers.
+/// One server's replies to one round of `stats` commands.
 #[derive(Clone, Default)]
-pub struct Prefixes {
-    pub query: Query,
-    pub breakdown: Breakdown,
-}
-
-#[derive(Clone, Default)]
-pub struct Sample {
-    /// `None` stands for a server that has never answered.
+pub struct StatsSample {
+    /// `None` until the server has answered once.
     pub taken: Option<Instant>,
     pub general: Stats,
     pub settings: Stats,
@@ -48,7 +42,7 @@ pub struct Sample {
     pub hosts: Option<BTreeMap<HostId, Stats>>,
     /// In the server's order, or `None` if it does not tell.
     pub hot_keys: Option<Vec<Stats>>,
-    pub prefixes: Option<Prefixes>,
+    pub prefixes: Option<Breakdown>,
     pub latency: Stats,
     pub sizing: Stats,
     /// Whether the login's role hides the keys, the clients and the latency.
@@ -69,24 +63,24 @@ pub struct Point {
 pub struct Timeline {
     pub address: Address,
     pub interval: Duration,
-    pub latest: Sample,
+    pub latest: StatsSample,
     /// The oldest sample whose counters can be compared with the latest.
-    pub baseline: Sample,
+    pub baseline: StatsSample,
     /// Why the last attempt gave no sample.
     pub error: Option<Error>,
     /// Newest first, one for each attempt.
     pub points: VecDeque<Point>,
     /// The sample before the latest, if their counters can be compared.
-    previous: Option<Sample>,
+    previous: Option<StatsSample>,
 }
 
 impl Timeline {
-    pub fn new(address: Address, interval: Duration, first: Result<Sample, Error>) -> Self {
+    pub fn new(address: Address, interval: Duration, first: Result<StatsSample, Error>) -> Self {
         let mut timeline = Self {
             address,
             interval,
-            latest: Sample::default(),
-            baseline: Sample::default(),
+            latest: StatsSample::default(),
+            baseline: StatsSample::default(),
             error: None,
             points: VecDeque::new(),
             previous: None,
@@ -95,7 +89,7 @@ impl Timeline {
         timeline
     }
 
-    pub fn record(&mut self, sample: Result<Sample, Error>) {
+    pub fn record(&mut self, sample: Result<StatsSample, Error>) {
         match sample {
             Ok(sample) => {
                 let before = std::mem::replace(&mut self.latest, sample);
@@ -123,7 +117,7 @@ impl Timeline {
         let peer = self.latest.connections.as_ref()?.get(&id)?.get("addr");
         self.rate_of(|sample| match sample.connections.as_ref()?.get(&id) {
             Some(connection) if connection.get("addr") == peer => connection.number(field),
-            // It has opened since, perhaps on the descriptor of another.
+            // The connection is newer than this sample, and may have reused a descriptor.
             _ => Some(0.0),
         })
     }
@@ -139,7 +133,7 @@ impl Timeline {
         Histogram::read(&self.latest.latency, kind)?.since(&before).quantile(0.99)
     }
 
-    fn rate_of(&self, counter: impl Fn(&Sample) -> Option<f64>) -> Option<f64> {
+    fn rate_of(&self, counter: impl Fn(&StatsSample) -> Option<f64>) -> Option<f64> {
         let previous = self.previous.as_ref()?;
         let rise = counter(&self.latest)? - counter(previous)?;
         share(Some(rise), Some((self.latest.taken? - previous.taken?).as_secs_f64()))
@@ -160,9 +154,9 @@ impl Timeline {
     }
 }
 
-impl Sample {
+impl StatsSample {
     pub fn prefix_rows(&self) -> &[Prefix] {
-        self.prefixes.as_ref().map_or(&[], |prefixes| &prefixes.breakdown.prefixes)
+        self.prefixes.as_ref().map_or(&[], |breakdown| &breakdown.prefixes)
     }
 
     fn requests(&self) -> f64 {
@@ -196,10 +190,10 @@ mod tests {
         let (start, interval) = (Instant::now(), Duration::from_secs(2));
         let mut samples = samples.iter().zip(0..).map(|(fields, index)| match *fields {
             "-" => Err(Error("down".to_owned())),
-            _ => Ok(Sample {
+            _ => Ok(StatsSample {
                 taken: Some(start + interval * index),
                 general: Stats::of(fields),
-                ..Sample::default()
+                ..StatsSample::default()
             }),
         });
         let mut timeline =

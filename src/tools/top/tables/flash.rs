@@ -1,11 +1,11 @@
 //! The flash tier, or memcached's extstore.
 
-use super::Table;
-use super::Value::{Bytes, BytesPerSec, Count, Ratio};
+use super::DataTable;
+use super::Figure::{Bytes, BytesPerSec, Count, Ratio};
 use crate::tools::top::timeline::{Timeline, share};
 
 /// One row, or none for a server without a tier.
-pub fn flash(timeline: &Timeline) -> Table {
+pub fn flash(timeline: &Timeline) -> DataTable {
     let (level, rate) =
         (|field| timeline.latest.general.number(field), |field| timeline.rate(field));
     let row = level("extstore_limit_maxbytes").map(|limit_bytes| {
@@ -21,7 +21,7 @@ pub fn flash(timeline: &Timeline) -> Table {
         ]
     });
     let is_off = level("extstore_shards_off") > Some(0.0);
-    Table::new("Flash", row)
+    DataTable::new("Flash", row)
         .noting(if is_off { "turned OFF by disk errors: see the log" } else { "" })
         .or_else("This server has no flash tier.")
 }

@@ -1,11 +1,11 @@
 //! The traffic between a server and the one that it follows.
 
-use super::Table;
-use super::Value::{Count, Ratio};
+use super::DataTable;
+use super::Figure::{Count, Ratio};
 use crate::tools::top::timeline::{Timeline, share};
 
 /// One row, or none while no source is attached.
-pub fn following(timeline: &Timeline) -> Table {
+pub fn following(timeline: &Timeline) -> DataTable {
     let level = |field| timeline.latest.general.number(field);
     let rate = |field| timeline.rate(field);
     let row = (level("following") == Some(1.0)).then(|| {
@@ -20,5 +20,5 @@ pub fn following(timeline: &Timeline) -> Table {
             ("backlog", "backlog", Count(level("follow_backlog"))),
         ]
     });
-    Table::new("Following", row).or_else("This server follows no other.")
+    DataTable::new("Following", row).or_else("This server follows no other.")
 }

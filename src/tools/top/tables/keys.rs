@@ -1,7 +1,7 @@
 //! The keys and prefixes that take the most of a server.
 
-use super::Value::{Bar, Bytes, BytesPerSec, Count, Ratio};
-use super::{HIDDEN, Table, Value, why_empty};
+use super::Figure::{Bar, Bytes, BytesPerSec, Count, Ratio};
+use super::{DataTable, Figure, HIDDEN, why_empty};
 use crate::client::Stats;
 use crate::client::prefixes::Prefix;
 use crate::tools::top::timeline::{Timeline, share};
@@ -9,32 +9,32 @@ use crate::tools::top::timeline::{Timeline, share};
 /// A prefix with more of the memory than this stands out in colour.
 const LARGE_SHARE: f64 = 1.0 / 3.0;
 
-pub fn busiest_keys(timeline: &Timeline) -> Table {
+pub fn busiest_keys(timeline: &Timeline) -> DataTable {
     hot_keys("Hot keys", timeline).sorted_by("requests_per_sec")
 }
 
-pub fn heaviest_keys(timeline: &Timeline) -> Table {
+pub fn heaviest_keys(timeline: &Timeline) -> DataTable {
     let mut table = hot_keys("Heavy keys", timeline).sorted_by("bytes_per_sec");
     table.rows.iter_mut().for_each(|row| row.swap(1, 2));
     table
 }
 
-fn hot_keys(title: &'static str, timeline: &Timeline) -> Table {
+fn hot_keys(title: &'static str, timeline: &Timeline) -> DataTable {
     let row = |key: &Stats| {
         vec![
-            ("key", "key", Value::key(key, "key")),
+            ("key", "key", Figure::key(key, "key")),
             ("requests_per_sec", "req/s", Count(key.number("requests_per_sec"))),
             ("bytes_per_sec", "traffic", BytesPerSec(key.number("bytes_per_sec"))),
             ("shard", "shard", Count(key.number("shard"))),
         ]
     };
     let keys = &timeline.latest.hot_keys;
-    Table::new(title, keys.iter().flatten().map(row))
+    DataTable::new(title, keys.iter().flatten().map(row))
         .noting("estimates")
         .or_else(if keys.is_some() { "No key stands out." } else { why_empty(timeline, HIDDEN) })
 }
 
-pub fn prefixes(timeline: &Timeline) -> Table {
+pub fn prefixes(timeline: &Timeline) -> DataTable {
     // The prefixes are listed later than the total, so in a cache that fills they can exceed it.
     let listed_bytes: f64 = timeline.latest.prefix_rows().iter().map(Prefix::bytes).sum();
     let used_bytes = timeline.latest.general.number("bytes").map(|bytes| bytes.max(listed_bytes));
@@ -43,7 +43,7 @@ pub fn prefixes(timeline: &Timeline) -> Table {
         let of_memory = share(bytes, used_bytes);
         let missing = share(prefix.number("misses_per_sec"), gets);
         vec![
-            ("prefix", "prefix", Value::name(name)),
+            ("prefix", "prefix", Figure::name(name)),
             ("bytes", "memory", Bytes(bytes)),
             ("memory_share", "share", Ratio(of_memory)),
             ("", "", Bar(of_memory, of_memory > Some(LARGE_SHARE))),
@@ -54,12 +54,12 @@ pub fn prefixes(timeline: &Timeline) -> Table {
             ("items", "items", Count(prefix.number("items"))),
         ]
     };
-    let table = Table::new("Prefixes", timeline.latest.prefix_rows().iter().map(row));
+    let table = DataTable::new("Prefixes", timeline.latest.prefix_rows().iter().map(row));
     match timeline.latest.prefixes.as_ref().map(|prefixes| &*prefixes.query.level) {
         None => table.or_else(why_empty(timeline, HIDDEN)),
         Some("") => table.noting("estimates").or_else("The cache is empty."),
         Some(level) => table
-            .noting(format!("estimates, under {}", Value::name(level).show()))
+            .noting(format!("estimates, under {}", Figure::name(level).show()))
             .or_else("Nothing is listed under this prefix."),
     }
 }

@@ -29,7 +29,7 @@ use crate::client::prefixes::NO_PREFIX;
 const HIDDEN: &str = "This server does not list them, or runs with -X.";
 const DENIED: &str = "This login may not see keys, clients or latency: use one of --monitor-users.";
 
-pub struct Table {
+pub struct DataTable {
     pub title: &'static str,
     /// How to read the figures, such as that they are estimates.
     pub note: String,
@@ -40,10 +40,10 @@ pub struct Table {
 }
 
 /// A field's name in JSON, its column's heading, and its value.
-pub type Cell = (&'static str, &'static str, Value);
+pub type Cell = (&'static str, &'static str, Figure);
 
 #[derive(Clone, Debug)]
-pub enum Value {
+pub enum Figure {
     /// Printable ASCII.
     Text(String),
     Count(Option<f64>),
@@ -56,7 +56,7 @@ pub enum Value {
     Bar(Option<f64>, bool),
 }
 
-impl Value {
+impl Figure {
     fn text(row: &Stats, field: &str) -> Self {
         Self::Text(row.get(field).unwrap_or_default().as_bytes().escape_ascii().to_string())
     }
@@ -99,7 +99,7 @@ impl Value {
     }
 }
 
-impl Table {
+impl DataTable {
     fn new(title: &'static str, rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
         Self { title, note: String::new(), rows: Vec::from_iter(rows), when_empty: "" }
     }
@@ -122,7 +122,7 @@ impl Table {
         self
     }
 
-    /// The cells that each column takes, with its heading.
+    /// The width of each column in characters, including its heading.
     pub fn widths(&self) -> Vec<usize> {
         let width = |(_, heading, value): &Cell| heading.len().max(value.show().chars().count());
         let columns = 0..self.rows.first().map_or(0, Vec::len);
@@ -135,7 +135,7 @@ fn why_empty(timeline: &Timeline, otherwise: &'static str) -> &'static str {
     if timeline.latest.is_denied { "Not for this login." } else { otherwise }
 }
 
-/// The sum of those that are known, if any is.
+/// The sum of the known figures, or `None` if none is known.
 fn sum(figures: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
     figures.into_iter().flatten().reduce(|sum, figure| sum + figure)
 }
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_key_is_decoded_and_then_escaped() {
-        let shown = |key: &str| Value::key(&Stats::of(&format!("key={key}")), "key").show();
+        let shown = |key: &str| Figure::key(&Stats::of(&format!("key={key}")), "key").show();
         assert_eq!(shown("user%3A42"), "user:42");
         assert_eq!(shown("%1B%5B2J%0A%FF"), r"\x1b[2J\n\xff");
         assert_eq!(shown("%25none"), "%none");

@@ -1,7 +1,7 @@
 //! What an operator should know of a server before reading any figure.
 
-use super::Value::Text;
-use super::{DENIED, Table};
+use super::Figure::Text;
+use super::{DENIED, DataTable};
 use crate::tools::top::timeline::Timeline;
 
 const WAKE_UPS: &str = "The shards spend most of their time on sleeping and waking: \
@@ -9,7 +9,7 @@ const WAKE_UPS: &str = "The shards spend most of their time on sleeping and waki
 const CPU_WAITS: &str = "The shards wait for a CPU longer than they run: \
                          add --lend, run fewer shards (-t), or use --no-pin or --cpus.";
 
-pub fn notices(timeline: &Timeline) -> Table {
+pub fn notices(timeline: &Timeline) -> DataTable {
     let general = &timeline.latest.general;
     let is_set = |field| general.number(field) > Some(0.0);
     let notices = [
@@ -23,5 +23,5 @@ pub fn notices(timeline: &Timeline) -> Table {
         timeline.latest.is_denied.then_some(DENIED),
     ];
     let row = |text: &str| vec![("text", "notice", Text(text.to_owned()))];
-    Table::new("Notices", notices.into_iter().flatten().map(row)).or_else("None.")
+    DataTable::new("Notices", notices.into_iter().flatten().map(row)).or_else("None.")
 }

@@ -1,14 +1,14 @@
 //! The servers of a pool, and the shards of a server.
 
-use super::Value::{Bar, Bytes, Count, Micros, Ratio, Text};
-use super::{Cell, Table, sum};
+use super::Figure::{Bar, Bytes, Count, Micros, Ratio, Text};
+use super::{Cell, DataTable, sum};
 use crate::tools::top::timeline::{Timeline, share};
 
 /// A shard with this many times the mean load stands out in colour.
 const HOT_FACTOR: f64 = 1.5;
 
 /// A row for each server, and for several a last one with their total.
-pub fn pool(servers: &[Timeline]) -> Table {
+pub fn pool(servers: &[Timeline]) -> DataTable {
     let is_up = |server: &&Timeline| server.error.is_none();
     let rows = servers.chunks(1).map(|server| {
         let state = server[0].error.as_ref().map_or("up", |_| "down");
@@ -18,7 +18,7 @@ pub fn pool(servers: &[Timeline]) -> Table {
         let state = format!("{}/{}", servers.iter().filter(is_up).count(), servers.len());
         pool_row("total".to_owned(), state, servers)
     });
-    Table::new("Pool", rows.chain(total))
+    DataTable::new("Pool", rows.chain(total))
 }
 
 fn pool_row(name: String, state: String, servers: &[Timeline]) -> Vec<Cell> {
@@ -43,7 +43,7 @@ fn pool_row(name: String, state: String, servers: &[Timeline]) -> Vec<Cell> {
     ]
 }
 
-pub fn shards(timeline: &Timeline) -> Table {
+pub fn shards(timeline: &Timeline) -> DataTable {
     let shards = &timeline.latest.shards;
     let load = |id: u32| timeline.shard_rate(id, "requests");
     let mean = share(sum(shards.keys().copied().map(load)), Some(shards.len() as f64));
@@ -73,5 +73,5 @@ pub fn shards(timeline: &Timeline) -> Table {
         Some(((id, _), factor)) if shards.len() > 1 => format!("#{id} at {factor:.1}× mean"),
         _ => String::new(),
     };
-    Table::new("Shards", rows).noting(note).or_else("This server does not report shards.")
+    DataTable::new("Shards", rows).noting(note).or_else("This server does not report shards.")
 }

@@ -1,13 +1,13 @@
 //! Whether more memory would help.
 
-use super::Table;
-use super::Value::{Bar, Bytes, Count, Ratio, Text};
+use super::DataTable;
+use super::Figure::{Bar, Bytes, Count, Ratio, Text};
 use crate::client::Stats;
 use crate::client::stats::Histogram;
 use crate::tools::top::timeline::{Timeline, share};
 use crate::tools::top::units;
 
-pub fn sizing(timeline: &Timeline) -> Table {
+pub fn sizing(timeline: &Timeline) -> DataTable {
     let limit_bytes = timeline.latest.general.number("limit_maxbytes");
     let rows = timeline.latest.sizing.rows().into_keys().map(|percent| {
         let count = |stats: &Stats, field| stats.number(&format!("{percent}:{field}"));
@@ -23,7 +23,7 @@ pub fn sizing(timeline: &Timeline) -> Table {
             ("miss_ratio", "since start-up", Ratio(overall)),
         ]
     });
-    let table = Table::new("Sizing", rows);
+    let table = DataTable::new("Sizing", rows);
     // With flash the server gives only the real size, which is a count.
     let note = match table.rows.len() {
         1 => "no estimate for other sizes with a flash tier",
@@ -32,7 +32,7 @@ pub fn sizing(timeline: &Timeline) -> Table {
     table.noting(note).or_else("This server does not model other sizes.")
 }
 
-pub fn eviction_ages(timeline: &Timeline) -> Table {
+pub fn eviction_ages(timeline: &Timeline) -> DataTable {
     let ages = Histogram::read(&timeline.latest.sizing, "eviction_age");
     let (mut floor, mut below, mut rows) = (0.0, 0.0, Vec::new());
     for &(bound, count) in ages.iter().flat_map(|ages| &ages.buckets) {
@@ -51,7 +51,7 @@ pub fn eviction_ages(timeline: &Timeline) -> Table {
         }
         (floor, below) = (bound, count);
     }
-    Table::new("Age at eviction", rows).noting("since start-up or reset").or_else(match ages {
+    DataTable::new("Age at eviction", rows).noting("since start-up or reset").or_else(match ages {
         Some(_) => "Nothing was evicted.",
         None => "This server does not report it.",
     })

@@ -18,7 +18,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span, Text};
 
-use super::tables::{self, Table};
+use super::tables::{self, DataTable};
 use super::timeline::{Timeline, share};
 use super::units;
 use charts::Chart;
@@ -69,8 +69,8 @@ pub fn draw(frame: &mut Frame, servers: &[Timeline], selection: &Selection) {
     draw_stacked(frame, body, &tables);
 }
 
-/// Each table gets what it needs of an even share, and the last one all that is left.
-fn draw_stacked(frame: &mut Frame, mut area: Rect, tables: &[Table]) {
+/// Draws tables one above the other. Each takes up to an even share, and the last takes the rest.
+fn draw_stacked(frame: &mut Frame, mut area: Rect, tables: &[DataTable]) {
     for (rows, tables_left) in tables.iter().zip((1..=tables.len()).rev()) {
         let share = (usize::from(area.height) / tables_left).max(4);
         // The frame and the heading take three rows.
@@ -143,7 +143,7 @@ fn menu_line(selection: &Selection) -> Line<'static> {
     entries.chain([help.dim()]).collect()
 }
 
-/// A notice ends with its cure, so a long one is continued and not cut.
+/// Wraps long notices, since cutting one would lose the advice at its end.
 fn notice_lines(timeline: &Timeline, width: u16) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     let notices = tables::notices(timeline).rows.into_iter().flatten();

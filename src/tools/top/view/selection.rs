@@ -6,9 +6,6 @@ use crate::client::prefixes::{self, Prefix, Query};
 use crate::tools::top::poller::Demand;
 use crate::tools::top::timeline::Timeline;
 
-/// A prefix with this share of the memory says too little, and is replaced by the level below.
-const NEARLY_ALL: f64 = 0.9;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
     Overview,
@@ -34,7 +31,7 @@ impl Selection {
     /// A pool opens on the list of its servers.
     pub fn new(servers: usize, level: String) -> Self {
         let view = if servers > 1 { View::Pool } else { View::Overview };
-        let query = Query { level, split_share: Some(NEARLY_ALL) };
+        let query = Query { level, splits: true };
         Self { view: view as usize, server: 0, servers, query, cursor: None }
     }
 
@@ -81,7 +78,7 @@ impl Selection {
 
     fn browse(&mut self, key: KeyCode, timeline: &Timeline) {
         let Some(shown) = &timeline.latest.prefixes else { return };
-        let (rows, at) = (&shown.breakdown.prefixes, self.cursor(timeline));
+        let (rows, at) = (&shown.prefixes, self.cursor(timeline));
         let settings = &timeline.latest.settings;
         match key {
             KeyCode::Down | KeyCode::Up => {
@@ -90,18 +87,17 @@ impl Selection {
             }
             KeyCode::Enter => {
                 if let Some(level) = rows.get(at).and_then(|prefix| prefix.level_below(settings)) {
-                    self.query = Query { level, split_share: Some(NEARLY_ALL) };
+                    self.query = Query { level, splits: true };
                 }
             }
             // Some terminals send Backspace as Ctrl-H.
             KeyCode::Backspace | KeyCode::Char('h') => {
                 let has_caught_up = shown.query == self.query;
-                let level =
-                    if has_caught_up { &shown.breakdown.last_level } else { &self.query.level };
+                let level = if has_caught_up { &shown.last_level } else { &self.query.level };
                 let (above, name) = prefixes::level_above(level, settings);
                 self.cursor = Some(name.to_owned());
                 // Splitting would lead straight back down.
-                self.query = Query { level: above.to_owned(), split_share: None };
+                self.query = Query { level: above.to_owned(), splits: false };
             }
             _ => {}
         }

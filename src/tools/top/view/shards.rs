@@ -9,7 +9,7 @@ use ratatui::widgets::{Bar, BarChart};
 
 use super::panel::panel;
 use super::table;
-use crate::tools::top::tables::{self, Table, Value};
+use crate::tools::top::tables::{self, DataTable, Figure};
 use crate::tools::top::timeline::Timeline;
 
 const LABEL_WIDTH: usize = 4;
@@ -27,8 +27,8 @@ pub fn draw(frame: &mut Frame, area: Rect, timeline: &Timeline) {
     }
 }
 
-/// Where shards outnumber the columns, a bar shows the busiest of its group, so none can hide.
-fn draw_bars(frame: &mut Frame, area: Rect, shards: &Table) {
+/// Where shards outnumber the columns, a bar shows the busiest of its group, so a hot one shows.
+fn draw_bars(frame: &mut Frame, area: Rect, shards: &DataTable) {
     let [plot, axis] = Layout::vertical([Fill(1), Length((area.height > 1).into())]).areas(area);
     let shards_per_bar = shards.rows.len().div_ceil(area.width.into());
     let groups = shards.rows.chunks(shards_per_bar);
@@ -37,7 +37,7 @@ fn draw_bars(frame: &mut Frame, area: Rect, shards: &Table) {
     let full = plot.height * 8;
     let bars = groups.clone().filter_map(|group| {
         let loads = group.iter().flatten().filter_map(|(.., value)| match *value {
-            Value::Bar(share, is_hot) => Some((share.unwrap_or(0.0), is_hot)),
+            Figure::Bar(share, is_hot) => Some((share.unwrap_or(0.0), is_hot)),
             _ => None,
         });
         let (share, is_hot) = loads.max_by(|a, b| a.0.total_cmp(&b.0))?;

@@ -6,7 +6,7 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span, Text};
 
 use super::panel::{panel, placeholder};
-use crate::tools::top::tables::{Cell, Table, Value};
+use crate::tools::top::tables::{Cell, DataTable, Figure};
 
 const GAP: &str = "  ";
 /// A name may shrink to this before a column is dropped.
@@ -14,12 +14,12 @@ const LEAST_NAME_WIDTH: usize = 16;
 const LEAST_BAR_WIDTH: usize = 8;
 
 /// `selected` is a row to mark, which is kept in view.
-pub fn draw(frame: &mut Frame, area: Rect, table: &Table, selected: Option<usize>) {
+pub fn draw(frame: &mut Frame, area: Rect, table: &DataTable, selected: Option<usize>) {
     let inner = panel(frame, area, format!(" {} ", table.title).bold().into(), &table.note);
     draw_rows(frame, inner, table, selected);
 }
 
-pub fn draw_rows(frame: &mut Frame, area: Rect, table: &Table, selected: Option<usize>) {
+pub fn draw_rows(frame: &mut Frame, area: Rect, table: &DataTable, selected: Option<usize>) {
     let Some(first) = table.rows.first() else { return placeholder(frame, area, table.when_empty) };
     let widths = fit(first, table.widths(), area.width.into());
     let line = |row: &[Cell], spans: fn(&Cell, usize) -> Vec<Span<'static>>| {
@@ -41,7 +41,7 @@ pub fn bar_color(stands_out: bool) -> Color {
 
 /// The widths of the columns that fit. What is left goes to the name, and then to the bar.
 fn fit(row: &[Cell], wanted: Vec<usize>, mut left: usize) -> Vec<usize> {
-    let is_bar = |at: &usize| matches!(row[*at].2, Value::Bar(..));
+    let is_bar = |at: &usize| matches!(row[*at].2, Figure::Bar(..));
     let mut widths = Vec::new();
     left += GAP.len();
     for (at, &width) in wanted.iter().enumerate() {
@@ -68,17 +68,17 @@ fn heading((_, heading, value): &Cell, width: usize) -> Vec<Span<'static>> {
 }
 
 fn figure((.., value): &Cell, width: usize) -> Vec<Span<'static>> {
-    let Value::Bar(share, stands_out) = *value else {
+    let Figure::Bar(share, stands_out) = *value else {
         return vec![aligned(&shortened(value.show(), width), value, width)];
     };
-    // Anything at all gets one step.
+    // Rounding up makes even a tiny share visible.
     let filled = width.min((share.unwrap_or(0.0) * width as f64).ceil() as usize);
     vec!["■".repeat(filled).fg(bar_color(stands_out)), "·".repeat(width - filled).dark_gray()]
 }
 
-fn aligned(text: &str, value: &Value, width: usize) -> Span<'static> {
+fn aligned(text: &str, value: &Figure, width: usize) -> Span<'static> {
     match value {
-        Value::Text(_) | Value::Bar(..) => format!("{text:<width$}").into(),
+        Figure::Text(_) | Figure::Bar(..) => format!("{text:<width$}").into(),
         _ => format!("{text:>width$}").into(),
     }
 }

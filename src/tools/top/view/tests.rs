@@ -9,7 +9,7 @@ use ratatui::crossterm::event::KeyCode;
 use super::*;
 use crate::client::Stats;
 use crate::client::prefixes::{Breakdown, Prefix};
-use crate::tools::top::{Error, Prefixes, Sample};
+use crate::tools::top::{Error, StatsSample};
 
 /// Three seconds of a server whose last shard runs 9,000 requests a second, and the others 1,000.
 fn timeline(shards: u32) -> Timeline {
@@ -17,21 +17,18 @@ fn timeline(shards: u32) -> Timeline {
     let sample = |secs: u32| {
         let requests = |id| secs * if id + 1 == shards { 9000 } else { 1000 };
         let shard = |id| (id, Stats::of(&format!("requests={}", requests(id))));
-        Sample {
+        StatsSample {
             taken: Some(start + interval * secs),
             general: Stats::of(&format!("get_hits={} get_misses={secs} bytes=2048", 3 * secs)),
             settings: Stats::of("io_driver=epoll"),
             shards: (0..shards).map(shard).collect(),
             hot_keys: Some(vec![Stats::of("key=user%3A42 requests_per_sec=8000 shard=3")]),
-            prefixes: Some(Prefixes {
-                breakdown: Breakdown {
-                    prefixes: vec![Prefix {
-                        name: "batch".to_owned(),
-                        figures: Stats::of("bytes=1024 gets_per_sec=8 misses_per_sec=6"),
-                    }],
-                    ..Breakdown::default()
-                },
-                ..Prefixes::default()
+            prefixes: Some(Breakdown {
+                prefixes: vec![Prefix {
+                    name: "batch".to_owned(),
+                    figures: Stats::of("bytes=1024 gets_per_sec=8 misses_per_sec=6"),
+                }],
+                ..Breakdown::default()
             }),
             connections: Some(
                 Stats::of(&format!(
@@ -49,7 +46,7 @@ fn timeline(shards: u32) -> Timeline {
                 100 + 10 * secs,
                 100 + secs
             )),
-            ..Sample::default()
+            ..StatsSample::default()
         }
     };
     let mut timeline = Timeline::new("cache".parse().unwrap(), interval, Ok(sample(0)));
