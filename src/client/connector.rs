@@ -1,24 +1,22 @@
 //! Reaches a server for a tool: by TCP or a Unix socket, with TLS and a login where it needs them.
 
-use std::fmt::Display;
+use std::env;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
 
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
+use super::secret::{self, unusable};
 use super::{Address, Client, Error};
 
 /// The longest wait for a connection, a read or a write.
 const TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_FILE_BYTES: u64 = 4 << 20;
 pub const PASSWORD_VARIABLE: &str = "UTSUWA_TOP_PASSWORD";
 
 // The flags that every tool has for a server with passwords or TLS.
@@ -32,7 +30,7 @@ pub struct Access {
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_PASSWORD_FILE", requires = "user")]
     pub(crate) password_file: Option<PathBuf>,
 
-    /// In place of [`PASSWORD_VARIABLE`].
+    /// The variable to take the password from, if not [`PASSWORD_VARIABLE`].
     #[arg(skip)]
     pub(crate) password_variable: Option<&'static str>,
 
@@ -148,7 +146,7 @@ impl Connector {
         Ok(Box::new(StreamOwned::new(session.map_err(io::Error::other)?, socket)))
     }
 
-    /// Words an error that a connection met, with its likely cure.
+    /// Describes an error of a connection, with its likely cure.
     pub fn explain(&self, error: &io::Error) -> Error {
         // A server listens while it loads, and one that wants TLS hangs up on plain text at once.
         let is_silent = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
@@ -202,21 +200,21 @@ fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream
 impl Tls {
     fn load(ca: &Path, address: &Address, args: &Access) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
-        for certificate in read_certificates(ca)? {
-            roots.add(certificate).map_err(|error| unusable(ca, error))?;
+        for certificate in secret::certificates(ca, Some(secret::SIGNS_SERVERS))? {
+            roots.add(certificate).map_err(|error| unusable(ca, error, "check --tls-ca"))?;
         }
         let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
-            .map_err(|error| Error(format!("cannot set up TLS: {error}")))?
+            .expect("the provider has suites")
             .with_root_certificates(roots);
         let config = match &args.tls_cert {
             None => builder.with_no_client_auth(),
             Some(chain) => {
                 let key_path = args.tls_key.as_ref().unwrap_or(chain);
-                let key = PrivateKeyDer::from_pem_slice(read_text(key_path)?.as_bytes())
-                    .map_err(|_| unusable(key_path, "no PEM private key in it; check --tls-key"))?;
-                let config = builder.with_client_auth_cert(read_certificates(chain)?, key);
-                config.map_err(|error| unusable(key_path, error))?
+                let (chain, key) =
+                    (secret::certificates(chain, None)?, secret::private_key(key_path)?);
+                let config = builder.with_client_auth_cert(chain, key);
+                config.map_err(|error| unusable(key_path, error, "check --tls-key"))?
             }
         };
         let name = match (&args.tls_name, address) {
@@ -233,9 +231,12 @@ impl Tls {
 impl Login {
     fn load(user: &str, args: &Access) -> Result<Self, Error> {
         let password = match &args.password_file {
-            Some(path) => find_password(&read_text(path)?, user).ok_or_else(|| {
-                unusable(path, format!("write the password alone, or a line {user}:PASSWORD"))
-            })?,
+            Some(path) => {
+                let cure = format!("write the password alone, or a line {user}:PASSWORD");
+                let text = String::from_utf8(secret::read(path)?).ok();
+                let password = text.and_then(|text| find_password(&text, user));
+                password.ok_or_else(|| unusable(path, "it holds no password in UTF-8", cure))?
+            }
             None => {
                 env::var(args.password_variable.unwrap_or(PASSWORD_VARIABLE)).map_err(|_| {
                     let cure = format!("pass --password-file or set {PASSWORD_VARIABLE}");
@@ -251,30 +252,6 @@ fn find_password(text: &str, user: &str) -> Option<String> {
     let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
     let listed = lines.iter().find_map(|line| line.strip_prefix(user)?.strip_prefix(':'));
     listed.or_else(|| (lines.len() == 1).then(|| lines[0])).map(str::to_owned)
-}
-
-fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let text = read_text(path)?;
-    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if certificates.is_empty() => {
-            Err(unusable(path, "no PEM certificate in it"))
-        }
-        certificates => certificates.map_err(|error| unusable(path, error)),
-    }
-}
-
-/// Drops the byte order mark that some editors write.
-fn read_text(path: &Path) -> Result<String, Error> {
-    let text = fs::File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES)));
-    let text = text.map_err(|error| unusable(path, error))?;
-    if text.len() as u64 == MAX_FILE_BYTES {
-        return Err(unusable(path, format!("it must be under {MAX_FILE_BYTES} bytes")));
-    }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-fn unusable(path: &Path, cause: impl Display) -> Error {
-    Error(format!("cannot use {}: {cause}", path.display()))
 }
 
 #[cfg(test)]

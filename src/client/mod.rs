@@ -6,6 +6,7 @@
 mod address;
 pub(crate) mod connector;
 pub(crate) mod prefixes;
+pub(crate) mod secret;
 mod session;
 pub(crate) mod stats;
 

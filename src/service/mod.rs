@@ -20,7 +20,6 @@ mod private_file;
 mod process;
 mod progress;
 mod report;
-mod secret;
 mod server;
 mod settings;
 mod start;
@@ -38,6 +37,7 @@ pub use self::settings::{
     Endpoint, Listen, PasswordFile, Security, Settings, TlsSettings, TlsVersion,
 };
 use self::start::Ready;
+pub use self::tls::CipherList;
 
 /// The exit status after an [`Error`]. It is from sysexits.h, as memcached uses it.
 pub const SYSTEM_ERROR: u8 = 71;

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use subtle::{Choice, ConstantTimeEq};
 
 use super::error::Error;
-use super::secret::read_secret;
 use super::settings::PasswordFile;
+use crate::client::secret;
 use crate::protocol::Role;
 
 /// The most bytes in a line.
@@ -53,7 +53,8 @@ impl Passwords {
         // Cyrus SASL gives a user who names no realm the host's name as one.
         let realm = file.sasl.then(|| nix::sys::utsname::uname().ok()).flatten();
         let realm = realm.as_ref().and_then(|system| system.nodename().to_str());
-        let mut passwords = Self::parse(&read_secret(source, &file.path)?, realm)
+        let contents = secret::read(&file.path).map_err(|error| Error::new(source, error))?;
+        let mut passwords = Self::parse(&contents, realm)
             .map_err(|problem| Error::new(format!("{source} {}", file.path.display()), problem))?;
         passwords.assign_roles(&file.monitor_users, &file.admin_users, realm);
         Ok(passwords)

@@ -69,15 +69,16 @@ fn unix_path(listener: &Listener) -> Option<String> {
     Some(listener.socket.local_addr().ok()?.as_pathname()?.display().to_string())
 }
 
+/// TLS alone checks no client, so only passwords or required certificates close a listener.
 pub fn exposure_warning(listeners: &[Listener], passwords: bool) -> Option<String> {
-    let plain =
-        listeners.iter().filter(|listener| listener.rules.tls.is_none()).filter_map(tcp_address);
-    let exposed = plain.filter(|address| !address.ip().to_canonical().is_loopback());
+    let is_open = |listener: &&Listener| listener.rules.tls != Some(ClientCertificates::Required);
+    let open = listeners.iter().filter(is_open).filter_map(tcp_address);
+    let exposed = open.filter(|address| !address.ip().to_canonical().is_loopback());
     let exposed = exposed.map(|address| address.to_string()).collect::<Vec<_>>().join(" or ");
     (!exposed.is_empty() && !passwords).then(|| {
         format!(
             "whoever reaches {exposed} can read and change every item: require passwords (-Y) or \
-             TLS (-Z), or keep the port behind a firewall"
+             client certificates (-Z with ssl_verify_mode=2), or keep the port behind a firewall"
         )
     })
 }
@@ -152,21 +153,23 @@ mod tests {
     use crate::runtime::Rules;
 
     /// Bound but never listening, so that the test exposes nothing.
-    fn bound(address: &str, tls: bool) -> Listener {
+    fn bound(address: &str, tls: Option<ClientCertificates>) -> Listener {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.bind(&address.parse::<SocketAddr>().unwrap().into()).unwrap();
-        Listener { socket, rules: Rules { tls: tls.then(Default::default), dialects: None } }
+        Listener { socket, rules: Rules { tls, dialects: None } }
     }
 
     #[test]
-    fn only_a_listener_beyond_loopback_with_neither_tls_nor_passwords_is_warned_of() {
+    fn a_listener_beyond_loopback_is_warned_of_unless_it_requires_passwords_or_certificates() {
         for (address, tls, passwords, warned) in [
-            ("0.0.0.0:0", false, false, true),
-            ("0.0.0.0:0", true, false, false),
-            ("0.0.0.0:0", false, true, false),
-            ("127.0.0.1:0", false, false, false),
+            ("0.0.0.0:0", None, false, true),
+            ("0.0.0.0:0", Some(ClientCertificates::Ignored), false, true),
+            ("0.0.0.0:0", Some(ClientCertificates::Optional), false, true),
+            ("0.0.0.0:0", Some(ClientCertificates::Required), false, false),
+            ("0.0.0.0:0", None, true, false),
+            ("127.0.0.1:0", None, false, false),
         ] {
-            let listeners = [bound("127.0.0.1:0", true), bound(address, tls)];
+            let listeners = [bound("127.0.0.1:0", None), bound(address, tls)];
             assert_eq!(exposure_warning(&listeners, passwords).is_some(), warned, "{address}");
         }
     }

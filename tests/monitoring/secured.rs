@@ -109,8 +109,8 @@ fn tls_checks_the_server_and_presents_a_client_certificate() {
         (&[&by_name, "--tls-ca", &ca], "--tls-cert"),
         (&[&by_name, "--tls-ca", &other_ca], "check --tls-ca"),
         (&[&by_number, "--tls-ca", &ca], "--tls-name"),
-        (&[&by_name, "--tls-ca", &key], "no PEM certificate"),
-        (&[&by_name, "--tls-ca", &ca, "--tls-cert", &cert], "no PEM private key"),
+        (&[&by_name, "--tls-ca", &key], "no whole certificate"),
+        (&[&by_name, "--tls-ca", &ca, "--tls-cert", &cert], "no private key"),
     ] {
         let message = refusal(args);
         assert!(message.contains(cure), "{args:?}: {message}");

@@ -45,7 +45,7 @@ fn a_missing_or_unusable_secret() {
     for (flags, words) in [
         ("-Y absent", ["absent", "check the path"]),
         ("-Y logins", ["line 2", "USER:PASSWORD"]),
-        ("-Y /dev/zero", ["over 1 MiB", "right file"]),
+        ("-Y /dev/zero", ["over 4 MiB", "right file"]),
         ("-Z -o ssl_chain_cert=logins", ["no whole certificate", "PEM"]),
         ("-Z -o ssl_chain_cert=cert", ["no private key", "ssl_key"]),
         ("-Z -o ssl_chain_cert=cert,ssl_key=other", ["other", "that key's"]),

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustls::{CertificateError, Error, InvalidMessage, ServerConfig, ServerConnection};
+use rustls::{
+    CertificateError, Error, InvalidMessage, PeerMisbehaved, ServerConfig, ServerConnection,
+};
 
 use crate::shard::Buffer;
 
@@ -36,7 +38,7 @@ impl Session {
         Some(Box::new(Self { connection, peer, failed: false, output: None }))
     }
 
-    /// Shows `each` what `records` hold, and returns whether more may follow.
+    /// Passes the plain bytes in `records` to `each`. Returns false once the session has ended.
     pub fn decrypt(&mut self, mut records: &[u8], mut each: impl FnMut(&[u8])) -> bool {
         while !records.is_empty() {
             if !matches!(self.connection.read_tls(&mut records), Ok(1..)) {
@@ -96,7 +98,7 @@ impl Session {
     }
 }
 
-/// The cause and the cure of the failures that operators meet, where rustls's words hide them.
+/// The cause and the cure of common failures, for which rustls's own message is unclear.
 fn diagnose(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::InvalidMessage(InvalidMessage::InvalidContentType) => {
@@ -106,7 +108,12 @@ fn diagnose(error: &Error) -> Option<&'static str> {
             "the client showed no certificate: give it one that ssl_ca_cert has signed"
         }
         Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
-            "the client's certificate is from an unknown authority: add that to ssl_ca_cert"
+            "the client's certificate is from an unknown or expired authority: add that to \
+             ssl_ca_cert, or renew it there"
+        }
+        Error::PeerMisbehaved(PeerMisbehaved::ServerNameMustContainOneHostName) => {
+            "the client's server name (SNI) is no host name, as when it has a port like \
+             cache:11211: set the client's TLS server name to the host alone"
         }
         Error::InvalidCertificate(CertificateError::Other(other)) => {
             match other.0.downcast_ref()? {

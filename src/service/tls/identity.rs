@@ -1,18 +1,15 @@
-//! The server's certificate chain and private key. No message quotes a file.
+//! The server's certificate chain and private key.
 
 use std::fmt::Display;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::{self, DateTime, Decode, Encode};
 
+use crate::client::secret;
 use crate::service::error::Error;
-use crate::service::secret::read_secret;
 use crate::service::settings::TlsSettings;
 
 pub struct Identity {
@@ -35,8 +32,10 @@ impl Identity {
                  P-384 or P-521), Ed25519 or RSA of 2048 to 8192 bits",
             )
         };
-        let chain = certificates("ssl_chain_cert", &settings.chain_file)?;
-        let key = private_key(&settings.key_file)?;
+        let chain = secret::certificates(&settings.chain_file, None);
+        let chain = chain.map_err(|error| Error::new("ssl_chain_cert", error))?;
+        let key = secret::private_key(&settings.key_file);
+        let key = key.map_err(|error| Error::new("ssl_key", error))?;
         // rustls would compare the keys itself, but cannot read a certificate of X.509 v1.
         let (public_key, expires) = inspect(&chain[0]).map_err(|error| unusable(&error))?;
         let is_certified = |key: &dyn SigningKey| key.public_key().as_deref() == Some(&public_key);
@@ -50,25 +49,8 @@ impl Identity {
 }
 
 /// A certificate's public key, and the end of its validity.
-fn inspect(certificate: &[u8]) -> der::Result<(Vec<u8>, DateTime)> {
+pub fn inspect(certificate: &[u8]) -> der::Result<(Vec<u8>, DateTime)> {
     let certificate = CertificateInner::<Raw>::from_der(certificate)?;
     let fields = certificate.tbs_certificate();
     Ok((fields.subject_public_key_info().to_der()?, fields.validity().not_after.to_date_time()))
-}
-
-/// At least one certificate.
-pub fn certificates(option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let certificates = CertificateDer::pem_slice_iter(&read_secret(option, path)?).collect();
-    Result::ok(certificates).filter(|found: &Vec<_>| !found.is_empty()).ok_or_else(|| {
-        let cause = format!("{option} {} holds no whole certificate", path.display());
-        Error::new(cause, "give a PEM file, with BEGIN CERTIFICATE and END CERTIFICATE lines")
-    })
-}
-
-fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
-    let contents = read_secret("ssl_key", path)?;
-    PrivateKeyDer::from_pem_slice(&contents).or_else(|_| contents.try_into()).map_err(|_| {
-        let cause = format!("{} holds no private key", path.display());
-        Error::new(cause, "give -o ssl_key a PEM or DER file without a passphrase")
-    })
 }

@@ -1,28 +1,31 @@
 //! Reads certificates and keys into rustls configurations.
 
+mod authorities;
+mod ciphers;
 mod identity;
 mod provider;
 mod resumption;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, StoresServerSessions, WebPkiClientVerifier};
+use rustls::crypto::CryptoProvider;
+use rustls::server::{NoClientAuth, NoServerSessionStorage, StoresServerSessions};
 use rustls::sign::SingleCertAndKey;
-use rustls::{RootCertStore, ServerConfig, version};
+use rustls::{ServerConfig, SupportedCipherSuite};
 use x509_cert::der::DateTime;
 
-use self::identity::{Identity, certificates};
+use self::authorities::Authorities;
+pub use self::ciphers::CipherList;
+use self::identity::Identity;
 use self::provider::PROVIDER;
-use self::resumption::{SessionCache, Ticketer};
+use self::resumption::{SessionCache, Ticketer, Verifier};
 use super::error::Error;
 use super::settings::{TlsSettings, TlsVersion};
 use crate::op::ShardId;
 use crate::runtime::ClientCertificates;
 
-/// What one reading of the files gave.
+/// The server's TLS configurations, from one reading of the files.
 pub struct Certificates {
     /// For each rule that a listener may have, each core's configuration.
     configs: Vec<(ClientCertificates, Vec<Arc<ServerConfig>>)>,
@@ -33,14 +36,19 @@ pub struct Certificates {
 impl Certificates {
     pub fn load(settings: &TlsSettings, cores: usize) -> Result<Self, Error> {
         let identity = Identity::read(settings, cores, &PROVIDER)?;
-        let mut verifiers =
-            vec![(ClientCertificates::Ignored, WebPkiClientVerifier::no_client_auth())];
+        let provider = choose_suites(settings, &identity)?;
+        let mut verifiers: Vec<(_, Verifier)> =
+            vec![(ClientCertificates::Ignored, Arc::new(NoClientAuth))];
         if let Some(path) = &settings.authorities_file {
-            verifiers.extend(client_verifiers(path)?);
+            let authorities = Authorities::read(path)?;
+            verifiers.push((ClientCertificates::Optional, Arc::new(authorities.optional())));
+            verifiers.push((ClientCertificates::Required, Arc::new(authorities)));
         }
         let configs = verifiers
             .into_iter()
-            .map(|(rule, verifier)| Ok((rule, configure(settings, &identity, &verifier)?)))
+            .map(|(rule, verifier)| {
+                Ok((rule, configure(settings, &provider, &identity, verifier)?))
+            })
             .collect::<Result<_, Error>>()?;
         Ok(Self { configs, expires: identity.expires, loaded: Instant::now() })
     }
@@ -68,28 +76,47 @@ impl Certificates {
     }
 }
 
-type Verifier = Arc<dyn ClientCertVerifier>;
-
-/// Each call makes a ticket key and a cache of its own. Resuming skips the verifier, so a session
-/// from a listener that asks for no certificate must mean nothing to one that does.
-fn configure(
+/// A provider with the suites that `ssl_ciphers`, `ssl_min_version` and the key allow.
+fn choose_suites(
     settings: &TlsSettings,
     identity: &Identity,
-    verifier: &Verifier,
+) -> Result<Arc<CryptoProvider>, Error> {
+    let is_tls13 = |suite: &SupportedCipherSuite| suite.tls13().is_some();
+    let (ciphers, speaks_tls12) = (CipherList::default(), settings.min_version == TlsVersion::V1_2);
+    let mut provider = CryptoProvider::clone(&PROVIDER);
+    let suites = &mut provider.cipher_suites;
+    suites.retain(|suite| {
+        ciphers.allows(suite.suite())
+            && suite.usable_for_signature_algorithm(identity.keys[0].key.algorithm())
+            && (speaks_tls12 || is_tls13(suite))
+    });
+    let loses_tls12 = speaks_tls12 && suites.iter().all(is_tls13) && !ciphers.names_tls13();
+    if suites.is_empty() || loses_tls12 {
+        return Err(Error::new(
+            "ssl_ciphers leaves no suite that utsuwa has and that fits the certificate's key",
+            "allow ECDHE+AESGCM or ECDHE+CHACHA20, or serve only TLS 1.3 with ssl_min_version=3",
+        ));
+    }
+    Ok(provider.into())
+}
+
+/// Each core's configuration for one rule. A rule has a ticket key and a session cache of its own,
+/// so a session resumes only under the rule that it began with.
+fn configure(
+    settings: &TlsSettings,
+    provider: &Arc<CryptoProvider>,
+    identity: &Identity,
+    verifier: Verifier,
 ) -> Result<Vec<Arc<ServerConfig>>, Error> {
-    let versions: &[_] = match settings.min_version {
-        TlsVersion::V1_2 => &[&version::TLS13, &version::TLS12],
-        TlsVersion::V1_3 => &[&version::TLS13],
-    };
-    let builder = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_protocol_versions(versions)
-        .expect("the provider has suites for both versions")
+    let builder = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has a suite")
         .with_client_cert_verifier(verifier.clone());
-    let ticketer = Arc::new(Ticketer::new().map_err(|_| {
+    let ticketer = Arc::new(Ticketer::new(verifier.clone()).map_err(|_| {
         Error::new("cannot make a key for TLS tickets", "let the process call getrandom")
     })?);
     let sessions: Arc<dyn StoresServerSessions> = match settings.session_cache {
-        true => Arc::new(SessionCache::new()),
+        true => Arc::new(SessionCache::new(verifier)),
         false => Arc::new(NoServerSessionStorage {}),
     };
     let configs = identity.keys.iter().map(|key| {
@@ -100,17 +127,4 @@ fn configure(
         Arc::new(config)
     });
     Ok(configs.collect())
-}
-
-fn client_verifiers(path: &Path) -> Result<[(ClientCertificates, Verifier); 2], Error> {
-    let mut authorities = RootCertStore::empty();
-    authorities.add_parsable_certificates(certificates("ssl_ca_cert", path)?);
-    let builder = WebPkiClientVerifier::builder_with_provider(authorities.into(), PROVIDER.clone());
-    let unusable = |error| {
-        let cause = format!("cannot use ssl_ca_cert {} ({error})", path.display());
-        Error::new(cause, "give the certificate of the authority that signs clients")
-    };
-    let optional = builder.clone().allow_unauthenticated().build().map_err(unusable)?;
-    let required = builder.build().map_err(unusable)?;
-    Ok([(ClientCertificates::Optional, optional), (ClientCertificates::Required, required)])
 }

@@ -1,4 +1,8 @@
 //! Lets a session resume on any core, without the locks of rustls's own ticketer and cache.
+//!
+//! rustls does not look at a client's certificate again when it resumes, and each resumption earns
+//! a new ticket. So a session is handed back only while its certificate still passes the verifier.
+//! Otherwise a full handshake follows, in which the client can show a renewed one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,39 +11,79 @@ use std::time::{Duration, Instant};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::error::Unspecified;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ProducesTickets, StoresServerSessions};
 
 /// A key seals tickets for one period, and opens them in the next one too.
 const KEY_PERIOD: Duration = Duration::from_secs(60 * 60);
 const CACHED_SESSIONS: usize = 4096;
 
+pub type Verifier = Arc<dyn ClientCertVerifier>;
+
+fn may_resume(session: &[u8], verifier: &Verifier) -> bool {
+    client_chain(session).is_some_and(|chain| match chain.split_first() {
+        Some((own, rest)) => verifier.verify_client_cert(own, rest, UnixTime::now()).is_ok(),
+        None => !verifier.client_auth_mandatory(),
+    })
+}
+
+/// The certificates that the client of a session showed.
+///
+/// rustls has no call for this, so it follows the encoding of its `ServerSessionValue`. Should that
+/// change, the tests of resumption fail.
+fn client_chain(mut session: &[u8]) -> Option<Vec<CertificateDer<'_>>> {
+    /// Takes a field that begins with its length, in `width` bytes.
+    fn field<'a>(bytes: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
+        let len =
+            bytes.split_off(..width)?.iter().fold(0, |len, &byte| len << 8 | usize::from(byte));
+        bytes.split_off(..len)
+    }
+    if *session.split_off_first()? == 1 {
+        let _server_name = field(&mut session, 1)?;
+    }
+    let _version_and_suite = session.split_off(..4)?;
+    let _secret = field(&mut session, 1)?;
+    let mut encoded = match session.split_off(..2)? {
+        [_is_secret_extended, 0] => &[],
+        _ => field(&mut session, 3)?,
+    };
+    let mut chain = Vec::new();
+    while !encoded.is_empty() {
+        chain.push(field(&mut encoded, 3)?.into());
+    }
+    Some(chain)
+}
+
 /// Seals sessions under random keys that it replaces as they age, so that a stolen key opens only
 /// recent traffic. The first handshake of a period makes the change.
 #[derive(Debug)]
 pub struct Ticketer {
-    keys: ArcSwap<Keys>,
+    keys: ArcSwap<TicketKeys>,
     created: Instant,
+    verifier: Verifier,
 }
 
 #[derive(Debug)]
-struct Keys {
+struct TicketKeys {
     period: u64,
     current: Arc<RandomizedNonceKey>,
     previous: Option<Arc<RandomizedNonceKey>>,
 }
 
 impl Ticketer {
-    pub fn new() -> Result<Self, Unspecified> {
-        let keys = Keys { period: 0, current: random_key()?, previous: None };
-        Ok(Self { keys: ArcSwap::from_pointee(keys), created: Instant::now() })
+    pub fn new(verifier: Verifier) -> Result<Self, Unspecified> {
+        let keys = TicketKeys { period: 0, current: random_key()?, previous: None };
+        Ok(Self { keys: ArcSwap::from_pointee(keys), created: Instant::now(), verifier })
     }
 
     fn period(&self) -> u64 {
         self.created.elapsed().as_secs() / KEY_PERIOD.as_secs()
     }
 
-    /// Of cores that rotate at once, one wins and all use its key.
-    fn keys(&self, period: u64) -> Option<Arc<Keys>> {
+    /// The keys of a period. If several cores replace them at once, all use those that were stored
+    /// first.
+    fn keys(&self, period: u64) -> Option<Arc<TicketKeys>> {
         let old = self.keys.load_full();
         if old.period >= period {
             return Some(old);
@@ -47,7 +91,7 @@ impl Ticketer {
         let previous = (old.period + 1 == period).then(|| old.current.clone());
         self.keys.compare_and_swap(
             &old,
-            Arc::new(Keys { period, current: random_key().ok()?, previous }),
+            Arc::new(TicketKeys { period, current: random_key().ok()?, previous }),
         );
         Some(self.keys.load_full())
     }
@@ -89,13 +133,16 @@ impl ProducesTickets for Ticketer {
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        self.open(ticket, self.period())
+        self.open(ticket, self.period()).filter(|session| may_resume(session, &self.verifier))
     }
 }
 
 /// Sessions by id, for TLS 1.2 clients that take no tickets. An id has one slot, and a newer
 /// session takes it over.
-pub struct SessionCache(Box<[ArcSwapOption<Cached>]>);
+pub struct SessionCache {
+    slots: Box<[ArcSwapOption<Cached>]>,
+    verifier: Verifier,
+}
 
 struct Cached {
     id: Vec<u8>,
@@ -103,14 +150,14 @@ struct Cached {
 }
 
 impl SessionCache {
-    pub fn new() -> Self {
-        Self((0..CACHED_SESSIONS).map(|_| ArcSwapOption::empty()).collect())
+    pub fn new(verifier: Verifier) -> Self {
+        Self { slots: (0..CACHED_SESSIONS).map(|_| ArcSwapOption::empty()).collect(), verifier }
     }
 
     /// The ids that are stored are the server's own random bytes, and need no hashing.
     fn slot(&self, id: &[u8]) -> &ArcSwapOption<Cached> {
         let number = id.first_chunk().copied().map_or(0, u16::from_be_bytes);
-        &self.0[usize::from(number) % CACHED_SESSIONS]
+        &self.slots[usize::from(number) % CACHED_SESSIONS]
     }
 }
 
@@ -122,7 +169,8 @@ impl StoresServerSessions for SessionCache {
 
     fn get(&self, id: &[u8]) -> Option<Vec<u8>> {
         let cached = self.slot(id).load();
-        cached.as_ref().filter(|cached| cached.id == id).map(|cached| cached.session.clone())
+        let session = &cached.as_ref().filter(|cached| cached.id == id)?.session;
+        may_resume(session, &self.verifier).then(|| session.clone())
     }
 
     /// Only TLS 1.3 takes sessions out, and its sessions are in tickets.
@@ -146,10 +194,14 @@ impl fmt::Debug for SessionCache {
 mod tests {
     use super::*;
 
+    fn new_ticketer() -> Ticketer {
+        Ticketer::new(Arc::new(rustls::server::NoClientAuth)).unwrap()
+    }
+
     #[test]
     fn a_key_opens_tickets_until_the_end_of_the_next_period_and_is_then_erased() {
         for asked_in_between in [true, false] {
-            let ticketer = Ticketer::new().unwrap();
+            let ticketer = new_ticketer();
             let ticket = ticketer.seal(b"session", 0).unwrap();
             let key = Arc::downgrade(&ticketer.keys.load().current);
             if asked_in_between {
@@ -162,10 +214,10 @@ mod tests {
 
     #[test]
     fn a_ticket_opens_only_unchanged_and_under_its_own_key() {
-        let ticketer = Ticketer::new().unwrap();
+        let ticketer = new_ticketer();
         let ticket = ticketer.seal(b"session", 5).unwrap();
         assert_eq!(ticketer.open(&ticket, 5).unwrap(), b"session");
-        assert_eq!(Ticketer::new().unwrap().open(&ticket, 5), None);
+        assert_eq!(new_ticketer().open(&ticket, 5), None);
         for at in 0..ticket.len() {
             let mut changed = ticket.clone();
             changed[at] ^= 1;

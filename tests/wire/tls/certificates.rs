@@ -5,9 +5,10 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P521_SHA512};
+use rustls::version::TLS13;
 
-use super::Secured;
-use crate::common::Server;
+use super::{Authority, Secured};
+use crate::common::{self, Server};
 
 const V1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/wire/tls/fixtures/v1.pem");
 const V1_AUTHORITY: &str =
@@ -49,7 +50,7 @@ fn a_p521_key_serves_from_a_der_file() {
 }
 
 #[test]
-fn a_refused_client_certificate_is_logged_with_its_cure() {
+fn a_refused_client_is_logged_with_its_cure() {
     let secured = Secured::start(2, &["-o", "ssl_ca_cert=DIR/ca.pem,ssl_verify_mode=2"]);
     let (authority, own) = (&secured.authority.0, secured.dir.path().join("own.pem"));
     fs::write(&own, authority.pem() + &authority.key().serialize_pem()).unwrap();
@@ -57,6 +58,7 @@ fn a_refused_client_certificate_is_logged_with_its_cure() {
         (&["-cert", V1][..], "X.509 v1: issue it again with an extension"),
         (&["-cert", own.to_str().unwrap()], "basicConstraints=CA:FALSE"),
         (&[], "showed no certificate"),
+        (&["-servername", "cache:11211"], "set the client's TLS server name to the host alone"),
     ] {
         assert!(!serves_openssl(&secured.server, flags));
         secured.server.wait_for_log(cure);
@@ -73,4 +75,43 @@ fn an_expired_certificate_serves_with_a_warning() {
     let server = Server::with_shards(1, &["-Z", "-o", &options]);
     server.wait_for_log("warning: the certificate expired at 2001-02-03T00:00:00Z");
     assert!(serves_openssl(&server, &[]));
+}
+
+/// The certificate in `pem` as a `TRUSTED CERTIFICATE` block, with these options of `openssl x509`.
+fn with_trust(pem: &str, options: &str) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, pem).unwrap();
+    let mut openssl = Command::new("openssl");
+    openssl.args(["x509", "-trustout", "-in"]).arg(file.path()).args(options.split_whitespace());
+    let block = String::from_utf8(openssl.output().unwrap().stdout).unwrap();
+    assert!(block.contains("BEGIN TRUSTED CERTIFICATE"), "{options}");
+    block
+}
+
+#[test]
+fn a_trusted_certificate_block_counts_for_the_purposes_that_it_names() {
+    let secured = Secured::start(2, &["-o", "ssl_ca_cert=DIR/ca.pem,ssl_verify_mode=1"]);
+    let (mut admin, other) = (secured.connect(), Authority::new("other"));
+    let [chain, authorities] = ["cert.pem", "ca.pem"].map(|name| secured.dir.path().join(name));
+    fs::write(&chain, with_trust(&fs::read_to_string(&chain).unwrap(), "-setalias own")).unwrap();
+    for (options, signs_clients, signs_servers) in [
+        ("", true, true),
+        ("-setalias ours", true, true),
+        ("-addtrust anyExtendedKeyUsage", true, true),
+        ("-addtrust clientAuth -addreject serverAuth -setalias ours", true, false),
+        ("-addtrust serverAuth", false, true),
+        ("-addreject clientAuth", false, true),
+        ("-addtrust clientAuth -addreject anyExtendedKeyUsage", false, false),
+    ] {
+        let block = with_trust(&secured.authority.0.pem(), options);
+        fs::write(&authorities, other.0.pem() + &block).unwrap();
+        assert_eq!(admin.ask("refresh_certs"), "OK");
+        let client = secured.authority.client(&TLS13, Some(&secured.authority));
+        assert_eq!(secured.serves(client), signs_clients, "{options}");
+
+        let mut ping = common::command();
+        ping.args(["ping", &format!("localhost:{}", secured.server.port()), "--tls-ca"]);
+        let pinged = ping.arg(&authorities).output().unwrap().status.success();
+        assert_eq!(pinged, signs_servers, "{options}");
+    }
 }

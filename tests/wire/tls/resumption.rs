@@ -1,14 +1,19 @@
 //! Which sessions resume, and where.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use rcgen::{CertificateParams, KeyPair};
 use rustls::client::{Resumption, Tls12Resumption};
+use rustls::crypto::aws_lc_rs;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, HandshakeKind};
 
-use super::{Secured, stream};
+use super::{Authority, Secured, stream};
 use crate::common::Port;
 
 /// Whether the session was resumed, if the client was served. The connection stays open, so that
@@ -71,4 +76,49 @@ fn a_reload_ends_resumption_since_it_may_have_withdrawn_an_authority() {
     assert_eq!([resumes(), resumes()], [false, true]);
     assert_eq!(secured.connect().ask("refresh_certs"), "OK");
     assert_eq!([resumes(), resumes()], [false, true]);
+}
+
+#[test]
+fn a_session_resumes_only_until_its_certificate_or_its_authority_expires() {
+    let options = "ssl_ca_cert=DIR/ca.pem,ssl_session_cache,ssl_verify_mode=1";
+    let mutual = Port::reserve();
+    let secured = Secured::start(2, &["-o", options, "-l", &format!("mtls:{}", mutual.addr())]);
+    let end = SystemTime::now() + Duration::from_secs(5);
+    let (lasting, mut brief) = (CertificateParams::default(), CertificateParams::default());
+    brief.not_after = end.into();
+    let brief_authority = Authority::with("brief", brief.clone());
+    let authorities = secured.authority.0.pem() + &brief_authority.0.pem();
+    fs::write(secured.dir.path().join("ca.pem"), authorities).unwrap();
+    assert_eq!(secured.connect().ask("refresh_certs"), "OK");
+
+    let mut clients = Vec::new();
+    for (address, params, authority, lasts) in [
+        (mutual.addr(), &brief, &secured.authority, false),
+        (secured.server.addr(), &brief, &secured.authority, false),
+        (mutual.addr(), &lasting, &brief_authority, false),
+        (mutual.addr(), &lasting, &secured.authority, true),
+    ] {
+        let key = KeyPair::generate().unwrap();
+        let chain = vec![params.signed_by(&key, &authority.0).unwrap().into()];
+        let (key, provider) =
+            (key.serialize_der().try_into().unwrap(), aws_lc_rs::default_provider());
+        let certified = CertifiedKey::from_der(chain, key, &provider).unwrap();
+        let resolver = Arc::new(SingleCertAndKey::from(certified));
+        let (by_ticket, by_id) =
+            (Tls12Resumption::SessionIdOrTickets, Tls12Resumption::SessionIdOnly);
+        for (version, way) in [(&TLS13, by_ticket), (&TLS12, by_ticket), (&TLS12, by_id)] {
+            let mut config = secured.authority.client(version, None);
+            config.client_auth_cert_resolver = resolver.clone();
+            config.resumption = Resumption::default().tls12_resumption(way);
+            let config = Arc::new(config);
+            let resumed = [(); 2].map(|()| visit(address, &config).unwrap().0);
+            assert_eq!(resumed, [false, true], "{version:?} {way:?}");
+            clients.push((address, config, lasts));
+        }
+    }
+    std::thread::sleep(end.duration_since(SystemTime::now()).unwrap() + Duration::from_secs(1));
+    for (index, (address, config, lasts)) in clients.iter().enumerate() {
+        let resumed = visit(*address, config).map(|(resumed, _)| resumed);
+        assert_eq!(resumed, lasts.then_some(true), "client {index}");
+    }
 }
