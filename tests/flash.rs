@@ -125,7 +125,7 @@ fn commands_of_every_protocol_change_a_value_on_flash() {
     let server = disk.start("-m 4 -t 1 -o ext_path=@/file:32m");
     let (client, number) = (&mut server.connect(), format!("{:<1000}", 41));
     ["append", "incr", "ms", "ma", "binary"].iter().for_each(|key| client.set(key, &number));
-    fill(client, 0..300, 20_000);
+    fill(client, 0..6000, 1000);
     client.check("mg append s\r\ntouch incr 100\r\n", "HD s1000\r\nTOUCHED\r\n");
     assert_eq!(client.stats().number("get_extstore"), 0);
     client.check(

@@ -223,7 +223,7 @@ fn a_cpu_quota_sets_the_count_and_leaves_placement_to_the_kernel() {
 
 #[test]
 fn one_lru_share_makes_room_for_itself() {
-    for (line, shares) in [("-o hot_lru_pct=20", (20, 75)), ("-o warm_lru_pct=93", (2, 93))] {
+    for (line, shares) in [("-o hot_lru_pct=40", (40, 55)), ("-o warm_lru_pct=93", (2, 93))] {
         let store = flags(line).shard.store;
         assert_eq!((store.hot_percent, store.warm_percent), shares);
     }

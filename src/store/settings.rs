@@ -21,6 +21,7 @@ pub struct Settings {
     pub evict: bool,
     /// If false, every CAS is reported as 0 and no comparison but with 0 could match.
     pub cas: bool,
+    /// HOT's share of the limit: a new item outlives writes of this much.
     pub hot_percent: u8,
     /// The most that WARM gets; it takes less where recent keys matter more than popular ones.
     pub warm_percent: u8,
@@ -72,8 +73,8 @@ impl Default for Settings {
             max_value_bytes: 1 << 20,
             evict: true,
             cas: true,
-            hot_percent: 5,
-            warm_percent: 90,
+            hot_percent: 27,
+            warm_percent: 68,
             temporary_ttl_secs: 60,
             expected_items: 0,
             huge_pages: false,

@@ -16,8 +16,6 @@ use crate::history::History;
 use crate::scenario::Scenario;
 use crate::world::World;
 
-const QUICK_SEEDS: Range<u64> = 0..16;
-
 /// The `stats` that show what the seeds have put the server through.
 const HARDSHIPS: &[&str] = &[
     "buffer_waits",
@@ -68,6 +66,11 @@ impl Kind {
 
     fn name(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    /// Few seeds wrap the flash log or hang the disk, so that kind needs more of them.
+    fn quick_seeds(self) -> Range<u64> {
+        if self == Self::Flash { 0..32 } else { 0..16 }
     }
 
     fn scenario(self, seed: u64, rng: &mut Rng) -> Scenario {
@@ -163,8 +166,8 @@ fn simulate_all(kind: Kind, seeds: &Range<u64>) -> Vec<Result<Hardships, String>
     outcomes.into_values().collect()
 }
 
-fn chosen_seeds() -> Range<u64> {
-    let Ok(text) = env::var("UTSUWA_SEEDS") else { return QUICK_SEEDS };
+fn chosen_seeds(kind: Kind) -> Range<u64> {
+    let Ok(text) = env::var("UTSUWA_SEEDS") else { return kind.quick_seeds() };
     let seed =
         |text: &str| text.trim().parse().expect("UTSUWA_SEEDS is a seed or a range: 7, 0..500");
     let seeds = match text.split_once("..") {
@@ -183,8 +186,9 @@ fn chosen_kinds() -> Vec<Kind> {
 
 #[test]
 fn every_promise_holds_under_seeded_faults() {
-    let (seeds, mut failures) = (chosen_seeds(), Vec::new());
+    let mut failures = Vec::new();
     for kind in chosen_kinds() {
+        let seeds = chosen_seeds(kind);
         let (began, mut sums) = (Instant::now(), BTreeMap::<_, u64>::new());
         for outcome in simulate_all(kind, &seeds) {
             match outcome {
@@ -195,7 +199,7 @@ fn every_promise_holds_under_seeded_faults() {
             }
         }
         println!("{}, seeds {seeds:?} in {:.1?}: {sums:?}", kind.name(), began.elapsed());
-        let missed = sums.iter().filter(|&(_, &sum)| sum == 0 && seeds == QUICK_SEEDS);
+        let missed = sums.iter().filter(|&(_, &sum)| sum == 0 && seeds == kind.quick_seeds());
         failures
             .extend(missed.map(|(name, _)| format!("no quick seed of {kind:?} reaches {name}")));
     }

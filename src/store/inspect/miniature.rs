@@ -12,7 +12,7 @@ use crate::store::arena::class::{PAGE_BYTES, SizeClass};
 use crate::store::arena::item::{self, Field, Header, Item, Shape};
 use crate::store::arena::slab::{Chunk, Slab};
 use crate::store::eviction::ghosts::GhostList;
-use crate::store::eviction::lru::{Lru, Segment};
+use crate::store::eviction::lru::{Lru, Standing};
 use crate::store::expiry::epoch::Epoch;
 use crate::store::index::Index;
 use crate::store::settings::Settings;
@@ -95,18 +95,36 @@ impl Miniature {
         true
     }
 
-    /// Stores the key as an item that takes `bytes`.
-    pub fn put(&mut self, key: &Key, bytes: usize, deadline: Deadline, epoch: &Epoch) {
+    /// Stores the key as an item that takes `bytes`. `makes_lock` counts only if the key is new.
+    pub fn put(
+        &mut self,
+        key: &Key,
+        (bytes, makes_lock): (usize, bool),
+        deadline: Deadline,
+        epoch: &Epoch,
+    ) {
         let bytes = bytes.max(ENTRY_BYTES + 1);
         let old = self.find(key, epoch);
-        let same = old.filter(|&old| {
-            let old = Item::at(&self.slab, old);
-            old.footprint_bytes() == bytes && Segment::of(old.header) != Segment::Cold
-        });
-        let chunk = same.unwrap_or_else(|| self.insert(key, old, bytes, deadline, epoch));
-        let header: &mut Header = self.slab.get_mut(chunk);
+        let past: Option<Header> = old.map(|old| *self.slab.get(old));
+        old.inspect(|&old| self.remove(old));
+        while self.is_full_for(bytes) && self.free_some(epoch) {}
+
+        let mut header = Header::zeroed();
         header.stamp = epoch.stamp();
-        epoch.set_deadline(header, deadline);
+        epoch.set_deadline(&mut header, deadline);
+        header.set(Field::HITS, past.map_or(0, |past| past.get(Field::HITS)));
+        let Self { slab, lru, ghosts, index, .. } = self;
+        let (head, len) = (SizeClass::holding(ENTRY_BYTES), bytes - ENTRY_BYTES);
+        let shape = Shape { head, pages: 0, blocks: 0, inline_len: 0, len, footprint_bytes: bytes };
+        let chunk = slab.allocate(head);
+        item::format(slab, chunk, &shape, (&key.bytes, 0), header);
+        let standing = past.as_ref().map(Standing::of).unwrap_or_else(|| Standing {
+            is_lock: makes_lock,
+            is_proven: ghosts.was_evicted_too_soon(slab, lru.balance(), key.hash, bytes),
+        });
+        index.insert(slab, key.hash, chunk);
+        lru.admit(slab, (chunk, bytes), standing, (deadline, epoch.now()));
+        self.resize_tables();
     }
 
     pub fn delete(&mut self, key: &Key, epoch: &Epoch) {
@@ -131,37 +149,6 @@ impl Miniature {
         Some(chunk)
     }
 
-    fn insert(
-        &mut self,
-        key: &Key,
-        old: Option<Chunk>,
-        bytes: usize,
-        deadline: Deadline,
-        epoch: &Epoch,
-    ) -> Chunk {
-        let past: Option<Header> = old.map(|old| *self.slab.get(old));
-        old.inspect(|&old| self.remove(old));
-        while self.is_full_for(bytes) && self.free_some(epoch) {}
-
-        let Self { slab, lru, ghosts, index, .. } = self;
-        let (head, len) = (SizeClass::holding(ENTRY_BYTES), bytes - ENTRY_BYTES);
-        let shape = Shape { head, pages: 0, blocks: 0, inline_len: 0, len, footprint_bytes: bytes };
-        let chunk = slab.allocate(head);
-        item::format(slab, chunk, &shape, (&key.bytes, 0), Header::zeroed());
-        let is_proven = match past {
-            Some(past) => {
-                slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));
-                Segment::of(&past) == Segment::Warm
-            }
-            None => ghosts.was_evicted_too_soon(slab, lru.balance(), key.hash, bytes),
-        };
-        index.insert(slab, key.hash, chunk);
-        let segment = if is_proven { Segment::Warm } else { lru.entrance(deadline, epoch.now()) };
-        lru.admit(slab, chunk, bytes, segment);
-        self.resize_tables();
-        chunk
-    }
-
     fn is_full_for(&self, bytes: usize) -> bool {
         self.lru.bytes() + bytes > self.capacity_bytes || self.index.items() >= self.most_entries
     }
@@ -174,7 +161,7 @@ impl Miniature {
             self.purge(self.hand, |item| epoch.death(item.header).is_some());
         }
         if self.index.items() == entries
-            && let Some(chunk) = self.lru.victim(&mut self.slab, None, &mut Work::request())
+            && let Some(chunk) = self.lru.victim(&mut self.slab, None, epoch, &mut Work::request())
         {
             let Self { slab, lru, ghosts, .. } = self;
             let item = Item::at(slab, chunk);

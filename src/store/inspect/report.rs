@@ -321,8 +321,8 @@ impl Report {
     }
 }
 
-/// Counts for HOT, WARM, COLD and TEMP. The queues of the flash tier count as COLD.
+/// Counts for HOT, WARM, COLD and TEMP. The queues past COLD count as COLD, and LOCK as TEMP.
 fn as_clients_see(counts: [u64; Segment::COUNT]) -> [u64; 4] {
-    let [hot, warm, cold, temp, flash, retained] = counts;
-    [hot, warm, cold + flash + retained, temp]
+    let [hot, warm, cold, temp, flash, retained, spared, lock] = counts;
+    [hot, warm, cold + flash + retained + spared, temp + lock]
 }

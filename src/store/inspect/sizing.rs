@@ -178,9 +178,9 @@ impl Sizing {
                 if self.is_sampled(request.hash, len) {
                     let footprint = Shape::footprint(request.key.len(), put.flags, len as usize);
                     let (bytes, deadline) = (self.weigh(footprint), items.deadline(put.ttl));
-                    self.miniatures
-                        .iter_mut()
-                        .for_each(|cache| cache.put(key, bytes, deadline, epoch));
+                    for cache in &mut self.miniatures {
+                        cache.put(key, (bytes, put.mode == PutMode::Add), deadline, epoch);
+                    }
                 }
             }
             (Op::Delete(delete), Outcome::Deleted | Outcome::Miss) if !delete.invalidate => {
@@ -203,7 +203,9 @@ impl Sizing {
         for (cache, misses) in self.miniatures.iter_mut().zip(&mut self.misses.0) {
             if !cache.get(key, touch, items.epoch()) {
                 *misses += weight;
-                refill.inspect(|&(bytes, deadline)| cache.put(key, bytes, deadline, items.epoch()));
+                if let Some((bytes, deadline)) = refill {
+                    cache.put(key, (bytes, false), deadline, items.epoch());
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use crate::store::arena::chain::{self, Writer};
 use crate::store::arena::class::PAGE_DATA_BYTES;
 use crate::store::arena::item::{self, Field, Header, Shape};
 use crate::store::arena::slab::Chunk;
-use crate::store::eviction::lru::Segment;
+use crate::store::eviction::lru::{Segment, Standing};
 use crate::store::expiry::epoch::Epoch;
 use crate::store::flash::Span;
 use crate::store::work::Work;
@@ -35,6 +35,9 @@ pub struct Draft {
     pub stale: bool,
     pub leased: bool,
     pub binary_key: bool,
+    /// The request stores only if the key is absent, and tells the client whether it was. Clients
+    /// build locks on that.
+    pub is_lock: bool,
 }
 
 impl Draft {
@@ -48,7 +51,13 @@ impl Draft {
             stale: false,
             leased: false,
             binary_key: false,
+            is_lock: false,
         }
+    }
+
+    #[inline]
+    pub fn lock(deadline: Deadline, cas: u64) -> Self {
+        Self { is_lock: true, ..Self::new(0, deadline, cas) }
     }
 
     #[inline(always)]
@@ -77,11 +86,14 @@ impl Items {
         self.meter.add_bytes(value.len());
         self.deadlines.note(chunk.page(), draft.deadline);
 
-        // It goes back to where new items enter, unless it is there or in WARM.
-        let segment = Segment::of(&header);
-        let entrance = self.lru.entrance(draft.deadline, self.epoch.now());
-        if segment != Segment::Warm && segment != entrance {
-            self.lru.readmit(&mut self.slab, chunk, entrance);
+        // A new value has a new item's life. While a third of the memory is free, it has that in
+        // any queue, and is not relinked unless it is in the wrong one.
+        let (segment, standing) = (Segment::of(&header), Standing::of(&header));
+        let (pages, now) = (self.slab.pages(), self.epoch.now());
+        let entrance = self.lru.entrance(standing.is_lock, draft.deadline, now);
+        if pages.available() < pages.limit() / 3 || segment != Segment::Warm && segment != entrance
+        {
+            self.lru.readmit(&mut self.slab, chunk, standing, (draft.deadline, now));
         }
         true
     }
@@ -102,18 +114,18 @@ impl Items {
         let chunk = self.lay_out((key, draft.flags), old, shape, header, content);
         self.deadlines.note(chunk.page(), draft.deadline);
         let Self { slab, index, lru, ghosts, .. } = self;
-        let is_proven = if let Some((old, past)) = past {
+        let bytes = shape.footprint_bytes;
+        let standing = if let Some((old, past)) = past {
             // A new value does not cost a key the place that it has earned.
             slab.get_mut::<Header>(chunk).set(Field::HITS, past.get(Field::HITS));
             index.replace(slab, hash, old, chunk);
-            Segment::of(&past) == Segment::Warm
+            Standing::of(&past)
         } else {
             index.insert(slab, hash, chunk);
-            ghosts.was_evicted_too_soon(slab, lru.balance(), hash, shape.footprint_bytes)
+            let is_proven = ghosts.was_evicted_too_soon(slab, lru.balance(), hash, bytes);
+            Standing { is_lock: draft.is_lock, is_proven }
         };
-        let segment =
-            if is_proven { Segment::Warm } else { lru.entrance(draft.deadline, self.epoch.now()) };
-        lru.admit(slab, chunk, shape.footprint_bytes, segment);
+        lru.admit(slab, (chunk, bytes), standing, (draft.deadline, self.epoch.now()));
         tables::grow(self);
         chunk
     }

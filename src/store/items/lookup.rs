@@ -112,9 +112,10 @@ impl Items {
     pub fn set_deadline(&mut self, chunk: Chunk, deadline: Deadline) {
         let header: &mut Header = self.slab.get_mut(chunk);
         self.epoch.set_deadline(header, deadline);
-        // TEMP moves only when it overflows, so an item that no longer expires soon must leave.
-        if Segment::of(header) == Segment::Temp
-            && self.lru.entrance(deadline, self.epoch.now()) == Segment::Hot
+        // TEMP and LOCK move only when they overflow, so an item that no longer belongs must leave.
+        let segment = Segment::of(header);
+        if matches!(segment, Segment::Temp | Segment::Lock)
+            && self.lru.entrance(segment == Segment::Lock, deadline, self.epoch.now()) != segment
         {
             self.requeue(chunk, Segment::Hot);
         }

@@ -34,10 +34,10 @@ impl Items {
         self.departed.remember(hash, Death::Expired);
     }
 
-    /// The item that the queues would evict next.
+    /// The item that the queues would evict next, if they find one within `work`.
     #[inline(always)]
     pub fn victim(&mut self, work: &mut Work) -> Option<Chunk> {
-        self.lru.victim(&mut self.slab, self.pinned, work)
+        self.lru.victim(&mut self.slab, self.pinned, &self.epoch, work)
     }
 
     /// Removes a victim, alive or not, and says how many links it had.

@@ -77,7 +77,7 @@ fn count_missing(
     };
     let mut outcome = Outcome::Miss;
     if let Some((number, ttl)) = start {
-        let draft = Draft::new(0, items.deadline(ttl), items.choose_cas(count.new_cas));
+        let draft = Draft::lock(items.deadline(ttl), items.choose_cas(count.new_cas));
         let mut digits = itoa::Buffer::new();
         let content = Content::Whole(digits.format(number).as_bytes());
         let chunk = write(items, reclaimer, request, None, &draft, content)?;

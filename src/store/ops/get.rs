@@ -39,7 +39,7 @@ pub fn get(
         (None, None) => return miss(items, missed),
         (None, Some(_)) if get.defers_writes => return Outcome::Postponed(Postponed::Write),
         (None, Some(ttl)) => {
-            let draft = Draft::new(0, items.deadline(ttl), items.choose_cas(get.new_cas));
+            let draft = Draft::lock(items.deadline(ttl), items.choose_cas(get.new_cas));
             match write(items, reclaimer, request, None, &draft, Content::Whole(&[])) {
                 Ok(chunk) => (chunk, items.describe_created(chunk)),
                 Err(Shortage::Full) => return miss(items, missed),

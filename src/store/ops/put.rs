@@ -78,6 +78,7 @@ fn judge<'a>(
 ) -> Result<Content<'a>, Reply> {
     let whole = Ok(Content::Whole(request.value));
     let Some(chunk) = old else {
+        draft.is_lock = mode == PutMode::Add;
         return match mode {
             PutMode::Set | PutMode::Add | PutMode::Concat { vivify: true, .. } => whole,
             PutMode::Replace | PutMode::Concat { .. } => Err(Outcome::NotStored),

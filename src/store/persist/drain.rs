@@ -19,14 +19,15 @@ use crate::store::work::Work;
 enum Part {
     /// The newest items, as many as a running store would keep in memory beside its stubs.
     BesideStubs,
-    /// Those that were used since they entered.
+    /// Those that were used since they entered, or whose keys had earned WARM before.
     Used,
     Rest,
 }
 
 /// The order of a save. Stubs go early, since one value takes the memory of many. Items that were
 /// used in HOT or TEMP have shown their worth as WARM's have, and the others there have not.
-const STAGES: [(Segment, Part); 9] = [
+const STAGES: [(Segment, Part); 10] = [
+    (Segment::Lock, Part::Rest),
     (Segment::Warm, Part::BesideStubs),
     (Segment::Flash, Part::Rest),
     (Segment::Hot, Part::Used),
@@ -59,6 +60,10 @@ pub struct Drain {
 
 impl Drain {
     pub(in crate::store) fn new(mut items: Items) -> Self {
+        // SPARED is many lists, so its items are saved as the newest of COLD.
+        while let Some(chunk) = items.lru().oldest(Segment::Spared) {
+            items.requeue(chunk, Segment::Cold);
+        }
         let mut left = Segment::ALL.map(|segment| items.lru().len(segment));
         let lens = STAGES.map(|(segment, part)| {
             let left = &mut left[segment as usize];
@@ -151,7 +156,7 @@ fn bring_used_forward(items: &mut Items, segment: Segment) -> usize {
         let Some(chunk) = next else { break };
         let header: &Header = items.header(chunk);
         next = header.newer.some();
-        if header.is(Field::HITS) {
+        if header.is(Field::HITS) || header.is(Field::WAS_WARM) {
             items.requeue(chunk, segment);
             used += 1;
         }
@@ -175,9 +180,9 @@ pub(super) fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue
         queue: match Segment::of(header) {
             Segment::Hot => Queue::Hot,
             Segment::Warm => Queue::Warm,
-            Segment::Cold | Segment::Retained => Queue::Cold,
+            Segment::Cold | Segment::Retained | Segment::Spared => Queue::Cold,
             Segment::Flash => Queue::Flash,
-            Segment::Temp => Queue::Temp,
+            Segment::Temp | Segment::Lock => Queue::Temp,
         },
         marks: Marks::of(header),
     }

@@ -14,8 +14,10 @@ use crate::store::work::Work;
 use crate::store::{DumpCursor, Store, StoredValue};
 
 /// The queues whose values are in memory, hottest first.
-const HOTTEST_FIRST: [Segment; 5] =
-    [Segment::Warm, Segment::Hot, Segment::Temp, Segment::Cold, Segment::Retained];
+const HOTTEST_FIRST: [Segment; 7] = {
+    use Segment::*;
+    [Lock, Warm, Hot, Temp, Spared, Cold, Retained]
+};
 
 /// Memory goes back to the kernel once this many pages are free.
 const RELEASED_AT_ONCE: usize = 64;

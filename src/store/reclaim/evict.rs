@@ -24,7 +24,8 @@ impl Evictor {
         Self { evictions_to_review: 0, next_victims: [hasher.hash(&[]); 2] }
     }
 
-    /// Removes one item or moves it to flash, if there is any but the pinned one.
+    /// Removes one item or moves it to flash, unless the search for one uses up `work`. Returns
+    /// false if there is no item but the pinned one.
     #[inline(always)]
     pub fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
         let victim = match items.tier() {
@@ -41,7 +42,7 @@ impl Evictor {
                 work.spend(Work::ITEM + items.evict(chunk) * Work::HOP);
             }
             Some(Demotion::Done) => {}
-            None => return false,
+            None => return work.is_spent(),
         }
         self.prefetch_victims(items);
         true

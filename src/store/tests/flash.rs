@@ -172,7 +172,7 @@ fn every_operation_answers_as_in_memory_and_reads_only_if_it_needs_the_value() {
     for (op, reads) in cases {
         let (mut tiered, mut plain) =
             (Tiered::new(settings(MIB, &[4 * MIB])), Rig::with_limit(4 * MIB));
-        let number = format!("{:<3000}", 41).into_bytes();
+        let number = format!("{:<4000}", 41).into_bytes();
         tiered.set(b"k", &number);
         plain.set(b"k", &number, Ttl::FOREVER);
         tiered.fill('f', 0..400, 4000);

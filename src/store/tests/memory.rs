@@ -217,7 +217,8 @@ fn churning_sizes_and_ttls_leave_the_store_as_roomy_as_a_new_one() {
         rig.wait(30_000);
         rig.store.maintain(rig.now);
     }
-    rig.wait(120_000);
+    // Rare sizes are sheltered for a day.
+    rig.wait(25 * 3_600_000);
     let old = bytes_held(&mut rig);
     // The tables shrink with a margin, which is a few of these 255 pages.
     assert!(old * 100 > new * 96, "{old} bytes where there were {new}");

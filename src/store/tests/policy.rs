@@ -59,7 +59,7 @@ fn a_new_working_set_takes_over_from_a_well_read_one_within_a_few_passes() {
 fn a_loop_somewhat_larger_than_memory_still_hits() {
     let mut rig = Rig::with_limit(LIMIT_BYTES);
     let hits = [(); 8].map(|()| pass(&mut rig, 'k', taking(130, 1000), 1000, Ttl::FOREVER));
-    assert!(hits[4..].iter().sum::<f64>() / 4.0 > 0.4, "{hits:?}");
+    assert!(hits[4..].iter().sum::<f64>() / 4.0 > 0.3, "{hits:?}");
 }
 
 #[test]

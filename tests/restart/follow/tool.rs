@@ -109,6 +109,8 @@ fn what_is_written_is_deleted_at_the_source_and_stays_gone_after_eviction() {
     assert_eq!(present(&mut target, 100..400, 10), Vec::from_iter(300..400));
     assert_eq!(target.ask("add lock 0 0 1\r\nx"), "NOT_STORED");
 
+    // Items of the same size, since another size would not push these out.
+    fill(&mut target, 100_000..112_000, 16);
     fill(&mut target, 1000..3000, 10_000);
     await_no_backlog(&mut target);
     assert!(present(&mut target, 0..100, 20).is_empty());

@@ -2,8 +2,9 @@
 //!
 //! A large one is *demoted*: its value goes to the log. A small one would gain nothing by that, and
 //! if it were evicted instead, a stream of large values would push small items out in seconds while
-//! the large ones stay for hours. So it is *retained* in a queue of its own. Stubs and retained
-//! items give way once they leave too little memory to the other queues.
+//! the large ones stay for hours. So it is *retained* in a queue of its own, as is an item that
+//! expires too soon to be worth a write. Stubs and retained items give way once they leave too
+//! little memory to the other queues.
 
 use super::{evict, is_worth_writing, tail};
 use crate::store::arena::chain::StoredValue;
@@ -46,7 +47,8 @@ pub fn is_congested(items: &Items) -> bool {
     items.tier().is_some_and(|tier| tier.is_congested())
 }
 
-/// Takes one step towards free memory. `None` if there is no item but the pinned one.
+/// Takes one step towards free memory. `None` if there is no item but the pinned one, or if `work`
+/// was spent before a victim was found.
 pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
     let item_bytes = items.tier()?.item_bytes();
     for _ in 0..RETAINED_PER_STEP {
@@ -55,13 +57,16 @@ pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
         {
             return Some(give_up(items, chunk, work));
         }
-        let Some(victim) = items.victim(work) else { break };
+        let victim = match items.victim(work) {
+            Some(victim) => victim,
+            None if work.is_spent() => return None,
+            None => break,
+        };
         let item = items.item(victim);
-        if !is_worth_writing(items, item.header) {
-            return Some(Demotion::Evict(victim));
-        } else if item.footprint_bytes() >= item_bytes && item.len() >= LEAST_VALUE_BYTES {
+        let is_large = item.footprint_bytes() >= item_bytes && item.len() >= LEAST_VALUE_BYTES;
+        if is_large && is_worth_writing(items, item.header) {
             return Some(write_out(items, victim, work));
-        } else if tail(items).is_none() {
+        } else if tail(items).is_none() || !items.epoch().is_alive(item.header) {
             return Some(Demotion::Evict(victim));
         }
         items.requeue(victim, Segment::Retained);
