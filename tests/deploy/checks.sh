@@ -32,6 +32,20 @@ stores() {
     prints '^hello' nc -w 30 "$@" <<<$'set k 0 0 5\r\nhello\r\nget k\r\nquit\r'
 }
 
+# follow HEADING: runs the commands under that heading of docs/operations.md, except those that build.
+follow() {
+    awk -v heading="$1" '
+        !code && sub(/^#+ /, "") { wanted = $0 == heading }
+        /^```/ { if (code && wanted && block !~ /^(cargo |deploy\/build-)/) printf "%s", block; code = !code; block = ""; next }
+        code { block = block $0 "\n" }
+    ' docs/operations.md >/tmp/commands
+    [[ -s /tmp/commands ]] || fail "docs/operations.md has commands under '$1'"
+    # The tests restart the service more often than systemd otherwise allows.
+    systemctl reset-failed
+    check "$1" run_commands
+}
+run_commands() { bash -euo pipefail /tmp/commands >/tmp/output 2>&1; }
+
 # is_pinned PID COUNT: that many of the process's threads, or more, may each run on one CPU only.
 is_pinned() {
     (($(cat /proc/"$1"/task/*/status | grep -Ec '^Cpus_allowed_list:\s+[0-9]+$') >= $2))
