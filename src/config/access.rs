@@ -39,14 +39,6 @@ pub fn password_file(
     Ok(path.map(|path| PasswordFile { path, sasl, monitor_users, admin_users }))
 }
 
-/// An empty list is an error, since it would leave every login all rights.
-pub fn user_names(list: &str) -> Result<Vec<String>, &'static str> {
-    let names = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
-    Some(Vec::from_iter(names.map(String::from)))
-        .filter(|names| !names.is_empty())
-        .ok_or("give one or more user names, with commas between them")
-}
-
 pub fn tls(
     flags: &Flags,
     extended: &Extended,
@@ -104,6 +96,7 @@ pub fn tls(
         authorities_file,
         client_certificates,
         min_version: extended.min_version,
+        ciphers: extended.ciphers,
         session_cache: extended.session_cache,
     }))
 }

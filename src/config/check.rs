@@ -126,7 +126,6 @@ fn shard_settings(
 ) -> Result<shard::Settings, String> {
     let defaults = shard::Settings::default();
     let (hot_percent, warm_percent) = lru_shares(extended, &defaults.store)?;
-    let idle_timeout = Duration::from_secs(extended.idle_timeout_secs.into());
     let buffer_budget_bytes =
         flags.buffer_budget.unwrap_or(shard::Settings::default_buffer_budget(flags.max_item_size));
     Ok(shard::Settings {
@@ -157,7 +156,7 @@ fn shard_settings(
         commands_per_turn: flags.max_reqs_per_event,
         buffer_budget_bytes,
         lend: flags.lend,
-        idle_timeout: Some(idle_timeout).filter(|timeout| !timeout.is_zero()),
+        idle_timeout: Some(extended.idle_timeout).filter(|timeout| !timeout.is_zero()),
         require_login: flags.auth_file.is_some() || flags.enable_sasl,
         allow_flush: !flags.disable_flush_all,
         allow_dumps: !flags.disable_dumping,

@@ -1,11 +1,12 @@
 //! The `-o` lists. Every name that memcached knows is used, accepted without effect, or refused.
 
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::flash::{self, FlashOptions};
+use super::values::{self, number};
 use crate::runtime::ClientCertificates;
-use crate::service::TlsVersion;
+use crate::service::{CipherList, TlsVersion};
 
 /// Options that only tune memcached's insides. Each is also known with `no_` before it.
 const INERT: &[&str] = &[
@@ -30,7 +31,6 @@ const INERT: &[&str] = &[
     "slab_chunk_max",
     "slab_reassign",
     "slab_sizes",
-    "ssl_ciphers",
     "ssl_kernel_tls",
     "ssl_wbuf_size",
     "tail_repair_time",
@@ -49,7 +49,7 @@ const LACKING: &[(&str, &str)] = &[
 
 #[derive(Debug, Default)]
 pub struct Extended {
-    pub idle_timeout_secs: u32,
+    pub idle_timeout: Duration,
     pub hashpower: Option<u32>,
     pub hot_percent: Option<u8>,
     pub warm_percent: Option<u8>,
@@ -59,6 +59,7 @@ pub struct Extended {
     pub authorities_file: Option<PathBuf>,
     pub client_certificates: ClientCertificates,
     pub min_version: TlsVersion,
+    pub ciphers: CipherList,
     pub session_cache: bool,
     pub flash: FlashOptions,
     /// The options that were accepted without effect.
@@ -80,10 +81,10 @@ impl Extended {
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
-            "idle_timeout" => self.idle_timeout_secs = number(value, 0..=u32::MAX)?,
+            "idle_timeout" => self.idle_timeout = values::span(value)?,
             "hashpower" => self.hashpower = Some(number(value, 12..=32)?),
-            "hot_lru_pct" => self.hot_percent = Some(number(value, 1..=79)? as u8),
-            "warm_lru_pct" => self.warm_percent = Some(number(value, 1..=94)? as u8),
+            "hot_lru_pct" => self.hot_percent = Some(number(value, 1..=79)?),
+            "warm_lru_pct" => self.warm_percent = Some(number(value, 1..=94)?),
             "temporary_ttl" => self.temporary_ttl_secs = Some(number(value, 0..=u32::MAX)?),
             "ssl_chain_cert" => self.chain_file = Some(file(value)?),
             "ssl_key" => self.key_file = Some(file(value)?),
@@ -96,8 +97,9 @@ impl Extended {
                 }
             }
             "ssl_min_version" => self.set_min_version(value)?,
+            "ssl_ciphers" => self.ciphers = value.parse()?,
             "ssl_session_cache" => self.session_cache = true,
-            // The key's file shows which of the two it is.
+            // PEM and DER are told apart by the file's contents.
             "ssl_keyformat" if ["1", "pem", "2", "der"].contains(&&*value.to_lowercase()) => {}
             "ssl_keyformat" => return Err("use 1 for PEM or 2 for DER".into()),
             "ext_path" => {
@@ -140,11 +142,6 @@ impl Extended {
             self.inert.push(option);
         }
     }
-}
-
-fn number(value: &str, range: RangeInclusive<u32>) -> Result<u32, String> {
-    let number = value.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("use a whole number from {} to {}", range.start(), range.end()))
 }
 
 fn file(value: &str) -> Result<PathBuf, String> {

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, value_parser};
 
-use super::{access, listeners, values};
-use crate::op::ShardId;
+use super::{listeners, values};
 use crate::protocol::{Counters, Dialects};
 use crate::runtime::IoChoice;
 use crate::service::Endpoint;
@@ -33,6 +32,7 @@ Further options, as NAME=VALUE,...
   ssl_ca_cert=FILE       authorities that sign client certificates
   ssl_verify_mode=0..3   client certificates: 0 no, 1 optional, 2 or 3 required
   ssl_min_version=2|3    TLS 1.2 (default) or 1.3
+  ssl_ciphers=LIST       cipher suites to serve, as for `openssl ciphers`
   ssl_session_cache      let TLS 1.2 clients resume by session id too
 
 Options that only tune memcached's insides are accepted with a notice.";
@@ -56,8 +56,7 @@ pub struct Flags {
     pub memory_limit: usize,
 
     /// Shards, each on a thread of its own [default: the usable cores]
-    #[arg(short, long, value_name = "N")]
-    #[arg(value_parser = value_parser!(u16).range(1..=ShardId::LIMIT as i64))]
+    #[arg(short, long, value_name = "N", value_parser = values::threads)]
     pub threads: Option<u16>,
 
     /// Most clients connected at once
@@ -132,11 +131,11 @@ pub struct Flags {
     pub enable_sasl: bool,
 
     /// Logins that may only run stats and watch
-    #[arg(long, value_name = "NAMES", value_parser = access::user_names, help_heading = ACCESS)]
+    #[arg(long, value_name = "NAMES", value_parser = values::user_names, help_heading = ACCESS)]
     pub monitor_users: Vec<std::vec::Vec<String>>,
 
     /// The only logins that may flush, reload, list keys or change settings [default: all others]
-    #[arg(long, value_name = "NAMES", value_parser = access::user_names, help_heading = ACCESS)]
+    #[arg(long, value_name = "NAMES", value_parser = values::user_names, help_heading = ACCESS)]
     pub admin_users: Vec<std::vec::Vec<String>>,
 
     /// Protocols that clients may speak; ascii includes meta
@@ -214,7 +213,7 @@ pub struct Flags {
 
     /// Connections that may wait to be accepted
     #[arg(short = 'b', long, value_name = "N", default_value_t = 1024, help_heading = TUNING)]
-    #[arg(value_parser = value_parser!(i32).range(0..))]
+    #[arg(value_parser = values::backlog, allow_negative_numbers = true)]
     pub listen_backlog: i32,
 
     /// Ask for huge pages at any memory size
@@ -252,5 +251,6 @@ pub struct Flags {
 
     /// UDP; only -U 0, which turns it off, is accepted
     #[arg(short = 'U', long, value_name = "PORT", help_heading = LACKING)]
+    #[arg(value_parser = values::port)]
     pub udp_port: Option<u16>,
 }

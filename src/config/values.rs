@@ -1,5 +1,7 @@
 //! The values of single flags, read as people type them. Each error says what would be accepted.
 
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,27 +18,47 @@ pub const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
 const TIB: usize = 1 << 40;
 
-/// A size with an optional unit, such as `512k`, `2G` or `64MiB`. Units are powers of 1024.
-fn size(text: &str, bare_unit_bytes: usize) -> Result<usize, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let unit_bytes = match unit.trim_start() {
-        "" => Some(bare_unit_bytes),
-        "k" | "kb" | "ki" | "kib" => Some(KIB),
-        "m" | "mb" | "mi" | "mib" => Some(MIB),
-        "g" | "gb" | "gi" | "gib" => Some(GIB),
-        "t" | "tb" | "ti" | "tib" => Some(TIB),
-        _ => None,
+/// Splits text such as `1.5 G` into its whole number, the fraction after that, and its unit in lower
+/// case. A number that is too large to count is past every limit, and the caller names its own.
+fn quantity(text: &str) -> Option<(usize, f64, String)> {
+    let text = text.trim();
+    let text = text.strip_prefix('+').unwrap_or(text);
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = text[..text.len() - unit.len()].parse::<f64>().ok()?;
+    Some((number as usize, number.fract(), unit.trim_start().to_ascii_lowercase()))
+}
+
+/// Like memcached, this drops a fraction, since templates work such numbers out by division.
+pub fn number<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
+where
+    T: TryFrom<usize> + PartialOrd + Display,
+{
+    let whole = quantity(text).filter(|(.., unit)| unit.is_empty());
+    let number = whole.and_then(|(whole, ..)| whole.try_into().ok()).filter(|n| range.contains(n));
+    number.ok_or_else(|| format!("use a whole number from {} to {}", range.start(), range.end()))
+}
+
+/// A size with an optional unit, such as `512k`, `1.5G` or `64MiB`. Units are powers of 1024.
+/// Without a unit a fraction is dropped, as by [`number`].
+fn size(text: &str, bare_unit_bytes: usize) -> Option<usize> {
+    let (whole, fraction, unit) = quantity(text)?;
+    let unit_bytes = match &*unit {
+        "" => return Some(whole.saturating_mul(bare_unit_bytes)),
+        "b" => 1,
+        "k" | "kb" | "ki" | "kib" => KIB,
+        "m" | "mb" | "mi" | "mib" => MIB,
+        "g" | "gb" | "gi" | "gib" => GIB,
+        "t" | "tb" | "ti" | "tib" => TIB,
+        _ => return None,
     };
-    let unit_bytes = unit_bytes
-        .filter(|_| !digits.is_empty())
-        .ok_or("use a whole number, with k, m or g if you like")?;
-    // What is too large to count is past every limit, and the caller names its own.
-    Ok(digits.parse().unwrap_or(usize::MAX).saturating_mul(unit_bytes))
+    // The fraction counts in the next smaller unit, so that `0.1g` is a whole number of MiB.
+    let step = (unit_bytes / KIB).max(1);
+    let fraction_bytes = (fraction * (unit_bytes / step) as f64) as usize * step;
+    Some(whole.saturating_mul(unit_bytes).saturating_add(fraction_bytes))
 }
 
 fn size_within(text: &str, bare_unit: usize, least: usize, most: usize) -> Result<usize, String> {
-    let bytes = size(text, bare_unit)?;
+    let bytes = size(text, bare_unit).ok_or("use a number, with k, m or g if you like")?;
     if !(least..=most).contains(&bytes) {
         return Err(format!("use {} to {}", format_size(least), format_size(most)));
     }
@@ -73,35 +95,50 @@ pub fn write_rate(text: &str) -> Result<usize, String> {
 }
 
 /// To memcached, -1 is what 0 is to the kernel: any free port.
-pub fn port(text: &str) -> Result<u16, &'static str> {
-    if text == "-1" { Ok(0) } else { text.parse().map_err(|_| "use a port from 0 to 65535") }
+pub fn port(text: &str) -> Result<u16, String> {
+    if text == "-1" { Ok(0) } else { number(text, 0..=u16::MAX) }
 }
 
 pub fn positive(text: &str) -> Result<usize, String> {
-    let number = text.parse().ok().filter(|n| (1..=i32::MAX as usize).contains(n));
-    number.ok_or_else(|| format!("use a whole number from 1 to {}", i32::MAX))
+    number(text, 1..=i32::MAX as usize)
 }
 
-/// A span of time, such as `90`, `90s`, `5m` or `1h`.
+pub fn threads(text: &str) -> Result<u16, String> {
+    number(text, 1..=ShardId::LIMIT as u16)
+}
+
+/// To the kernel, -1 is the longest queue that it allows.
+pub fn backlog(text: &str) -> Result<i32, String> {
+    if text == "-1" { Ok(i32::MAX) } else { number(text, 0..=i32::MAX) }
+}
+
+/// A span of time, such as `90`, `90s`, `5m` or `1.5h`, in whole seconds.
 pub fn span(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let unit_secs = match unit.trim_start() {
-        "" | "s" | "sec" => Some(1),
-        "m" | "min" => Some(60),
-        "h" => Some(3600),
-        _ => None,
+    const FORMS: &str = "use a whole number of seconds, or one with s, m or h";
+    let (whole, fraction, unit) = quantity(text).ok_or(FORMS)?;
+    let unit_secs = match &*unit {
+        "" | "s" | "sec" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3600.0,
+        _ => return Err(FORMS),
     };
-    let secs = digits.parse::<u64>().ok().zip(unit_secs).and_then(|(n, unit)| n.checked_mul(unit));
-    secs.map(Duration::from_secs).ok_or("use a whole number of seconds, or one with s, m or h")
+    Ok(Duration::from_secs((((whole as f64 + fraction) * unit_secs) as u32).into()))
+}
+
+/// An empty list is an error, since it would leave every login all rights.
+pub fn user_names(list: &str) -> Result<Vec<String>, &'static str> {
+    let names = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
+    Some(Vec::from_iter(names.map(String::from)))
+        .filter(|names| !names.is_empty())
+        .ok_or("give one or more user names, with commas between them")
 }
 
 pub fn growth_factor(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|&factor| factor > 1.0).ok_or("use a number above 1")
+    text.trim().parse().ok().filter(|&factor| factor > 1.0).ok_or("use a number above 1")
 }
 
 pub fn file_mode(text: &str) -> Result<u32, &'static str> {
-    let mode = u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777);
+    let mode = u32::from_str_radix(text.trim(), 8).ok().filter(|&mode| mode <= 0o777);
     mode.ok_or("use octal permissions, such as 660")
 }
 
@@ -157,7 +194,8 @@ pub fn cpus(text: &str) -> Result<Vec<usize>, String> {
     Ok(cpus)
 }
 
-/// Files are read again and removed later, when `-d` has left the working directory.
+/// Makes a path absolute, since files are read again or removed after `-d` has left the working
+/// directory.
 pub fn anchor(path: &Option<PathBuf>) -> Result<Option<PathBuf>, String> {
     let absolute = path.as_ref().map(std::path::absolute).transpose();
     absolute.map_err(|error| format!("no working directory ({error}): give absolute paths"))

@@ -33,11 +33,9 @@ pub use self::flash::labelled_shards;
 pub use self::host::{CpuList, Host};
 pub use self::log::{flush_log, start_logging};
 pub use self::memory_file::MemoryFileSettings;
-pub use self::settings::{
-    Endpoint, Listen, PasswordFile, Security, Settings, TlsSettings, TlsVersion,
-};
+pub use self::settings::{Endpoint, Listen, PasswordFile, Security, Settings};
 use self::start::Ready;
-pub use self::tls::CipherList;
+pub use self::tls::{CipherList, TlsSettings, TlsVersion};
 
 /// The exit status after an [`Error`]. It is from sysexits.h, as memcached uses it.
 pub const SYSTEM_ERROR: u8 = 71;

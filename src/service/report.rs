@@ -138,6 +138,7 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
             ("ssl_chain_cert", file(Some(&tls.chain_file))),
             ("ssl_ca_cert", file(tls.authorities_file.as_deref())),
             ("ssl_verify_mode", (tls.client_certificates as u8).to_string()),
+            ("ssl_ciphers", tls.ciphers.to_string()),
             ("ssl_session_cache", yes_no(tls.session_cache)),
             ("ssl_min_version", tls.min_version.to_string()),
         ]);

@@ -1,10 +1,10 @@
 //! What the process is told at start-up, already checked. Every path is absolute.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::memory_file::MemoryFileSettings;
+use super::tls::TlsSettings;
 use crate::protocol::Dialects;
 use crate::runtime::{ClientCertificates, IoChoice};
 use crate::shard;
@@ -86,31 +86,4 @@ pub struct PasswordFile {
 
 impl PasswordFile {
     pub const SASL_VARIABLE: &str = "MEMCACHED_SASL_PWDB";
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TlsSettings {
-    pub chain_file: PathBuf,
-    pub key_file: PathBuf,
-    /// Present unless every listener ignores client certificates.
-    pub authorities_file: Option<PathBuf>,
-    pub client_certificates: ClientCertificates,
-    pub min_version: TlsVersion,
-    pub session_cache: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TlsVersion {
-    #[default]
-    V1_2,
-    V1_3,
-}
-
-impl fmt::Display for TlsVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::V1_2 => "tlsv1.2",
-            Self::V1_3 => "tlsv1.3",
-        })
-    }
 }

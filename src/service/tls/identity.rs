@@ -8,9 +8,9 @@ use rustls::sign::{CertifiedKey, SigningKey};
 use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::{self, DateTime, Decode, Encode};
 
+use super::settings::TlsSettings;
 use crate::client::secret;
 use crate::service::error::Error;
-use crate::service::settings::TlsSettings;
 
 pub struct Identity {
     /// A copy for each core, since an RSA key takes a lock of its own to sign.

@@ -5,6 +5,7 @@ mod ciphers;
 mod identity;
 mod provider;
 mod resumption;
+mod settings;
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -20,8 +21,8 @@ pub use self::ciphers::CipherList;
 use self::identity::Identity;
 use self::provider::PROVIDER;
 use self::resumption::{SessionCache, Ticketer, Verifier};
+pub use self::settings::{TlsSettings, TlsVersion};
 use super::error::Error;
-use super::settings::{TlsSettings, TlsVersion};
 use crate::op::ShardId;
 use crate::runtime::ClientCertificates;
 
@@ -82,7 +83,7 @@ fn choose_suites(
     identity: &Identity,
 ) -> Result<Arc<CryptoProvider>, Error> {
     let is_tls13 = |suite: &SupportedCipherSuite| suite.tls13().is_some();
-    let (ciphers, speaks_tls12) = (CipherList::default(), settings.min_version == TlsVersion::V1_2);
+    let (ciphers, speaks_tls12) = (settings.ciphers, settings.min_version == TlsVersion::V1_2);
     let mut provider = CryptoProvider::clone(&PROVIDER);
     let suites = &mut provider.cipher_suites;
     suites.retain(|suite| {

@@ -1,6 +1,7 @@
 //! TLS: traffic, client certificates, protocol versions, and reloading certificates.
 
 mod certificates;
+mod ciphers;
 mod resumption;
 
 use std::fs;
