@@ -12,6 +12,7 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
+use super::admission::{self, Admission};
 use super::secret::{self, unusable};
 use super::{Address, Client, Error};
 
@@ -60,8 +61,16 @@ pub type Connection = Client<Box<dyn Stream>>;
 pub struct Connector {
     address: Address,
     tls: Option<Tls>,
-    login: Option<Login>,
+    credentials: Option<Credentials>,
     timeout: Duration,
+}
+
+/// How a server that is alive answered a health check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    Serving,
+    /// It is at its connection limit, and turned the check away.
+    Full,
 }
 
 struct Tls {
@@ -69,7 +78,7 @@ struct Tls {
     name: ServerName<'static>,
 }
 
-struct Login {
+struct Credentials {
     user: String,
     password: String,
 }
@@ -79,7 +88,11 @@ impl Connector {
     pub fn new(address: Address, args: &Access) -> Result<Self, Error> {
         Ok(Self {
             tls: args.tls_ca.as_deref().map(|ca| Tls::load(ca, &address, args)).transpose()?,
-            login: args.user.as_deref().map(|user| Login::load(user, args)).transpose()?,
+            credentials: args
+                .user
+                .as_deref()
+                .map(|user| Credentials::load(user, args))
+                .transpose()?,
             address,
             timeout: TIMEOUT,
         })
@@ -95,34 +108,46 @@ impl Connector {
 
     /// Connects, and logs in if the server asks for that.
     pub fn connect(&self) -> Result<Connection, Error> {
-        let address = &self.address;
         let mut connection = Client::new(self.reach()?);
         // A server without passwords would store a login as an item, so wait to be asked for one.
-        if !wants_login(&mut connection).map_err(|error| self.explain(&error))? {
-            return Ok(connection);
+        if wants_login(&mut connection).map_err(|error| self.explain(&error))? {
+            self.log_in(&mut connection)?;
         }
-        let Some(Login { user, password }) = &self.login else {
+        Ok(connection)
+    }
+
+    fn log_in(&self, connection: &mut Connection) -> Result<(), Error> {
+        let address = &self.address;
+        let Some(Credentials { user, password }) = &self.credentials else {
             let cure = format!("pass --user, with --password-file or {PASSWORD_VARIABLE}");
             return Err(Error(format!("{address} wants a login: {cure}")));
         };
-        match connection.log_in(user, password) {
-            Ok(()) => Ok(connection),
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                Err(Error(format!("{address} refused the login of {user}: check the password")))
+        connection.log_in(user, password).map_err(|error| match error.kind() {
+            ErrorKind::Unsupported => {
+                Error(format!("{address} refused the login of {user}: check the password"))
             }
-            Err(error) => Err(self.explain(&error)),
-        }
+            _ => self.explain(&error),
+        })
     }
 
-    /// Checks that every shard answers. Where that takes a login that was not given, or text that
-    /// the server does not speak, an answer from one core will do.
-    pub fn ping(&self) -> Result<(), Error> {
-        if self.login.is_some() {
-            return self.connect()?.stats("").map(drop).map_err(|error| self.explain(&error));
-        }
-        match wants_login(&mut Client::new(self.reach()?)) {
-            Ok(_) => Ok(()),
-            Err(error) if is_hang_up(&error) && answers_binary(self.reach()?) => Ok(()),
+    /// Checks that every shard answers. An answer from one core is enough if the server is full,
+    /// wants a login that was not given, or speaks only the binary protocol.
+    pub fn ping(&self) -> Result<Liveness, Error> {
+        let mut connection = Client::new(self.reach()?);
+        let outcome = match wants_login(&mut connection) {
+            Ok(true) if self.credentials.is_some() => {
+                self.log_in(&mut connection)?;
+                connection.stats("").map(drop)
+            }
+            Err(error) if is_hang_up(&error) => match ask_binary_version(self.reach()?) {
+                Err(second) if second.kind() != admission::FULL => Err(error),
+                outcome => outcome,
+            },
+            outcome => outcome.map(drop),
+        };
+        match outcome {
+            Ok(()) => Ok(Liveness::Serving),
+            Err(error) if error.kind() == admission::FULL => Ok(Liveness::Full),
             Err(error) => Err(self.explain(&error)),
         }
     }
@@ -141,6 +166,7 @@ impl Connector {
         };
         socket.set_read_timeout(Some(self.timeout))?;
         socket.set_write_timeout(Some(self.timeout))?;
+        let socket = Admission::new(socket);
         let Some(Tls { config, name }) = &self.tls else { return Ok(Box::new(socket)) };
         let session = ClientConnection::new(Arc::clone(config), name.clone());
         Ok(Box::new(StreamOwned::new(session.map_err(io::Error::other)?, socket)))
@@ -153,7 +179,7 @@ impl Connector {
         let cure = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => "; check --tls-ca and --tls-name",
             Some(rustls::Error::AlertReceived(_)) => "; check --tls-cert",
-            _ if error.kind() == ErrorKind::Unsupported => "",
+            _ if [ErrorKind::Unsupported, admission::FULL].contains(&error.kind()) => "",
             _ if is_silent && self.tls.is_some() => {
                 "; it may be loading its saved cache, be stalled, or not use TLS: see its log"
             }
@@ -182,11 +208,13 @@ fn is_hang_up(error: &io::Error) -> bool {
 }
 
 /// Asks for the version in the binary protocol, which needs no login.
-fn answers_binary(mut stream: Box<dyn Stream>) -> bool {
+fn ask_binary_version(mut stream: Box<dyn Stream>) -> io::Result<()> {
     let mut header = [0; 24];
     header[..2].copy_from_slice(&[0x80, 0x0b]);
-    let exchanged = stream.write_all(&header).and_then(|()| stream.read_exact(&mut header));
-    exchanged.is_ok() && header.starts_with(&[0x81, 0x0b])
+    stream.write_all(&header)?;
+    // The buffer lets `Admission` see a refusal whole, which is longer than the header.
+    io::BufReader::new(stream).read_exact(&mut header)?;
+    if header.starts_with(&[0x81, 0x0b]) { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
 }
 
 fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream> {
@@ -228,7 +256,7 @@ impl Tls {
     }
 }
 
-impl Login {
+impl Credentials {
     fn load(user: &str, args: &Access) -> Result<Self, Error> {
         let password = match &args.password_file {
             Some(path) => {

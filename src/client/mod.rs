@@ -4,6 +4,7 @@
 //! share no state with the cores, and cost them nothing between two requests.
 
 mod address;
+mod admission;
 pub(crate) mod connector;
 pub(crate) mod prefixes;
 pub(crate) mod secret;
@@ -11,7 +12,7 @@ mod session;
 pub(crate) mod stats;
 
 pub use address::Address;
-pub use connector::{Access, Connector};
+pub use connector::{Access, Connector, Liveness};
 pub use session::Client;
 pub use stats::Stats;
 

@@ -1,10 +1,11 @@
 //! `utsuwa ping`: a health check for containers and scripts.
 
 use std::env;
+use std::io::{self, Write};
 
-use crate::client::{Access, Address, Connector, Error};
+use crate::client::{Access, Address, Connector, Error, Liveness};
 
-/// Check that a server answers: exit with 0 if it does, and with 1 if not
+/// Check that a server answers: exit with 0 if it does, even to say that it is full, and with 1 if not
 #[derive(Clone, Debug, clap::Args)]
 pub struct PingArgs {
     /// The server: HOST, HOST:PORT, [IPV6]:PORT or the path of a Unix socket
@@ -17,7 +18,12 @@ pub struct PingArgs {
 }
 
 pub fn run(args: PingArgs) -> Result<(), Error> {
-    Connector::new(args.address.unwrap_or_else(local_server), &args.access)?.ping()
+    let address = args.address.unwrap_or_else(local_server);
+    if Connector::new(address.clone(), &args.access)?.ping()? == Liveness::Full {
+        // A restart would lose the cache and cure nothing, so the check passes even unprinted.
+        let _ = writeln!(io::stdout(), "{address} is alive but full: it refuses clients past -c");
+    }
+    Ok(())
 }
 
 /// Where a server listens that was started in this environment.

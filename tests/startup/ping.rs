@@ -1,17 +1,21 @@
 //! `utsuwa ping`.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::Signal;
 
-use crate::common::{Port, Server};
+use crate::common::{Client, Port, Server};
 use crate::{assert_refused, started, utsuwa};
 
 #[track_caller]
 fn assert_healthy(arguments: &[&str], variables: &[(&str, &str)]) {
     let output = utsuwa(&["ping"]).args(arguments).envs(variables.iter().copied()).output();
     let output = output.unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert!(
+        output.status.success() && output.stderr.is_empty() && output.stdout.is_empty(),
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -35,6 +39,41 @@ fn tls_takes_the_flags_of_the_other_tools() {
     let port = server.port().to_string();
     assert_healthy(&[&port, "--tls-ca", file], &[]);
     assert_refused(utsuwa(&["ping", &port]), 1, &["--tls-ca"]);
+}
+
+#[test]
+fn a_server_at_its_connection_limit_passes_and_is_called_full() {
+    let dir = tempfile::tempdir().unwrap();
+    let [pem, logins, socket] =
+        ["pem", "logins", "socket"].map(|name| dir.path().join(name).display().to_string());
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    fs::write(&pem, identity.cert.pem() + &identity.signing_key.serialize_pem()).unwrap();
+    fs::write(&logins, "ann:secret\n").unwrap();
+    for (server_flags, ping_flags) in [
+        (&["-t16"][..], &[][..]),
+        (&["-Bbinary"], &[]),
+        (&["-s", &socket], &[]),
+        (&["-Y", &logins], &[]),
+        (&["-Y", &logins], &["--user", "ann", "--password-file", &logins]),
+        (&["-Z", "-o", &format!("ssl_chain_cert={pem}")], &["--tls-ca", &pem]),
+    ] {
+        let server = started(utsuwa(&[&["-c", "1"], server_flags].concat()));
+        let (address, _only_client) = match server_flags[0] {
+            "-s" => (socket.clone(), Client::over(UnixStream::connect(&socket).unwrap())),
+            _ => (server.port().to_string(), server.connect()),
+        };
+        // The server's close races with the first request, so both orders should get a turn.
+        for _ in 0..10 {
+            let output = utsuwa(&["ping", &address]).args(ping_flags).output().unwrap();
+            let is_full = String::from_utf8_lossy(&output.stdout).contains("is alive but full");
+            assert!(output.status.success() && is_full, "{server_flags:?}: {output:?}");
+        }
+        assert_refused(
+            utsuwa(&[&["top", "--once", &address], ping_flags].concat()),
+            1,
+            &["is full"],
+        );
+    }
 }
 
 #[test]

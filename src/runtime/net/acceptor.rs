@@ -103,10 +103,8 @@ impl Acceptor {
         };
         let rules = shared.listeners[listener].rules;
         let Some(core) = shared.census.admit() else {
-            if rules.tls.is_none() {
-                // A new socket has room for one line, and a client that is gone needs none.
-                socket.send_last_words(TOO_MANY_CONNECTIONS);
-            }
+            // As on memcached, TLS clients get this line too. `utsuwa ping` looks for it.
+            socket.send_last_words(TOO_MANY_CONNECTIONS);
             return Accepted::Rejected;
         };
         let tls = rules
