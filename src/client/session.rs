@@ -39,6 +39,16 @@ impl<S: Read + Write> Client<S> {
         }
     }
 
+    pub fn stream(&self) -> &S {
+        self.stream.get_ref()
+    }
+
+    /// The stream, and what has arrived on it but was not read.
+    pub fn into_parts(self) -> (S, Vec<u8>) {
+        let unread = self.stream.buffer().to_vec();
+        (self.stream.into_inner(), unread)
+    }
+
     /// Runs `stats GROUP`, where the empty group is the general one.
     ///
     /// An error line from the server is [`ErrorKind::Unsupported`], with that line as its message.

@@ -21,6 +21,15 @@ impl Stats {
         self.get(name)?.parse().ok().filter(|number: &f64| number.is_finite())
     }
 
+    /// The exact value of a counter or a size, which is 0 if the server has no such field.
+    pub fn count(&self, name: &str) -> u64 {
+        self.get(name).and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn sum(&self, names: &[&str]) -> u64 {
+        names.iter().fold(0, |sum, name| sum.wrapping_add(self.count(name)))
+    }
+
     /// The fields whose names start with `start`, by the rest of their names.
     pub fn starting_with(&self, start: &str) -> impl Iterator<Item = (&str, &str)> {
         self.fields
