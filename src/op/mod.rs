@@ -283,6 +283,8 @@ impl Ticket {
     pub const FIRST_RUN: Self = Self(1 << 62);
     /// The other shards' answer to a request for memory.
     pub const MEMORY: Self = Self(u64::MAX);
+    /// A reader of a pinned value has finished or stalled.
+    pub const PINS: Self = Self(u64::MAX - 1);
     /// Word from the source that the shard follows.
     pub const SOURCE: Self = Self(u64::MAX - 2);
 }

@@ -3,7 +3,7 @@
 use super::call::{Call, Style};
 use super::wire::{Output, Writer};
 use super::{binary, meta, text};
-use crate::op::{Clock, ItemInfo, Outcome, Value};
+use crate::op::{Clock, Outcome, Value};
 
 impl Call<'_> {
     /// Appends the reply, if the client wants one. A postponed call has none yet.
@@ -20,23 +20,16 @@ impl Call<'_> {
             }
         }
     }
+}
 
-    /// Words the reply to a hit in `space`, and returns what stands before its value and behind it.
-    pub fn frame<'s>(
-        &self,
-        item: ItemInfo,
-        clock: Clock,
-        space: &'s mut [u8; Call::MOST_OVERHEAD_BYTES],
-    ) -> (&'s [u8], &'s [u8]) {
-        let mut out = Writer::new(space);
-        self.answer(&Outcome::Found(item, Some(&[][..])), clock, &mut out);
-        let behind = match self.style {
-            Style::Values { last: true, .. } => "\r\nEND\r\n",
-            Style::Values { .. } | Style::Text { .. } | Style::Meta(_) => "\r\n",
-            Style::Binary { .. } => "",
-        };
-        let len = out.written_bytes();
-        space[..len].split_at(len - behind.len())
+impl Style {
+    /// What stands behind the value in the reply to a hit.
+    pub fn trailer(self) -> &'static [u8] {
+        match self {
+            Self::Values { last: true, .. } => b"\r\nEND\r\n",
+            Self::Values { .. } | Self::Text { .. } | Self::Meta(_) => b"\r\n",
+            Self::Binary { .. } => b"",
+        }
     }
 }
 

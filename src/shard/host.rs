@@ -35,7 +35,8 @@ pub trait Network {
 
     /// Sends what the socket takes without waiting, and returns how much that was. The socket may
     /// be another shard's, which keeps it open and has nothing else to send on it meanwhile.
-    fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice]) -> usize {
+    /// If it `has_more`, the kernel may hold back the last bytes until the next send.
+    fn send_now(&self, _socket: SocketId, _pieces: &[IoSlice], _has_more: bool) -> usize {
         0
     }
 
@@ -54,9 +55,6 @@ pub trait Network {
     fn unread_bytes(&self, _socket: SocketId) -> Option<usize> {
         None
     }
-
-    /// Limits the output that a socket takes before it can pass it on, or lifts that limit.
-    fn limit_queue(&self, _socket: SocketId, _bytes: Option<u32>) {}
 
     fn peer(&self, _socket: SocketId) -> Peer {
         Peer(None)

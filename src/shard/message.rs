@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::admin::Broadcast;
 use super::backend::{News, Note};
-use super::window::{Job, Window};
+use super::window::{Job, PinNote, Window};
 use crate::op::ShardId;
 use crate::protocol::watch::ConnectionEvent;
 
@@ -21,6 +21,8 @@ pub(super) enum Content {
     Connection(Box<ConnectionEvent>),
     /// From that shard's allowance of memory to the receiver's.
     Note(ShardId, Note),
+    /// About a reader of one of the receiver's values.
+    Pin(PinNote),
     /// A borrower has left work in the receiver's backend.
     Attend,
 }

@@ -374,6 +374,8 @@ impl Shard {
     fn handle_admin_event(&mut self, event: AdminEvent) {
         if let AdminEvent::Connection(event) = event {
             self.outbox.send(self.id, Content::Connection(event));
+        } else if let AdminEvent::Pin(owner, note) = event {
+            self.outbox.send(owner, Content::Pin(note));
         } else if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend) {
             self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
         }
@@ -401,6 +403,7 @@ impl Shard {
                 self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
             }
             Content::Note(from, note) => backend.handle_note(from, note),
+            Content::Pin(note) => backend.handle_pin_note(note),
             Content::Connection(event) => backend.handle_connection(*event),
             Content::Attend | Content::Job(_) | Content::Window(_) | Content::News(_) => {}
         }

@@ -14,6 +14,7 @@
 //! | `reclaim/` | Frees memory for a write, and between requests |
 //! | `flash/` | The log on disk, and the stubs that point into it |
 //! | `ops/` | The rules of get, put, count and delete |
+//! | `streaming.rs` | Large values that clients read piece by piece |
 //! | `persist/`, `inspect/` | Saving and restoring; dumps, reports, sizing and the audit |
 
 mod arena;
@@ -27,6 +28,7 @@ mod ops;
 mod persist;
 mod reclaim;
 mod settings;
+mod streaming;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -34,6 +36,7 @@ mod work;
 use std::io;
 
 pub use arena::chain::StoredValue;
+pub use arena::pins::PinId;
 pub use eviction::log::EvictionLog;
 pub use inspect::dump::DumpCursor;
 pub use inspect::report::Report;

@@ -47,20 +47,17 @@ fn a_healthy_client_is_served_beside_stalled_readers_and_writers() {
 }
 
 #[test]
-fn a_newcomer_does_not_sit_out_a_crowd_of_stalled_readers() {
+fn a_newcomer_does_not_sit_out_a_crowd_of_stalled_writers() {
     const CROWD: usize = 40;
     let mut rig = Rig::start(Transport::Plain, 1, &SMALL_BUDGET);
-    rig.observer.set("large", value(0, LARGE_BYTES));
     let holders: Vec<_> = (0..RESERVATIONS).map(|_| stalled_writer(&rig)).collect();
     holders.iter().for_each(|holder| rig.wait_for_state(&holder.client, "conn_nread"));
-    let _crowd: Vec<_> = (0..CROWD).map(|_| stalled_reader(&rig)).collect();
+    let _crowd: Vec<_> = (0..CROWD).map(|_| stalled_writer(&rig)).collect();
     eventually("the crowd is in line", || rig.stat("buffer_waits") >= CROWD as u64);
 
     expect_service(&mut rig.connect());
     let stats = rig.observer.stats();
     assert!(stats.number("buffer_waiters") > CROWD as u64 / 2, "{stats:?}");
-    // None of the crowd got a whole reply into its socket, to come back for the next.
-    assert!(stats.number("buffer_waits") <= CROWD as u64 + 4, "{stats:?}");
 }
 
 #[test]
@@ -83,26 +80,26 @@ fn stalled_writers_are_dropped_and_counted_only_while_another_client_waits() {
 }
 
 #[test]
-fn stalled_readers_are_dropped_and_counted_only_while_another_client_waits() {
+fn stalled_readers_keep_nobody_waiting_and_get_their_values_whatever_is_written() {
     on_each_transport(|transport| {
-        let mut rig = Rig::start(transport, 1, &SMALL_BUDGET);
-        rig.observer.set("large", value(0, LARGE_BYTES));
-        let mut holders: Vec<_> = (0..RESERVATIONS).map(|_| stalled_reader(&rig)).collect();
-        holders.iter().for_each(|holder| rig.wait_for_state(holder, "conn_mwrite"));
-        sleep(PAST_GRACE);
-        assert_eq!((rig.stat("slow_kicks"), rig.stat("buffer_waits")), (0, 0));
-
-        // A holder whose socket still had room hands its reservation on, so one try may not be enough.
-        eventually("a holder is dropped", || {
-            assert!(rig.observer.get("large").unwrap() == value(0, LARGE_BYTES));
-            rig.stat("slow_kicks") > 0
-        });
-        holders.retain(|holder| rig.look_up(holder).is_none());
-        assert_eq!(rig.stat("slow_kicks"), holders.len() as u64);
-        for mut dropped in holders {
-            assert!(dropped.rest().len() < UNREAD_REPLIES * LARGE_BYTES);
+        let mut rig =
+            Rig::start(transport, 2, &[&SMALL_BUDGET[..], &["-I", "16m", "-m", "256"]].concat());
+        let header = format!("VALUE huge 0 {HUGE_BYTES}\r\n");
+        let mut begin = |seed| {
+            rig.observer.set("huge", value(seed, HUGE_BYTES));
+            let mut reader = rig.connect_narrow();
+            reader.check("get huge\r\n", &header);
+            reader
+        };
+        let readers = [0, 1, 2].map(&mut begin);
+        rig.observer.check("flush_all\r\n", "OK\r\n");
+        expect_service(&mut rig.connect());
+        assert_eq!((rig.stat("pins"), rig.stat("buffer_waits")), (3, 0));
+        for (seed, mut reader) in (0..).zip(readers) {
+            assert!(reader.read(HUGE_BYTES) == value(seed, HUGE_BYTES));
+            reader.expect("\r\nEND\r\n");
         }
-        rig.wait_until_left_alone();
+        rig.wait_for("orphan_bytes", 0);
     });
 }
 
@@ -139,20 +136,6 @@ fn a_slow_but_steady_writer_is_kept_while_another_client_waits() {
         assert!(steady.finish() && waiter.finish());
         steady.client.send("get huge\r\n");
         expect_value(&mut steady.client, "huge", value(0, HUGE_BYTES));
-    });
-}
-
-#[test]
-fn a_slow_but_steady_reader_is_kept_while_another_client_waits() {
-    on_each_transport(|transport| {
-        let mut rig = rig_for_huge_values(transport);
-        rig.observer.set("huge", value(0, HUGE_BYTES));
-        let mut steady = rig.connect_narrow();
-        steady.check("get huge\r\n", format!("VALUE huge 0 {HUGE_BYTES}\r\n"));
-        let mut got = Vec::new();
-        let mut waiter = dawdle_before_a_waiter(&mut rig, |_| got.append(&mut steady.read(MIB)));
-        got.append(&mut steady.read(HUGE_BYTES - got.len()));
-        assert!(waiter.finish() && got == value(0, HUGE_BYTES));
     });
 }
 

@@ -119,9 +119,10 @@ impl Network for Machine {
         bytes.try_into().ok()
     }
 
-    fn send_now(&self, socket: SocketId, pieces: &[IoSlice]) -> usize {
+    fn send_now(&self, socket: SocketId, pieces: &[IoSlice], has_more: bool) -> usize {
         // A failure shows again when the connection's own core sends the rest.
-        let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+        let flags =
+            libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | if has_more { libc::MSG_MORE } else { 0 };
         with_socket(socket, |socket| socket.send_vectored_with_flags(pieces, flags).unwrap_or(0))
     }
 
@@ -132,11 +133,6 @@ impl Network for Machine {
         };
         // A failure, or the end of the input, shows again in the receive that follows.
         len.try_into().unwrap_or(0)
-    }
-
-    fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {
-        // A Unix socket has no such option, and takes little anyway.
-        let _ = with_socket(socket, |socket| socket.set_tcp_notsent_lowat(bytes.unwrap_or(0)));
     }
 }
 

@@ -83,7 +83,7 @@ impl Coordinator {
                 Waiting::Client(stream) if stream.is_stream() => stream.abandon(),
                 _ => return None,
             },
-            AdminEvent::Connection(_) => return None,
+            AdminEvent::Connection(_) | AdminEvent::Pin(..) => return None,
         };
         broadcast.leave_home(frontend.clock());
         self.away += 1;

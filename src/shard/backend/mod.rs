@@ -6,11 +6,11 @@
 mod allowance;
 mod call_log;
 mod deletions;
-mod direct;
 mod follow;
 mod intents;
 mod lender;
 mod runner;
+mod stream;
 mod waiters;
 
 use std::collections::VecDeque;
@@ -32,7 +32,7 @@ use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 use crate::shard::observe::{Observers, Watcher};
 use crate::shard::settings::Settings;
-use crate::shard::window::{Job, Window};
+use crate::shard::window::{Job, PinNote, Window};
 use crate::store::{DumpCursor, Store};
 
 /// Buckets and then items are fetched into the CPU's cache for about this many calls at a time. A
@@ -164,12 +164,24 @@ impl Backend {
         self.observe_evictions();
     }
 
+    pub(super) fn handle_pin_note(&mut self, note: PinNote) {
+        match note {
+            PinNote::Stalled(pin, is_stalled) => self.store.set_stalled(pin, is_stalled),
+            PinNote::Closed(pin) => self.store.unpin(pin),
+        }
+    }
+
     /// Asks for memory or offers it, and wakes the jobs whose wait is over. Call it after any use.
     #[inline]
     pub(super) fn review(&mut self) {
         self.allowance.review(&self.store, self.clock.now);
-        if !self.waiters.is_empty() && !self.allowance.is_asking() {
-            self.waiters.wake(Ticket::MEMORY, &mut self.runnable);
+        if !self.waiters.is_empty() {
+            if !self.allowance.is_asking() {
+                self.waiters.wake(Ticket::MEMORY, &mut self.runnable);
+            }
+            if self.store.take_pin_change() {
+                self.waiters.wake(Ticket::PINS, &mut self.runnable);
+            }
         }
         while let Some(ticket) = self.store.poll_ticket().or_else(|| self.following.poll_ticket()) {
             self.waiters.wake(ticket, &mut self.runnable);

@@ -2,13 +2,15 @@
 
 use super::follow::Following;
 use super::intents::Intents;
-use super::{call_log, direct};
+use super::{call_log, stream};
 use crate::op::{Clock, Get, Lease, Op, Outcome, Postponed, Request, Ticket};
 use crate::protocol::{Style, Writer};
 use crate::shard::host::Network;
 use crate::shard::observe::Observers;
-use crate::shard::window::{Caller, Calls, Effect, Entry, Job, Part, Round, Window};
-use crate::store::{Read, Store};
+use crate::shard::window::{
+    Caller, Calls, Effect, Entry, Job, LARGE_VALUE_BYTES, Part, Replies, Round, Window,
+};
+use crate::store::{PinId, Read, Store};
 
 /// What the jobs of one round may cost, in the store's unit of about one byte copied. Past it, each
 /// further job still gets the lesser amount, so that a costly client cannot starve those behind it.
@@ -16,6 +18,7 @@ const ROUND_WORK: u64 = 1 << 20;
 const LEAST_JOB_WORK: u64 = 32 << 10;
 
 /// Why a job cannot go on at once. Its next call has changed nothing.
+#[derive(Clone, Copy)]
 pub enum Pause {
     /// It must wait for a disk read, for memory, for a source or for another run's intent.
     Until(Ticket),
@@ -24,6 +27,7 @@ pub enum Pause {
 }
 
 /// Why a call has not run.
+#[derive(Clone, Copy)]
 enum Stop {
     Pause(Pause),
     /// Its reply, with a value of this length, may not fit.
@@ -35,10 +39,9 @@ enum Stop {
 /// How a call is run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
-    /// In order. With `may_send`, its reply may go straight to the socket, since no other is unsent.
-    InOrder {
-        may_send: bool,
-    },
+    InOrder,
+    /// In order, once it has found a large value. That is pinned, and left out of the reply.
+    Pinning,
     Parallel(Round),
 }
 
@@ -53,8 +56,8 @@ pub struct Runner<'a> {
     /// The store's count of work at which the round, and the job, have had their share.
     round_limit: u64,
     job_limit: u64,
-    /// What the latest call has written straight to its socket.
-    sent_bytes: usize,
+    /// The value that the latest call has pinned, and its length.
+    pinned: Option<(PinId, u32)>,
     /// Whether anybody needs to see every call, so that none may take the short way.
     is_watchful: bool,
 }
@@ -73,7 +76,6 @@ impl<'a> Runner<'a> {
         observers.handle_time(clock.now);
         let round_limit = store.work_done() + ROUND_WORK;
         let is_watchful = observers.see_all() || following.is_active() || call_log::is_on();
-        let (job_limit, sent_bytes) = (round_limit, 0);
         Self {
             store,
             observers,
@@ -82,8 +84,8 @@ impl<'a> Runner<'a> {
             network,
             clock,
             round_limit,
-            job_limit,
-            sent_bytes,
+            job_limit: round_limit,
+            pinned: None,
             is_watchful,
         }
     }
@@ -118,6 +120,9 @@ impl<'a> Runner<'a> {
     #[inline(always)]
     fn run_in_order(&mut self, window: &mut Window) -> Result<(), Pause> {
         let (shard, (calls, caller, replies)) = (self.store.settings().shard, window.parts());
+        if replies.stream.is_some() && !self.resume_stream(calls, caller, replies)? {
+            return Ok(());
+        }
         loop {
             if self.may_take_short_way() {
                 replies.push_while(calls, |entry, space| {
@@ -133,24 +138,100 @@ impl<'a> Runner<'a> {
             } else if entry.owner != shard {
                 break;
             }
-            let mode = Mode::InOrder { may_send: caller.may_send && replies.are_all_sent() };
-            match self.call(calls, entry, caller, mode, replies.space()) {
-                Ok(len) => {
-                    replies.note_sent(std::mem::take(&mut self.sent_bytes));
-                    replies.push(len);
-                }
-                Err(Stop::Pause(pause)) => {
-                    let own = calls.owned_from(replies.next(), shard);
-                    return Err(self.read_ahead(pause, calls, own, replies.space().len()));
-                }
-                Err(Stop::Full(value_bytes)) => {
-                    replies.set_full(value_bytes as usize);
-                    break;
-                }
-                Err(Stop::Write) => unreachable!("a call that runs in order may write"),
+            match self.call(calls, entry, caller, Mode::InOrder, replies.space()) {
+                Ok(len) => replies.push(len),
+                Err(stop) if self.handle_stop(stop, calls, caller, replies)? => {}
+                Err(_) => break,
             }
         }
         Ok(())
+    }
+
+    /// Deals with a call in order that has not run. Returns whether it has its whole reply after all.
+    #[inline(never)]
+    fn handle_stop(
+        &mut self,
+        mut stop: Stop,
+        calls: &Calls,
+        caller: &Caller,
+        replies: &mut Replies,
+    ) -> Result<bool, Pause> {
+        if matches!(stop, Stop::Full(value_bytes) if value_bytes as usize > LARGE_VALUE_BYTES) {
+            match self.call_for_large_value(calls, caller, replies) {
+                Ok(is_complete) => return Ok(is_complete),
+                Err(again) => stop = again,
+            }
+        }
+        match stop {
+            Stop::Pause(pause) => {
+                let own = calls.owned_from(replies.next(), self.store.settings().shard);
+                Err(self.read_ahead(pause, calls, own, replies.space().len()))
+            }
+            Stop::Full(value_bytes) => {
+                replies.set_full(value_bytes as usize);
+                Ok(false)
+            }
+            Stop::Write => unreachable!("a call that runs in order may write"),
+        }
+    }
+
+    /// Runs the next call and starts to stream its value. Returns whether its reply is complete.
+    fn call_for_large_value(
+        &mut self,
+        calls: &Calls,
+        caller: &Caller,
+        replies: &mut Replies,
+    ) -> Result<bool, Stop> {
+        let entry = &calls.entries[replies.next()];
+        let len =
+            match self.store.prepare_pin::<&[u8]>(calls.key(entry), entry.hash, self.clock.now) {
+                Ok(()) => self.call(calls, entry, caller, Mode::Pinning, replies.space())?,
+                Err(Outcome::Postponed(Postponed::Pending(ticket))) => {
+                    return Err(Stop::Pause(Pause::Until(ticket)));
+                }
+                Err(Outcome::Postponed(_)) => return Err(Stop::Pause(Pause::Yield)),
+                Err(failure) => {
+                    let mut reply = Writer::new(replies.space());
+                    calls.call(entry).answer(&failure, self.clock, &mut reply);
+                    reply.written_bytes()
+                }
+            };
+        let Some((pin, value_bytes)) = self.pinned.take() else {
+            replies.push(len);
+            return Ok(true);
+        };
+        let trailer_bytes = entry.style.trailer().len();
+        replies.begin_stream(
+            len - trailer_bytes,
+            (entry.owner, pin),
+            value_bytes as usize + trailer_bytes,
+        );
+        Ok(self.stream(calls, caller, replies))
+    }
+
+    #[cold]
+    fn resume_stream(
+        &mut self,
+        calls: &Calls,
+        caller: &Caller,
+        replies: &mut Replies,
+    ) -> Result<bool, Pause> {
+        if self.must_yield(0) {
+            return Err(Pause::Yield);
+        }
+        Ok(self.stream(calls, caller, replies))
+    }
+
+    fn stream(&mut self, calls: &Calls, caller: &Caller, replies: &mut Replies) -> bool {
+        let has_more = replies.next() + 1 < calls.entries.len();
+        stream::advance(self.store, self.network, caller, replies, has_more)
+    }
+
+    /// Whether copying this much more would take the job past its share of the round's work.
+    #[inline(always)]
+    fn must_yield(&self, bytes: usize) -> bool {
+        let work_done = self.store.work_done();
+        work_done >= self.round_limit && work_done + bytes as u64 >= self.job_limit
     }
 
     #[inline(always)]
@@ -221,7 +302,7 @@ impl<'a> Runner<'a> {
         Some(len)
     }
 
-    /// Runs any call. Returns the length of its reply, as far as that is in `space`.
+    /// Runs any call. Returns the length of its reply in `space`.
     #[inline(never)]
     fn call(
         &mut self,
@@ -238,12 +319,15 @@ impl<'a> Runner<'a> {
             self.intents.counts.waits += 1;
             return Err(Stop::Pause(Pause::Until(run)));
         }
-        let work_done = self.store.work_done();
-        if work_done >= self.round_limit && work_done + call.value.len() as u64 >= self.job_limit {
+        if self.must_yield(call.value.len()) {
             return Err(Stop::Pause(Pause::Yield));
         }
         let value_bytes = space.len().checked_sub(calls.overhead_bytes(entry));
-        let value_bytes = value_bytes.ok_or(Stop::Full(0))?;
+        let value_bytes = match (value_bytes.ok_or(Stop::Full(0))?, mode) {
+            (bytes, Mode::InOrder) => bytes.min(LARGE_VALUE_BYTES),
+            (_, Mode::Pinning) => usize::MAX,
+            (bytes, Mode::Parallel(_)) => bytes,
+        };
         let is_parallel_read = mode == Mode::Parallel(Round::Read);
         let defers_writes = is_parallel_read && !matches!(call.op, Op::READ);
         if (caller.is_deaf || entry.is_repeat || defers_writes)
@@ -296,12 +380,10 @@ impl<'a> Runner<'a> {
 
         let mut reply = Writer::new(space);
         match outcome {
-            Outcome::Found(item, Some(value))
-                if item.len >= direct::SHORTEST_VALUE_BYTES
-                    && mode == (Mode::InOrder { may_send: true }) =>
-            {
-                let to = (self.network, caller.socket);
-                self.sent_bytes = direct::send(to, &call, (item, &value), self.clock, &mut reply);
+            Outcome::Found(item, Some(_)) if mode == Mode::Pinning => {
+                let pin = self.store.pin(call.key, entry.hash, call.style.trailer());
+                self.pinned = Some((pin, item.len));
+                call.answer(&Outcome::Found(item, Some(&[][..])), self.clock, &mut reply);
             }
             _ => call.answer(&outcome, self.clock, &mut reply),
         }

@@ -69,7 +69,6 @@ impl Frontend {
     /// Keeps what is left of a connection that has nothing under way, and is about to close.
     #[cold]
     pub(super) fn keep_detached(&mut self, id: ConnId) {
-        self.limit_queue(id, false);
         let conn = &self.connections[id];
         debug_assert!(conn.parked.is_none() && conn.phase() != Phase::Running);
         let Some(position) = conn.parser.position(self.windows.context()) else { return };

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 
 use super::state::Connection;
-use crate::op::Time;
+use crate::op::{ShardId, Time};
 use crate::protocol::watch::{CloseReason, ConnectionEvent};
 use crate::protocol::{Admin, ReplyFormat};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
 use crate::shard::observe::{Clients, Counters, Latency};
-use crate::shard::window::Window;
+use crate::shard::window::{PinNote, Window};
 
-/// What becomes of a connection's admin command.
+/// What a frontend tells the rest of its shard, which is mostly about admin commands.
 #[derive(Debug)]
 pub enum AdminEvent {
     /// A connection has read an admin command, which must wait for [`AdminEvent::Due`].
@@ -22,6 +22,8 @@ pub enum AdminEvent {
     Abandoned(ConnId),
     /// A client has come or gone while somebody watches for that.
     Connection(Box<ConnectionEvent>),
+    /// For the shard that has pinned a value for a connection.
+    Pin(ShardId, PinNote),
 }
 
 pub struct Journal {
@@ -75,6 +77,11 @@ impl Journal {
             let ended = acked_at.unwrap_or_else(|| host.now().max(now));
             self.latency.record(stopwatch, ended, largest, conn.peer());
         }
+    }
+
+    pub fn note_slow_kick(&mut self, conn: &Connection, cause: &str) {
+        tracing::warn!(peer = %conn.peer(), "dropped a client: {cause}");
+        self.counters.slow_kicks += 1;
     }
 
     pub fn note_release(&mut self, conn: &Connection) {

@@ -147,9 +147,6 @@ impl Frontend {
             self.connections[id].close_write();
         }
         if self.connections[id].phase() != Phase::Closed {
-            if self.waiting.is_empty() {
-                self.limit_queue(id, false);
-            }
             self.end_turn(id);
         }
     }
@@ -171,7 +168,7 @@ impl Frontend {
             }
             self.windows.close(window, conn, &mut self.budget);
         } else {
-            conn.parked = Some(window);
+            return self.park(id, window, output);
         }
         self.send(id, output);
     }
@@ -357,10 +354,11 @@ impl Frontend {
             self.windows.trim();
         }
         if self.slow_clients.is_needed(&self.waiting, &self.budget) && self.timers.pace.fires(now) {
-            let Self { connections, waiting, budget, host, .. } = self;
-            for (id, cause) in self.slow_clients.check(connections, waiting, budget, &**host) {
-                tracing::warn!(peer = %self.connections[id].peer(), "dropped a client: {cause}");
-                self.journal.counters.slow_kicks += 1;
+            let Self { connections, waiting, budget, journal, host, .. } = self;
+            for (id, cause) in
+                self.slow_clients.check(connections, waiting, budget, journal, &**host)
+            {
+                self.journal.note_slow_kick(&self.connections[id], cause);
                 self.close_for(id, CloseReason::Error);
             }
         }

@@ -2,8 +2,9 @@
 //!
 //! A stalled client is left alone unless its memory is needed, and only as many go as that need
 //! calls for. The check also finds the clients that write everything before they read, and lets
-//! their connections read on.
+//! their connections read on. And it tells the owner of a pinned value when its reader has stalled.
 
+use super::journal::{AdminEvent, Journal};
 use super::state::{Connection, Input, Phase};
 use super::table::Connections;
 use crate::shard::budget::{Account, Budget, LEAST_SHARE_BYTES, ReservationQueue};
@@ -27,7 +28,7 @@ struct Shortfall {
 
 #[derive(Debug, Default)]
 pub struct SlowClients {
-    /// Whether a connection may have stopped reading while its client is still writing.
+    /// Whether a connection may hold a pin, or have stopped reading while its client still writes.
     has_suspects: bool,
     /// Under pressure only one backlog grows at a time, so that at least one can finish.
     growing: Option<ConnId>,
@@ -41,6 +42,11 @@ impl SlowClients {
             conn.is_past_read_ahead() && matches!(conn.phase(), Phase::Sending { .. });
     }
 
+    /// Asks for a check, since a connection holds a pin.
+    pub fn note_pin(&mut self) {
+        self.has_suspects = true;
+    }
+
     #[inline]
     pub fn is_needed(&self, queue: &ReservationQueue, budget: &Budget) -> bool {
         self.has_suspects || !queue.is_empty() || budget.is_under_pressure()
@@ -52,6 +58,7 @@ impl SlowClients {
         connections: &mut Connections,
         queue: &mut ReservationQueue,
         budget: &Budget,
+        journal: &mut Journal,
         network: &dyn Network,
     ) -> Vec<(ConnId, &'static str)> {
         let mut to_drop = Vec::new();
@@ -77,6 +84,13 @@ impl SlowClients {
                     _ => None,
                 };
                 to_drop.extend(cause.map(|cause| (id, cause)));
+            }
+            self.has_suspects |= conn.stream().is_some();
+            let is_stalled = conn.pace.is_stalled();
+            if let Some((owner, note)) =
+                conn.parked.as_mut().and_then(|it| it.set_stalled(is_stalled))
+            {
+                journal.tell(AdminEvent::Pin(owner, note));
             }
             if matches!(conn.phase(), Phase::Sending { .. }) {
                 connections.mark_changed(id);
@@ -104,7 +118,7 @@ impl SlowClients {
         let wants = is_rationed && !conn.is_backlog_full() && has_more();
         let takes = !is_rationed || wants && *self.growing.get_or_insert(id) == id;
         conn.set_takes_backlog(takes);
-        if wants && reservation(conn).is_none() {
+        if wants && !holds_large_value(conn) {
             conn.pace.restart();
         }
         wants
@@ -127,7 +141,7 @@ impl SlowClients {
 fn measure(conn: &mut Connection, network: &dyn Network) -> bool {
     let socket = conn.origin().socket;
     let queued_bytes = match conn.phase() {
-        _ if reservation(conn).is_none() && unreserved_bytes(conn) <= FLOOR_BYTES => None,
+        _ if !holds_large_value(conn) && unreserved_bytes(conn) <= FLOOR_BYTES => None,
         Phase::Reading { .. } => {
             network.unread_bytes(socket).is_none_or(|unread| unread < UNREAD_BYTES).then_some(0)
         }
@@ -145,18 +159,13 @@ fn measure(conn: &mut Connection, network: &dyn Network) -> bool {
     queued_bytes.is_some()
 }
 
-fn reservation(conn: &Connection) -> Option<(Account, usize)> {
-    match conn.phase() {
-        Phase::Sending { account, size } if account != Account::Unreserved => {
-            Some((account, size as usize))
-        }
-        _ => conn.inbox.reservation(),
-    }
+fn holds_large_value(conn: &Connection) -> bool {
+    conn.inbox.reservation().is_some() || conn.stream().is_some()
 }
 
 fn unreserved_bytes(conn: &Connection) -> usize {
     let output_bytes = match conn.phase() {
-        Phase::Sending { account: Account::Unreserved, size } => size as usize,
+        Phase::Sending { size } => size as usize,
         _ => 0,
     };
     output_bytes + conn.inbox.unreserved_bytes()
@@ -166,7 +175,7 @@ impl Shortfall {
     /// Counts a stalled connection's memory towards what is lacking, if it helps, and says why.
     fn claim(&mut self, conn: &Connection, is_held_back: bool) -> Option<&'static str> {
         let unreserved = unreserved_bytes(conn);
-        let wanted = reservation(conn).filter(|&(account, _)| {
+        let wanted = conn.inbox.reservation().filter(|&(account, _)| {
             self.reserved_bytes > 0
                 && (account != Account::Headroom
                     || self.dropped_from_headroom < self.moderate_waiters)

@@ -4,11 +4,11 @@ use super::inbox::Inbox;
 use super::pace::Pace;
 use crate::op::{ShardId, Time};
 use crate::protocol::{Context, Dialects, Parser};
-use crate::shard::budget::{Account, Buffer, LEAST_SHARE_BYTES};
+use crate::shard::budget::{Buffer, LEAST_SHARE_BYTES};
 use crate::shard::host::Peer;
 use crate::shard::ids::{ConnId, SocketId};
 use crate::shard::observe::{Stopwatch, Totals};
-use crate::shard::window::{Caller, Window};
+use crate::shard::window::{Caller, Stream, Window};
 
 /// A busy connection stops reading when this much of its input is waiting.
 const READ_AHEAD_BYTES: usize = 64 << 10;
@@ -49,14 +49,14 @@ pub enum Phase {
     Reading { need: usize },
     /// Its turn on its core.
     Queued,
-    /// A reservation.
+    /// A reservation for the value that it is about to send.
     Waiting,
     /// The shards that have its window or its admin command.
     Running,
     /// Word from a shard that has lines for it to stream.
     Suspended,
-    /// The client, to take output that is held in a buffer of this account and size.
-    Sending { account: Account, size: u32 },
+    /// The client, to take output that is held in a buffer of this size.
+    Sending { size: u32 },
     /// The driver, to let go of its socket.
     Closed,
 }
@@ -104,8 +104,6 @@ pub struct Connection {
     refuses_value: bool,
     /// It reads on past the read-ahead, because its client is not taking replies.
     takes_backlog: bool,
-    /// Its socket holds little unsent output, because it has had to wait for a reservation.
-    queue_limited: bool,
     /// It is to go on elsewhere once it has closed.
     is_detaching: bool,
 }
@@ -137,7 +135,6 @@ impl Connection {
             has_admin: false,
             refuses_value: false,
             takes_backlog: false,
-            queue_limited: false,
             is_detaching: false,
         }
     }
@@ -237,10 +234,9 @@ impl Connection {
         std::mem::take(&mut self.refuses_value)
     }
 
-    /// Returns whether that is a change.
-    #[inline]
-    pub fn set_queue_limited(&mut self, limited: bool) -> bool {
-        std::mem::replace(&mut self.queue_limited, limited) != limited
+    /// The large value that it is in the middle of, while its window is at home.
+    pub fn stream(&self) -> Option<Stream> {
+        self.parked.as_ref()?.stream()
     }
 
     /// Holds until the client has taken the output that is being sent.

@@ -3,23 +3,10 @@
 use super::Frontend;
 use super::journal::AdminEvent;
 use super::state::{Input, Phase};
-use super::windows::{Windows, Wish};
 use crate::protocol::watch::CloseReason;
 use crate::shard::budget::{Account, Buffer};
 use crate::shard::ids::ConnId;
-use crate::shard::window::Window;
-
-/// What the socket of a client that has had to wait may hold unsent. With the usual megabytes, one
-/// that never reads would finish reservation after reservation, and be a newcomer each time.
-const QUEUE_LIMIT_BYTES: u32 = 128 << 10;
-
-enum Reservation {
-    Made(Buffer),
-    /// The connection stands in line, and has another turn when there is space.
-    Awaited,
-    /// The system has no memory for it.
-    Failed,
-}
+use crate::shard::window::{PinNote, Window};
 
 impl Frontend {
     /// Does a connection's next thing, and returns its window if that is to leave. If it has waited
@@ -27,8 +14,8 @@ impl Frontend {
     #[inline]
     pub(super) fn take_turn(&mut self, id: ConnId, admitted: Option<Account>) -> Option<Window> {
         let conn = &mut self.connections[id];
-        let (window, admitted) = if let Some(window) = conn.parked.take() {
-            (window, admitted)
+        let mut window = if let Some(window) = conn.parked.take() {
+            window
         } else if conn.has_admin() {
             self.connections.enter(id, Phase::Running);
             self.journal.tell(AdminEvent::Due(id));
@@ -38,41 +25,30 @@ impl Frontend {
             return None;
         } else {
             let opened = self.windows.open((id, conn), &mut self.budget, &mut self.journal);
-            (opened.map_err(|need| self.await_input(id, need, admitted)).ok()?, None)
+            opened.map_err(|need| self.await_input(id, need, admitted)).ok()?
         };
-        self.launch(id, window, admitted)
-    }
-
-    #[inline]
-    fn launch(&mut self, id: ConnId, mut window: Window, from: Option<Account>) -> Option<Window> {
-        let (mut reservation, mut has_failed) = (None, false);
-        match Windows::wish(&window, &self.connections[id], &self.budget) {
-            Wish::Guessed(len)
-                if self.waiting.is_empty() && self.budget.fits(Account::Main, len) =>
-            {
-                reservation = self.budget.reserve(Account::Main, len)
-            }
-            Wish::Known(len) => match self.reserve(id, len, from) {
-                Reservation::Made(buffer) => reservation = Some(buffer),
-                Reservation::Failed => has_failed = true,
-                Reservation::Awaited => {
-                    self.connections[id].parked = Some(window);
-                    return None;
-                }
-            },
-            Wish::Guessed(_) | Wish::None => {}
-        }
-        self.windows.fit_out(
-            &mut window,
-            (id, &self.connections[id]),
-            reservation,
-            &mut self.budget,
-        );
-        if has_failed {
-            window.fail_next();
-        }
+        self.windows.fit_out(&mut window, (id, &self.connections[id]), &mut self.budget);
         self.connections.enter(id, Phase::Running);
         Some(window)
+    }
+
+    /// Keeps a window that has come home unfinished, until its `output` is sent.
+    #[inline(never)]
+    pub(super) fn park(&mut self, id: ConnId, window: Window, mut output: Buffer) {
+        let conn = &mut self.connections[id];
+        conn.parked = Some(window);
+        if conn.stream().is_some_and(|stream| stream.is_revoked) {
+            self.journal.note_slow_kick(conn, "it stalled on an old value while memory was short");
+            self.abandon(id);
+        } else if conn.stream().is_some() {
+            self.slow_clients.note_pin();
+            // Its client may be slow, so it keeps no more than it needs.
+            if output.pending().len() <= output.size() / 2 {
+                let smaller = self.budget.take(output.pending().len());
+                self.budget.move_into(&mut output, smaller);
+            }
+        }
+        self.send(id, output);
     }
 
     /// Offers output to the driver, unless there is nothing to say or nobody to hear it.
@@ -82,8 +58,7 @@ impl Frontend {
             self.budget.put(output);
             return self.end_turn(id);
         }
-        let (account, size) = (output.account(), output.size() as u32);
-        self.connections.enter(id, Phase::Sending { account, size });
+        self.connections.enter(id, Phase::Sending { size: output.size() as u32 });
         let conn = &mut self.connections[id];
         conn.output = Some(output);
         self.slow_clients.suspect(conn);
@@ -115,25 +90,14 @@ impl Frontend {
             return self.close(id);
         }
         if conn.inbox.front_len() < need && !conn.inbox.suits(need, share_bytes) {
-            let front = match need > share_bytes {
-                true => self.reserve(id, need, admitted),
+            let front = if need > share_bytes {
+                let Some(reservation) = self.reserve(id, need, admitted) else { return };
+                reservation
+            } else {
                 // With less, all the input behind the command would go in windows of its size.
-                false => {
-                    Reservation::Made(self.budget.take(conn.inbox.len().clamp(need, share_bytes)))
-                }
+                self.budget.take(conn.inbox.len().clamp(need, share_bytes))
             };
-            let conn = &mut self.connections[id];
-            if need > share_bytes {
-                conn.note_large_value();
-            }
-            match front {
-                Reservation::Made(front) => conn.inbox.move_front(front, &mut self.budget),
-                Reservation::Awaited => return,
-                Reservation::Failed => {
-                    conn.refuse_next_value();
-                    return self.queue(id);
-                }
-            }
+            self.connections[id].inbox.move_front(front, &mut self.budget);
         }
         let inbox = &mut self.connections[id].inbox;
         inbox.gather(&mut self.budget);
@@ -143,33 +107,24 @@ impl Frontend {
         }
     }
 
-    fn reserve(&mut self, id: ConnId, bytes: usize, admitted: Option<Account>) -> Reservation {
-        let account = admitted.or_else(|| self.waiting.admit(bytes, &self.budget));
-        let reservation = match account.map(|account| self.budget.reserve(account, bytes)) {
-            Some(Some(buffer)) => Reservation::Made(buffer),
-            Some(None) => {
-                self.journal.counters.buffer_failures += 1;
-                Reservation::Failed
-            }
-            None => {
-                self.journal.counters.buffer_waits += 1;
-                self.waiting.push(id, bytes, self.connections[id].input() > Input::Open);
-                self.connections.enter(id, Phase::Waiting);
-                Reservation::Awaited
-            }
+    /// The buffer for a large value. Without one, the connection has another turn: when there is
+    /// space in the budget, or at once to refuse the value if the system has no memory for it.
+    fn reserve(&mut self, id: ConnId, bytes: usize, admitted: Option<Account>) -> Option<Buffer> {
+        let conn = &mut self.connections[id];
+        conn.note_large_value();
+        let Some(account) = admitted.or_else(|| self.waiting.admit(bytes, &self.budget)) else {
+            self.journal.counters.buffer_waits += 1;
+            self.waiting.push(id, bytes, conn.input() > Input::Open);
+            self.connections.enter(id, Phase::Waiting);
+            return None;
         };
-        if !self.waiting.is_empty() && account != Some(Account::Main) {
-            self.limit_queue(id, true);
+        let reservation = self.budget.reserve(account, bytes);
+        if reservation.is_none() {
+            self.journal.counters.buffer_failures += 1;
+            conn.refuse_next_value();
+            self.queue(id);
         }
         reservation
-    }
-
-    #[inline]
-    pub(super) fn limit_queue(&mut self, id: ConnId, limited: bool) {
-        let conn = &mut self.connections[id];
-        if conn.set_queue_limited(limited) {
-            self.host.limit_queue(conn.origin().socket, limited.then_some(QUEUE_LIMIT_BYTES));
-        }
     }
 
     pub(super) fn close(&mut self, id: ConnId) {
@@ -187,6 +142,9 @@ impl Frontend {
         let conn = &mut self.connections[id];
         tracing::trace!(peer = %conn.peer(), "disconnected");
         self.journal.report(conn, Some(reason));
+        if let Some(stream) = conn.stream() {
+            self.journal.tell(AdminEvent::Pin(stream.owner, PinNote::Closed(stream.pin)));
+        }
         if let Some(window) = conn.parked.take() {
             self.windows.close(window, conn, &mut self.budget);
         }

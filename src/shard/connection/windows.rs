@@ -19,15 +19,6 @@ pub struct Windows {
     spares: Pool<Window>,
 }
 
-/// The reservation that a window should have for its next reply.
-pub enum Wish {
-    None,
-    /// A client that reads large values will likely read another, and a buffer sent along saves a
-    /// second trip.
-    Guessed(usize),
-    Known(usize),
-}
-
 impl Windows {
     pub fn new(id: ShardId, settings: &Settings, hasher: KeyHasher, host: Rc<dyn Host>) -> Self {
         Self { id, host, reader: Reader::new(id, settings, hasher), spares: Pool::default() }
@@ -88,19 +79,6 @@ impl Windows {
         Ok(window)
     }
 
-    #[inline]
-    pub fn wish(window: &Window, conn: &Connection, budget: &Budget) -> Wish {
-        let is_large = |bytes: usize| bytes > budget.share_bytes() && !conn.is_write_closed();
-        let (wanted_bytes, hint_bytes) = (window.wanted_bytes(), conn.reply_hint_bytes as usize);
-        if is_large(wanted_bytes) {
-            Wish::Known(wanted_bytes + Call::MOST_OVERHEAD_BYTES)
-        } else if is_large(hint_bytes) && wanted_bytes == 0 && window.next_returns_value() {
-            Wish::Guessed(hint_bytes + Call::MOST_OVERHEAD_BYTES)
-        } else {
-            Wish::None
-        }
-    }
-
     /// Gives a window its buffers. They are twice what is expected, so that it seldom has to come
     /// home for more.
     #[inline]
@@ -108,21 +86,12 @@ impl Windows {
         &self,
         window: &mut Window,
         (id, conn): (ConnId, &Connection),
-        reservation: Option<Buffer>,
         budget: &mut Budget,
     ) {
-        let share_bytes = budget.share_bytes();
-        let (output, scratch) = match reservation {
-            Some(reservation) => (reservation, Buffer::default()),
-            None => {
-                let most_bytes = if budget.is_under_pressure() { 1 } else { 2 } * share_bytes;
-                let bytes = (2 * window.expected_bytes()).clamp(LEAST_SHARE_BYTES, most_bytes);
-                let wanted_bytes =
-                    window.wanted_bytes().min(share_bytes) + Call::MOST_OVERHEAD_BYTES;
-                let scratch = window.may_split().then(|| budget.take(bytes));
-                (budget.take(bytes.max(wanted_bytes)), scratch.unwrap_or_default())
-            }
-        };
+        let most_bytes = if budget.is_under_pressure() { 1 } else { 2 } * budget.share_bytes();
+        let bytes = (2 * window.expected_bytes()).clamp(LEAST_SHARE_BYTES, most_bytes);
+        let scratch = if window.may_split() { budget.take(bytes) } else { Buffer::default() };
+        let output = budget.take(bytes.max(window.wanted_bytes() + Call::MOST_OVERHEAD_BYTES));
         window.depart(conn.caller(self.id, id), self.context().clock, output, scratch);
     }
 

@@ -8,6 +8,7 @@
 mod calls;
 mod job;
 mod reader;
+mod replies;
 mod router;
 mod share;
 
@@ -17,11 +18,11 @@ use std::sync::atomic::{self, AtomicBool};
 pub use self::calls::{Calls, Effect, Entry};
 pub use self::job::{Job, Part, Round};
 pub use self::reader::{Client, Extent, Limits, Reader, WindowEnd};
+pub use self::replies::{LARGE_VALUE_BYTES, PinNote, Replies, Stream};
 pub use self::router::{Next, Router};
 
 use self::share::Whole;
-use crate::op::{Clock, Outcome, ShardId, Time};
-use crate::protocol::{Reply, Writer};
+use crate::op::{Clock, ShardId, Time};
 use crate::shard::budget::Buffer;
 use crate::shard::host::Network;
 use crate::shard::ids::{ConnId, SocketId};
@@ -56,107 +57,11 @@ pub struct Body {
     replies: Replies,
     /// The parallel step that is under way or has yet to be merged, and the call behind it.
     step: Option<(Round, usize)>,
-    /// The calls before this one take no part in a parallel step.
-    in_order_until: usize,
     extent: Extent,
     /// The guess at the length of a reply with a value.
     reply_hint_bytes: usize,
     /// When its replies were handed to the socket on another core.
     acked_at: Option<Time>,
-}
-
-/// The replies so far, in request order.
-#[derive(Debug, Default)]
-pub struct Replies {
-    output: Buffer,
-    /// The first call that has no reply.
-    next: usize,
-    /// Set if that call has found the output full: the length of its value.
-    wanted_bytes: Option<usize>,
-    /// The length of all replies, with those that have left the output.
-    total_bytes: usize,
-    /// What other cores have written to the socket since it was last at home.
-    sent_bytes: usize,
-    /// The length of the longest reply, and its call.
-    longest: (usize, usize),
-}
-
-impl Replies {
-    #[inline]
-    pub fn next(&self) -> usize {
-        self.next
-    }
-
-    /// Where the next reply goes.
-    #[inline]
-    pub fn space(&mut self) -> &mut [u8] {
-        self.output.spare_mut()
-    }
-
-    /// Whether every reply so far has reached the socket.
-    #[inline]
-    pub fn are_all_sent(&self) -> bool {
-        self.output.pending().is_empty()
-    }
-
-    /// Adds the next reply, which lies at the front of [`Self::space`].
-    #[inline]
-    pub fn push(&mut self, len: usize) {
-        self.output.extend(len);
-        self.total_bytes += len;
-        if len > self.longest.0 {
-            self.longest = (len, self.next);
-        }
-        self.next += 1;
-    }
-
-    /// Adds the next replies, for as long as `answer` writes one and gives its length.
-    #[inline(always)]
-    pub fn push_while(
-        &mut self,
-        calls: &Calls,
-        mut answer: impl FnMut(&Entry, &mut [u8]) -> Option<usize>,
-    ) {
-        let (mut space, mut total_bytes) = (self.output.spare_mut(), 0);
-        for entry in &calls.entries[self.next..] {
-            let Some(len) = answer(entry, space) else { break };
-            (space, total_bytes) = (&mut space[len..], total_bytes + len);
-            if len > self.longest.0 {
-                self.longest = (len, self.next);
-            }
-            self.next += 1;
-        }
-        self.output.extend(total_bytes);
-        self.total_bytes += total_bytes;
-    }
-
-    /// Notes that the front of the next reply has gone straight to the socket.
-    #[inline]
-    pub fn note_sent(&mut self, len: usize) {
-        (self.sent_bytes, self.total_bytes) = (self.sent_bytes + len, self.total_bytes + len);
-        if len > self.longest.0 {
-            self.longest = (len, self.next);
-        }
-    }
-
-    /// Notes that the next reply does not fit, with a value of this length.
-    pub fn set_full(&mut self, value_bytes: usize) {
-        self.wanted_bytes = Some(value_bytes);
-    }
-
-    /// Adds a reply that needs no store, if it fits.
-    pub fn push_known(&mut self, reply: Reply) -> bool {
-        let fits = self.space().len() >= Reply::LONGEST_BYTES;
-        if fits {
-            let mut writer = Writer::new(self.space());
-            reply.write(&mut writer);
-            let len = writer.written_bytes();
-            self.push(len);
-        } else {
-            self.set_full(0);
-        }
-        fits
-    }
 }
 
 impl Body {
@@ -217,7 +122,8 @@ impl Window {
     ) -> (Extent, WindowEnd) {
         let body = &mut *self.0;
         let (extent, end) = reader.read(input, &mut body.calls, client, limits);
-        (body.extent, body.reply_hint_bytes, body.in_order_until) = (extent, limits.reply_bytes, 0);
+        (body.extent, body.reply_hint_bytes) = (extent, limits.reply_bytes);
+        body.replies.in_order_until = usize::from(limits.reply_bytes > LARGE_VALUE_BYTES);
         (extent, end)
     }
 
@@ -303,26 +209,24 @@ impl Window {
         (self.0.replies.total_bytes as u32).checked_div(self.0.extent.values)
     }
 
+    /// The large value of which its client has only a part so far.
     #[inline]
-    pub fn next_returns_value(&self) -> bool {
-        let Body { calls, replies, .. } = &*self.0;
-        calls.entries.get(replies.next).is_some_and(Entry::returns_value)
+    pub fn stream(&self) -> Option<Stream> {
+        self.0.replies.stream
+    }
+
+    /// Records whether the client of its stream has stalled. If that is news, it returns the note
+    /// for the value's owner.
+    pub fn set_stalled(&mut self, is_stalled: bool) -> Option<(ShardId, PinNote)> {
+        let stream = self.0.replies.stream.as_mut()?;
+        let is_news = std::mem::replace(&mut stream.is_stalled, is_stalled) != is_stalled;
+        is_news.then_some((stream.owner, PinNote::Stalled(stream.pin, is_stalled)))
     }
 
     /// Whether a parallel step is possible, for which it needs a scratch buffer.
     #[inline]
     pub fn may_split(&self) -> bool {
         self.calls_left() > 1 && self.0.extent.foreign > 0
-    }
-
-    /// Fails the next call, for whose value the system has no memory.
-    pub fn fail_next(&mut self) {
-        let Body { calls, replies, clock, .. } = &mut *self.0;
-        let call = calls.call(&calls.entries[replies.next]);
-        let mut writer = Writer::new(replies.space());
-        call.answer(&Outcome::<&[u8]>::OutOfMemory, *clock, &mut writer);
-        let len = writer.written_bytes();
-        replies.push(len);
     }
 
     /// The call with the most bytes in its value or its reply.
@@ -365,9 +269,8 @@ impl Window {
         }
         let (Body { caller, replies, acked_at, .. }, now) = (&mut *self.0, network.now());
         if !replies.are_all_sent() {
-            let sent = network.send_now(caller.socket, &[IoSlice::new(replies.output.pending())]);
-            replies.output.advance(sent);
-            replies.sent_bytes += sent;
+            let sent = network.send_now(caller.socket, &[IoSlice::new(replies.unsent())], false);
+            replies.note_sent(sent);
         }
         *acked_at = replies.are_all_sent().then_some(now);
     }
@@ -388,7 +291,7 @@ impl Window {
     /// A call that has not run goes next, by itself. The reads behind it run again, since it may
     /// turn out to be a write.
     fn merge_until(&mut self, end: usize) {
-        let (Body { calls, replies, in_order_until, .. }, scratch) = self.0.with_scratch();
+        let (Body { calls, replies, .. }, scratch) = self.0.with_scratch();
         while replies.next < end {
             let entry = &calls.entries[replies.next];
             if entry.effect == Effect::Answered {
@@ -404,10 +307,11 @@ impl Window {
                     replies.push(reply.len());
                 }
                 Err(value_bytes) => {
-                    if value_bytes as usize >= replies.space().len() {
+                    if (replies.space().len()..=LARGE_VALUE_BYTES).contains(&(value_bytes as usize))
+                    {
                         replies.set_full(value_bytes as usize);
                     }
-                    *in_order_until = replies.next + 1;
+                    replies.in_order_until = replies.next + 1;
                     break;
                 }
             }

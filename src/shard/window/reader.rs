@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::calls::{Calls, Effect};
+use super::replies::planned_bytes;
 use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, ShardId};
 use crate::protocol::{Admin, Command, Context, Login, Parsed, Parser, PlainGet, ReplyFormat};
 use crate::shard::budget::Buffer;
@@ -111,7 +112,8 @@ impl Reader {
             last_start: input_end.min(start + limits.bytes),
             commands_left: if is_single { 1 } else { self.most_commands },
             weight_left: limits.bytes as isize,
-            value_weight: limits.reply_bytes.clamp(LEAST_WEIGHT, limits.bytes) as isize,
+            value_weight: planned_bytes(limits.reply_bytes).clamp(LEAST_WEIGHT, limits.bytes)
+                as isize,
             extent: Extent::default(),
         };
         let end = loop {

@@ -8,6 +8,7 @@
 
 use super::calls::{Calls, Effect, Entry, NO_CALL};
 use super::job::{Job, Part, Round};
+use super::replies::planned_bytes;
 use super::{Body, USUAL_OVERHEAD_BYTES, Window};
 use crate::op::{Clock, ShardId};
 use crate::protocol::Reply;
@@ -75,7 +76,7 @@ impl Router {
                 let reach = self.link_writes(&mut window, end);
                 return self.split(window, round, reach, send);
             }
-            Some((Round::Withdraw, end)) => (body.step, body.in_order_until) = (None, end),
+            Some((Round::Withdraw, end)) => (body.step, body.replies.in_order_until) = (None, end),
             // The last replies are best merged by the core that sends them.
             Some((_, end)) if end == body.calls.entries.len() => return send(Next::Home(window)),
             Some(_) => window.merge(),
@@ -92,9 +93,8 @@ impl Router {
     /// The parallel step that should come next, if any.
     #[inline]
     fn plan(&mut self, window: &mut Window) -> Option<(Round, Reach)> {
-        let (limit_bytes, Body { calls, replies, in_order_until, .. }) =
-            (limit(window), &*window.0);
-        if limit_bytes == 0 || replies.next < *in_order_until {
+        let (limit_bytes, Body { calls, replies, .. }) = (limit(window), &*window.0);
+        if limit_bytes == 0 || replies.next < replies.in_order_until {
             return None;
         }
         let expects_reads = calls.expects_reads();
@@ -112,7 +112,7 @@ impl Router {
         if reach.hops > 2 * self.chains.len() + 2 {
             return Some((Round::Intend, reach));
         }
-        window.0.in_order_until = reach.end;
+        window.0.replies.in_order_until = reach.end;
         None
     }
 
@@ -120,7 +120,7 @@ impl Router {
     /// finds a longer value.
     fn link_reads(&mut self, window: &mut Window, is_read: impl Fn(&Entry) -> bool) -> Reach {
         let (limit_bytes, reply_bytes) = (limit(window), window.value_reply_bytes());
-        let call_bytes = reply_bytes + USUAL_OVERHEAD_BYTES;
+        let call_bytes = planned_bytes(reply_bytes) + USUAL_OVERHEAD_BYTES;
         let weigh = |_: &Calls, entry: &Entry| is_read(entry).then_some(call_bytes);
         let reach = self.link(&mut window.0, usize::MAX, limit_bytes, weigh);
         let even_bytes = (limit_bytes - reach.known_bytes) as u32 / 2 / reach.calls.max(1) as u32;

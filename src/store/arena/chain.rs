@@ -8,9 +8,7 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::class::{
-    BLOCK_BYTES, BLOCK_DATA_BYTES, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES, SizeClass,
-};
+use super::class::{BLOCK_BYTES, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES, SizeClass};
 use super::item::{self, Item, Shape};
 use super::slab::{Chunk, PageUse, Slab};
 use crate::op::{Value, bulk};
@@ -18,7 +16,7 @@ use crate::op::{Value, bulk};
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 struct Link {
-    /// The item itself, for the first link.
+    /// For the first link, the item. An orphan, whose item has gone, has none.
     prev: Chunk,
     next: Chunk,
 }
@@ -49,14 +47,9 @@ impl<'a> StoredValue<'a> {
 impl Value for StoredValue<'_> {
     #[inline]
     fn pieces<'v>(&'v self, mut each: impl FnMut(&'v [u8])) {
-        let mut left = self.len as usize;
-        for link in links(self.slab, self.first) {
-            let len = if left >= PAGE_DATA_BYTES { PAGE_DATA_BYTES } else { BLOCK_DATA_BYTES };
-            let next = self.slab.get::<Link>(link).next;
-            self.slab.prefetch(next, 2);
-            self.slab.prefetch(link.extrapolate(next), 1);
-            each(&self.slab.bytes(link)[LINK_BYTES..][..len]);
-            left -= len;
+        if let Some(first) = self.first {
+            prefetch_blocks(self.slab, first);
+            links(self.slab, self.first).for_each(|link| each(data(self.slab, link)));
         }
         each(self.inline);
     }
@@ -69,19 +62,66 @@ impl fmt::Debug for StoredValue<'_> {
 }
 
 #[inline]
-fn links(slab: &Slab, first: Option<Chunk>) -> impl Iterator<Item = Chunk> {
-    std::iter::successors(first, |&link| slab.get::<Link>(link).next.some())
+pub(super) fn links(slab: &Slab, first: Option<Chunk>) -> impl Iterator<Item = Chunk> {
+    std::iter::successors(first, |&link| next(slab, link).some())
+}
+
+/// The link after `link`, or none. Each step costs a cache miss, so this also starts loading the
+/// places where later links are likely to be.
+#[inline]
+pub(super) fn next(slab: &Slab, link: Chunk) -> Chunk {
+    let next = slab.get::<Link>(link).next;
+    if next.some().is_some_and(|next| next.page() != link.page()) {
+        slab.prefetch(link.extrapolate(next), 1);
+        prefetch_blocks(slab, next);
+    }
+    next
+}
+
+/// The blocks of one value mostly share a page.
+#[inline]
+fn prefetch_blocks(slab: &Slab, link: Chunk) {
+    if slab.class_of(link) == SizeClass::BLOCK {
+        let offsets = (0..PAGE_BYTES).step_by(BLOCK_BYTES);
+        offsets.for_each(|offset| slab.prefetch(Chunk::at(link.page(), offset), 1));
+    }
+}
+
+/// The part of its value that a link holds.
+#[inline]
+pub(super) fn data(slab: &Slab, link: Chunk) -> &[u8] {
+    &slab.bytes(link)[LINK_BYTES..slab.class_of(link).chunk_bytes()]
 }
 
 /// Frees `first` and the links after it, and says how many they were.
 #[inline]
-pub fn free(slab: &mut Slab, first: Option<Chunk>) -> usize {
-    let (mut next, mut count) = (first, 0);
-    while let Some(link) = next {
-        (next, count) = (slab.get::<Link>(link).next.some(), count + 1);
+pub(super) fn free(slab: &mut Slab, first: Option<Chunk>) -> usize {
+    let (mut rest, mut count) = (first, 0);
+    while let Some(link) = rest {
+        (rest, count) = (next(slab, link).some(), count + 1);
         slab.free(link);
     }
     count
+}
+
+/// Makes an orphan of the chain that begins with `first`.
+pub(super) fn disown(slab: &mut Slab, first: Chunk) {
+    slab.get_mut::<Link>(first).prev = Chunk::NONE;
+}
+
+/// Copies the whole pages of `value` to a new orphan. Returns its first link and the rest.
+pub(super) fn write_orphan<'v>(slab: &mut Slab, value: &'v [u8]) -> (Chunk, &'v [u8]) {
+    let (pages, rest) = value.as_chunks::<PAGE_DATA_BYTES>();
+    let first = pages.iter().rfold(Chunk::NONE, |next, page| {
+        let link = slab.allocate(SizeClass::WHOLE_PAGE);
+        *slab.get_mut(link) = Link { prev: Chunk::NONE, next };
+        bulk::copy(&mut slab.bytes_mut(link)[LINK_BYTES..PAGE_BYTES], page);
+        if let Some(next) = next.some() {
+            slab.get_mut::<Link>(next).prev = link;
+        }
+        link
+    });
+    (first, rest)
 }
 
 /// Follows an item that was copied to `new`.
@@ -94,15 +134,18 @@ pub fn item_moved(slab: &mut Slab, new: Chunk) {
 /// Follows a link that was copied to `new`.
 pub fn link_moved(slab: &mut Slab, new: Chunk) {
     let Link { prev, next } = *slab.get(new);
-    point(slab, prev, new);
+    if let Some(prev) = prev.some() {
+        point(slab, prev, new);
+    }
     if let Some(next) = next.some() {
         slab.get_mut::<Link>(next).prev = new;
     }
 }
 
-/// A chunk in use, and if it is a link those before it, back to its item.
+/// A chunk in use, and if it is a link those before it, back to its item if it has one.
 pub fn toward_item(slab: &Slab, from: Chunk) -> impl Iterator<Item = Chunk> {
-    let before = |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<Link>(chunk).prev);
+    let before =
+        |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<Link>(chunk).prev)?.some();
     std::iter::successors(Some(from), before)
 }
 
@@ -119,23 +162,20 @@ fn point(slab: &mut Slab, from: Chunk, link: Chunk) {
 }
 
 /// The whole pages of a value whose item is gone.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct KeptPages {
     first: Chunk,
     last: Chunk,
     count: usize,
 }
 
-/// Takes a value apart: its whole pages stay, and the rest is copied to `rest` and freed.
+/// Takes a value apart: its whole pages stay, and the rest is appended to `rest` and freed.
 pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> KeptPages {
     let item = Item::at(slab, chunk);
     let (first, count) = (item.first_link(), item.shape().pages);
     let last = links(slab, first).take(count).last();
     let blocks = last.map_or(first, |last| slab.get::<Link>(last).next.some());
-    rest.clear();
-    for block in links(slab, blocks) {
-        rest.extend_from_slice(&slab.bytes(block)[LINK_BYTES..BLOCK_BYTES]);
-    }
+    links(slab, blocks).for_each(|block| rest.extend_from_slice(data(slab, block)));
     rest.extend_from_slice(item.inline());
     free(slab, blocks);
     KeptPages { first: first.unwrap_or_default(), last: last.unwrap_or_default(), count }

@@ -5,5 +5,6 @@ pub mod chain;
 pub mod class;
 pub mod item;
 pub mod pages;
+pub mod pins;
 pub mod region;
 pub mod slab;

@@ -121,9 +121,9 @@ struct Ends {
 
 impl Ends {
     #[inline(always)]
-    fn oldest_but(self, slab: &Slab, pinned: Option<Chunk>) -> Option<Chunk> {
+    fn oldest_but(self, slab: &Slab, exempt: Option<Chunk>) -> Option<Chunk> {
         let oldest = self.oldest.some()?;
-        if Some(oldest) == pinned { slab.get::<Header>(oldest).newer.some() } else { Some(oldest) }
+        if Some(oldest) == exempt { slab.get::<Header>(oldest).newer.some() } else { Some(oldest) }
     }
 
     /// Has the two neighbours of an item, or the ends in their place, point at other items.
@@ -332,13 +332,13 @@ impl Lru {
         Segment::of(header).is_cold()
     }
 
-    /// The item to evict next, which is never `pinned`. `None` if there is no other, or if `work`
+    /// The item to evict next, which is never `exempt`. `None` if there is no other, or if `work`
     /// was spent on sparing items before one was found.
     #[inline(always)]
     pub fn victim(
         &mut self,
         slab: &mut Slab,
-        pinned: Option<Chunk>,
+        exempt: Option<Chunk>,
         epoch: &Epoch,
         work: &mut Work,
     ) -> Option<Chunk> {
@@ -347,12 +347,12 @@ impl Lru {
         let room_bytes = if has_stubs { self.resident_bytes() } else { self.limit_bytes };
         self.queues[Segment::Hot as usize].share_bytes = room_bytes * self.hot_percent / 100;
 
-        let next = self.next_in_order(slab, pinned, work)?;
+        let next = self.next_in_order(slab, exempt, work)?;
         let bytes = Item::at(slab, next).footprint_bytes();
         if self.len(Segment::Spared) == 0 && !self.shelter.spares(bytes) {
             return Some(next);
         }
-        self.victim_beside_shelter(slab, next, pinned, epoch, work)
+        self.victim_beside_shelter(slab, next, exempt, epoch, work)
     }
 
     /// Brings the queues nearer to their shares, and returns the item at the end of them all.
@@ -360,7 +360,7 @@ impl Lru {
     fn next_in_order(
         &mut self,
         slab: &mut Slab,
-        pinned: Option<Chunk>,
+        exempt: Option<Chunk>,
         work: &mut Work,
     ) -> Option<Chunk> {
         let mut moved = self.drain(slab, Segment::Lock) + self.drain(slab, Segment::Temp);
@@ -369,7 +369,7 @@ impl Lru {
             moved += self.cool(slab, most_skips(work));
         }
         work.spend(moved * Work::HOP);
-        let oldest = |&segment: &Segment| self.oldest_but(slab, segment, pinned);
+        let oldest = |&segment: &Segment| self.oldest_but(slab, segment, exempt);
         let [first, others @ ..] = &Segment::EVICTION_ORDER;
         oldest(first).or_else(|| others.iter().find_map(oldest))
     }
@@ -380,13 +380,13 @@ impl Lru {
         &mut self,
         slab: &mut Slab,
         mut next: Chunk,
-        pinned: Option<Chunk>,
+        exempt: Option<Chunk>,
         epoch: &Epoch,
         work: &mut Work,
     ) -> Option<Chunk> {
         let bytes_of = |slab: &Slab, chunk| Item::at(slab, chunk).footprint_bytes();
         let idle_secs = |chunk| u64::from(epoch.idle_secs(slab.get(chunk)));
-        let in_turn = self.spared[self.shelter.next_in_turn().index()].oldest_but(slab, pinned);
+        let in_turn = self.spared[self.shelter.next_in_turn().index()].oldest_but(slab, exempt);
         if let Some(chunk) = in_turn
             && idle_secs(chunk) > SHELTERED_SECS + SHELTERED_AGES * idle_secs(next)
         {
@@ -395,7 +395,7 @@ impl Lru {
         let mut skips = 0;
         loop {
             let Self { shelter, spared, .. } = self;
-            let oldest_of = |band: Band| spared[band.index()].oldest_but(slab, pinned);
+            let oldest_of = |band: Band| spared[band.index()].oldest_but(slab, exempt);
             let overflow = shelter.overflow(|band| bytes_of(slab, spared[band.index()].oldest));
             if let Some(chunk) = overflow.and_then(oldest_of) {
                 return Some(chunk);
@@ -410,7 +410,7 @@ impl Lru {
             // A long run of rare items is spared a part at a time, so that no write waits for it.
             if skips >= most_skips(work) {
                 let is_common = |&chunk: &Chunk| !self.shelter.spares(bytes_of(slab, chunk));
-                let newest = self.newest(Segment::Cold).filter(|&chunk| Some(chunk) != pinned);
+                let newest = self.newest(Segment::Cold).filter(|&chunk| Some(chunk) != exempt);
                 if newest.filter(is_common).is_some() || work.is_spent() {
                     return newest.filter(is_common);
                 }
@@ -418,7 +418,7 @@ impl Lru {
             self.relink(slab, next, Segment::Spared);
             work.spend(Work::HOP);
             skips += 1;
-            next = self.next_in_order(slab, pinned, work)?;
+            next = self.next_in_order(slab, exempt, work)?;
         }
     }
 
@@ -427,9 +427,9 @@ impl Lru {
         &self,
         slab: &Slab,
         segment: Segment,
-        pinned: Option<Chunk>,
+        exempt: Option<Chunk>,
     ) -> Option<Chunk> {
-        self.ends(segment).oldest_but(slab, pinned)
+        self.ends(segment).oldest_but(slab, exempt)
     }
 
     /// Moves on what HOT, TEMP or LOCK has too much of, and says how many items that was.

@@ -36,6 +36,7 @@ pub fn check(items: &Items, reclaimer: &Reclaimer) {
     items.deadlines().check();
     flash::check(items);
 
+    items.pins().check(items.slab(), &mut owned);
     owned.extend(indexed);
     owned.sort_unstable();
     assert!(owned == in_use, "a chunk is lost or has two owners");
@@ -44,5 +45,5 @@ pub fn check(items: &Items, reclaimer: &Reclaimer) {
     let in_tables =
         pages.filter(|&page| matches!(items.slab().use_of(page), PageUse::Table { .. }));
     assert_eq!(in_tables.count(), index_pages + items.ghosts().check(items.slab()));
-    assert_eq!(items.pinned(), None);
+    assert_eq!(items.exempt(), None);
 }

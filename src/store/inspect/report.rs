@@ -48,6 +48,8 @@ pub struct Report {
     buckets: u64,
     index_bytes: u64,
     ghost_bytes: u64,
+    pins: u64,
+    orphan_bytes: u64,
     committed_pages: u64,
     free_pages: u64,
     /// How long the item at the old end of each [`Segment`] has been idle.
@@ -85,6 +87,8 @@ impl Report {
             buckets: items.index().buckets() as u64,
             index_bytes: items.index().bytes(items.slab()) as u64,
             ghost_bytes: items.ghosts().bytes() as u64,
+            pins: items.pins().count() as u64,
+            orphan_bytes: items.pins().orphan_bytes() as u64,
             committed_pages: items.slab().pages().top() as u64,
             free_pages: items.slab().pages().holes() as u64,
             oldest_idle_secs: Segment::ALL.map(oldest_idle_secs),
@@ -113,6 +117,8 @@ impl Report {
         self.buckets += other.buckets;
         self.index_bytes += other.index_bytes;
         self.ghost_bytes += other.ghost_bytes;
+        self.pins += other.pins;
+        self.orphan_bytes += other.orphan_bytes;
         self.committed_pages += other.committed_pages;
         self.free_pages += other.free_pages;
         for (mine, theirs) in self.oldest_idle_secs.iter_mut().zip(other.oldest_idle_secs) {
@@ -200,6 +206,8 @@ impl Report {
     pub fn own(&self, row: Row<'_>) {
         row(format_args!("store_postponed"), self.stats.of(Stat::Postponed));
         row(format_args!("eviction_history_bytes"), self.ghost_bytes);
+        row(format_args!("pins"), self.pins);
+        row(format_args!("orphan_bytes"), self.orphan_bytes);
         self.flash.iter().for_each(|flash| flash.own(row));
     }
 

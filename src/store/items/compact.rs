@@ -83,8 +83,8 @@ impl Compactor {
             let deadline =
                 items.epoch.death(header).map_or(items.epoch.deadline(header), |_| Deadline::PAST);
             items.deadlines.note(new.page(), deadline);
-            if items.pinned == Some(old) {
-                items.pinned = Some(new);
+            if items.exempt == Some(old) {
+                items.exempt = Some(new);
             }
             items.stats.count(Stat::ItemMoved);
         }
@@ -102,6 +102,7 @@ fn move_links(items: &mut Items, page: PageId, class: SizeClass) -> usize {
             items.index.overflow_moved(&mut items.slab, &items.hasher, old, new);
         } else {
             chain::link_moved(&mut items.slab, new);
+            items.pins.link_moved(old, new);
             items.stats.count(Stat::LinkMoved);
         }
         (moved, last) = (moved + 1, old);

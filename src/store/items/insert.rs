@@ -6,10 +6,10 @@
 use bytemuck::Zeroable;
 
 use super::{Items, tables};
-use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES};
-use crate::store::arena::chain::{self, Writer};
-use crate::store::arena::class::PAGE_DATA_BYTES;
-use crate::store::arena::item::{self, Field, Header, Shape};
+use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES, Value};
+use crate::store::arena::chain::{self, KeptPages, StoredValue, Writer};
+use crate::store::arena::class::{PAGE_BYTES, PAGE_DATA_BYTES};
+use crate::store::arena::item::{self, Field, Header, Item, Shape};
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::{Segment, Standing};
 use crate::store::expiry::epoch::Epoch;
@@ -215,10 +215,9 @@ impl Items {
         self.meter.add_work(shape.pages * Work::HOP);
         if let Some(old) = old {
             if let Content::Joined(end, _) = content {
-                kept = Some((end, chain::dismantle(&mut self.slab, old, &mut self.scratch)));
-            } else {
-                let first = self.item(old).first_link();
-                self.meter.add_work(chain::free(&mut self.slab, first) * Work::HOP);
+                kept = Some((end, self.dismantle(old)));
+            } else if let Some(first) = self.item(old).first_link() {
+                self.meter.add_work(self.pins.release_chain(&mut self.slab, first) * Work::HOP);
             }
             self.free_head(old);
         }
@@ -244,6 +243,21 @@ impl Items {
                 writer.write(slab, &self.scratch);
             }
         }
+        self.scratch.clear();
+        self.scratch.shrink_to(2 * PAGE_BYTES);
         chunk
+    }
+
+    /// Takes apart a value that is to be extended: into its whole pages, and the rest in `scratch`.
+    /// A pinned value must stay as it is, so all of it is copied.
+    fn dismantle(&mut self, chunk: Chunk) -> KeptPages {
+        let item = Item::at(&self.slab, chunk);
+        let Some(first) = item.first_link().filter(|&first| self.pins.has(first)) else {
+            return chain::dismantle(&mut self.slab, chunk, &mut self.scratch);
+        };
+        StoredValue::of(&self.slab, item).pieces(|piece| self.scratch.extend_from_slice(piece));
+        self.meter.add_bytes(2 * self.scratch.len());
+        self.pins.release_chain(&mut self.slab, first);
+        KeptPages::default()
     }
 }

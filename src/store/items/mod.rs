@@ -7,6 +7,7 @@
 pub mod compact;
 mod insert;
 mod lookup;
+mod pin;
 mod remove;
 pub mod stats;
 pub mod tables;
@@ -21,6 +22,7 @@ use crate::op::{Deadline, KeyHash, KeyHasher, Outcome, Time, Ttl};
 use crate::store::arena::class::ShownClass;
 use crate::store::arena::item::{Header, Item};
 use crate::store::arena::pages::PageId;
+use crate::store::arena::pins::Pins;
 use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, Slab};
 use crate::store::eviction::ghosts::GhostList;
 use crate::store::eviction::log::EvictionLog;
@@ -46,6 +48,7 @@ pub struct Items {
     limit_bytes: usize,
 
     slab: Slab,
+    pins: Pins,
     index: Index,
     lru: Lru,
     ghosts: GhostList,
@@ -54,7 +57,7 @@ pub struct Items {
     tier: Option<Box<Tier>>,
 
     /// The item that a write is about to replace: not to be evicted, and followed if it moves.
-    pinned: Option<Chunk>,
+    exempt: Option<Chunk>,
     /// A guess at the size of the next hit, for prefetching.
     last_hit_bytes: usize,
 
@@ -81,13 +84,14 @@ impl Items {
             limit_bytes: 0,
             index: Index::new(&mut slab, Index::BUCKETS_PER_PAGE, settings.expected_items),
             slab,
+            pins: Pins::default(),
             lru: Lru::new(&settings),
             ghosts: GhostList::new(),
             deadlines: Deadlines::new(limit_pages)?,
             departed: Departed::new(),
             tier: (settings.flash.as_ref())
                 .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
-            pinned: None,
+            exempt: None,
             last_hit_bytes: 0,
             stats: Box::default(),
             sizes: Box::default(),
@@ -262,6 +266,11 @@ impl Items {
     #[inline(always)]
     pub fn slab(&self) -> &Slab {
         &self.slab
+    }
+
+    #[inline(always)]
+    pub fn pins(&self) -> &Pins {
+        &self.pins
     }
 
     #[inline(always)]

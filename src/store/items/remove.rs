@@ -3,7 +3,6 @@
 use super::Items;
 use super::stats::ClassStat;
 use crate::op::KeyHash;
-use crate::store::arena::chain;
 use crate::store::arena::item::Field;
 use crate::store::arena::slab::Chunk;
 use crate::store::expiry::epoch::Death;
@@ -37,7 +36,7 @@ impl Items {
     /// The item that the queues would evict next, if they find one within `work`.
     #[inline(always)]
     pub fn victim(&mut self, work: &mut Work) -> Option<Chunk> {
-        self.lru.victim(&mut self.slab, self.pinned, &self.epoch, work)
+        self.lru.victim(&mut self.slab, self.exempt, &self.epoch, work)
     }
 
     /// Removes a victim, alive or not, and says how many links it had.
@@ -79,19 +78,19 @@ impl Items {
 
     /// Runs `reclaim` with `chunk` safe from eviction, and returns where that item is afterwards.
     #[inline(always)]
-    pub fn with_pinned<T>(
+    pub fn with_exempt<T>(
         &mut self,
         chunk: Option<Chunk>,
         reclaim: impl FnOnce(&mut Self) -> T,
     ) -> (Option<Chunk>, T) {
-        self.pinned = chunk;
+        self.exempt = chunk;
         let result = reclaim(self);
-        (chunk.and(self.pinned.take()), result)
+        (chunk.and(self.exempt.take()), result)
     }
 
     #[inline(always)]
-    pub fn pinned(&self) -> Option<Chunk> {
-        self.pinned
+    pub fn exempt(&self) -> Option<Chunk> {
+        self.exempt
     }
 
     /// Starts loading all that points at an item, and returns its hash.
@@ -112,7 +111,7 @@ impl Items {
         // The index compares handles, and so does not read the item.
         self.free_head(chunk);
         self.index.remove(&mut self.slab, hash, chunk);
-        if first.is_some() { chain::free(&mut self.slab, first) } else { 0 }
+        first.map_or(0, |first| self.pins.release_chain(&mut self.slab, first))
     }
 
     #[inline(always)]

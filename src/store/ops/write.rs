@@ -74,7 +74,10 @@ fn build(
     let mut shape = Shape::new(request.key.len(), draft.flags, len);
     let old_head = old_shape.map(|old| old.head).filter(|&old| shape.head.can_take(old));
     shape.head = old_head.unwrap_or_else(|| slab.class_for(shape.head));
-    let need = Need::new(&shape, old_shape, matches!(content, Content::Joined(End::Front, _)));
+    let need = match old {
+        Some(old) if items.is_pinned(old) => Need::beside_orphan(&shape, old_shape),
+        _ => Need::new(&shape, old_shape, matches!(content, Content::Joined(End::Front, _))),
+    };
     let old = reclaimer.reclaim_for(items, &need, request.hash, old)?;
     Ok(items.insert((request.key, request.hash), old, &shape, draft, content))
 }

@@ -25,7 +25,7 @@ impl Evictor {
     }
 
     /// Removes one item or moves it to flash, unless the search for one uses up `work`. Returns
-    /// false if there is no item but the pinned one.
+    /// false if there is no item but the exempt one.
     #[inline(always)]
     pub fn evict(&mut self, items: &mut Items, work: &mut Work) -> bool {
         let victim = match items.tier() {

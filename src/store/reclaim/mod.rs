@@ -28,6 +28,12 @@ use crate::store::work::Work;
 /// A write waits this long for flash to take its victims, and then evicts them.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
 
+/// Orphans may take one part in this many of the limit before stalled readers lose them.
+const STALLED_ORPHAN_PARTS: usize = 4;
+
+/// Past one part in this many, nothing is evicted for a request that would make another orphan.
+const ORPHAN_PARTS: usize = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
     /// Another try will get further.
@@ -36,6 +42,8 @@ pub enum Shortage {
     Congested,
     /// Other shards may have memory to give.
     Asking,
+    /// Readers hold the memory, until they finish or stall.
+    Pinned,
     /// Only live items are left, and they may not be evicted.
     Full,
 }
@@ -46,6 +54,7 @@ impl<V> From<Shortage> for Outcome<V> {
             Shortage::Unfinished => Self::Postponed(Postponed::Evicting),
             Shortage::Congested => Self::Postponed(Postponed::Pending(flash::WRITE_BUFFER)),
             Shortage::Asking => Self::Postponed(Postponed::Pending(Ticket::MEMORY)),
+            Shortage::Pinned => Self::Postponed(Postponed::Pending(Ticket::PINS)),
             Shortage::Full => Self::OutOfMemory,
         }
     }
@@ -60,6 +69,7 @@ pub struct Need {
     pages_returned: usize,
     /// Whether the index may need an overflow bucket for it.
     may_overflow: bool,
+    makes_orphan: bool,
     footprint_bytes: usize,
 }
 
@@ -74,8 +84,15 @@ impl Need {
             pages: new.pages + usize::from(shifts && pages_returned > 0),
             pages_returned,
             may_overflow: old.is_none(),
+            makes_orphan: false,
             footprint_bytes: new.footprint_bytes,
         }
+    }
+
+    /// For a request that leaves an orphan, so that no link comes back.
+    pub fn beside_orphan(new: &Shape, old: Option<Shape>) -> Self {
+        let old = old.map(|old| Shape { pages: 0, blocks: 0, ..old });
+        Self { makes_orphan: true, ..Self::new(new, old, false) }
     }
 
     /// For a caller that has looked at the index, and will change nothing before the write.
@@ -147,7 +164,7 @@ impl Reclaimer {
         let promised = if is_alone { 0 } else { self.waiting.pages_ahead(write, items.now()) };
         let may_wait = is_alone || self.waiting.waited(write, items.now()) < LONGEST_HOLD;
         let work = &mut Work::request();
-        let (old, freed) = items.with_pinned(
+        let (old, freed) = items.with_exempt(
             old,
             #[inline(always)]
             |items| self.free_enough(items, need, (promised, may_wait), work),
@@ -169,7 +186,7 @@ impl Reclaimer {
         }
         let work = &mut Work::request();
         let (moved, freed) =
-            items.with_pinned(Some(old), |items| self.free_enough(items, need, (0, true), work));
+            items.with_exempt(Some(old), |items| self.free_enough(items, need, (0, true), work));
         items.meter().add_work(work.spent_by_request());
         (moved.unwrap_or(old), freed.is_ok())
     }
@@ -202,9 +219,9 @@ impl Reclaimer {
             if self.asks_first || items.settings().evict && is_too_small {
                 return Err(Shortage::Asking);
             }
-            if !(items.settings().evict && self.evictor.evict(items, work)) {
-                let fits = items.slab().pages().available() >= need.free_pages(items.slab());
-                return if fits { Ok(()) } else { Err(Shortage::Full) };
+            let must_wait = need.makes_orphan && orphans_exceed(items, ORPHAN_PARTS);
+            if must_wait || !(items.settings().evict && self.evictor.evict(items, work)) {
+                return without_evicting(items, need, work);
             }
         }
         Ok(())
@@ -222,7 +239,7 @@ impl Reclaimer {
         if let (Err(Shortage::Congested), Some(tier)) = (freed, items.tier_mut()) {
             tier.hold();
         }
-        if let Err(Shortage::Unfinished | Shortage::Asking | Shortage::Congested) = freed {
+        if freed.is_err_and(|shortage| shortage != Shortage::Full) {
             let pages = need.free_pages(items.slab()) + extra_pages(items);
             self.waiting.wait(write, pages, items.now());
             items.count(Stat::Postponed);
@@ -234,10 +251,12 @@ impl Reclaimer {
         }
     }
 
-    /// Takes one step towards a free page that needs no sweep and loses nothing, if any is left.
+    /// Takes one step towards a free page that needs no sweep and loses no item, if any is left.
     #[inline(always)]
     fn free_unused(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        self.compactor.pack(items, work) || tables::shrink(items, work)
+        self.compactor.pack(items, work)
+            || tables::shrink(items, work)
+            || orphans_exceed(items, STALLED_ORPHAN_PARTS) && items.revoke_pin(None, work)
     }
 
     #[inline(never)]
@@ -327,6 +346,8 @@ impl Reclaimer {
             && !flash::is_congested(items)
             && (pages.holes() > 0
                 || items.slab().can_pack()
+                || orphans_exceed(items, STALLED_ORPHAN_PARTS)
+                    && items.pins().stalled(None).is_some()
                 || items.settings().evict && !self.asks_first && items.index().items() > 0)
     }
 
@@ -357,6 +378,25 @@ impl Reclaimer {
         }
         self.is_trimming
     }
+}
+
+/// The last resort of a write for which nothing more can be evicted.
+#[cold]
+fn without_evicting(items: &mut Items, need: &Need, work: &mut Work) -> Result<(), Shortage> {
+    if items.slab().pages().available() >= need.free_pages(items.slab()) {
+        Ok(())
+    } else if items.revoke_pin(items.exempt(), work) {
+        Err(Shortage::Unfinished)
+    } else if items.settings().evict && items.pins().count() > 0 {
+        Err(Shortage::Pinned)
+    } else {
+        Err(Shortage::Full)
+    }
+}
+
+#[inline(always)]
+fn orphans_exceed(items: &Items, parts: usize) -> bool {
+    items.pins().orphan_bytes() > items.limit_bytes() / parts
 }
 
 /// What a write leaves free beside its own pages.

@@ -11,7 +11,8 @@ use fastrand::Rng;
 
 use super::model::{Model, plain};
 use super::*;
-use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId};
+use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId, Ticket};
+use crate::store::PinId;
 use crate::store::arena::class::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
 
 const LEAST_BYTES: usize = 512 * KIB;
@@ -24,6 +25,13 @@ struct Dump {
     survivors: BTreeSet<Vec<u8>>,
 }
 
+/// A client in the middle of a large value.
+struct Reader {
+    pin: PinId,
+    unread: Vec<u8>,
+    is_stalled: bool,
+}
+
 struct Run {
     rig: Rig,
     model: Model,
@@ -34,6 +42,7 @@ struct Run {
     /// The evictions up to the last comparison, and the items found missing since.
     lost: u64,
     dump: Option<Dump>,
+    readers: Vec<Reader>,
 }
 
 impl Run {
@@ -52,7 +61,8 @@ impl Run {
         });
         let model = Model { max_value_bytes: MAX_VALUE_BYTES, has_cas, ..Model::default() };
         let rng = Rng::with_seed(initial);
-        Self { rig, model, rng, evicts, limit_bytes: LEAST_BYTES, last_cas: 0, lost: 0, dump: None }
+        let (limit_bytes, readers) = (LEAST_BYTES, Vec::new());
+        Self { rig, model, rng, evicts, limit_bytes, last_cas: 0, lost: 0, dump: None, readers }
     }
 
     fn maybe<T>(&mut self, one_in: u32, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
@@ -166,11 +176,24 @@ impl Run {
             Outcome::Counted { number, item } => Outcome::Counted { number, item: plain(item) },
             other => other,
         };
+        if let Outcome::Found(_, Some(value)) = &answer
+            && value.len() > PAGE_DATA_BYTES
+        {
+            let pin = self.rig.store.pin(key, self.rig.hasher.hash(key), b"end");
+            self.readers.push(Reader {
+                pin,
+                unread: [value, &b"end"[..]].concat(),
+                is_stalled: false,
+            });
+        }
         match (&answer, op) {
             (Outcome::Postponed(Postponed::NeedsSpace(len)), _) => {
                 assert!(*len > 50 && *len as usize == self.model.entries[key].value.len());
             }
             (Outcome::Postponed(Postponed::Evicting), _) => {}
+            (Outcome::Postponed(Postponed::Pending(Ticket::PINS)), _) => {
+                assert!(self.evicts && !self.readers.is_empty(), "nobody will end this wait");
+            }
             (Outcome::Miss, Op::Get(_)) if !self.evicts => {
                 assert!(!self.model.entries.contains_key(key))
             }
@@ -198,7 +221,32 @@ impl Run {
         self.last_cas = last;
     }
 
+    /// Every reader still has its value, unless it has stalled. One of them goes on.
+    fn read_on(&mut self) {
+        let store = &mut self.rig.store;
+        self.readers.retain(|reader| {
+            let unread = store.unread(reader.pin).map(|pieces| Vec::from_iter(pieces).concat());
+            assert!(unread.as_ref().map_or(reader.is_stalled, |unread| *unread == reader.unread));
+            unread.is_some()
+        });
+        let Some(at) = self.rng.choice(0..self.readers.len()) else { return };
+        let reader = &mut self.readers[at];
+        match self.rng.u32(..8) {
+            0 => store.unpin(self.readers.swap_remove(at).pin),
+            1 | 2 => {
+                reader.is_stalled = !reader.is_stalled;
+                store.set_stalled(reader.pin, reader.is_stalled);
+            }
+            _ => {
+                let len = self.rng.usize(..=reader.unread.len().min(2 * PAGE_DATA_BYTES));
+                store.mark_read(reader.pin, len);
+                reader.unread.drain(..len);
+            }
+        }
+    }
+
     fn disturb(&mut self) {
+        self.read_on();
         match self.rng.u32(..40) {
             0..8 => self.rig.wait(self.rng.u64(..1500)),
             8..20 => self.rig.store.maintain(self.rig.now),
@@ -215,7 +263,8 @@ impl Run {
             23 => {
                 self.rig.settle();
                 let committed = self.rig.report().committed_bytes() as usize;
-                assert!(committed <= self.limit_bytes || !self.evicts);
+                let is_pinned = self.rig.store.items.pins().orphan_bytes() > self.limit_bytes / 2;
+                assert!(committed <= self.limit_bytes || !self.evicts || is_pinned);
             }
             _ => self.go_on_dumping(),
         }
@@ -267,6 +316,10 @@ impl Run {
         for key in self.model.entries.keys().cloned().collect::<Vec<_>>() {
             self.request(&key, Op::READ, &[]);
         }
+        self.read_on();
+        self.readers.iter().for_each(|reader| self.rig.store.unpin(reader.pin));
+        assert_eq!(self.rig.store.items.pins().orphan_bytes(), 0);
+        self.rig.store.check();
         self.rig
     }
 }

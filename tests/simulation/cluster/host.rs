@@ -29,7 +29,7 @@ impl Network for Kernel {
         Some(self.with(socket, |connection| connection.socket.unreceived_bytes()))
     }
 
-    fn send_now(&self, socket: SocketId, pieces: &[IoSlice]) -> usize {
+    fn send_now(&self, socket: SocketId, pieces: &[IoSlice], _has_more: bool) -> usize {
         if self.state().chance.preempts_sender() {
             thread::suspend();
         }
@@ -56,11 +56,6 @@ impl Network for Kernel {
             into[..len].copy_from_slice(connection.socket.take_input(len));
             len
         })
-    }
-
-    fn limit_queue(&self, socket: SocketId, bytes: Option<u32>) {
-        let bytes = bytes.map_or(usize::MAX, |bytes| bytes as usize);
-        self.with(socket, |connection| connection.socket.queue_limit_bytes = bytes);
     }
 }
 

@@ -327,6 +327,7 @@ impl Cluster {
         }
         (0..self.cores()).for_each(|core| self.audit(core));
         self.settle();
+        assert_eq!(self.stat("pins"), 0, "a value is still pinned");
     }
 }
 

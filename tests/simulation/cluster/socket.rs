@@ -19,8 +19,6 @@ pub struct Socket {
     pub replies: Vec<u8>,
     /// A send waits while `replies` is this long.
     pub capacity_bytes: usize,
-    /// A lower capacity that the server has asked for.
-    pub(super) queue_limit_bytes: usize,
     requests: Vec<u8>,
     received_bytes: usize,
     peer: Peer,
@@ -73,7 +71,6 @@ impl Socket {
         Self {
             replies: Vec::new(),
             capacity_bytes: usize::MAX,
-            queue_limit_bytes: usize::MAX,
             requests: Vec::new(),
             received_bytes: 0,
             peer: Peer::Present,
@@ -95,12 +92,11 @@ impl Socket {
 
     /// How much a send may move, or `None` if it fails.
     pub(super) fn room_bytes(&self) -> Option<usize> {
-        let capacity_bytes = self.capacity_bytes.min(self.queue_limit_bytes);
         match self.peer {
             _ if self.write_shut => None,
             Peer::Reset => None,
             Peer::Closed => Some(usize::MAX),
-            _ => Some(capacity_bytes.saturating_sub(self.replies.len())),
+            _ => Some(self.capacity_bytes.saturating_sub(self.replies.len())),
         }
     }
 

@@ -66,7 +66,7 @@ fn a_close_is_noticed_whatever_the_connection_waits_for() {
                 ("the rest of a small value", &small.set[..100]),
                 ("a buffer for its value", &large.set[..100]),
                 ("a buffer, with input unread", &large.set[..500_000]),
-                ("a buffer for a reply", large.get.as_bytes()),
+                ("room for a large value", large.get.as_bytes()),
                 ("room in its socket", flood.as_bytes()),
                 ("another shard", small.get.as_bytes()),
             ];

@@ -6,6 +6,7 @@ mod long_requests;
 mod order;
 mod peer;
 mod recipes;
+mod slow_readers;
 mod stage;
 mod time;
 mod turns;

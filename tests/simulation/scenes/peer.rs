@@ -145,7 +145,11 @@ pub struct Item {
 
 impl Item {
     pub fn new(key: &str, len: usize) -> Self {
-        let block = |line: String| [line.as_bytes(), &vec![b'v'; len], b"\r\n"].concat();
+        Self::with_value(key, &vec![b'v'; len])
+    }
+
+    pub fn with_value(key: &str, value: &[u8]) -> Self {
+        let (len, block) = (value.len(), |line: String| [line.as_bytes(), value, b"\r\n"].concat());
         Self {
             key: key.into(),
             set: block(format!("set {key} 0 0 {len}\r\n")),

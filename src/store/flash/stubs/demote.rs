@@ -47,7 +47,7 @@ pub fn is_congested(items: &Items) -> bool {
     items.tier().is_some_and(|tier| tier.is_congested())
 }
 
-/// Takes one step towards free memory. `None` if there is no item but the pinned one, or if `work`
+/// Takes one step towards free memory. `None` if there is no item but the exempt one, or if `work`
 /// was spent before a victim was found.
 pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
     let item_bytes = items.tier()?.item_bytes();
@@ -93,7 +93,7 @@ fn is_crowded(items: &Items, margin_bytes: usize) -> bool {
 fn least_worth_keeping(items: &Items) -> Option<Chunk> {
     let oldest = [Segment::Flash, Segment::Retained]
         .into_iter()
-        .filter_map(|queue| items.lru().oldest_but(items.slab(), queue, items.pinned()));
+        .filter_map(|queue| items.lru().oldest_but(items.slab(), queue, items.exempt()));
     oldest.max_by_key(|&chunk| {
         let item = items.item(chunk);
         (u64::from(items.epoch().idle_secs(item.header)) + 1) * item.footprint_bytes() as u64
@@ -122,7 +122,7 @@ fn write_out(items: &mut Items, victim: Chunk, work: &mut Work) -> Demotion {
             items.move_to_flash(victim, span);
             Demotion::Done
         }
-        (Err(AppendError::LogFull), Some((oldest, _))) if items.pinned() != Some(oldest) => {
+        (Err(AppendError::LogFull), Some((oldest, _))) if items.exempt() != Some(oldest) => {
             give_up(items, oldest, work)
         }
         (Err(_), _) => Demotion::Evict(victim),
