@@ -25,9 +25,6 @@ pub struct Placement {
     /// CPUs for the servers, such as 0-15 [default: the first, one for each thread]
     #[arg(long, value_name = "LIST")]
     server_cpus: Option<CpuList>,
-    /// Keep the load off the servers' CPUs: they get at most half, however many threads they have
-    #[arg(long, conflicts_with_all = ["server_cpus", "load_cpus", "load_via"])]
-    apart: bool,
     /// CPUs for the load [default: those the servers leave free, or else all]
     #[arg(long, value_name = "LIST")]
     load_cpus: Option<CpuList>,
@@ -51,10 +48,6 @@ impl Placement {
         let allowed = CpuList::allowed()?;
         let server_cpus = match &self.server_cpus {
             Some(cpus) if threads > 1 => cpus.clone(),
-            None if self.apart && allowed.count() < 2 => {
-                return Err("--apart needs two CPUs".into());
-            }
-            None if self.apart => allowed.first(threads.min(allowed.count() / 2)),
             given => given.as_ref().unwrap_or(&allowed).first(threads),
         };
         let beside = self.load_via.is_none().then(|| allowed.beside(&server_cpus));

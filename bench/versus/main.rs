@@ -35,7 +35,7 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Parser)]
 #[command(name = "versus", bin_name = "cargo bench --bench versus --")]
 enum Command {
-    /// The rows of docs/performance.md, with the results file and the chart
+    /// Every figure of docs/performance.md and of the README's table
     Summary(Box<summary::Args>),
     /// Throughput, CPU cost and latency, in paired rounds
     Speed(Box<speed::Args>),

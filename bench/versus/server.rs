@@ -45,15 +45,12 @@ pub struct Pair {
     /// The memcached binary
     #[arg(long, value_name = "PATH", default_value = "memcached")]
     memcached: PathBuf,
-    /// More flags for memcached
-    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
-    memcached_args: Option<String>,
     /// Compare with this other build of utsuwa, not with memcached
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["memcached", "memcached_args"])]
+    #[arg(long, value_name = "PATH", conflicts_with = "memcached")]
     baseline: Option<PathBuf>,
-    /// Flags for the baseline, in place of --utsuwa-args
-    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, requires = "baseline")]
-    baseline_args: Option<String>,
+    /// More flags for memcached, or for the baseline in place of --utsuwa-args
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    peer_args: Option<String>,
 }
 
 impl Pair {
@@ -73,11 +70,11 @@ impl Pair {
     pub fn programs(&self) -> [Program; 2] {
         let peer = match &self.baseline {
             Some(path) => {
-                let args = self.baseline_args.as_ref().or(self.subject.utsuwa_args.as_ref());
+                let args = self.peer_args.as_ref().or(self.subject.utsuwa_args.as_ref());
                 Program::new("baseline", Kind::Utsuwa, path, args.map(String::as_str))
             }
             None => {
-                let args = self.memcached_args.as_deref();
+                let args = self.peer_args.as_deref();
                 Program::new("memcached", Kind::Memcached, &self.memcached, args)
             }
         };
@@ -114,11 +111,6 @@ impl Program {
 
     pub fn pogocache(path: &Path) -> Self {
         Self::new("pogocache", Kind::Pogocache, path, None)
-    }
-
-    /// The same flags for another binary.
-    pub fn other_build(&self, name: &'static str, path: &Path) -> Self {
-        Self { name, path: path.to_owned(), ..self.clone() }
     }
 
     /// The same program with `args` before the user's own, which therefore win.
@@ -167,7 +159,6 @@ impl Program {
 
     fn command(&self, setup: &Setup, port: u16) -> Command {
         let mut words = setup.cpus.as_ref().map_or_else(Vec::new, CpuList::taskset);
-        words.extend(setup.wrapper.iter().map(Into::into));
         words.push(self.path.clone().into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
@@ -225,14 +216,12 @@ pub struct Setup {
     pub threads: u32,
     pub connections: u32,
     pub cpus: Option<CpuList>,
-    /// A command that runs the server in its own process, such as valgrind.
-    pub wrapper: Vec<String>,
 }
 
 impl Setup {
     pub fn new(megabytes: u32, threads: u32) -> Self {
         let host = Ipv4Addr::LOCALHOST.into();
-        Self { host, megabytes, threads, connections: 1024, cpus: None, wrapper: Vec::new() }
+        Self { host, megabytes, threads, connections: 1024, cpus: None }
     }
 
     pub fn heading(&self) -> String {

@@ -52,6 +52,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let address = (args.address.to_socket_addrs().ok().and_then(|mut found| found.next()))
         .ok_or_else(|| format!("cannot resolve {}: give HOST:PORT", args.address))?;
+    let Workload { verb, protocol, .. } = args.workload;
+    if !verb.is_in(protocol) {
+        return Err(format!("the load has no --verb {verb:?} for --protocol {protocol:?}").into());
+    }
     if args.preload {
         preload(&mut Client::connect(address)?, &args.workload)?;
     }

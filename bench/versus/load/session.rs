@@ -107,6 +107,12 @@ impl Session {
                 continue;
             }
             let Traffic { wire, popularity, rng, workload, .. } = traffic;
+            let status_lines = workload.verb.status_lines();
+            if status_lines > 0 {
+                wire.write_update(Stamp::of(popularity.draw(rng)), output);
+                self.expected.extend(std::iter::repeat_n(Expected::Stored, status_lines));
+                continue;
+            }
             let expect = if wire.gets_have_end { Expected::Key } else { Expected::LoneKey };
             let keys = (0..workload.keys_per_get).map(|_| Stamp::of(popularity.draw(rng)));
             wire.write_get(keys.inspect(|&key| self.expected.push(expect(key))), output);

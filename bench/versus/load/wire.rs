@@ -4,7 +4,7 @@
 //! recognising a reply is a comparison.
 
 use super::keys::{KEY_PADDING, STAMP_BYTES, Stamp};
-use super::workload::{Protocol, Workload};
+use super::workload::{Protocol, Verb, Workload};
 use crate::Result;
 use crate::binary::{self, HEADER_BYTES, Header};
 use crate::client::{OUT_OF_MEMORY, unexpected};
@@ -58,6 +58,7 @@ pub enum Head {
     Value(Stamp),
     /// The end of a get, or the miss of a lone one.
     End,
+    /// The reply to a set, or to any other request that has only a line of status.
     Stored,
     /// The server had no memory for a set.
     Refused,
@@ -65,12 +66,16 @@ pub enum Head {
 
 pub struct Wire {
     protocol: Protocol,
+    verb: Verb,
     get_opening: &'static [u8],
     get_key: Template,
     get_closing: Vec<u8>,
     /// One for each TTL.
     sets: Vec<Template>,
-    /// A hit's line up to the key's stamp, and after it. Meta does not echo the key.
+    /// The request of a verb that is no get.
+    update: Template,
+    /// A hit's line up to the key's stamp, and after it as far as it is known in advance. Meta does
+    /// not echo the key.
     hit_opening: Vec<u8>,
     hit_closing: Vec<u8>,
     pub value_bytes: usize,
@@ -80,14 +85,19 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(workload: &Workload) -> Self {
-        let Workload { protocol, value_bytes, .. } = *workload;
+        let Workload { protocol, verb, value_bytes, .. } = *workload;
         let many = workload.keys_per_get > 1;
         let start = Template::default();
         let (get_key, get_closing) = match protocol {
             Protocol::Text => (start.then(" ").key(workload), b"\r\n".to_vec()),
             Protocol::Meta => {
-                let flags = if many { " f v q\r\n" } else { " f v\r\n" };
-                (start.then("mg ").key(workload).then(flags), b"mn\r\n".to_vec())
+                let flags = match verb {
+                    Verb::Gat => " f v T3000",
+                    Verb::Lease => " f v c t N30 R10",
+                    _ => " f v",
+                };
+                let end = if many { " q\r\n" } else { "\r\n" };
+                (start.then("mg ").key(workload).then(flags).then(end), b"mn\r\n".to_vec())
             }
             Protocol::Binary => {
                 let opcode = if many { binary::GET_QUIET } else { binary::GET };
@@ -95,19 +105,31 @@ impl Wire {
                 (start.then(header).key(workload), binary::request(binary::NOOP, 0, 0, 0).to_vec())
             }
         };
+        let end = match verb {
+            Verb::Gets => " ",
+            Verb::Lease => " c",
+            _ => "\r\n",
+        };
         let (hit_opening, hit_closing) = match protocol {
             Protocol::Text => {
-                (format!("VALUE {}", key_padding(workload)), format!(" 0 {value_bytes}\r\n"))
+                (format!("VALUE {}", key_padding(workload)), format!(" 0 {value_bytes}{end}"))
             }
-            _ => (format!("VA {value_bytes} f0\r\n"), String::new()),
+            _ => (format!("VA {value_bytes} f0"), end.to_owned()),
         };
         let gets_have_end = many || protocol == Protocol::Text;
         Self {
             protocol,
-            get_opening: if protocol == Protocol::Text { b"get" } else { b"" },
+            verb,
+            get_opening: match (protocol, verb) {
+                (Protocol::Text, Verb::Gets) => b"gets",
+                (Protocol::Text, Verb::Gat) => b"gat 3000",
+                (Protocol::Text, _) => b"get",
+                _ => b"",
+            },
             get_key,
             get_closing: if gets_have_end { get_closing } else { Vec::new() },
             sets: workload.ttl_secs.iter().map(|&ttl_secs| set(workload, ttl_secs)).collect(),
+            update: update(workload),
             hit_opening: hit_opening.into_bytes(),
             hit_closing: hit_closing.into_bytes(),
             value_bytes: value_bytes as usize,
@@ -124,6 +146,10 @@ impl Wire {
     /// Writes a set with the workload's `ttl_index`th TTL.
     pub fn write_set(&self, key: Stamp, ttl_index: usize, output: &mut Vec<u8>) {
         self.sets[ttl_index].write(key, output);
+    }
+
+    pub fn write_update(&self, key: Stamp, output: &mut Vec<u8>) {
+        self.update.write(key, output);
     }
 
     /// Whether a value is followed by CRLF.
@@ -144,9 +170,20 @@ impl Wire {
                 Some(end) if bytes.starts_with(OUT_OF_MEMORY.as_bytes()) => {
                     Ok(Some((Head::Refused, end + 1)))
                 }
+                Some(end) if self.is_status(&bytes[..=end]) => Ok(Some((Head::Stored, end + 1))),
                 None if bytes.len() < MAX_LINE_BYTES => Ok(None),
                 _ => Err(unexpected(bytes)),
             },
+        }
+    }
+
+    fn is_status(&self, line: &[u8]) -> bool {
+        match (self.verb, line.strip_suffix(b"\r\n")) {
+            (Verb::Touch, Some(b"TOUCHED")) => true,
+            (Verb::Incr, Some(digits @ [_, ..])) => digits.iter().all(u8::is_ascii_digit),
+            // Two connections may want the same lock.
+            (Verb::Lock, Some(b"DELETED" | b"NOT_STORED" | b"NOT_FOUND")) => true,
+            _ => false,
         }
     }
 
@@ -154,11 +191,15 @@ impl Wire {
         let key_at = self.hit_opening.len();
         let echoes_key = self.protocol == Protocol::Text;
         let closing_at = if echoes_key { key_at + STAMP_BYTES } else { key_at };
-        let value_at = closing_at + self.hit_closing.len();
+        let closing_end = closing_at + self.hit_closing.len();
+        // The line ends with the known part, or behind a CAS and a TTL.
+        let rest = bytes.get(closing_end - 1..).unwrap_or_default();
+        let Some(more_bytes) = rest.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
+        let value_at = closing_end + more_bytes;
         let Some(stamp) = Stamp::at(bytes, value_at) else { return Ok(None) };
         if bytes[..key_at] == self.hit_opening
-            && bytes[closing_at..value_at] == self.hit_closing
-            && Stamp::at(bytes, key_at) == Some(stamp)
+            && bytes[closing_at..closing_end] == self.hit_closing
+            && (!echoes_key || Stamp::at(bytes, key_at) == Some(stamp))
         {
             Ok(Some((Head::Value(stamp), value_at + STAMP_BYTES)))
         } else {
@@ -184,6 +225,20 @@ impl Wire {
         };
         let length = HEADER_BYTES + header.body_bytes;
         Ok((bytes.len() >= length).then_some((head, length)))
+    }
+}
+
+fn update(workload: &Workload) -> Template {
+    let start = Template::default();
+    match workload.verb {
+        Verb::Get | Verb::Gets | Verb::Gat | Verb::Lease => start,
+        Verb::Touch => start.then("touch ").key(workload).then(" 3000\r\n"),
+        Verb::Incr => start.then("incr ").key(workload).then(" 1\r\n"),
+        Verb::Append => start.then("append ").key(workload).then(" 0 0 8\r\n").stamp().then("\r\n"),
+        Verb::Lock => {
+            let add = start.then("add lock:").key(workload).then(" 0 0 1\r\n1\r\n");
+            add.then("delete lock:").key(workload).then("\r\n")
+        }
     }
 }
 

@@ -13,10 +13,48 @@ pub enum Protocol {
     Binary,
 }
 
+/// What the requests are that are not sets.
+#[derive(Clone, Copy, PartialEq, Eq, Debug, ValueEnum)]
+pub enum Verb {
+    Get,
+    Gets,
+    /// A gat, or an mg with T
+    Gat,
+    /// An mg with N and R
+    Lease,
+    Touch,
+    /// It needs values of 16 bytes, which are numbers
+    Incr,
+    Append,
+    /// An add and then its delete, which count as two requests
+    Lock,
+}
+
+impl Verb {
+    pub fn is_in(self, protocol: Protocol) -> bool {
+        match (self, protocol) {
+            (Self::Get, _) | (Self::Gat | Self::Lease, Protocol::Meta) => true,
+            _ => protocol == Protocol::Text && self != Self::Lease,
+        }
+    }
+
+    /// How many lines of status answer it. A get has none.
+    pub fn status_lines(self) -> usize {
+        match self {
+            Self::Get | Self::Gets | Self::Gat | Self::Lease => 0,
+            Self::Touch | Self::Incr | Self::Append => 1,
+            Self::Lock => 2,
+        }
+    }
+}
+
 #[derive(Clone, PartialEq, Debug, Args)]
 pub struct Workload {
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     pub protocol: Protocol,
+    /// What the requests are that are not sets
+    #[arg(long, value_enum, ignore_case = true, default_value = "get")]
+    pub verb: Verb,
     /// Number of distinct keys; 1 makes a hot key
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..=MAX_KEYS))]
     pub keys: u32,
@@ -52,6 +90,7 @@ impl Default for Workload {
     fn default() -> Self {
         Self {
             protocol: Protocol::Text,
+            verb: Verb::Get,
             keys: 1_000_000,
             zipf: 0.0,
             key_bytes: 16,
@@ -73,6 +112,7 @@ impl Workload {
         let ttls: Vec<String> = self.ttl_secs.iter().map(u32::to_string).collect();
         let mut args = vec![
             format!("--protocol={:?}", self.protocol),
+            format!("--verb={:?}", self.verb),
             format!("--keys={}", self.keys),
             format!("--zipf={}", self.zipf),
             format!("--key-bytes={}", self.key_bytes),

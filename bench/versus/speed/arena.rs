@@ -188,7 +188,8 @@ impl<'a> Arena<'a> {
         if evicts && evictions()? == evictions_before {
             eprintln!("warning: {} evicted nothing in this round", server.name);
         }
-        if !self.group.evicts && sample.report.misses_per_sec > 0.0 {
+        let may_miss = self.group.evicts || workload.keys > self.group.preload.keys;
+        if !may_miss && sample.report.misses_per_sec > 0.0 {
             eprintln!("warning: {} missed keys that were preloaded", server.name);
         }
         if sample.report.refused_per_sec > 0.0 {

@@ -8,9 +8,6 @@ use crate::server::{Pair, Program};
 pub const UTSUWA: usize = 0;
 pub const PEER: usize = 1;
 
-/// The name of the earlier utsuwa.
-pub const EARLIER: &str = "earlier";
-
 #[derive(Clone, clap::Args)]
 pub struct Contestants {
     #[command(flatten)]
@@ -18,9 +15,6 @@ pub struct Contestants {
     /// Also run utsuwa with these flags, such as "--lend" or "--io epoll"; may be repeated
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     variant: Vec<String>,
-    /// Also compare with this earlier utsuwa binary, under the same flags
-    #[arg(long, value_name = "PATH")]
-    earlier: Option<PathBuf>,
     /// Also compare with this Pogocache binary
     #[arg(long, value_name = "PATH")]
     pogocache: Option<PathBuf>,
@@ -35,37 +29,28 @@ pub struct Pairing<'a> {
 }
 
 impl Contestants {
-    /// The same, with these variants too, and with Pogocache only if it is wanted.
-    pub fn adjusted(&self, variants: &[&str], wants_pogocache: bool) -> Self {
-        let mut adjusted = self.clone();
-        for &flags in variants {
-            if !flags.is_empty() && !adjusted.variant.iter().any(|known| known == flags) {
-                adjusted.variant.push(flags.to_owned());
+    /// The same, with these variants too. No flags make no variant.
+    pub fn with_variants<'a>(&self, variants: impl Iterator<Item = &'a str>) -> Self {
+        let mut more = self.clone();
+        for flags in variants {
+            if !flags.is_empty() && !more.variant.iter().any(|known| known == flags) {
+                more.variant.push(flags.to_owned());
             }
         }
-        adjusted.pogocache.take_if(|_| !wants_pogocache);
-        adjusted
+        more
     }
 
-    /// utsuwa, its peer, the variants, the earlier utsuwa and its variants, and last Pogocache.
+    /// utsuwa, its peer, the variants, and last Pogocache.
     pub fn programs(&self) -> Vec<Program> {
-        let [utsuwa, peer] = self.pair.programs();
-        let variants = |plain: &Program| -> Vec<_> {
-            let with =
-                |flags: &String| plain.with_args(&flags.split_whitespace().collect::<Vec<_>>());
-            self.variant.iter().map(with).collect()
-        };
-        let mut programs = [vec![utsuwa.clone(), peer], variants(&utsuwa)].concat();
-        if let Some(path) = &self.earlier {
-            let earlier = utsuwa.other_build(EARLIER, path);
-            programs.extend([vec![earlier.clone()], variants(&earlier)].concat());
+        let mut programs = Vec::from(self.pair.programs());
+        for flags in &self.variant {
+            programs.push(programs[UTSUWA].with_args(&Vec::from_iter(flags.split_whitespace())));
         }
         programs.extend(self.pogocache.as_deref().map(Program::pogocache));
         programs
     }
 
-    /// utsuwa and each variant against each peer and against its earlier self, and each variant
-    /// against utsuwa.
+    /// utsuwa and each variant against each peer, and each variant against utsuwa.
     pub fn pairings(&self) -> Vec<Pairing<'_>> {
         let variants = (PEER + 1..).zip(self.variant.iter().map(String::as_str));
         let subjects = [(UTSUWA, "")].into_iter().chain(variants);
@@ -73,14 +58,7 @@ impl Contestants {
         let against = |peer| {
             subjects.clone().map(move |(subject, variant)| Pairing { subject, peer, variant })
         };
-        let earlier =
-            against(0).zip(PEER + 1 + self.variant.len()..).filter(|_| self.earlier.is_some());
-        let earlier = earlier.map(|(pairing, peer)| Pairing { peer, ..pairing });
         let peers = [PEER].into_iter().chain(pogocache).chain([UTSUWA]);
-        peers
-            .flat_map(against)
-            .chain(earlier)
-            .filter(|pairing| pairing.subject != pairing.peer)
-            .collect()
+        peers.flat_map(against).filter(|pairing| pairing.subject != pairing.peer).collect()
     }
 }

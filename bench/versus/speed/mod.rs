@@ -1,20 +1,17 @@
 //! The `speed` command: each scenario on utsuwa and on its peers, in paired rounds.
 
 pub mod arena;
-pub mod chart;
 pub mod contestants;
+pub mod kinds;
 mod neighbours;
 pub mod results;
 pub mod scenarios;
 pub mod steal;
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use clap::value_parser;
 
 use self::arena::{Arena, Method};
-use self::contestants::{Contestants, EARLIER, PEER, UTSUWA};
+use self::contestants::{Contestants, PEER, UTSUWA};
 use self::results::Outcome;
 use self::scenarios::{Group, Load, Scenario};
 use crate::Result;
@@ -37,9 +34,6 @@ pub struct Args {
     /// Leave out the responder with no store
     #[arg(long)]
     no_floor: bool,
-    /// Draw the ratios to the first peer into this SVG file
-    #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
     #[command(flatten)]
     method: Method,
 }
@@ -56,14 +50,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let method = &args.method;
     let title = check_tools(method, &groups)?;
-    let (mut outcomes, failures) = measure(method, &groups, |_| method.contestants.clone());
+    let (outcomes, failures) = measure(method, &groups, |_| method.contestants.clone());
     if !outcomes.is_empty() {
         print!("{title}. {}.\n{}", method.describe(), results::report(&outcomes));
-        if let Some(path) = &args.chart {
-            let peer = method.contestants.programs()[PEER].name;
-            outcomes.retain(|row| row.peer_name == peer && !row.is_spoiled());
-            write(path, &chart::draw(&title, &method.describe(), &outcomes))?;
-        }
     }
     if failures > 0 { Err(format!("{failures} groups of scenarios failed").into()) } else { Ok(()) }
 }
@@ -93,11 +82,6 @@ pub fn measure(
     (outcomes, failures)
 }
 
-pub fn write(path: &Path, text: &str) -> Result<()> {
-    Ok(fs::write(path, text)
-        .map_err(|error| format!("cannot write {}: {error}", path.display()))?)
-}
-
 /// Fails at once for what would fail minutes later, and returns who is compared with whom.
 pub fn check_tools(method: &Method, groups: &[Group]) -> Result<String> {
     let programs = method.contestants.programs();
@@ -113,7 +97,6 @@ pub fn check_tools(method: &Method, groups: &[Group]) -> Result<String> {
         vec![if against_memcached { &versions[PEER] } else { "the baseline" }.to_owned()];
     let version = |name| Some(&versions[programs.iter().position(|it| it.name == name)?]);
     peers.extend(version("pogocache").cloned());
-    peers.extend(version(EARLIER).map(|version| format!("an earlier {version}")));
     Ok(format!("{} against {}", versions[UTSUWA], peers.join(" and ")))
 }
 
@@ -126,6 +109,7 @@ fn listing(groups: &[Group]) -> Table {
         "Key / value bytes",
         "Zipf",
         "Sets",
+        "Others",
         "Keys a get",
         "Pipeline",
         "Connections",
@@ -141,6 +125,7 @@ fn listing(groups: &[Group]) -> Table {
                 format!("{} / {}", workload.key_bytes, workload.value_bytes),
                 workload.zipf.to_string(),
                 format!("{}%", workload.set_percent),
+                format!("{:?} {:?}", workload.protocol, workload.verb).to_lowercase(),
                 workload.keys_per_get.to_string(),
                 workload.pipeline.to_string(),
                 workload.connections.to_string(),

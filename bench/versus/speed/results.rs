@@ -79,7 +79,7 @@ impl Outcome {
         )
     }
 
-    fn wake_ups_per_trip(&self) -> String {
+    pub fn wake_ups_per_trip(&self) -> String {
         self.both(WAKE_UPS, |wake_ups| units::brief(wake_ups * f64::from(self.pipeline)))
     }
 

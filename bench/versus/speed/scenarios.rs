@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use super::kinds::{self, Kind};
 use crate::Result;
 use crate::load::workload::{Protocol, Workload};
 
@@ -94,7 +95,7 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
             main.push(Scenario { against: Against::Text, ..scenario });
         }
     }
-    let [gets, pipeline, _, set_many] = everyday_shapes().map(|(_, workload, _)| workload);
+    let [gets, pipeline, _, _, set_many] = everyday_shapes().map(|(_, workload, _)| workload);
     let bulk_load =
         |name: &str| Scenario::without_floor(name, Workload { pipeline: 1000, ..set_many.clone() });
     let hindered = |name, load, connections, workload: &Workload| Scenario {
@@ -114,7 +115,9 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
         scenarios.push(bulk_load(&format!("many{threads}-bulk-load")));
         Group { threads, megabytes: 32 * threads, utsuwa_args: &["--no-pin"], ..group(scenarios) }
     };
-    vec![
+    let kind = |kind: Kind| Scenario::without_floor(&kind.name, kind.workload);
+    let kinds = kinds::all().into_iter().map(|kinds| group(kinds.into_iter().map(kind).collect()));
+    let groups = [
         Group { threads: 1, ..group(shapes("single", Load::Lean, &usual)) },
         group(main),
         // Apart, because its sets store values that the lean load would reject.
@@ -131,7 +134,8 @@ pub fn all(threads: u32, connections: u32) -> Vec<Group> {
         twitter("twitter-37", 20_000, 72, 20_134, 37, 0.43),
         alone("large-100kb", Workload { keys: 2000, value_bytes: 100_000, ..usual.clone() }),
         alone("large-1mb", Workload { keys: 200, value_bytes: 1_000_000, ..usual.clone() }),
-    ]
+    ];
+    groups.into_iter().chain(kinds).collect()
 }
 
 pub fn leave_out_floor(groups: &mut [Group]) {
@@ -150,12 +154,13 @@ fn shapes(family: &str, load: Load, usual: &Workload) -> Vec<Scenario> {
 }
 
 /// What one connection of an application sends, and how many such round trips a second are light.
-fn everyday_shapes() -> [(&'static str, Workload, u32); 4] {
+fn everyday_shapes() -> [(&'static str, Workload, u32); 5] {
     let gets = Workload { keys: 100_000, set_percent: 0, connections: 1, ..Workload::default() };
     [
         ("get", gets.clone(), 2000),
         ("pipeline", Workload { pipeline: 16, set_percent: 10, ..gets.clone() }, 1000),
         ("multiget", Workload { keys_per_get: 32, ..gets.clone() }, 1000),
+        ("sets", Workload { pipeline: 16, set_percent: 100, ..gets.clone() }, 1000),
         ("set-many", Workload { pipeline: 100, set_percent: 100, ..gets }, 100),
     ]
 }

@@ -15,7 +15,7 @@ use crate::floor::{self, Hit, Responder};
 use crate::load::keys::{FIRST_STAMP, MAX_KEYS, Stamp, Zipf};
 use crate::load::session::{Session, Tally, Traffic};
 use crate::load::worker::Schedule;
-use crate::load::workload::{Protocol, Workload};
+use crate::load::workload::{Protocol, Verb, Workload};
 use crate::load::{self, Report, Timing};
 use crate::not_run::say_not_run;
 use crate::ring::Ring;
@@ -52,6 +52,7 @@ fn workloads_and_reports_survive_the_trip_between_processes() {
     }
     let workload = Workload {
         protocol: Protocol::Binary,
+        verb: Verb::Gat,
         keys: 7,
         zipf: 0.43,
         key_bytes: 72,
@@ -82,13 +83,16 @@ fn a_late_request_keeps_the_time_at_which_it_was_due() {
 
 /// Asks for key 0, `keys_per_get` times in one get, and feeds `reply` in a byte at a time.
 fn answer(protocol: Protocol, keys_per_get: u32, reply: &[u8]) -> Result<(u64, u64)> {
-    let sizes = Workload { key_bytes: 9, value_bytes: 18, ..Workload::default() };
-    let workload = Workload { protocol, keys_per_get, keys: 1, set_percent: 0, ..sizes };
+    answer_in(Workload { protocol, keys_per_get, ..Workload::default() }, reply)
+}
+
+fn answer_in(workload: Workload, reply: &[u8]) -> Result<(u64, u64)> {
+    let workload = Workload { key_bytes: 9, value_bytes: 18, keys: 1, set_percent: 0, ..workload };
     let (mut traffic, mut session) =
         (Traffic::new(&workload, Rng::with_seed(1)), Session::default());
     session.ask(&mut traffic, &mut Vec::new());
     reply.chunks(1).try_for_each(|byte| session.receive(byte, &mut traffic))?;
-    assert!(session.is_idle() && traffic.tally.requests == 1, "{}", reply.escape_ascii());
+    assert!(session.is_idle() && traffic.tally.requests > 0, "{}", reply.escape_ascii());
     Ok((traffic.tally.hits, traffic.tally.misses))
 }
 
@@ -138,6 +142,23 @@ fn a_reply_that_is_not_the_keys_own_is_an_error() {
         (Protocol::Binary, &packet(binary::GET, binary::OK, "\0\0\0\x0010000000v10000000")),
     ] {
         assert!(answer(protocol, 1, &bytes(reply)).is_err(), "{reply:?}");
+    }
+}
+
+#[test]
+fn each_verb_takes_only_the_replies_of_a_request_that_worked() {
+    let value = "\r\n10000000vv10000000\r\n";
+    for (protocol, verb, right, wrong) in [
+        (Protocol::Text, Verb::Gets, &*format!("VALUE k10000000 0 18 77{value}END\r\n"), "HD\r\n"),
+        (Protocol::Meta, Verb::Lease, &format!("VA 18 f0 c77 t-1{value}"), "CLIENT_ERROR no\r\n"),
+        (Protocol::Text, Verb::Touch, "TOUCHED\r\n", "NOT_FOUND\r\n"),
+        (Protocol::Text, Verb::Incr, "42\r\n", "NOT_FOUND\r\n"),
+        (Protocol::Text, Verb::Append, "STORED\r\n", "NOT_STORED\r\n"),
+        (Protocol::Text, Verb::Lock, "STORED\r\nDELETED\r\n", "STORED\r\nERROR\r\n"),
+    ] {
+        let workload = Workload { protocol, verb, ..Workload::default() };
+        assert!(answer_in(workload.clone(), right.as_bytes()).is_ok(), "{right:?}");
+        assert!(answer_in(workload, wrong.as_bytes()).is_err(), "{wrong:?}");
     }
 }
 

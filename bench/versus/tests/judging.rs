@@ -49,15 +49,8 @@ fn every_variant_meets_every_peer_and_plain_utsuwa() {
         #[command(flatten)]
         contestants: Contestants,
     }
-    let Flags { contestants } = Flags::parse_from([
-        "speed",
-        "--variant",
-        "--io epoll",
-        "--pogocache",
-        "pogo",
-        "--earlier",
-        "old",
-    ]);
+    let Flags { contestants } =
+        Flags::parse_from(["speed", "--variant", "--io epoll", "--pogocache", "pogo"]);
     let programs = contestants.programs();
     let names = contestants.pairings().into_iter().map(|pairing| {
         (programs[pairing.subject].name, pairing.variant, programs[pairing.peer].name)
@@ -68,8 +61,6 @@ fn every_variant_meets_every_peer_and_plain_utsuwa() {
         ("utsuwa", "", "pogocache"),
         ("utsuwa", "--io epoll", "pogocache"),
         ("utsuwa", "--io epoll", "utsuwa"),
-        ("utsuwa", "", "earlier"),
-        ("utsuwa", "--io epoll", "earlier"),
     ];
     assert_eq!(names.collect::<Vec<_>>(), expected);
 }
@@ -93,10 +84,26 @@ fn a_difference_counts_only_if_the_rounds_agree() {
 }
 
 #[test]
-fn the_page_has_a_place_for_the_summary() {
-    let page = summary::replace_table(include_str!("../../../docs/performance.md"), "OLD").unwrap();
-    let again = summary::replace_table(&page, "NEW").unwrap();
-    assert_eq!(again, page.replace("OLD", "NEW"));
+fn the_pages_have_a_place_for_the_summary() {
+    for page in [include_str!("../../../docs/performance.md"), include_str!("../../../README.md")] {
+        let page = summary::replace_figures(page, "@old").unwrap();
+        assert_eq!(summary::replace_figures(&page, "@new").unwrap(), page.replace("@old", "@new"));
+    }
+}
+
+#[test]
+fn the_kinds_are_listed_from_the_best_to_the_worst() {
+    let outcome = |(label, ratio): (&str, f64)| {
+        let samples = |per_cpu_sec| vec![Sample { per_cpu_sec, ..Sample::default() }];
+        let (subject, peer) = (samples(ratio), samples(1.0));
+        Outcome { label: label.to_owned(), subject, peer, ..Outcome::default() }
+    };
+    let on_one = [("kind-get", 9.0), ("kind-gat32", 3.0)].map(outcome);
+    let on_two = [("kind-get", 0.5), ("kind-gat32", 2.0)].map(outcome);
+    let table = rows::kinds_table([&on_one, &on_two]).to_string();
+    let last: Vec<_> = table.lines().rev().take(2).collect();
+    assert!(last[0].contains("`kind-get`") && last[0].contains("**0.50 "), "{table}");
+    assert!(last[1].contains("`kind-gat32`") && !last[1].contains("**"), "{table}");
 }
 
 #[test]
