@@ -70,7 +70,7 @@ enum Tool {
     },
 }
 
-enum Task {
+enum Invocation {
     Serve(Box<service::Settings>),
     Tool(Tool),
     Print(String),
@@ -81,36 +81,37 @@ enum Task {
 pub fn run() -> ExitCode {
     service::start_logging();
     let variables = Variables::new(std::env::vars_os());
-    let status = match choose_task(std::env::args_os(), variables, &Host::detect()) {
-        Ok(Task::Serve(settings)) => service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR)),
-        Ok(Task::Tool(Tool::Top(arguments))) => {
-            top::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
+    let status = match interpret(std::env::args_os(), variables, &Host::detect()) {
+        Ok(Invocation::Serve(settings)) => {
+            service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR))
         }
-        Ok(Task::Tool(Tool::Watch(arguments))) => {
-            watch::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
-        }
-        Ok(Task::Tool(Tool::Ping(arguments))) => {
-            ping::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
-        }
-        Ok(Task::Tool(Tool::Copy(arguments))) => {
-            copy::run(*arguments).map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
-        }
-        Ok(Task::Tool(Tool::Manual { tool })) => {
-            print(&manual::page(CommandLine::command(), tool.as_deref()))
-        }
-        Ok(Task::Tool(Tool::Completions { shell })) => print(&completions(shell)),
-        Ok(Task::Print(text)) => print(text.as_bytes()),
+        Ok(Invocation::Tool(tool)) => run_tool(tool),
+        Ok(Invocation::Print(text)) => print(text.as_bytes()),
         Err(problem) => fail(BAD_USAGE)(problem),
     };
     service::flush_log();
     status
 }
 
-fn choose_task(
+fn run_tool(tool: Tool) -> ExitCode {
+    let outcome = match tool {
+        Tool::Top(arguments) => top::run(*arguments),
+        Tool::Watch(arguments) => watch::run(*arguments),
+        Tool::Ping(arguments) => ping::run(*arguments),
+        Tool::Copy(arguments) => copy::run(*arguments),
+        Tool::Manual { tool } => {
+            return print(&manual::page(CommandLine::command(), tool.as_deref()));
+        }
+        Tool::Completions { shell } => return print(&completions(shell)),
+    };
+    outcome.map_or_else(fail(FAILURE), |()| ExitCode::SUCCESS)
+}
+
+fn interpret(
     arguments: impl IntoIterator<Item = OsString>,
     mut variables: Variables,
     host: &Host,
-) -> Result<Task, String> {
+) -> Result<Invocation, String> {
     let arguments = Arguments::new(arguments);
     let mut command = CommandLine::command();
     if !arguments.begins_with_name() {
@@ -124,7 +125,7 @@ fn choose_task(
     let mut matches = match parse(&arguments.words) {
         Ok(matches) => matches,
         Err(help) if !help.use_stderr() => {
-            return Ok(Task::Print(help_or_version(&help, arguments.is_memcacheds)));
+            return Ok(Invocation::Print(help_or_version(&help, arguments.is_memcacheds)));
         }
         Err(error) => return Err(sources::one_line(&error)),
     };
@@ -133,8 +134,8 @@ fn choose_task(
         matches = parse(&all).map_err(|error| sources::one_line(&error))?;
     }
     match CommandLine::from_arg_matches(&matches).map_err(|error| sources::one_line(&error))? {
-        CommandLine { tool: Some(tool), .. } => Ok(Task::Tool(tool)),
-        CommandLine { flags, .. } if flags.license => Ok(Task::Print(format!(
+        CommandLine { tool: Some(tool), .. } => Ok(Invocation::Tool(tool)),
+        CommandLine { flags, .. } if flags.license => Ok(Invocation::Print(format!(
             "utsuwa is under {}, at your choice.\n\n{}",
             env!("CARGO_PKG_LICENSE"),
             include_str!("../../LICENSE-MIT")
@@ -143,12 +144,12 @@ fn choose_task(
             let mut settings = check::settings(&flags, &mut variables, host)?;
             settings.notices.extend(stray_words_notice(&command, &matches)?);
             settings.notices.extend(variables.leftovers());
-            Ok(Task::Serve(Box::new(settings)))
+            Ok(Invocation::Serve(Box::new(settings)))
         }
     }
 }
 
-/// Test harnesses read memcached's version from the first line of either.
+/// Test harnesses read memcached's version from the first line of `-h` or `-V`.
 fn help_or_version(text: &clap::Error, as_memcached: bool) -> String {
     let line = format!("memcached {} (utsuwa {})\n", protocol::VERSION, env!("CARGO_PKG_VERSION"));
     match text.kind() {
@@ -158,8 +159,8 @@ fn help_or_version(text: &clap::Error, as_memcached: bool) -> String {
     }
 }
 
-/// memcached passes over words that belong to no flag, such as a redirection that no shell has
-/// seen. But whoever names a subcommand does not want a server.
+/// Words that belong to no flag, such as `2>&1` in a unit file, are ignored as memcached ignores
+/// them. A subcommand among them is an error, since its user did not mean to start a server.
 fn stray_words_notice(command: &Command, matches: &ArgMatches) -> Result<Option<String>, String> {
     let Ok(Some(words)) = matches.try_get_raw(STRAY_WORDS) else { return Ok(None) };
     if let Some(tool) = words.clone().find_map(|word| command.find_subcommand(word)) {

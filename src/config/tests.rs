@@ -17,8 +17,8 @@ fn configure(
 ) -> Result<Settings, String> {
     let variables =
         Variables::new(variables.iter().map(|&(name, value)| (name.into(), value.into())));
-    match choose_task(["utsuwa"].iter().chain(arguments).map(OsString::from), variables, host)? {
-        Task::Serve(settings) => Ok(*settings),
+    match interpret(["utsuwa"].iter().chain(arguments).map(OsString::from), variables, host)? {
+        Invocation::Serve(settings) => Ok(*settings),
         _ => panic!("{arguments:?} does not serve"),
     }
 }

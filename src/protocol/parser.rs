@@ -108,8 +108,11 @@ impl Parser {
         };
         if cursor.role != Role::Admin
             && let Parsed::Took(_, command) = &mut step
+            && role::enforce(cursor.role, command)
+            && let State::Keys(_) = cursor.state
         {
-            role::enforce(cursor, command);
+            // A retrieval gets one denial for all its keys.
+            cursor.state = State::RestOfLine;
         }
         step
     }

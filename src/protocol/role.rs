@@ -4,7 +4,6 @@
 use super::admin::{Admin, DetailCommand, Group, ReplyFormat};
 use super::call::Style;
 use super::command::Command;
-use super::cursor::{Cursor, State};
 use super::packet::{Head, Status};
 use super::reply::Reply;
 
@@ -63,25 +62,21 @@ impl Role {
     }
 }
 
-/// Replaces a command by its denial, unless the cursor's role may run it.
+/// Replaces a command by its denial, unless `role` may run it. Returns whether it did.
 #[inline(never)]
-pub(super) fn enforce(cursor: &mut Cursor, command: &mut Command) {
+pub(super) fn enforce(role: Role, command: &mut Command) -> bool {
     let format = match *command {
-        Command::Call(ref call) if !cursor.role.may_use_items() => match call.style {
+        Command::Call(ref call) if !role.may_use_items() => match call.style {
             Style::Values { .. } | Style::Meta(_) => ReplyFormat::Text { noreply: false },
             Style::Text { noreply } => ReplyFormat::Text { noreply },
             Style::Binary { opcode, opaque } => ReplyFormat::Binary(Head::new(opcode, opaque)),
         },
-        Command::Admin(admin, format, _) if !cursor.role.may_run(admin) => format,
-        _ => return,
+        Command::Admin(admin, format, _) if !role.may_run(admin) => format,
+        _ => return false,
     };
-    // A retrieval gets one answer for all its keys.
-    if let State::Keys(_) = cursor.state {
-        cursor.state = State::RestOfLine;
-    }
     *command = Command::Denied(match format {
         ReplyFormat::Text { noreply: true } => Reply::Silence,
-        ReplyFormat::Text { noreply: false } if cursor.role == Role::Monitor => {
+        ReplyFormat::Text { noreply: false } if role == Role::Monitor => {
             Reply::Line("CLIENT_ERROR permission denied: this login may only monitor")
         }
         ReplyFormat::Text { noreply: false } => {
@@ -91,4 +86,5 @@ pub(super) fn enforce(cursor: &mut Cursor, command: &mut Command) {
             Reply::Packet(Head { status: Status::AuthFailure, ..head }, "Permission denied.")
         }
     });
+    true
 }

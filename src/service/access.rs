@@ -27,7 +27,7 @@ use crate::runtime::{ClientCertificates, Services};
 type Reloaded = Result<(), String>;
 
 /// The cores' side.
-pub struct Access {
+pub struct CoreServices {
     certificates: ArcSwapOption<Certificates>,
     passwords: ArcSwapOption<Passwords>,
     reloads: AtomicU64,
@@ -38,7 +38,7 @@ pub struct Access {
 
 /// The side that reads files, which stays with the thread that takes signals.
 pub struct Reloader {
-    access: Arc<Access>,
+    access: Arc<CoreServices>,
     sources: Sources,
     waiters: Receiver<Sender<Reloaded>>,
     /// A connection to the cores, if there are passwords.
@@ -67,7 +67,7 @@ impl Reloader {
         let certificates = certificates.transpose().or_else(|_| sources.certificates().transpose());
         let passwords = passwords.transpose().or_else(|_| sources.passwords().transpose());
         let (sender, waiters) = mpsc::channel();
-        let access = Access {
+        let access = CoreServices {
             certificates: ArcSwapOption::from_pointee(certificates?),
             passwords: ArcSwapOption::from_pointee(passwords?),
             reloads: 0.into(),
@@ -84,7 +84,7 @@ impl Reloader {
         Ok(())
     }
 
-    pub fn access(&self) -> Arc<Access> {
+    pub fn access(&self) -> Arc<CoreServices> {
         self.access.clone()
     }
 
@@ -113,7 +113,7 @@ impl Reloader {
     /// Reads the files again, logs the outcome, and tells those who had asked before it began.
     pub fn reload(&self) {
         let waiters: Vec<_> = self.waiters.try_iter().collect();
-        let Access { certificates, passwords, .. } = &*self.access;
+        let CoreServices { certificates, passwords, .. } = &*self.access;
         let outcomes = [
             ("certificates", replace(certificates, self.sources.certificates())),
             ("passwords", replace(passwords, self.sources.passwords())),
@@ -167,7 +167,7 @@ impl Sources {
     }
 }
 
-impl Services for Access {
+impl Services for CoreServices {
     fn tls(&self, rule: ClientCertificates, core: ShardId) -> Option<Arc<ServerConfig>> {
         self.certificates.load().as_ref()?.config(rule, core)
     }

@@ -1,11 +1,11 @@
 //! The logins of a password file: a `USER:PASSWORD` on each line.
 //!
-//! A check takes the same time whichever entry matches and however much of one does. No message
-//! quotes the file.
+//! Only digests of logins are compared, so the time that a check takes says nothing of how much of a
+//! password was right. No message quotes the file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use subtle::{Choice, ConstantTimeEq};
+use aws_lc_rs::digest::{self, SHA256};
 
 use super::error::Error;
 use super::settings::PasswordFile;
@@ -14,37 +14,18 @@ use crate::protocol::Role;
 
 /// The most bytes in a line.
 const LINE_LIMIT_BYTES: usize = 256;
-/// The most logins in a file. Every one is compared at each try, on a core that has requests to run.
+/// The most logins in a file.
 const ENTRY_LIMIT: usize = 256;
 
 pub struct Passwords {
-    logins: Vec<Login>,
+    /// The [`fingerprint`] of each login.
+    logins: HashSet<Vec<u8>>,
     /// Each name that can log in, and its role.
     roles: HashMap<Box<[u8]>, Role>,
     /// The names that were given a role but have no login, each with its flag.
     unknown_users: Vec<(&'static str, String)>,
-    /// The numbers of the lines that seem to have quotes or a comment, which count as they stand.
+    /// The lines that seem to have quotes or a comment, which are taken as part of the login.
     doubtful_lines: Vec<usize>,
-}
-
-/// A user and a password at a fixed size, so that comparing tells nothing of their lengths. Words
-/// are compared, since each constant-time step costs the same whatever its width.
-struct Login([u64; Self::WORDS]);
-
-impl Login {
-    const WORDS: usize = 1 + LINE_LIMIT_BYTES / 8;
-
-    fn new(user: &[u8], password: &[u8]) -> Option<Self> {
-        if user.len() + 1 + password.len() > LINE_LIMIT_BYTES {
-            return None;
-        }
-        let mut words = [0; Self::WORDS];
-        words[0] = (user.len() as u64) << 32 | password.len() as u64;
-        for (at, &byte) in user.iter().chain(password).enumerate() {
-            words[1 + at / 8] |= u64::from(byte) << (at % 8 * 8);
-        }
-        Some(Self(words))
-    }
 }
 
 impl Passwords {
@@ -95,7 +76,8 @@ impl Passwords {
             "is not UTF-8 text: save it as that, or in place of a sasldb make a password file, \
              as with `echo USER:PASSWORD >FILE`",
         )?;
-        let (mut logins, mut roles, mut doubtful_lines) = (Vec::new(), HashMap::new(), Vec::new());
+        let (mut logins, mut roles, mut doubtful_lines) =
+            (HashSet::new(), HashMap::new(), Vec::new());
         for (line, number) in text.lines().zip(1..) {
             if line.trim().is_empty() || line.trim_start().starts_with('#') {
                 continue;
@@ -103,7 +85,7 @@ impl Passwords {
             let (user, password) =
                 parse_line(line).map_err(|problem| format!("line {number} {problem}"))?;
             for user in without_realm(user, default_realm).into_iter().chain([user]) {
-                logins.extend(Login::new(user.as_bytes(), password.as_bytes()));
+                logins.insert(fingerprint(user.as_bytes(), password.as_bytes()));
                 roles.insert(user.as_bytes().into(), Role::Admin);
             }
             if password.contains(" #") || [line, user, password].into_iter().any(is_quoted) {
@@ -141,13 +123,14 @@ impl Passwords {
     }
 
     pub fn verify(&self, user: &[u8], password: &[u8]) -> bool {
-        Login::new(user, password).is_some_and(|tried| {
-            self.logins
-                .iter()
-                .fold(Choice::from(0), |found, login| found | login.0.ct_eq(&tried.0))
-                .into()
-        })
+        user.len() + password.len() < LINE_LIMIT_BYTES
+            && self.logins.contains(&fingerprint(user, password))
     }
+}
+
+/// The user's length comes first, so that no other split of the same bytes has the same digest.
+fn fingerprint(user: &[u8], password: &[u8]) -> Vec<u8> {
+    digest::digest(&SHA256, &[&user.len().to_le_bytes(), user, password].concat()).as_ref().into()
 }
 
 fn without_realm<'a>(user: &'a str, realm: Option<&str>) -> Option<&'a str> {
@@ -164,7 +147,7 @@ fn parse_line(line: &str) -> Result<(&str, &str), String> {
             "has a control character: remove any tab, and end each line with LF or CRLF".into()
         );
     }
-    // Nobody can see whether such a space was meant, and either guess would lock somebody out.
+    // Such a space may or may not be meant, and a wrong guess would lock the user out.
     if user.contains(char::is_whitespace) || password.trim() != password {
         return Err("has a space in the user or at an end of the password: remove it".into());
     }
@@ -273,7 +256,7 @@ mod tests {
             ("ann:hunter2\rbob:x", "line 1 has a control character"),
             ("a\0:\0hunter2\0", "not UTF-8"),
             (&format!("ann:{}", "hunter2".repeat(40)), "line 1 is too long"),
-            (&"ann:hunter2\n".repeat(ENTRY_LIMIT + 1), "too many"),
+            (&String::from_iter((0..=ENTRY_LIMIT).map(|n| format!("{n}:hunter2\n"))), "too many"),
         ] {
             let error = Passwords::parse(file.as_bytes(), None).err().unwrap();
             assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");

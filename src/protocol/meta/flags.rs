@@ -18,7 +18,7 @@ const LONGEST_OPAQUE_BYTES: usize = 31;
 const MOST_WORDS: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Flags {
+pub struct MetaFlags {
     /// One bit for each letter from `A` to `z`.
     seen: u64,
     /// `T`
@@ -45,7 +45,7 @@ pub struct Flags {
     long_opaque: bool,
 }
 
-impl Flags {
+impl MetaFlags {
     /// Reads `words`, which follow `preceding` others in their line.
     #[inline]
     pub fn read(words: Words, preceding: usize, context: &Context) -> Result<Self, &'static str> {

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use super::flags::Flags;
+use super::flags::MetaFlags;
 use crate::op::{
     Count, Delete, Direction, End, Get, MAX_KEY_BYTES, Missing, Op, Put, PutMode, Ttl,
 };
@@ -22,7 +22,7 @@ const PLAIN_GET: Get = Get { leases: true, ..Get::READ };
 pub fn plain_get(input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
     let (key, false, key_len) = well_formed_key(input.strip_prefix(b"mg ")?)? else { return None };
     let start = b"mg".len() + key_len;
-    let (mut rest, mut flags) = (&input[start..], Flags::default());
+    let (mut rest, mut flags) = (&input[start..], MetaFlags::default());
     while let [b' ', letter @ (b'c' | b'f' | b'h' | b'k' | b'l' | b'q' | b's' | b't' | b'v'), ..] =
         *rest
     {
@@ -38,7 +38,7 @@ pub fn plain_get(input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
 #[inline]
 pub fn simple<'a>(verb: &[u8], mut words: Words<'a>, context: &'a mut Context) -> Command<'a> {
     let Some(key) = words.key() else { return Command::line(BAD_FORMAT, false) };
-    let lower: fn(&Flags) -> Lowered = match verb {
+    let lower: fn(&MetaFlags) -> Lowered = match verb {
         b"mg" => lower_get,
         b"md" => lower_delete,
         b"ma" => lower_count,
@@ -72,14 +72,14 @@ fn call<'a>(
     words: Words<'a>,
     preceding: usize,
     flag_error: Option<&'static str>,
-    lower: impl Fn(&Flags) -> Lowered,
+    lower: impl Fn(&MetaFlags) -> Lowered,
     context: &'a mut Context,
 ) -> Result<Call<'a>, &'static str> {
     let complain = |error| flag_error.unwrap_or(error);
     if key.len() > MAX_KEY_BYTES {
         return Err(complain(BAD_FORMAT));
     }
-    let flags = Flags::read(words.clone(), preceding, context).map_err(complain)?;
+    let flags = MetaFlags::read(words.clone(), preceding, context).map_err(complain)?;
     let key = flags.key(key, &mut context.decoded_key).map_err(complain)?;
     let style = flags.style();
     let op = match lower(&flags)? {
@@ -92,7 +92,7 @@ fn call<'a>(
     Ok(Call { flags: words.rest(), ..Call::new(key, op, Style::Meta(style)) })
 }
 
-fn lower_get(flags: &Flags) -> Lowered {
+fn lower_get(flags: &MetaFlags) -> Lowered {
     Ok(Op::Get(Get {
         with_value: flags.has(b'v'),
         unless_cas: flags.cas,
@@ -107,7 +107,7 @@ fn lower_get(flags: &Flags) -> Lowered {
     }))
 }
 
-fn lower_put(flags: &Flags) -> Lowered {
+fn lower_put(flags: &MetaFlags) -> Lowered {
     let if_cas = flags.cas.and_then(NonZeroU64::new);
     let concat =
         |end| (PutMode::Concat { end, if_cas, vivify: flags.vivify.is_some() }, flags.vivify);
@@ -132,7 +132,7 @@ fn lower_put(flags: &Flags) -> Lowered {
     }))
 }
 
-fn lower_delete(flags: &Flags) -> Lowered {
+fn lower_delete(flags: &MetaFlags) -> Lowered {
     Ok(Op::Delete(Delete {
         if_cas: flags.cas,
         empty: flags.has(b'x').then_some(flags.client_flags),
@@ -142,7 +142,7 @@ fn lower_delete(flags: &Flags) -> Lowered {
     }))
 }
 
-fn lower_count(flags: &Flags) -> Lowered {
+fn lower_count(flags: &MetaFlags) -> Lowered {
     let direction = match flags.mode {
         None | Some(b'I' | b'+') => Direction::Up,
         Some(b'D' | b'-') => Direction::Down,

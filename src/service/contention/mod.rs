@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use nix::unistd::Pid;
 
-use self::verdict::{Cause, Judge, SetUp, Totals};
+use self::verdict::{Cause, Judge, SetUp, ThreadTotals};
 use super::settings::Settings;
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(10);
 static WAKE_UPS_DOMINATE: AtomicBool = AtomicBool::new(false);
 static CPU_WAITS_DOMINATE: AtomicBool = AtomicBool::new(false);
 
-/// The verdict, as `stats` has it.
+/// The latest verdict, as rows of `stats utsuwa`.
 pub fn stats_rows() -> [(&'static str, u64); 2] {
     [("wake_ups_dominate", &WAKE_UPS_DOMINATE), ("cpu_waits_dominate", &CPU_WAITS_DOMINATE)]
         .map(|(name, holds)| (name, holds.load(Ordering::Relaxed).into()))
@@ -28,7 +28,7 @@ pub struct Contention {
     threads: Vec<Pid>,
     judge: Judge,
     begun: Instant,
-    /// Nothing where the kernel does not count.
+    /// `None` once the kernel's counts have proved unreadable.
     next_sample: Option<Instant>,
     has_logged: bool,
 }
@@ -50,7 +50,7 @@ impl Contention {
     }
 
     pub fn sample(&mut self) {
-        let mut totals = Totals::default();
+        let mut totals = ThreadTotals::default();
         let read = self.threads.iter().try_for_each(|&thread| add(thread, &mut totals));
         self.next_sample = read.is_ok().then(|| Instant::now() + INTERVAL);
         if let Err(error) = read {
@@ -66,7 +66,7 @@ impl Contention {
     }
 }
 
-fn add(thread: Pid, totals: &mut Totals) -> io::Result<()> {
+fn add(thread: Pid, totals: &mut ThreadTotals) -> io::Result<()> {
     let read = |file| fs::read_to_string(format!("/proc/self/task/{thread}/{file}"));
     let number = |word: Option<&str>| {
         word.and_then(|word| word.trim().parse().ok()).ok_or(io::ErrorKind::InvalidData)
@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn the_kernel_counts_a_threads_sleeps_and_its_time() {
         let totals = || {
-            let mut totals = Totals::default();
+            let mut totals = ThreadTotals::default();
             add(nix::unistd::gettid(), &mut totals).map(|()| totals).unwrap()
         };
         let before = totals();

@@ -5,19 +5,20 @@ use std::time::Duration;
 /// How long a cause must last before it is reported.
 const LASTING: Duration = Duration::from_secs(60);
 
-/// Shards that together want less than this part of one CPU are idle.
+/// Shards count as idle while together they run or wait for less than one part in this many.
 const IDLE_SHARE: u32 = 20;
 
 /// Sleeping and waking take 10 to 20 µs of CPU time. So they take about as much as all other work
 /// when a thread runs for less than this between two sleeps.
 const SHORT_RUN: Duration = Duration::from_micros(40);
 
-/// With fewer shards, most wake-ups are the clients' doing, and no flag spares those.
+/// With fewer shards than this, most wake-ups come from clients and not from other shards, so no
+/// flag would avoid them.
 const MANY_SHARDS: usize = 4;
 
 /// What the shards' threads have done since they began, added up.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
+pub struct ThreadTotals {
     pub running: Duration,
     /// Ready to run, while their CPUs ran something else.
     pub waiting: Duration,
@@ -41,7 +42,7 @@ pub enum Cause {
 pub struct Judge {
     set_up: SetUp,
     /// The time of the last sample, and its totals.
-    last: (Duration, Totals),
+    last: (Duration, ThreadTotals),
     /// Since when one cause or the other has dominated every sample.
     dominated_since: Option<Duration>,
 }
@@ -52,7 +53,7 @@ impl Judge {
     }
 
     /// Takes the totals at `now`, and returns the cause if there has been one for a minute.
-    pub fn sample(&mut self, now: Duration, totals: Totals) -> Option<Cause> {
+    pub fn sample(&mut self, now: Duration, totals: ThreadTotals) -> Option<Cause> {
         let (then, before) = std::mem::replace(&mut self.last, (now, totals));
         let running = totals.running.saturating_sub(before.running);
         let waiting = totals.waiting.saturating_sub(before.waiting);
@@ -70,7 +71,7 @@ impl Judge {
         cause.filter(|_| self.dominated_since.is_some_and(|since| now - since >= LASTING))
     }
 
-    /// Names only the cures that this set-up leaves open.
+    /// The log's line for a cause, with only those cures that are not in force already.
     pub fn notice(&self, cause: Cause) -> String {
         let SetUp { shards, cpus, is_pinned, lends } = self.set_up;
         let waits = cause == Cause::CpuWaits;
@@ -109,7 +110,7 @@ mod tests {
     /// The verdict after each of the loads, which last ten seconds each.
     fn verdicts(set_up: SetUp, loads: &[Load]) -> Vec<Option<Cause>> {
         let (mut judge, mut now, mut totals) =
-            (Judge::new(set_up), Duration::ZERO, Totals::default());
+            (Judge::new(set_up), Duration::ZERO, ThreadTotals::default());
         let sample = |&(running, waiting, wake_ups): &Load| {
             now += Duration::from_secs(10);
             totals.running += Duration::from_millis(running * 10);

@@ -26,7 +26,7 @@ use self::rate::RateLimit;
 static VERBOSITY: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
-    /// One for each kind of line, so that a flood of one kind hides no other.
+    /// One for each place that logs, so that a flood of one message hides no other.
     static RATE_LIMITS: RefCell<HashMap<Identifier, RateLimit>> = RefCell::default();
 }
 
@@ -39,7 +39,7 @@ pub fn verbosity() -> u32 {
     VERBOSITY.load(Ordering::Relaxed)
 }
 
-/// For one thread at a time: two could leave one's level with the other's cache.
+/// Only one thread may call this at a time, or `tracing` could cache a level that is no longer set.
 pub fn set_verbosity(level: u32) {
     VERBOSITY.store(level, Ordering::Relaxed);
     tracing::callsite::rebuild_interest_cache();
@@ -91,7 +91,7 @@ impl Subscriber for Lines {
 
     fn event(&self, event: &Event<'_>) {
         let Some(suppressed) = admit(event.metadata()) else { return };
-        let mut line = LogLine(String::from(match *event.metadata().level() {
+        let mut line = EscapedLine(String::from(match *event.metadata().level() {
             Level::ERROR => "utsuwa: error:",
             Level::WARN => "utsuwa: warning:",
             _ => "utsuwa:",
@@ -123,9 +123,9 @@ impl Subscriber for Lines {
 }
 
 /// Text in which control characters are escaped, so that nothing logged can forge a second line.
-struct LogLine(String);
+struct EscapedLine(String);
 
-impl fmt::Write for LogLine {
+impl fmt::Write for EscapedLine {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for character in text.chars() {
             if character.is_control() {

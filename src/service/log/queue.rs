@@ -19,21 +19,21 @@ const QUEUE_BYTES: usize = 128 << 10;
 /// How long a process that is about to end waits for a reader to take its last lines.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
-static WRITER: OnceLock<Writer> = OnceLock::new();
+static WRITER: OnceLock<LogWriter> = OnceLock::new();
 static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static QUEUE: RefCell<Option<Producer<u8>>> = const { RefCell::new(None) };
 }
 
-struct Writer {
+struct LogWriter {
     thread: Thread,
-    requests: Sender<Request>,
+    requests: Sender<LogRequest>,
 }
 
-enum Request {
+enum LogRequest {
     Attach(Consumer<u8>),
-    /// Hang up on this once all that is queued has been written.
+    /// The writer drops this sender once all that is queued has been written.
     Flush(Sender<()>),
 }
 
@@ -41,17 +41,17 @@ enum Request {
 pub fn start_writer() -> io::Result<()> {
     let (requests, inbox) = mpsc::channel();
     let thread = thread::Builder::new().name("log".into()).spawn(move || write_queues(&inbox))?;
-    WRITER.get_or_init(|| Writer { thread: thread.thread().clone(), requests });
+    WRITER.get_or_init(|| LogWriter { thread: thread.thread().clone(), requests });
     Ok(())
 }
 
-/// Never waits, once the writer runs.
+/// Queues whole lines. It never waits once the writer has been started.
 pub fn push(lines: &[u8]) {
     let Some(writer) = WRITER.get() else { return write(lines) };
     QUEUE.with_borrow_mut(|queue| {
         let queue = queue.get_or_insert_with(|| {
             let (producer, consumer) = RingBuffer::new(QUEUE_BYTES);
-            let _ = writer.requests.send(Request::Attach(consumer));
+            let _ = writer.requests.send(LogRequest::Attach(consumer));
             producer
         });
         if queue.push_entire_slice(lines).is_err() {
@@ -61,11 +61,11 @@ pub fn push(lines: &[u8]) {
     writer.thread.unpark();
 }
 
-/// Waits a short while for the queued lines to be written. Not for a core that goes on serving.
+/// Waits a short while for the queued lines to be written, so a serving core must not call it.
 pub fn flush() {
     let Some(writer) = WRITER.get() else { return };
     let (done, flushed) = mpsc::channel();
-    let _ = writer.requests.send(Request::Flush(done));
+    let _ = writer.requests.send(LogRequest::Flush(done));
     writer.thread.unpark();
     let _ = flushed.recv_timeout(FLUSH_LIMIT);
 }
@@ -74,14 +74,14 @@ pub fn dropped_lines() -> u64 {
     DROPPED_LINES.load(Ordering::Relaxed)
 }
 
-fn write_queues(inbox: &Receiver<Request>) {
+fn write_queues(inbox: &Receiver<LogRequest>) {
     let (mut queues, mut lines, mut reported) = (Vec::new(), Vec::new(), 0);
     loop {
         let mut flushes = Vec::new();
         for request in inbox.try_iter() {
             match request {
-                Request::Attach(queue) => queues.push(queue),
-                Request::Flush(done) => flushes.push(done),
+                LogRequest::Attach(queue) => queues.push(queue),
+                LogRequest::Flush(done) => flushes.push(done),
             }
         }
         queues.retain_mut(|queue| {

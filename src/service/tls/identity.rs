@@ -12,13 +12,13 @@ use super::settings::TlsSettings;
 use crate::client::secret;
 use crate::service::error::Error;
 
-pub struct Identity {
+pub struct ServerIdentity {
     /// A copy for each core, since an RSA key takes a lock of its own to sign.
     pub keys: Vec<Arc<CertifiedKey>>,
     pub expires: DateTime,
 }
 
-impl Identity {
+impl ServerIdentity {
     pub fn read(
         settings: &TlsSettings,
         cores: usize,

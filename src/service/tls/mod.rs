@@ -18,7 +18,7 @@ use x509_cert::der::DateTime;
 
 use self::authorities::Authorities;
 pub use self::ciphers::CipherList;
-use self::identity::Identity;
+use self::identity::ServerIdentity;
 use self::provider::PROVIDER;
 use self::resumption::{SessionCache, Ticketer, Verifier};
 pub use self::settings::{TlsSettings, TlsVersion};
@@ -36,7 +36,7 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn load(settings: &TlsSettings, cores: usize) -> Result<Self, Error> {
-        let identity = Identity::read(settings, cores, &PROVIDER)?;
+        let identity = ServerIdentity::read(settings, cores, &PROVIDER)?;
         let provider = choose_suites(settings, &identity)?;
         let mut verifiers: Vec<(_, Verifier)> =
             vec![(ClientCertificates::Ignored, Arc::new(NoClientAuth))];
@@ -80,7 +80,7 @@ impl Certificates {
 /// A provider with the suites that `ssl_ciphers`, `ssl_min_version` and the key allow.
 fn choose_suites(
     settings: &TlsSettings,
-    identity: &Identity,
+    identity: &ServerIdentity,
 ) -> Result<Arc<CryptoProvider>, Error> {
     let is_tls13 = |suite: &SupportedCipherSuite| suite.tls13().is_some();
     let (ciphers, speaks_tls12) = (settings.ciphers, settings.min_version == TlsVersion::V1_2);
@@ -106,7 +106,7 @@ fn choose_suites(
 fn configure(
     settings: &TlsSettings,
     provider: &Arc<CryptoProvider>,
-    identity: &Identity,
+    identity: &ServerIdentity,
     verifier: Verifier,
 ) -> Result<Vec<Arc<ServerConfig>>, Error> {
     let builder = ServerConfig::builder_with_provider(provider.clone())

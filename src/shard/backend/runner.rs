@@ -375,7 +375,7 @@ impl<'a> Runner<'a> {
         }
         if !entry.is_repeat {
             call_log::note(&call, &outcome, self.network, caller.socket);
-            self.observers.observe(entry.hash, &call, &outcome, caller, &self.clock);
+            self.observers.observe(entry.hash, &call, &outcome, caller.socket, &self.clock);
         }
 
         let mut reply = Writer::new(space);

@@ -17,7 +17,7 @@ use crate::shard::host::Peer;
 const MOST_CLIENTS: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Client {
+pub struct ClientName {
     /// The client of a Unix socket has none.
     pub host: Option<IpAddr>,
     pub user: Option<Arc<[u8]>>,
@@ -48,7 +48,7 @@ impl ClientUsage {
 
 #[derive(Debug, Default)]
 pub struct Clients {
-    listed: HashMap<Client, ClientUsage>,
+    listed: HashMap<ClientName, ClientUsage>,
     others: ClientUsage,
 }
 
@@ -65,7 +65,7 @@ impl Clients {
             denied,
             last_active,
         };
-        self.add(Client { host, user: user.clone() }, usage);
+        self.add(ClientName { host, user: user.clone() }, usage);
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -74,14 +74,14 @@ impl Clients {
     }
 
     /// Most requests first. A last entry without a client has all that were pushed out.
-    pub fn ranked(&self) -> Vec<(Option<&Client>, ClientUsage)> {
+    pub fn ranked(&self) -> Vec<(Option<&ClientName>, ClientUsage)> {
         let mut all = Vec::from_iter(self.listed.iter().map(|(who, usage)| (Some(who), *usage)));
         all.sort_unstable_by_key(|&(client, usage)| (Reverse(usage.requests), client));
         all.extend((self.others.connections > 0).then_some((None, self.others)));
         all
     }
 
-    fn add(&mut self, client: Client, usage: ClientUsage) {
+    fn add(&mut self, client: ClientName, usage: ClientUsage) {
         if self.listed.len() == MOST_CLIENTS && !self.listed.contains_key(&client) {
             let mut all = Vec::from_iter(self.listed.drain());
             all.select_nth_unstable_by_key(MOST_CLIENTS / 2, |(_, usage)| {

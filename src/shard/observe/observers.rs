@@ -13,7 +13,6 @@ use crate::protocol::watch::{ConnectionEvent, Filter, LogEntry, Topic, Topics};
 use crate::protocol::{Call, Style};
 use crate::shard::ids::SocketId;
 use crate::shard::settings::Settings;
-use crate::shard::window::Caller;
 use crate::store::{EvictionLog, Store};
 
 /// The samples that one of so many shards takes in a second.
@@ -108,7 +107,7 @@ impl Observers {
         hash: KeyHash,
         call: &Call,
         outcome: &Outcome<V>,
-        caller: &Caller,
+        socket: SocketId,
         clock: &Clock,
     ) {
         self.requests += 1;
@@ -122,7 +121,7 @@ impl Observers {
         if is_sample || self.sees_all {
             let (call, outcome) = (*call, outcome.map_value(drop));
             let sample = is_sample.then_some((hash, bytes));
-            self.examine(&call, outcome, sample, caller.socket, *clock);
+            self.examine(&call, outcome, sample, socket, *clock);
         }
     }
 
