@@ -4,7 +4,7 @@
 //! that band's part of the SPARED queue. When the shelter is over its share, the band that holds
 //! most gives up its oldest spared item. So a flood of one size cannot push out another.
 //!
-//! This file keeps the counts and decides. The items are linked in `lru.rs`.
+//! This file keeps the counts and decides. The items are linked in `lru/`.
 
 /// The shelter's share of the limit.
 const SHELTER_PERCENT: usize = 5;
@@ -13,19 +13,23 @@ const SHELTER_PERCENT: usize = 5;
 /// Otherwise a small shard could not shelter a large value at all.
 const EXTRA_ITEMS: usize = 2;
 
+/// The spared items are checked for age once in this many evictions, while none is found too old.
+const EVICTIONS_PER_CHECK: u32 = 16;
+
 /// A range of item sizes. There are four to each doubling, so none is wider than a slab class of
-/// memcached. The last takes everything from 1.75 MiB.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// memcached. One takes everything from 1.5 MiB.
+#[derive(Clone, Copy, Debug)]
 pub struct Band(u32);
 
 impl Band {
     pub const COUNT: usize = u64::BITS as usize;
 
+    /// A float's exponent and its next two bits count quarters of a doubling. Items span under 16
+    /// doublings, so the lowest six of those bits tell all bands apart.
     #[inline(always)]
     pub fn of(footprint_bytes: usize) -> Self {
-        let bytes = footprint_bytes.clamp(32, (2 << 20) - 1) as u32;
-        let doublings = bytes.ilog2() - 5;
-        Self(4 * doublings + (bytes >> (doublings + 3) & 3))
+        let bytes = footprint_bytes.min(3 << 19) as f32;
+        Self(bytes.to_bits() >> (f32::MANTISSA_DIGITS - 3))
     }
 
     #[inline(always)]
@@ -49,8 +53,9 @@ pub struct Shelter {
     full_level_bytes: usize,
     /// Whether the shelter may have passed its share since [`Self::overflow`] last found room.
     may_overflow: bool,
-    /// The band that [`Self::next_in_turn`] gave last.
+    /// The band that [`Self::check_age`] chose last, and the evictions until the next check.
     hand: u32,
+    evictions_to_check: u32,
 }
 
 impl Shelter {
@@ -65,11 +70,13 @@ impl Shelter {
             full_level_bytes: usize::MAX,
             may_overflow: false,
             hand: 0,
+            evictions_to_check: 0,
         }
     }
 
-    pub fn set_limit(&mut self, limit_bytes: usize) {
-        self.share_bytes = limit_bytes * SHELTER_PERCENT / 100;
+    /// The share is a part of `room_bytes`, which may be more than the limit.
+    pub fn set_limit(&mut self, limit_bytes: usize, room_bytes: usize) {
+        self.share_bytes = room_bytes * SHELTER_PERCENT / 100;
         self.most_extra_bytes = limit_bytes / 4;
         self.may_overflow = true;
     }
@@ -95,6 +102,16 @@ impl Shelter {
         self.occupied &= !(u64::from(self.spared_bytes[band] == 0) << band);
     }
 
+    /// Whether a victim of this size can go with no look at the shelter, as most do.
+    #[inline(always)]
+    pub fn lets_pass(&mut self, footprint_bytes: usize) -> bool {
+        self.evictions_to_check = self.evictions_to_check.saturating_sub(1);
+        self.evictions_to_check > 0
+            && !self.may_overflow
+            && self.spared_bytes[Band::of(footprint_bytes).index()] == 0
+            && !self.spares(footprint_bytes)
+    }
+
     /// Whether a victim of this size is to be spared.
     #[inline(always)]
     pub fn spares(&self, footprint_bytes: usize) -> bool {
@@ -108,10 +125,8 @@ impl Shelter {
     /// the size of a band's oldest spared item.
     #[inline(always)]
     pub fn overflow(&mut self, oldest_bytes: impl Fn(Band) -> usize) -> Option<Band> {
-        if !self.may_overflow || self.total_bytes <= self.share_bytes {
-            return None;
-        }
-        let band = self.largest()?;
+        self.may_overflow &= self.total_bytes > self.share_bytes;
+        let band = self.may_overflow.then(|| self.largest())??;
         self.may_overflow = self.total_bytes > self.stretched_share(oldest_bytes(band));
         self.may_overflow.then(|| self.full_level_bytes = self.held_bytes[band.index()])?;
         Some(band)
@@ -125,12 +140,17 @@ impl Shelter {
         bands.max_by_key(|band| self.held_bytes[band.index()])
     }
 
-    /// Goes round the bands with spared items, one for each call.
+    /// When a check is due, asks `find_old` about the next band in turn that has spared items.
     #[inline]
-    pub fn next_in_turn(&mut self) -> Band {
+    pub fn check_age<T>(&mut self, find_old: impl Fn(Band) -> Option<T>) -> Option<T> {
+        if self.evictions_to_check > 0 {
+            return None;
+        }
         let skipped = self.occupied.rotate_right(self.hand + 1).trailing_zeros();
         self.hand = (self.hand + 1 + skipped) % u64::BITS;
-        Band(self.hand)
+        let found = find_old(Band(self.hand));
+        self.evictions_to_check = if found.is_some() { 0 } else { EVICTIONS_PER_CHECK };
+        found
     }
 
     #[inline(always)]

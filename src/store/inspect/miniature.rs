@@ -81,7 +81,7 @@ impl Miniature {
     /// A lower capacity is reached with the next new entry.
     pub fn set_capacity(&mut self, bytes: usize) {
         self.capacity_bytes = bytes.max(1);
-        self.lru.set_limit(self.capacity_bytes);
+        self.lru.set_limit(self.capacity_bytes, self.capacity_bytes);
         self.ghosts.set_limit(self.capacity_bytes);
     }
 

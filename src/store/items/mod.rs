@@ -127,7 +127,7 @@ impl Items {
         self.set_page_limit(limit_bytes / PAGE_COST_BYTES)?;
         self.limit_bytes = limit_bytes;
         self.index.set_limit(limit_bytes);
-        self.lru.set_limit(limit_bytes);
+        self.lru.set_limit(limit_bytes, self.settings.limit_bytes);
         self.ghosts.set_limit(limit_bytes);
         Ok(())
     }
@@ -136,6 +136,7 @@ impl Items {
     pub fn set_share(&mut self, share_bytes: usize) -> io::Result<()> {
         self.set_limit(share_bytes)?;
         self.settings.limit_bytes = share_bytes;
+        self.lru.set_limit(share_bytes, share_bytes);
         self.slab.use_huge_pages(self.settings.wants_huge_pages());
         Ok(())
     }
