@@ -51,6 +51,7 @@ pub fn settings(
             .map(|path| MemoryFileSettings { path, max_age: flags.memory_file_max_age }),
         flash_paths: extended.flash.paths,
         handover: anchor(&flags.handover)?,
+        if_changed: flags.if_changed,
         user: flags.user.clone(),
         daemon: flags.daemon,
         pid_file: anchor(&flags.pidfile)?,

@@ -84,6 +84,10 @@ pub struct Flags {
     #[arg(long, value_name = "SOCKET")]
     pub handover: Option<PathBuf>,
 
+    /// With --handover: exit at once if the running server has the same binary and settings
+    #[arg(long)]
+    pub if_changed: bool,
+
     /// How text incr and decr count: create and signed take a missing key as 0
     #[arg(long, value_name = "MODE", default_value = "memcached", ignore_case = true)]
     #[arg(value_parser = values::counters())]

@@ -66,6 +66,13 @@ pub struct Rules {
     pub dialects: Option<Dialects>,
 }
 
+impl Rules {
+    /// A connection that one listener has accepted meets the rules of any that is no stricter.
+    pub fn strictness(self) -> u8 {
+        self.tls.map_or(0, |certificates| 1 + certificates as u8)
+    }
+}
+
 /// Numbered as `ssl_verify_mode` is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ClientCertificates {

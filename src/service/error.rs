@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use crate::runtime::StartError;
 
+/// The exit status after an [`Error`]. It is from sysexits.h, as memcached uses it.
+pub const SYSTEM_ERROR: u8 = 71;
+
 /// One line that names a cause and its cure. Nobody handles these; an operator reads them.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -16,8 +16,8 @@ use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
 use nix::sys::statvfs::fstatvfs;
 
 use super::error::Error;
-use super::handover::find_file;
-use super::private_file;
+use super::private_file::{self, find_file};
+use super::process::DRAIN_LIMIT;
 use super::progress::Progress;
 use super::settings::Settings;
 use crate::op::ShardId;
@@ -27,7 +27,7 @@ use crate::store::flash::{self, AlignedBuffer, Label, Layout};
 
 /// A server that is stopping keeps its lock while it drains, and the kernel keeps the lock of one
 /// that was killed until its last writes have ended.
-const LOCK_PATIENCE: Duration = super::server::DRAIN_LIMIT.saturating_add(Duration::from_secs(1));
+const LOCK_PATIENCE: Duration = DRAIN_LIMIT.saturating_add(Duration::from_secs(1));
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
 
 /// XFS wants free space for all of a range, even for the parts that are allocated already. So a

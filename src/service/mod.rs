@@ -5,6 +5,7 @@
 
 mod access;
 mod contention;
+mod duties;
 mod error;
 mod flash;
 mod handover;
@@ -28,17 +29,14 @@ mod tls;
 
 use std::process::ExitCode;
 
-pub use self::error::Error;
+pub use self::error::{Error, SYSTEM_ERROR};
 pub use self::flash::labelled_shards;
+use self::handover::{Predecessor, Search};
 pub use self::host::{CpuList, Host};
 pub use self::log::{flush_log, start_logging};
-pub use self::memory_file::MemoryFileSettings;
-pub use self::settings::{Endpoint, Listen, PasswordFile, Security, Settings};
+pub use self::settings::{Endpoint, Listen, MemoryFileSettings, PasswordFile, Security, Settings};
 use self::start::Ready;
 pub use self::tls::{CipherList, TlsSettings, TlsVersion};
-
-/// The exit status after an [`Error`]. It is from sysexits.h, as memcached uses it.
-pub const SYSTEM_ERROR: u8 = 71;
 
 /// Serves until a signal or the `shutdown` command says to stop, or a successor has taken over.
 pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
@@ -49,6 +47,17 @@ pub fn serve(settings: Settings) -> Result<ExitCode, Error> {
     }
     log::set_verbosity(settings.verbosity);
     log::abort_on_panic();
-    Ready::new(settings)?.serve()?.run()?;
+    let fingerprint = handover::fingerprint(&settings);
+    let found = match Predecessor::find(&settings, fingerprint)? {
+        Search::Nobody => None,
+        Search::Found(predecessor, offered) => Some((*predecessor, offered)),
+        Search::Unchanged => {
+            tracing::info!("not taking over, since the binary and the settings are unchanged");
+            log::flush_log();
+            drop(settings.daemon.then(process::report_success));
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    Ready::new(settings, found)?.serve(fingerprint)?.run()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,13 @@ use nix::unistd::geteuid;
 
 pub const MODE: u32 = 0o600;
 
+/// The one of a predecessor's open `files` that lies at `path`. Its lock belongs to the open file,
+/// and so holds for both processes.
+pub fn find_file<'f>(files: &'f [File], path: &Path) -> Option<&'f File> {
+    let wanted = path.metadata().ok().map(|file| (file.dev(), file.ino()))?;
+    files.iter().find(|file| file.metadata().is_ok_and(|file| (file.dev(), file.ino()) == wanted))
+}
+
 pub fn is_own(file: &Metadata) -> bool {
     file.uid() == geteuid().as_raw()
 }

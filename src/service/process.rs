@@ -6,34 +6,43 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
 
 use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::unistd::{self, User};
 
-use super::error::Error;
+use super::error::{Error, SYSTEM_ERROR};
 use super::settings::Settings;
 
 /// Tells the processes that `-d` starts which of them they are.
 const BACKGROUND_ROLE: &str = "_UTSUWA_BACKGROUND";
 
-/// Becomes `name` if the process is root. As on memcached, anybody else stays who they are.
-pub fn become_user(name: Option<&str>, warnings: &mut Vec<String>) -> Result<(), Error> {
-    if !unistd::geteuid().is_root() {
-        return Ok(());
-    }
-    let name = match name {
-        // A look-up would load the name service's libraries for nothing.
-        Some("root") => return Ok(()),
-        Some(name) => name,
-        None => {
-            warnings.push("running as root: add -u USER to give that up".into());
-            return Ok(());
-        }
+/// How long a client may take over its last replies before the process exits without it.
+pub const DRAIN_LIMIT: Duration = Duration::from_secs(2);
+
+/// The user that `-u` makes the process become. As on memcached, only root changes its user.
+fn user_to_become(name: Option<&str>) -> Result<Option<User>, Error> {
+    // Looking root up would load the name service's libraries for nothing.
+    let Some(name) = name.filter(|&name| name != "root" && unistd::geteuid().is_root()) else {
+        return Ok(None);
     };
     let by_number = || User::from_uid(name.parse::<u32>().ok()?.into()).ok()?;
     let user = User::from_name(name).ok().flatten().or_else(by_number).ok_or_else(|| {
         Error::new(format!("there is no user {name}"), "create it, or give -u another")
     })?;
+    Ok(Some(user))
+}
+
+/// The uid that the process will have after [`become_user`].
+pub fn final_uid(name: Option<&str>) -> Result<u32, Error> {
+    Ok(user_to_become(name)?.map_or_else(unistd::geteuid, |user| user.uid).as_raw())
+}
+
+pub fn become_user(name: Option<&str>, warnings: &mut Vec<String>) -> Result<(), Error> {
+    if name.is_none() && unistd::geteuid().is_root() {
+        warnings.push("running as root: add -u USER to give that up".into());
+    }
+    let Some(user) = user_to_become(name)? else { return Ok(()) };
     let switch = || {
         // A user namespace may forbid this call, and then has no further groups to give up.
         unistd::setgroups(&[]).or_else(|e| if e == nix::Error::EPERM { Ok(()) } else { Err(e) })?;
@@ -42,7 +51,7 @@ pub fn become_user(name: Option<&str>, warnings: &mut Vec<String>) -> Result<(),
     };
     switch().map_err(|error| {
         let cure = "start as that user, or keep the SETUID and SETGID capabilities";
-        Error::new(format!("cannot become the user {name} ({error})"), cure)
+        Error::new(format!("cannot become the user {} ({error})", user.name), cure)
     })
 }
 
@@ -94,7 +103,7 @@ impl OwnedFile {
         self.identity = None;
     }
 
-    /// Nothing for what is not ours to remove, such as `/dev/null`.
+    /// `None` for what is not ours to remove, such as `/dev/null`.
     fn identify(path: &Path) -> Option<Identity> {
         match fs::symlink_metadata(path).ok()? {
             file if file.file_type().is_socket() => Some(Identity::Socket { inode: file.ino() }),
@@ -115,7 +124,7 @@ impl Drop for OwnedFile {
     }
 }
 
-/// Returns nothing in the process that is to serve, and in the others their exit status.
+/// Returns `None` in the process that is to serve, and in the others their exit status.
 ///
 /// The command starts a go-between, which starts the server and ends. The server is thus a child of
 /// the supervisor before it does anything: systemd may kill a main process that is not its own
@@ -136,12 +145,17 @@ pub fn go_into_background() -> Result<Option<ExitCode>, Error> {
             go_between.wait()?;
             drop(input);
             let serves = go_between.stdout.is_some_and(|mut out| out.read_exact(&mut [0]).is_ok());
-            Ok(Some(if serves { ExitCode::SUCCESS } else { ExitCode::from(super::SYSTEM_ERROR) }))
+            Ok(Some(if serves { ExitCode::SUCCESS } else { ExitCode::from(SYSTEM_ERROR) }))
         }
     };
     step().map_err(|error: io::Error| {
         Error::new(format!("cannot start in the background ({error})"), "try without -d")
     })
+}
+
+/// Tells the process that waits in [`go_into_background`] to exit with success.
+pub fn report_success() -> io::Result<()> {
+    io::stdout().write_all(b"\n")
 }
 
 /// Replaces this process with a fresh one. Returns only if that fails.
@@ -165,7 +179,7 @@ pub fn detach(settings: &Settings) -> io::Result<()> {
         std::env::set_current_dir("/")?;
     }
     let null = File::options().write(true).open("/dev/null")?;
-    io::stdout().write_all(b"\n")?;
+    report_success()?;
     if settings.verbosity == 0 && std::env::var_os("NOTIFY_SOCKET").is_none() {
         unistd::dup2_stderr(&null)?;
     }

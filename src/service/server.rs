@@ -1,40 +1,35 @@
-//! A server that serves, and its stop. The thread that started it takes signals and reloads files.
+//! A running server as its main thread sees it, until a stop or a handover ends it.
 
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
-use super::access::Reloader;
-use super::contention::Contention;
+use super::duties::Duties;
 use super::error::Error;
 use super::flash::FlashFiles;
-use super::handover::{Handover, Holdings, Items};
+use super::handover::{self, Control, Door, Holdings, Items, Succession};
 use super::listen::Listening;
 use super::memory_file::{self, MemoryFile};
 use super::placement::CpuClaims;
-use super::process::OwnedFile;
-use super::supervisor::{self, Signals, Wakeup};
-use crate::runtime::Cores;
-use crate::runtime::Origin;
+use super::process::{DRAIN_LIMIT, OwnedFile};
+use super::supervisor::{self, Wakeup};
+use crate::runtime::{Cores, Origin};
 use crate::store::Store;
 
-/// How long a client may take over its last replies before the server exits without it.
-pub const DRAIN_LIMIT: Duration = Duration::from_secs(2);
-
-/// How long a stopping server keeps its ports. A successor waits longer than this for them.
+/// How long a stopping server keeps its ports. The next server waits longer than this for them.
 const PORT_LIMIT: Duration = Duration::from_millis(100);
 
 pub struct Server {
     pub cores: Cores,
     pub origin: Origin,
+    pub fingerprint: u64,
     pub cpus: Vec<Option<usize>>,
-    pub reloader: Reloader,
-    pub signals: Signals,
-    pub contention: Contention,
+    pub duties: Duties,
     pub listening: Listening,
     pub metrics: Option<AbortHandle>,
     pub watchdog: Option<Duration>,
-    pub handover: Option<Handover>,
+    pub handover: Option<(Door, Control)>,
     pub memory_file: Option<MemoryFile>,
     pub flash_files: Option<FlashFiles>,
     pub cpu_claims: CpuClaims,
@@ -42,67 +37,72 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns when a signal or the `shutdown` command has stopped the server, or a successor has
-    /// all its items.
+    /// Returns when a signal or the `shutdown` command has stopped the server, or a successor needs
+    /// it no more.
     pub fn run(mut self) -> Result<(), Error> {
-        loop {
-            let descriptors = self.handover.as_ref().map(Handover::descriptors).unwrap_or_default();
-            match self.signals.wait(self.contention.next_sample_in(), &descriptors) {
-                Wakeup::Timeout => self.contention.sample(),
-                Wakeup::Reload => supervisor::reloading(|| self.reloader.reload()),
-                Wakeup::Stop => break,
-                Wakeup::Input(descriptor) => {
-                    if let Some(items) = self.attend_to_successor(descriptor) {
-                        return self.retire(items);
-                    }
-                }
+        while self.duties.wait_for(self.handover.as_ref().map(|(door, _)| door.as_fd())) {
+            if let Some(succession) = self.answer_door() {
+                return self.retire(succession);
             }
         }
         self.stop();
         Ok(())
     }
 
-    fn attend_to_successor(&mut self, descriptor: usize) -> Option<Items> {
+    fn answer_door(&mut self) -> Option<Succession> {
+        let (door, control) = self.handover.as_mut()?;
+        let flash_files = self.flash_files.as_ref().map(FlashFiles::files).unwrap_or_default();
+        let memory_file = self.memory_file.as_ref().and_then(MemoryFile::file);
         let holdings = Holdings {
             listening: &self.listening,
-            flash_files: &self.flash_files.as_ref().map(FlashFiles::files).unwrap_or_default(),
-            memory_file: self.memory_file.as_ref().and_then(MemoryFile::file),
+            files: flash_files.iter().chain(memory_file).collect(),
             origin: self.origin,
             watchdog: self.watchdog,
+            fingerprint: self.fingerprint,
+            shards: self.cpus.len(),
         };
-        self.handover.as_mut()?.handle_input(descriptor, holdings)
+        handover::hand_over(door, &holdings, control, &mut self.duties)
     }
 
-    /// Gives its items to the successor. They are out of date without it, so none go to `-e`.
-    fn retire(self, items: Items) -> Result<(), Error> {
-        self.handover.into_iter().for_each(Handover::leave);
+    /// Gives its items to the successor. None go to `-e`, since the successor's writes outdate them.
+    ///
+    /// Signals wait until the items have gone. systemd stops a service by signalling all of its
+    /// processes, and the successor needs this one to save the whole cache.
+    fn retire(self, Succession { items, carriers }: Succession) -> Result<(), Error> {
+        self.handover.into_iter().for_each(|(door, _)| door.leave());
         self.metrics.iter().for_each(AbortHandle::abort);
         self.listening.leave();
         drop((self.memory_file, self.cpu_claims));
-        self.signals.end_at_once();
+        let signals = self.duties.into_signals();
         let outcome = match items {
             Items::Move(moving) => {
-                moving.run().map(|counts| counts.to_string()).map_err(|error| error.to_string())
+                let moved = moving.run().map(drop).map_err(std::io::Error::other);
+                carriers.is_some().then(|| self.cores.halt());
+                moved
             }
-            Items::Save(file, channel) => {
+            Items::Save(file, _channel) => {
                 let stores = halt(self.cores, self.flash_files.as_ref());
-                let (items, saved) = memory_file::save(&file, stores, self.origin, &self.cpus);
-                drop(channel);
-                saved.map(|()| format!("{items} saved")).map_err(|error| error.to_string())
+                memory_file::save(&file, stores, self.origin, &self.cpus).1
             }
         };
-        let counts = outcome.map_err(|error| {
+        outcome.iter().for_each(|()| tracing::info!("handed all items over"));
+        if let Some(all_closed) = carriers.as_ref().map(AsFd::as_fd) {
+            let mut wakeups = std::iter::repeat_with(|| signals.wait(None, Some(all_closed)));
+            if wakeups.find(|it| matches!(it, Wakeup::Input | Wakeup::Stop)) == Some(Wakeup::Stop) {
+                // The server may be stopping too, and its last replies come through here.
+                signals.wait(Some(DRAIN_LIMIT), Some(all_closed));
+            }
+        }
+        outcome.map_err(|error| {
             Error::new(format!("the successor has not had all items ({error})"), "see its log")
-        })?;
-        tracing::info!("handed all items over: {counts}");
-        Ok(())
+        })
     }
 
     /// Waits until the replies in flight have gone out, and saves the cache if there is a file
-    /// for it. A successor may start meanwhile.
+    /// for it. The next server may start meanwhile.
     fn stop(mut self) {
         supervisor::announce_stop();
-        drop((self.handover, self.reloader, self.cpu_claims));
+        drop((self.handover, self.duties, self.cpu_claims));
         let memory_file = self.memory_file.and_then(MemoryFile::announce_stop);
         self.cores.drain(PORT_LIMIT);
         self.listening.close();
@@ -114,7 +114,7 @@ impl Server {
     }
 }
 
-/// Returns the stores, with all their values for flash on the disk.
+/// Returns the stores, once all values that they were writing to flash are on the disk.
 fn halt(cores: Cores, flash_files: Option<&FlashFiles>) -> Vec<Store> {
     let mut stores = cores.halt();
     if let Some(flash_files) = flash_files {

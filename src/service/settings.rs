@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::memory_file::MemoryFileSettings;
 use super::tls::TlsSettings;
 use crate::protocol::Dialects;
 use crate::runtime::{ClientCertificates, IoChoice};
@@ -29,6 +28,8 @@ pub struct Settings {
     pub flash_paths: Vec<PathBuf>,
     /// Where the server looks for a predecessor, and waits for a successor.
     pub handover: Option<PathBuf>,
+    /// Leaves a predecessor alone if it has the same binary and settings.
+    pub if_changed: bool,
     pub user: Option<String>,
     pub daemon: bool,
     pub pid_file: Option<PathBuf>,
@@ -44,6 +45,12 @@ pub struct Settings {
 
 impl Settings {
     pub const PORT_FILE_VARIABLE: &str = "MEMCACHED_PORT_FILENAME";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemoryFileSettings {
+    pub path: PathBuf,
+    pub max_age: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,19 +15,21 @@ use tokio::task::AbortHandle;
 
 use super::access::Reloader;
 use super::contention::Contention;
+use super::duties::Duties;
 use super::error::Error;
 use super::flash::{self, FlashFiles};
-use super::handover::{Control, Door, Handover, Offered, Predecessor, find_file};
-use super::listen::Listening;
+use super::handover::{Control, Door, Predecessor};
+use super::listen::{Listening, Offered};
 use super::memory_file::{self, MemoryFile};
 use super::placement::CpuClaims;
+use super::private_file::find_file;
 use super::server::Server;
 use super::settings::Settings;
 use super::supervisor::{self, Signals};
 use super::{log, preflight, process, report};
-use crate::runtime::Standby;
-use crate::runtime::{Origin, Plan};
+use crate::runtime::{Origin, Plan, Standby};
 use crate::shard;
+use crate::snapshot::LoadCounts;
 use crate::store::Store;
 
 /// A server that has all it needs.
@@ -60,25 +62,27 @@ struct OwnClients {
 }
 
 impl Ready {
-    pub fn new(mut settings: Settings) -> Result<Self, Error> {
-        let found = settings.handover.as_deref().map(Predecessor::find).transpose()?.flatten();
-        let (predecessor, offered) = found.unzip();
-        let (mut offered, mut warnings) = (offered.unwrap_or_default(), Vec::new());
+    pub fn new(
+        mut settings: Settings,
+        found: Option<(Predecessor, Offered)>,
+    ) -> Result<Self, Error> {
+        let ((predecessor, offered), mut warnings) = (found.unzip(), Vec::new());
         let (mut reloader, signals, listening) =
-            claim_as_root(&settings, &mut offered, &mut warnings)?;
+            claim_as_root(&settings, offered.unwrap_or_default(), &mut warnings)?;
         settings.warnings.extend(warnings);
-        predecessor.iter().try_for_each(Predecessor::check_user)?;
+        predecessor.iter().try_for_each(|it| it.check_shares_listener(&listening))?;
         let door = settings.handover.as_deref().filter(|_| predecessor.is_none());
         let door = door.map(Door::open).transpose()?;
         log::start_writer().map_err(system("start the log's thread"))?;
 
-        // This waits for a server that still saves, and so comes before all else that one has.
+        // This waits for a server that is still saving, which holds the flash files until then.
+        let held = predecessor.as_ref().map_or(&[][..], Predecessor::files);
         let memory_file = settings.memory_file.as_ref();
-        let memory_file = memory_file.map(|file| MemoryFile::claim(file, &offered.memory_files));
+        let memory_file = memory_file.map(|file| MemoryFile::claim(file, held));
         let (store, paths, run) = (&mut settings.shard.store, &settings.flash_paths, random()?);
-        let claim = |tier| FlashFiles::claim(paths, tier, store.shards, run, &offered.flash_files);
+        let claim = |tier| FlashFiles::claim(paths, tier, store.shards, run, held);
         let flash_files = store.flash.as_mut().map(claim).transpose()?;
-        let shares_flash = paths.iter().any(|path| find_file(&offered.flash_files, path).is_some());
+        let shares_flash = paths.iter().any(|path| find_file(held, path).is_some());
         let transfer_file = shares_flash.then(|| memfd_create("utsuwa", MFdFlags::MFD_CLOEXEC));
         let transfer_file = transfer_file.transpose().map_err(io::Error::from);
         let transfer_file = transfer_file.map_err(system("make a file in memory"))?.map(File::from);
@@ -134,30 +138,34 @@ impl Ready {
         })
     }
 
-    pub fn serve(mut self) -> Result<Server, Error> {
+    pub fn serve(mut self, fingerprint: u64) -> Result<Server, Error> {
         let (settings, mut stores) = (&mut self.settings, self.stores);
         settings.notices.extend(self.standby.notice().cloned());
         let line = report::start_up_line(settings, &self.listening, self.standby.io_driver());
         let contention = Contention::new(settings, self.standby.thread_ids());
 
-        let mut clients = None;
-        match (&mut self.memory_file, &self.predecessor) {
-            (Some(file), None) => stores = file.load(stores, &settings.cpus)?,
-            (Some(file), Some(_)) => file.skip_load(),
-            (None, _) => {}
-        }
+        let (mut inheritance, mut counts) = (None, LoadCounts::default());
         let shares_flash = self.transfer_file.is_some();
         if let Some((predecessor, file)) = self.predecessor.as_ref().zip(self.transfer_file) {
-            clients = Some(predecessor.take_clients(Some(&file), drop)?);
-            predecessor.wait_for_save(&file);
-            stores = memory_file::load_handed_over(&file, stores, self.origin, &settings.cpus)?;
+            inheritance = Some(predecessor.take_and_save(&file, &self.listening)?);
+            (stores, counts) =
+                memory_file::load_handed_over(&file, stores, self.origin, &settings.cpus)?;
+        }
+        match (&mut self.memory_file, &self.predecessor) {
+            (Some(file), None) => stores = file.load(stores, &settings.cpus)?,
+            (Some(file), Some(_)) => file.skip_load(counts),
+            (None, _) => {}
         }
         self.flash_files.iter_mut().try_for_each(|files| files.commit(&stores))?;
-        let rows = self.memory_file.as_ref().map(MemoryFile::rows).unwrap_or_default();
-        let (cores, commander) = self.standby.serve(stores, rows);
-        let control = self.own_clients.control.map(|cores| Control::new(commander, cores));
-        if let Some((predecessor, control)) = self.predecessor.zip(control.as_ref()) {
-            self.door = predecessor.succeed(clients, control, &mut self.listening, settings)?;
+        let rows = self.memory_file.as_ref().map(MemoryFile::rows);
+        let rows = rows.or_else(|| shares_flash.then(|| memory_file::handover_rows(counts)));
+        let (cores, commander) = self.standby.serve(stores, rows.unwrap_or_default());
+        let mut control = self.own_clients.control.map(|cores| Control::new(commander, cores));
+        if let Some((predecessor, control)) = self.predecessor.zip(control.as_mut()) {
+            let take = || predecessor.take_and_move(control, &self.listening);
+            let inheritance = inheritance.map_or_else(take, Ok)?;
+            self.door = Some(predecessor.succeed(inheritance, control));
+            self.listening.take_over(settings);
         }
 
         let pid_file = settle_in(settings, &self.listening);
@@ -177,13 +185,12 @@ impl Ready {
             cores,
             origin: self.origin,
             cpus: self.settings.cpus,
-            reloader: self.reloader,
-            signals: self.signals,
-            contention,
+            fingerprint,
+            duties: Duties::new(self.signals, self.reloader, contention),
             listening: self.listening,
             metrics,
             watchdog,
-            handover: self.door.zip(control).map(|(door, control)| Handover::new(door, control)),
+            handover: self.door.zip(control),
             memory_file: self.memory_file,
             flash_files: self.flash_files,
             cpu_claims: self.cpu_claims,
@@ -192,7 +199,7 @@ impl Ready {
     }
 }
 
-/// Does what memcached serves without if it must, and so do we. Returns the pid file.
+/// Writes the pid and port files, and locks memory. As on memcached, a failure is only a warning.
 fn settle_in(settings: &mut Settings, listening: &Listening) -> Option<process::OwnedFile> {
     let pid_file = settings.pid_file.as_deref().map(process::write_pid_file).transpose();
     let ports = settings.port_file.as_deref().map(|path| listening.write_ports(path)).transpose();
@@ -205,7 +212,7 @@ fn settle_in(settings: &mut Settings, listening: &Listening) -> Option<process::
 /// Does what may need root, and gives root up.
 fn claim_as_root(
     settings: &Settings,
-    offered: &mut Offered,
+    offered: Offered,
     warnings: &mut Vec<String>,
 ) -> Result<(Reloader, Signals, Listening), Error> {
     let mut listening = Listening::inherit(settings, offered)?;

@@ -15,18 +15,18 @@ use sd_notify::NotifyState;
 
 use crate::client::Client;
 
-/// What a load or a save that has just made progress asks for. It asks again every few seconds.
+/// How much more time systemd is asked for, whenever a load or a save has made progress.
 const EXTENSION_MICROS: u32 = 30_000_000;
 
 pub struct Signals(SignalFd);
 
 /// What ends a wait.
+#[derive(PartialEq, Eq)]
 pub enum Wakeup {
     Timeout,
     Reload,
     Stop,
-    /// The index of a descriptor that has input.
-    Input(usize),
+    Input,
 }
 
 impl Signals {
@@ -39,27 +39,19 @@ impl Signals {
         Ok(Self(SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
     }
 
-    pub fn wait(&self, limit: Option<Duration>, others: &[BorrowedFd]) -> Wakeup {
-        let all = others.iter().copied().chain([self.0.as_fd()]);
+    /// Waits for a signal, or for input on `watched`. A signal goes first.
+    pub fn wait(&self, limit: Option<Duration>, watched: Option<BorrowedFd>) -> Wakeup {
+        let all = [self.0.as_fd()].into_iter().chain(watched);
         let mut ready: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut ready, limit.map(Into::into), None).and_then(|_| self.0.read_signal()) {
-            Ok(None) | Err(Errno::EINTR) => {
-                let first = ready[..others.len()].iter().position(|fd| fd.any() == Some(true));
-                first.map_or(Wakeup::Timeout, Wakeup::Input)
-            }
+            Ok(None) if ready.get(1).is_some_and(|fd| fd.any() == Some(true)) => Wakeup::Input,
+            Ok(None) | Err(Errno::EINTR) => Wakeup::Timeout,
             Ok(Some(signal)) if signal.ssi_signo == Signal::SIGHUP as u32 => Wakeup::Reload,
             Ok(Some(_)) => Wakeup::Stop,
             Err(error) => {
                 tracing::error!("stopping, since signals cannot be read ({error})");
                 Wakeup::Stop
             }
-        }
-    }
-
-    /// From now on, a signal to stop ends the process on the spot.
-    pub fn end_at_once(self) {
-        if let Err(error) = (Signal::SIGTERM | Signal::SIGINT | Signal::SIGUSR1).thread_unblock() {
-            tracing::warn!("signals will not stop this process ({error})");
         }
     }
 }

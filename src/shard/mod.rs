@@ -28,7 +28,7 @@ use std::rc::Rc;
 
 pub use self::backend::Loan;
 pub use self::budget::Buffer;
-pub use self::connection::{Detached, Intake, Origin};
+pub use self::connection::{ClientPause, Detached, Intake, Obstacle, Origin};
 pub use self::host::{Action, Host, Network, Peer, Process, Usage};
 pub use self::ids::{ConnId, SocketId};
 pub use self::message::Message;

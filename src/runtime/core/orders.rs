@@ -1,4 +1,5 @@
-//! Orders from outside the cores: to let go of all clients, to take some on, and to accept again.
+//! Orders from the main thread to the cores: to pause, to let go of all clients, and to take
+//! connections on.
 //!
 //! A core looks for orders in each turn, but is not woken for them. Whoever gives one then has to
 //! send a command that visits every shard.
@@ -13,18 +14,20 @@ use crate::runtime::io::Io;
 use crate::runtime::net::acceptor::Acceptor;
 use crate::runtime::net::sockets::{Arrival, Departure, Sockets};
 use crate::runtime::shared::Shared;
-use crate::shard::{Detached, Shard};
+use crate::shard::{ClientPause, Obstacle, Shard};
 
-/// How long the other clients wait for one that speaks TLS or is listing keys.
+/// How long the other clients wait for one that is listing keys.
 const GRACE: Duration = Duration::from_millis(100);
 
 /// How often a core looks at the clients that have yet to leave.
 const POLL_INTERVAL: Duration = Duration::from_micros(500);
 
 enum Order<S> {
+    Pause(ClientPause, Sender<Option<Obstacle>>),
     Detach { departures: Sender<Departure<S>>, accepting: Sender<()> },
-    Adopt(Arrival<S>, Option<Detached>),
-    Accept,
+    Attach(Departure<S>),
+    Connect(S),
+    Resume,
 }
 
 /// The side that gives orders.
@@ -43,28 +46,38 @@ impl<S> Commander<S> {
         (Self { shared, cores }, orders)
     }
 
-    /// Has the cores stop accepting and let go of their clients, until [`Self::resume`].
+    /// Has the cores pause until [`Self::resume`]. Each answers with what keeps it from detaching.
+    pub fn pause(&self, pause: ClientPause) -> Receiver<Option<Obstacle>> {
+        let (answer, answers) = mpsc::channel();
+        self.send_to_all(|| Order::Pause(pause, answer.clone()));
+        answers
+    }
+
+    /// Has the cores pause, stop accepting and let go of their clients, until [`Self::resume`].
     pub fn detach(&self) -> Departures<S> {
         let ((departures, departed), (accepting, stopped)) = (mpsc::channel(), mpsc::channel());
-        for core in 0..self.cores.len() {
-            let (departures, accepting) = (departures.clone(), accepting.clone());
-            self.send(core, Order::Detach { departures, accepting });
-        }
+        self.send_to_all(|| Order::Detach {
+            departures: departures.clone(),
+            accepting: accepting.clone(),
+        });
         Departures { shared: self.shared.clone(), departed, stopped }
     }
 
-    /// Has the cores accept again, and go on with these clients, even past the connection limit.
+    /// Has the cores serve again, and go on with these clients, even past the connection limit.
     pub fn resume(&self, clients: Vec<Departure<S>>) {
-        (0..self.cores.len()).for_each(|core| self.send(core, Order::Accept));
-        for Departure { arrival, state } in clients {
-            self.send(self.shared.census.add().index(), Order::Adopt(arrival, Some(state)));
+        self.send_to_all(|| Order::Resume);
+        for client in clients {
+            self.send(self.shared.census.add().index(), Order::Attach(client));
         }
     }
 
-    /// Opens a connection that needs no login, and that no detaching touches.
+    /// Opens an internal connection, which needs no login and is neither paused nor detached.
     pub fn connect(&self, socket: S, core: usize) {
-        let arrival = Arrival { socket, tls: None, dialects: None, internal: true };
-        self.send(core % self.cores.len(), Order::Adopt(arrival, None));
+        self.send(core % self.cores.len(), Order::Connect(socket));
+    }
+
+    fn send_to_all(&self, order: impl Fn() -> Order<S>) {
+        (0..self.cores.len()).for_each(|core| self.send(core, order()));
     }
 
     fn send(&self, core: usize, order: Order<S>) {
@@ -84,7 +97,7 @@ pub struct Departures<S> {
 }
 
 impl<S> Departures<S> {
-    /// Returns them once the last has left. All their commands that have begun have then ended.
+    /// Returns them once the last has left. No command of theirs is then running.
     pub fn poll(&self) -> Option<Vec<Departure<S>>> {
         let have_stopped = self.stopped.try_recv() == Err(TryRecvError::Disconnected);
         (have_stopped && self.shared.census.is_empty()).then(|| self.departed.try_iter().collect())
@@ -105,7 +118,6 @@ struct Detaching<S> {
     /// Dropped once the core's last accept has ended.
     accepting: Option<Sender<()>>,
     late_at: Time,
-    output_bytes: usize,
     has_clients: bool,
 }
 
@@ -135,33 +147,35 @@ impl<S> Orders<S> {
         self.has_news.swap(false, Ordering::Acquire);
         for order in self.inbox.try_iter() {
             match order {
+                Order::Pause(pause, answer) => _ = answer.send(shard.set_pause(pause)),
                 Order::Detach { departures, accepting } => {
+                    shard.set_pause(ClientPause::Final);
                     acceptor.hold(shared, io);
-                    self.detaching = Some(Detaching {
-                        departures,
-                        accepting: Some(accepting),
-                        late_at: now + GRACE,
-                        output_bytes: 0,
-                        has_clients: true,
-                    });
+                    let (accepting, late_at) = (Some(accepting), now + GRACE);
+                    self.detaching =
+                        Some(Detaching { departures, accepting, late_at, has_clients: true });
                 }
-                Order::Adopt(arrival, state) => {
-                    let id = sockets.adopt(arrival, shard);
-                    state.into_iter().for_each(|state| shard.attach(id, state));
+                Order::Attach(client) => {
+                    let dialects = shared.listeners[client.listener].rules.dialects;
+                    sockets.attach(client, dialects, (shard, io));
                 }
-                Order::Accept => {
+                Order::Connect(socket) => {
+                    let arrival = Arrival { socket, tls: None, dialects: None, listener: None };
+                    sockets.adopt(arrival, shard);
+                }
+                Order::Resume => {
+                    shard.set_pause(ClientPause::Off);
                     acceptor.release();
                     self.detaching = None;
                 }
             }
         }
         let Some(detaching) = &mut self.detaching else { return };
-        let Detaching { departures, accepting, late_at, output_bytes, has_clients } = detaching;
+        let Detaching { departures, accepting, late_at, has_clients } = detaching;
         accepting.take_if(|_| acceptor.is_idle(shared));
-        *has_clients =
-            sockets.detach_clients((shard, io), *late_at <= now, output_bytes, |client| {
-                drop(departures.send(client));
-                shared.census.leave(self.id);
-            });
+        *has_clients = sockets.detach_clients((shard, io), *late_at <= now, |client| {
+            drop(departures.send(client));
+            shared.census.leave(self.id);
+        });
     }
 }

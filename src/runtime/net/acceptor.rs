@@ -114,6 +114,9 @@ impl Acceptor {
             shared.census.leave(core);
             return Accepted::Nothing;
         }
-        Accepted::For(core, Arrival { socket, tls, dialects: rules.dialects, internal: false })
+        Accepted::For(
+            core,
+            Arrival { socket, tls, dialects: rules.dialects, listener: Some(listener) },
+        )
     }
 }

@@ -72,6 +72,13 @@ impl Session {
         taken
     }
 
+    /// Appends the records that are due, with all of `plain`, which is at most one slice long.
+    pub fn encrypt_all(&mut self, plain: &[u8], records: &mut Vec<u8>) {
+        // This fails only after an error that has ended the session, and that has been reported.
+        let _ = self.connection.writer().write_all(plain);
+        self.encrypt(records);
+    }
+
     /// The last records: an alert that is due, or the notice of an orderly close.
     pub fn farewell(&mut self) -> Vec<u8> {
         let mut records = Vec::new();

@@ -9,22 +9,20 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::unistd::geteuid;
-use socket2::Socket;
+use socket2::{SockAddr, Socket};
 
 use super::channel::{Channel, needed, out_of_turn};
 use super::control::Control;
+use super::door::Door;
 use super::message::{Message, Offer, VERSION};
-use super::successor::Door;
-use crate::runtime::parts::{Arrival, Departure};
-use crate::runtime::{Origin, Rules};
+use crate::runtime::Origin;
+use crate::runtime::parts::Departure;
 use crate::service::error::Error;
-use crate::service::listen::Listening;
+use crate::service::listen::{Listening, Offered};
 use crate::service::memory_file::clock;
 use crate::service::progress::Progress;
 use crate::service::settings::Settings;
 use crate::service::{log, process};
-use crate::shard::Detached;
 
 /// How long the old server may be silent, and how long one that is busy is asked again.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -33,61 +31,73 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub struct Predecessor {
     channel: Channel,
     path: PathBuf,
-    peer: libc::ucred,
     offer: Offer,
+    /// The address and the strictness of each of its listeners.
+    listeners: Vec<(SockAddr, u8)>,
+    /// Its flash files and its memory file.
+    files: Vec<File>,
 }
 
-/// Copies of its descriptors.
-#[derive(Default)]
-pub struct Offered {
-    pub listeners: Vec<Socket>,
-    /// Whether those are systemd's.
-    pub are_inherited: bool,
-    pub metrics: Option<Socket>,
-    pub flash_files: Vec<File>,
-    pub memory_files: Vec<File>,
+/// What a starting server finds at the socket of `--handover`.
+pub enum Search {
+    Nobody,
+    /// Under `--if-changed`: a server with the same binary and settings.
+    Unchanged,
+    Found(Box<Predecessor>, Offered),
 }
 
-enum Answer {
-    Offer(Box<Predecessor>, Offered),
-    Refusal { may_retry: bool, reason: String },
+/// What the old server has given up for good.
+pub struct Inheritance {
+    clients: Vec<Departure<Socket>>,
+    door: Door,
 }
 
 impl Predecessor {
-    /// Returns nothing if no server listens at `path`. Whatever comes of it, that one goes on serving.
-    pub fn find(path: &Path) -> Result<Option<(Self, Offered)>, Error> {
+    /// Whatever comes of this, the running server goes on serving.
+    pub fn find(settings: &Settings, fingerprint: u64) -> Result<Search, Error> {
+        let Some(path) = &settings.handover else { return Ok(Search::Nobody) };
+        let own_uid = process::final_uid(settings.user.as_deref())?;
+        let fingerprint = if settings.if_changed { fingerprint } else { 0 };
         let (begun, mut progress) = (Instant::now(), Progress::new());
         loop {
-            let answer = connect(path).and_then(|it| it.map(|it| greet(it, path)).transpose());
-            let (may_retry, reason) = match answer {
-                Ok(None) => return Ok(None),
-                Ok(Some(Answer::Offer(found, offered))) => return Ok(Some((*found, offered))),
-                Ok(Some(Answer::Refusal { may_retry, reason })) => (may_retry, reason),
-                // It may have been stopping.
-                Err(error) => (error.kind() == ErrorKind::UnexpectedEof, error.to_string()),
+            let error = match greet(path, own_uid, fingerprint) {
+                Ok(search) => return Ok(search),
+                Err(error) => error,
             };
+            // A server that hangs up may be stopping.
+            let may_retry =
+                matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::UnexpectedEof);
             if !may_retry || begun.elapsed() > PATIENCE {
-                return Err(failure(path, &reason));
+                return Err(failure(path, error));
             }
-            progress.tick(format_args!("waiting for the running server, since {reason}"));
+            progress.tick(format_args!("waiting for the running server, since {error}"));
             sleep(RETRY_PAUSE);
         }
     }
 
-    /// Whoever stands in for it chooses the items and the logins. Call this as the user of `-u`.
-    pub fn check_user(&self) -> Result<(), Error> {
-        let (own, theirs) = (geteuid().as_raw(), self.peer.uid);
-        if own == theirs || own == 0 || theirs == 0 {
+    /// Refuses to replace a server that has other clients, as a second instance would that was
+    /// given the first one's socket by mistake.
+    pub fn check_shares_listener(&self, listening: &Listening) -> Result<(), Error> {
+        if self.listeners.iter().any(|(address, _)| listening.position(address).is_some()) {
             return Ok(());
         }
-        Err(failure(&self.path, &format!("it runs as uid {theirs}, and this one as {own}")))
+        let cause = format!(
+            "the server at {} listens on none of this one's addresses",
+            self.path.display()
+        );
+        Err(Error::new(cause, "give each instance its own --handover, or stop that server first"))
+    }
+
+    pub fn files(&self) -> &[File] {
+        &self.files
     }
 
     pub fn watchdog(&self) -> Option<Duration> {
         Some(Duration::from_micros(self.offer.watchdog_micros)).filter(|it| !it.is_zero())
     }
 
-    /// Its hash, and a clock whose seconds begin with its own, so that deadlines round alike.
+    /// Its hash seed, and a clock whose seconds begin when its own do, so that both servers round
+    /// deadlines alike.
     pub fn origin(&self) -> Origin {
         let (Offer { hash_seed, now_micros, boot_micros, .. }, (moment, instant)) =
             (self.offer, clock::now());
@@ -95,63 +105,76 @@ impl Predecessor {
         Origin { hash_seed, started: instant - Duration::from_micros(micros % 1_000_000) }
     }
 
-    /// Says that this server is ready, and returns the clients. The old one then saves its items to
-    /// `file`, or else moves them over the streams that it has given to `serve`.
-    pub fn take_clients(
+    /// Takes its clients, and waits while it saves its items to `file`.
+    pub fn take_and_save(&self, file: &File, listening: &Listening) -> Result<Inheritance, Error> {
+        let taken = self.take_clients(Some(file), listening, drop);
+        let inheritance = taken.map_err(|error| self.give_up(error))?;
+        if let Err(error) = self.wait_for_save(file) {
+            tracing::warn!("not waiting for the rest of the last server's items ({error})");
+        }
+        Ok(inheritance)
+    }
+
+    /// Takes its clients, and has the cores begin to move its items.
+    pub fn take_and_move(
+        &self,
+        control: &mut Control,
+        listening: &Listening,
+    ) -> Result<Inheritance, Error> {
+        let taken = self.take_clients(None, listening, |link| control.connect([link]));
+        taken.map_err(|error| self.give_up(error))
+    }
+
+    /// Has the cores serve the clients, and returns the door for the next successor.
+    pub fn succeed(
+        self,
+        Inheritance { clients, door }: Inheritance,
+        control: &mut Control,
+    ) -> Door {
+        let (pid, count) = (self.channel.peer.pid(), clients.len());
+        control.resume(clients);
+        tracing::info!("took over from process {pid}, with {count} connections");
+        door
+    }
+
+    fn take_clients(
         &self,
         file: Option<&File>,
+        listening: &Listening,
         mut serve: impl FnMut(UnixStream),
-    ) -> Result<Vec<(Socket, Detached)>, Error> {
-        let mut exchange = || {
-            let mut clients = Vec::new();
-            self.channel.send(&Message::Ready, file.map(AsFd::as_fd))?;
-            loop {
-                match self.channel.receive()? {
-                    (Message::Stream, fd) => serve(needed(fd)?),
-                    (Message::Connection(state), fd) => clients.push((needed(fd)?, state)),
-                    (Message::Done, _) => break,
-                    _ => return Err(out_of_turn()),
-                }
-            }
-            self.channel.send(&Message::Taken, None)?;
-            self.channel.expect(&Message::Commit).map(|_| clients)
+    ) -> io::Result<Inheritance> {
+        // A client must connect again if its listener is gone, or now asks more of it.
+        let admit = |(address, strictness): &(SockAddr, u8)| {
+            let allows =
+                |&index: &usize| listening.listeners()[index].rules.strictness() <= *strictness;
+            listening.position(address).filter(allows)
         };
-        exchange().map_err(|error| self.give_up(&error))
+        let (own_listeners, mut clients) =
+            (Vec::from_iter(self.listeners.iter().map(admit)), Vec::new());
+        // Keeps a descriptor free for the door, which comes when it is too late to give up.
+        let spare = self.channel.as_fd().try_clone_to_owned()?;
+        self.channel.send(&Message::Ready, file.map(AsFd::as_fd))?;
+        loop {
+            match self.channel.receive()? {
+                (Message::Link, fd) => serve(needed(fd)?),
+                (Message::Connection { listener, state }, fd) => {
+                    if let Some(&Some(listener)) = own_listeners.get(listener as usize) {
+                        let (socket, records) = (needed(fd)?, Vec::new());
+                        clients.push(Departure { socket, listener, tls: None, records, state });
+                    }
+                }
+                (Message::Done, _) => break,
+                _ => return Err(out_of_turn()),
+            }
+        }
+        drop(spare);
+        self.channel.send(&Message::Taken, None)?;
+        let door = Door::inherit(needed(self.channel.expect(&Message::Commit)?)?, &self.path)?;
+        Ok(Inheritance { clients, door })
     }
 
     /// Waits until it hangs up, for as long as its save makes `file` longer.
-    pub fn wait_for_save(&self, file: &File) {
-        if let Err(error) = self.wait_for_end(file) {
-            tracing::warn!("not waiting for the rest of the last server's items ({error})");
-        }
-    }
-
-    /// Has the running cores serve its `clients`, which are taken now unless they were before a
-    /// load. Returns the door for the next successor.
-    pub fn succeed(
-        self,
-        clients: Option<Vec<(Socket, Detached)>>,
-        control: &Control,
-        listening: &mut Listening,
-        settings: &Settings,
-    ) -> Result<Option<Door>, Error> {
-        let take = || self.take_clients(None, |stream| control.connect([stream]));
-        // A client whose address is gone or now demands TLS must connect again.
-        let admit = |(socket, state)| {
-            let Rules { tls: None, dialects } = listening.rules_for(&socket)? else { return None };
-            let arrival = Arrival { socket, tls: None, dialects, internal: false };
-            Some(Departure { arrival, state })
-        };
-        let clients: Vec<_> =
-            clients.map_or_else(take, Ok)?.into_iter().filter_map(admit).collect();
-        let count = clients.len();
-        control.resume(clients);
-        listening.take_over(settings);
-        tracing::info!("took over from process {}, with {count} connections", self.peer.pid);
-        Ok(Door::replace(&self.path).inspect_err(|error| tracing::warn!("{error}")).ok())
-    }
-
-    fn wait_for_end(&self, file: &File) -> io::Result<()> {
+    fn wait_for_save(&self, file: &File) -> io::Result<()> {
         let (mut size, mut last_change, mut progress) = (0, Instant::now(), Progress::new());
         let mut hang_up = [PollFd::new(self.channel.as_fd(), PollFlags::POLLIN)];
         while ppoll(&mut hang_up, Some(RETRY_PAUSE.into()), None)? == 0 {
@@ -165,56 +188,72 @@ impl Predecessor {
         Ok(())
     }
 
-    /// If the old server has ended, there would be none. This process then begins again, as if it
-    /// had found nobody.
-    fn give_up(&self, error: &io::Error) -> Error {
+    /// If the old server has ended, failing would leave no server at all. This process then starts
+    /// again, and finds nobody.
+    fn give_up(&self, mut error: io::Error) -> Error {
         sleep(RETRY_PAUSE);
         if let Ok(None) = connect(&self.path) {
             tracing::warn!("starting anew, since the old server ended before it had handed over");
             log::flush_log();
-            return failure(&self.path, &process::start_again().to_string());
+            error = process::start_again();
         }
-        failure(&self.path, &error.to_string())
+        failure(&self.path, error)
     }
 }
 
+/// Returns nothing if no server listens at `path`.
 fn connect(path: &Path) -> io::Result<Option<Channel>> {
     match UnixStream::connect(path) {
-        Ok(stream) => Channel::new(stream.into(), PATIENCE).map(Some),
-        Err(error)
-            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
-        {
+        Err(it) if matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
             Ok(None)
         }
-        Err(error) => Err(error),
+        stream => Channel::new(stream?.into(), PATIENCE).map(Some),
     }
 }
 
-fn greet(channel: Channel, path: &Path) -> io::Result<Answer> {
-    // A refusal may be there to read even if the server has hung up.
-    let greeted = channel.send(&Message::Hello(VERSION), None);
-    let mut offered = Offered::default();
+fn greet(path: &Path, own_uid: u32, fingerprint: u64) -> io::Result<Search> {
+    let Some(channel) = connect(path)? else { return Ok(Search::Nobody) };
+    // Check who the old process is, since we will trust the items and logins that it sends.
+    let uid = channel.peer.uid();
+    if uid != own_uid && uid != 0 {
+        return Err(io::Error::other(format!("it runs as uid {uid}, and this one as {own_uid}")));
+    }
+    // If this fails, the server has hung up. Its refusal may still be there to read.
+    let _ = channel.send(&Message::Hello { version: VERSION, fingerprint }, None);
+    let offer = match channel.receive() {
+        Ok((Message::Offer(offer), _)) => offer,
+        Ok((Message::Unchanged, _)) => return Ok(Search::Unchanged),
+        Ok((Message::Refusal { may_retry, reason }, _)) => {
+            let kind = if may_retry { ErrorKind::ResourceBusy } else { ErrorKind::Other };
+            return Err(io::Error::new(kind, reason));
+        }
+        Err(error) if error.kind() != ErrorKind::InvalidData => return Err(error),
+        _ => {
+            return Err(io::Error::other(format!(
+                "it does not speak version {VERSION} of the handover"
+            )));
+        }
+    };
+    let mut offered = Offered { are_inherited: offer.are_inherited, ..Offered::default() };
+    let (mut listeners, mut files) = (Vec::new(), Vec::new());
     loop {
         match channel.receive()? {
-            (Message::Refusal { may_retry, reason }, _) => {
-                return Ok(Answer::Refusal { may_retry, reason });
+            (Message::Listener { strictness }, fd) => {
+                let socket: Socket = needed(fd)?;
+                listeners.push((socket.local_addr()?, strictness));
+                offered.listeners.push(socket);
             }
-            (Message::Listener, fd) => offered.listeners.push(needed(fd)?),
-            (Message::MetricsListener, fd) => offered.metrics = Some(needed(fd)?),
-            (Message::FlashFile, fd) => offered.flash_files.push(needed(fd)?),
-            (Message::MemoryFile, fd) => offered.memory_files.push(needed(fd)?),
-            (Message::Offer(offer @ Offer { version: 1..=VERSION, .. }), _) => {
-                let found =
-                    Predecessor { peer: channel.peer()?, channel, path: path.into(), offer };
-                offered.are_inherited = offer.are_inherited;
-                return greeted.map(|()| Answer::Offer(found.into(), offered));
-            }
+            (Message::MetricsListener, fd) => offered.metrics.push(needed(fd)?),
+            (Message::File, fd) => files.push(needed(fd)?),
+            (Message::Done, _) => break,
             _ => return Err(out_of_turn()),
         }
     }
+    let found = Predecessor { channel, path: path.into(), offer, listeners, files };
+    Ok(Search::Found(found.into(), offered))
 }
 
-fn failure(path: &Path, reason: &str) -> Error {
-    let cause = format!("cannot take over from the server at {} ({reason})", path.display());
+fn failure(path: &Path, error: io::Error) -> Error {
+    let cause = format!("cannot take over from the server at {} ({error})", path.display());
     Error::new(cause, "see its log, or stop it first")
 }

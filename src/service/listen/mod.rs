@@ -8,13 +8,12 @@ use std::net::{Shutdown, SocketAddr, TcpListener};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use socket2::Socket;
+use socket2::{SockAddr, Socket};
 
 pub use self::bind::{bind_unix, tcp_address};
 use super::error::Error;
-use super::handover::Offered;
 use super::process::OwnedFile;
-use super::settings::Settings;
+use super::settings::{Listen, Settings};
 use crate::runtime::{ClientCertificates, Listener, Rules};
 
 /// All of a server's listening sockets.
@@ -24,31 +23,42 @@ pub struct Listening {
     are_inherited: bool,
     metrics: Option<Socket>,
     socket_file: Option<OwnedFile>,
-    /// A predecessor's listeners and its socket for metrics, while they have found no use.
-    offered: [Vec<Socket>; 2],
+    /// What is left of a predecessor's sockets, as this server finds uses for them.
+    offered: Offered,
+}
+
+/// Copies of a predecessor's listening sockets.
+#[derive(Default)]
+pub struct Offered {
+    pub listeners: Vec<Socket>,
+    /// Whether those are systemd's.
+    pub are_inherited: bool,
+    pub metrics: Vec<Socket>,
 }
 
 impl Listening {
     /// Begins with the sockets of socket activation, if this process or its predecessor has any.
-    pub fn inherit(settings: &Settings, offered: &mut Offered) -> Result<Self, Error> {
+    pub fn inherit(settings: &Settings, mut offered: Offered) -> Result<Self, Error> {
         let tls = tls_rule(settings);
         let mut listeners = bind::inherit(tls)?;
-        let mut sockets = std::mem::take(&mut offered.listeners);
         if offered.are_inherited {
             let with_rules = |socket: Socket| {
                 let is_tcp = socket.local_addr().is_ok_and(|address| !address.is_unix());
                 Listener { socket, rules: Rules { tls: tls.filter(|_| is_tcp), dialects: None } }
             };
-            let has_own = !listeners.is_empty();
-            listeners.extend(sockets.drain(..).filter(|_| !has_own).map(with_rules));
+            // A reload of the same service has them whatever its flags. Any other process must name
+            // one, or it may be another instance.
+            let is_ours = |socket| is_named(socket, &settings.listen);
+            let is_heir = settings.if_changed || offered.listeners.iter().any(is_ours);
+            let takes_them = listeners.is_empty() && is_heir;
+            listeners.extend(offered.listeners.drain(..).filter(|_| takes_them).map(with_rules));
         }
         let are_inherited = !listeners.is_empty();
-        let offered = [sockets, Vec::from_iter(offered.metrics.take())];
         Ok(Self { listeners, are_inherited, metrics: None, socket_file: None, offered })
     }
 
     pub fn open_ports(&mut self, settings: &Settings) -> Result<(), Error> {
-        let [for_clients, for_metrics] = &mut self.offered;
+        let Offered { listeners: for_clients, metrics: for_metrics, .. } = &mut self.offered;
         if !self.are_inherited && settings.listen.unix_socket.is_none() {
             self.listeners = bind::open_tcp(&settings.listen, tls_rule(settings), for_clients)?;
         }
@@ -59,17 +69,19 @@ impl Listening {
 
     pub fn open_socket_file(&mut self, settings: &Settings) -> Result<(), Error> {
         if let Some(path) = settings.listen.unix_socket.as_ref().filter(|_| !self.are_inherited) {
-            let (socket, file) = bind::open_unix(path, &settings.listen, &mut self.offered[0])?;
+            let (socket, file) =
+                bind::open_unix(path, &settings.listen, &mut self.offered.listeners)?;
             self.listeners.push(Listener { socket, rules: Rules::default() });
             self.socket_file = file;
         }
         Ok(())
     }
 
-    /// Once the predecessor has stopped serving, closes its sockets that have found no use, and
+    /// Once the predecessor has stopped serving, closes its sockets that this server does not use, and
     /// takes over its socket file.
     pub fn take_over(&mut self, settings: &Settings) {
-        std::mem::take(&mut self.offered).iter().flatten().for_each(shut_down);
+        let Offered { listeners, metrics, .. } = std::mem::take(&mut self.offered);
+        listeners.iter().chain(&metrics).for_each(shut_down);
         if let Some(path) = settings.listen.unix_socket.as_ref().filter(|_| !self.are_inherited) {
             self.socket_file.get_or_insert_with(|| OwnedFile::adopt(path));
             let mode = Permissions::from_mode(settings.listen.unix_mode);
@@ -79,17 +91,9 @@ impl Listening {
         }
     }
 
-    /// The rules of the listener that would have accepted this client, if there is one.
-    pub fn rules_for(&self, client: &Socket) -> Option<Rules> {
-        let local = client.local_addr().ok()?;
-        let accepts = |listener: &&Listener| match (tcp_address(listener), local.as_socket()) {
-            (Some(bound), Some(local)) => {
-                let is_any = bound.ip().is_unspecified() && bound.is_ipv4() == local.is_ipv4();
-                bound.port() == local.port() && (is_any || bound.ip() == local.ip())
-            }
-            _ => listener.socket.local_addr().is_ok_and(|bound| bound == local),
-        };
-        self.listeners.iter().find(accepts).map(|listener| listener.rules)
+    /// The index of the listener that is bound to `address`.
+    pub fn position(&self, address: &SockAddr) -> Option<usize> {
+        self.listeners.iter().position(|it| it.socket.local_addr().is_ok_and(|it| it == *address))
     }
 
     pub fn metrics(&self) -> Option<&Socket> {
@@ -145,6 +149,16 @@ impl Listening {
 fn shut_down(listener: &Socket) {
     if let Err(error) = listener.shutdown(Shutdown::Both) {
         tracing::warn!("cannot close a listener ({error})");
+    }
+}
+
+/// Whether the flags name this socket's path or port.
+fn is_named(socket: &Socket, listen: &Listen) -> bool {
+    let Ok(address) = socket.local_addr() else { return false };
+    let mut ports = listen.endpoints.iter().filter_map(|it| it.port).chain([listen.port]);
+    match &listen.unix_socket {
+        Some(path) => address.as_pathname() == Some(path),
+        None => address.as_socket().is_some_and(|it| ports.any(|port| port == it.port())),
     }
 }
 

@@ -9,8 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::service::handover::find_file;
-use crate::service::private_file::{MODE, close_to_others, is_own, is_trusted};
+use crate::service::private_file::{MODE, close_to_others, find_file, is_own, is_trusted};
 use crate::service::progress::Progress;
 use crate::snapshot::{Header, State, Unreadable};
 

@@ -16,17 +16,11 @@ use std::time::{Duration, Instant};
 use self::claim::{Claim, Denied};
 use self::outcome::Outcome;
 use super::progress::Progress;
+use super::settings::MemoryFileSettings;
 use crate::op::Time;
-use crate::runtime::Origin;
-use crate::runtime::StartError;
-use crate::snapshot::{Gap, Header, Loader, Saver, State};
+use crate::runtime::{Origin, StartError};
+use crate::snapshot::{Gap, Header, LoadCounts, Loader, Saver, State};
 use crate::store::Store;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MemoryFileSettings {
-    pub path: PathBuf,
-    pub max_age: Duration,
-}
 
 pub struct MemoryFile {
     /// As `-e` names it. The claim may be on the file beside it.
@@ -57,7 +51,7 @@ impl MemoryFile {
         Self { path: settings.path.clone(), claim, found, found_at }
     }
 
-    /// What the server must begin with, if there is a cache to load.
+    /// The hash seed and the clock that the server must begin with, if there is a cache to load.
     pub fn origin(&self) -> Option<Origin> {
         let (header, gap) = self.found.as_ref().ok()?;
         let started = self.found_at - gap.now.since(Time::START);
@@ -79,9 +73,10 @@ impl MemoryFile {
         Ok(stores)
     }
 
-    /// In place of a load, where a predecessor has the items. Any in the file are older.
-    pub fn skip_load(&mut self) {
-        self.found = Err(if self.claim.is_ok() { Outcome::HandedOver } else { Outcome::Denied });
+    /// Takes the place of a load where a predecessor has the items, since any in the file are older.
+    pub fn skip_load(&mut self, counts: LoadCounts) {
+        let outcome = Outcome::HandedOver(counts);
+        self.found = Err(if self.claim.is_ok() { outcome } else { Outcome::Denied });
         self.clear();
     }
 
@@ -157,17 +152,22 @@ impl MemoryFile {
     }
 }
 
+/// What `stats` says of a handover, on a server without `-e`.
+pub fn handover_rows(counts: LoadCounts) -> Vec<(&'static str, String)> {
+    Outcome::HandedOver(counts).rows()
+}
+
 /// Fills the empty `stores` from a file to which a predecessor has saved, and logs how that went.
 pub fn load_handed_over(
     file: &File,
     stores: Vec<Store>,
     origin: Origin,
     cpus: &[Option<usize>],
-) -> Result<Vec<Store>, StartError> {
+) -> Result<(Vec<Store>, LoadCounts), StartError> {
     let (moment, instant) = clock::now();
     let (stores, outcome) = match Header::read(file) {
         Ok(Some(header)) => {
-            // This server's clock is in step with the last one's, but past its first second.
+            // The gap assumes a clock in its first second. This one has run for whole seconds more.
             let mut gap = Gap::after(&header, moment.since(header.stopped).unwrap_or_default());
             let secs = origin.time_at(instant).since(gap.now) + Duration::from_millis(500);
             gap.now = gap.now + Duration::from_secs(secs.as_secs());
@@ -180,7 +180,7 @@ pub fn load_handed_over(
         true => tracing::warn!("{outcome}"),
         false => tracing::info!("{outcome}"),
     }
-    Ok(stores)
+    Ok((stores, outcome.counts()))
 }
 
 /// Returns how many items were saved, and whether those were all.

@@ -10,8 +10,8 @@ pub enum Outcome {
     Denied,
     Empty,
     Crashed,
-    /// The items come from a running server instead.
-    HandedOver,
+    /// The items come from a running server instead. They are counted if it saved them to a file.
+    HandedOver(LoadCounts),
     Unreadable(Unreadable),
     /// Its age is unknown if the clock went back.
     TooOld(Option<Duration>),
@@ -26,23 +26,31 @@ impl Outcome {
     /// Whether the operator lost items that a restart should have kept.
     pub fn is_trouble(&self) -> bool {
         match self {
-            Self::Denied | Self::Empty | Self::HandedOver => false,
+            Self::Denied | Self::Empty | Self::HandedOver(_) => false,
             Self::Loaded { counts, .. } => counts.lost > 0,
             Self::Crashed | Self::Unreadable(_) | Self::TooOld(_) => true,
         }
     }
 
+    pub fn counts(&self) -> LoadCounts {
+        match self {
+            Self::Loaded { counts, .. } | Self::HandedOver(counts) => *counts,
+            _ => LoadCounts::default(),
+        }
+    }
+
     pub fn rows(&self) -> Vec<(&'static str, String)> {
-        let (status, counts) = match self {
-            Self::Loaded { counts, .. } => ("loaded", *counts),
-            Self::Denied => ("unusable", LoadCounts::default()),
-            Self::Empty => ("empty", LoadCounts::default()),
-            Self::HandedOver => ("handed_over", LoadCounts::default()),
-            Self::Crashed => ("not_saved", LoadCounts::default()),
-            Self::TooOld(_) => ("too_old", LoadCounts::default()),
-            Self::Unreadable(Unreadable::Newer(_)) => ("too_new", LoadCounts::default()),
-            Self::Unreadable(_) => ("damaged", LoadCounts::default()),
+        let status = match self {
+            Self::Loaded { .. } => "loaded",
+            Self::Denied => "unusable",
+            Self::Empty => "empty",
+            Self::HandedOver(_) => "handed_over",
+            Self::Crashed => "not_saved",
+            Self::TooOld(_) => "too_old",
+            Self::Unreadable(Unreadable::Newer(_)) => "too_new",
+            Self::Unreadable(_) => "damaged",
         };
+        let counts = self.counts();
         let counts = [("restored_items", counts.restored)]
             .into_iter()
             .chain(left_out(&counts, State::Saved).map(|(name, items, _)| (name, items)));
@@ -74,7 +82,7 @@ impl fmt::Display for Outcome {
         match self {
             Self::Denied => write!(f, "{EMPTY} it cannot be used"),
             Self::Empty => write!(f, "{EMPTY} it holds no cache yet"),
-            Self::HandedOver => {
+            Self::HandedOver(_) => {
                 write!(f, "nothing to load, since the last server hands its items over")
             }
             Self::Crashed => write!(f, "{EMPTY} the last server ended without saving"),

@@ -16,7 +16,7 @@ use crate::store::Store;
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
 
-/// Passes on as much of the stream in `replies` as it can, and returns whether that was all.
+/// Passes on as much of the stream in `replies` as it can, and returns whether the next call may run.
 /// `has_more` says that other calls follow in the window.
 #[inline(never)]
 pub fn advance(
@@ -54,9 +54,12 @@ pub fn advance(
         replies.push(0);
     } else {
         replies.stream = Some(stream);
+    }
+    let goes_on = stream.left_bytes == 0 && !stream.ends_trip;
+    if !goes_on {
         replies.set_full(0);
     }
-    stream.left_bytes == 0
+    goes_on
 }
 
 /// Sends the unsent replies and then `pieces`. Returns how much of `pieces` the socket has taken.

@@ -1,23 +1,56 @@
-//! Takes a connection out of a server, so that another can go on with it.
+//! Takes client connections out of a server, so that another server can go on with them.
 //!
-//! A connection that is being detached starts no further window. It finishes the one that it has,
-//! and closes with all that is left of it in a [`Detached`].
+//! The core first *pauses*: it starts no more calls of its clients. A pause can be undone. Each
+//! connection that has come to rest can then be *detached*, which closes it and returns its state.
+//! Calls that were parsed but have not run turn back into input, so their replies take no memory.
+
+use std::net::SocketAddr;
 
 use super::Frontend;
-use super::state::{Input, Phase};
+use super::state::{AdminKind, Connection, Input, Phase};
 use crate::protocol::Position;
+use crate::shard::host::Peer;
 use crate::shard::ids::ConnId;
+use crate::shard::window::LARGE_VALUE_BYTES;
 
 /// An inbox takes input in pieces, as they come from a socket.
 const PIECE_BYTES: usize = 16 << 10;
 
-/// All that a server must know of a connection that it has not served so far.
+/// The rest of a large value that is half sent must be copied, to leave with its connection. A
+/// core closes the connections that would take those copies past this.
+const MOST_STREAMING_BYTES: usize = 64 << 20;
+
+/// Which clients of a core get no turn. Large values that are half sent always go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientPause {
+    Off,
+    /// Those that are likely to ask for a large value.
+    LargeReads,
+    All,
+    /// All, and they are about to be detached.
+    Final,
+}
+
+/// A reason to put off detaching.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// So much of large values is still to send that it had better go out first.
+    Streams,
+    /// A `delete_prefix`, which may take long and must not be cut short.
+    Deletion,
+}
+
+/// All that another server needs to go on with a connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Detached {
     pub position: Position,
-    /// Whom it has logged in as.
+    /// The user that it has logged in as.
     pub user: Option<Box<[u8]>>,
-    /// It is to close once its output is sent.
+    /// The client's address. The next server may get a socket that does not lead there directly.
+    pub peer: Option<SocketAddr>,
+    /// No input will follow `input`.
+    pub has_ended: bool,
+    /// It runs no more commands, and closes once `output` is sent.
     pub has_quit: bool,
     /// Bytes that were received, and whose commands have not run.
     pub input: Vec<u8>,
@@ -26,25 +59,78 @@ pub struct Detached {
 }
 
 impl Frontend {
-    pub fn detach(&mut self, id: ConnId) {
-        self.connections[id].set_detaching(true);
-        self.connections[id].end_input(Input::Detached);
-        self.handle_input_end(id);
+    /// Changes whose turns the core holds back, and returns what keeps it from detaching now.
+    pub fn set_pause(&mut self, pause: ClientPause) -> Option<Obstacle> {
+        self.pause = pause;
+        let (mut streaming_bytes, mut obstacle) = (0, None);
+        for id in self.connections.ids() {
+            let Some(conn) = self.connections.get(id) else { continue };
+            if next_admin(conn) == Some(AdminKind::Deletion) {
+                obstacle = Some(Obstacle::Deletion);
+            }
+            let left_bytes = match conn.stream() {
+                Some(stream) => stream.left_bytes,
+                // Its window is away, so its stream can only be guessed at.
+                None if conn.phase() == Phase::Running => conn.reply_hint_bytes as usize,
+                None => 0,
+            };
+            if pause == ClientPause::Off {
+                self.handle_resume(id);
+            } else if pause == ClientPause::Final
+                && conn.stream().is_some()
+                && streaming_bytes + left_bytes > MOST_STREAMING_BYTES
+            {
+                self.journal.note_slow_kick(conn, "it was owed too much at a handover");
+                self.abandon(id);
+            } else {
+                streaming_bytes += left_bytes;
+            }
+        }
+        obstacle.or((streaming_bytes > MOST_STREAMING_BYTES / 4).then_some(Obstacle::Streams))
     }
 
-    pub fn abandon(&mut self, id: ConnId) {
-        self.connections[id].set_detaching(false);
+    /// Closes a connection of a paused core and returns its state, if it has come to rest. Its
+    /// admin command is finished first. A `watch` never finishes, so its connection closes for
+    /// good, as does that of a listing once the detaching `is_late`.
+    pub fn detach(&mut self, id: ConnId, is_late: bool) -> Option<Detached> {
+        let conn = &mut self.connections[id];
+        if let Some(kind) = next_admin(conn) {
+            if conn.phase() == Phase::Suspended {
+                self.close(id);
+            } else if is_late && kind == AdminKind::Listing {
+                conn.close_write();
+            }
+            return None;
+        } else if !matches!(conn.phase(), Phase::Reading { .. } | Phase::Suspended) {
+            return None;
+        }
+        // A `quit` behind calls that have not run is parsed again with them.
+        let has_quit = conn.input() == Input::Quit && conn.parked.is_none();
+        self.windows.rewind(conn, &mut self.budget);
+        let detached = conn.parser.position(self.windows.context()).map(|position| Detached {
+            position,
+            user: conn.totals.user.as_deref().filter(|_| conn.parser.is_logged_in()).map(Box::from),
+            peer: conn.peer().0,
+            has_ended: conn.input() == Input::Ended,
+            has_quit,
+            input: conn.inbox.to_vec(),
+            output: Vec::new(),
+        });
+        self.close(id);
+        detached
+    }
+
+    /// Closes a connection whatever it is still owed.
+    pub(super) fn abandon(&mut self, id: ConnId) {
         self.connections[id].close_write();
         self.disconnect(id);
     }
 
-    pub fn take_detached(&mut self, id: ConnId) -> Option<Detached> {
-        self.detached.remove(&id)
-    }
-
-    /// Its role is what this server's passwords say. A user whom they do not name is disconnected.
+    /// Has a connection that has just opened go on where it left off. This server's password file
+    /// decides its role, and a user who is not in that file is disconnected.
     pub fn attach(&mut self, id: ConnId, detached: Detached) {
         let conn = &mut self.connections[id];
+        conn.set_peer(Peer(detached.peer));
         conn.parser.resume(detached.position, self.windows.context());
         if let Some(user) = detached.user.filter(|_| !conn.parser.is_logged_in()) {
             match self.host.role(&user) {
@@ -57,24 +143,32 @@ impl Frontend {
         }
         if detached.has_quit {
             conn.end_input(Input::Quit);
+        } else if detached.has_ended {
+            conn.end_input(Input::Ended);
         }
-        detached
-            .input
-            .chunks(PIECE_BYTES)
-            .for_each(|piece| conn.inbox.push(piece, &mut self.budget));
+        for piece in detached.input.chunks(PIECE_BYTES) {
+            conn.inbox.push(piece, &mut self.budget);
+        }
         let output = self.budget.copy_of(&detached.output);
         self.send(id, output);
     }
+}
 
-    /// Keeps what is left of a connection that has nothing under way, and is about to close.
+impl ClientPause {
+    /// Whether this client gets no turn.
     #[cold]
-    pub(super) fn keep_detached(&mut self, id: ConnId) {
-        let conn = &self.connections[id];
-        debug_assert!(conn.parked.is_none() && conn.phase() != Phase::Running);
-        let Some(position) = conn.parser.position(self.windows.context()) else { return };
-        let (user, has_quit) =
-            (conn.totals.user.as_deref().map(Box::from), conn.input() == Input::Quit);
-        let (input, output) = (conn.inbox.to_vec(), Vec::new());
-        self.detached.insert(id, Detached { position, user, has_quit, input, output });
+    pub(super) fn holds(self, conn: &Connection) -> bool {
+        let reads_large =
+            conn.parked.is_some() || conn.reply_hint_bytes as usize > LARGE_VALUE_BYTES;
+        match next_admin(conn) {
+            _ if conn.stream().is_some() => false,
+            Some(kind) => kind == AdminKind::Listing && conn.is_write_closed(),
+            None => self != Self::LargeReads || reads_large,
+        }
     }
+}
+
+/// Its admin command, unless calls before that are parked.
+fn next_admin(conn: &Connection) -> Option<AdminKind> {
+    conn.admin().filter(|_| conn.parked.is_none())
 }

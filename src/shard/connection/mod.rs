@@ -15,10 +15,10 @@ mod timers;
 mod turn;
 mod windows;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
-pub use self::detach::Detached;
+pub use self::detach::{ClientPause, Detached, Obstacle};
 pub use self::journal::AdminEvent;
 pub use self::state::{Connection, Intake, Origin, Phase};
 pub use self::table::Connections;
@@ -48,8 +48,7 @@ pub struct Frontend {
     slow_clients: SlowClients,
     timers: Timers,
     journal: Journal,
-    /// What is left of the closed connections that are to go on elsewhere.
-    detached: HashMap<ConnId, Detached>,
+    pause: ClientPause,
 }
 
 impl Frontend {
@@ -64,7 +63,7 @@ impl Frontend {
             slow_clients: SlowClients::default(),
             timers: Timers::new(settings.idle_timeout),
             journal: Journal::new(),
-            detached: HashMap::new(),
+            pause: ClientPause::Off,
         }
     }
 
@@ -185,7 +184,7 @@ impl Frontend {
     pub fn handle_admin_reply(&mut self, id: ConnId, bytes: &[u8], more: bool) -> bool {
         let conn = &mut self.connections[id];
         let wants_more = more && (bytes.is_empty() || !conn.is_write_closed());
-        conn.set_has_admin(wants_more);
+        conn.set_admin(conn.admin().filter(|_| wants_more));
         let output = self.budget.copy_of(bytes);
         self.send(id, output);
         wants_more

@@ -3,7 +3,7 @@
 use super::inbox::Inbox;
 use super::pace::Pace;
 use crate::op::{ShardId, Time};
-use crate::protocol::{Context, Dialects, Parser};
+use crate::protocol::{Admin, Context, Dialects, Group, Parser};
 use crate::shard::budget::{Buffer, LEAST_SHARE_BYTES};
 use crate::shard::host::Peer;
 use crate::shard::ids::{ConnId, SocketId};
@@ -53,7 +53,7 @@ pub enum Phase {
     Waiting,
     /// The shards that have its window or its admin command.
     Running,
-    /// Word from a shard that has lines for it to stream.
+    /// Word from a shard that has lines for it to stream, or the end of its core's pause.
     Suspended,
     /// The client, to take output that is held in a buffer of this size.
     Sending { size: u32 },
@@ -69,10 +69,28 @@ pub enum Input {
     HungUp,
     /// All has been read. The commands in the inbox still run.
     Ended,
-    /// The commands in the inbox are left for another server.
-    Detached,
     /// No further command runs.
     Quit,
+}
+
+/// How long an admin command may take, which decides how a handover treats it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AdminKind {
+    Brief,
+    /// It may take long, and changes nothing.
+    Listing,
+    /// `delete_prefix`, which goes through every item.
+    Deletion,
+}
+
+impl From<Admin> for AdminKind {
+    fn from(admin: Admin) -> Self {
+        match admin {
+            Admin::DeletePrefix => Self::Deletion,
+            Admin::Dump { .. } | Admin::Watch(_) | Admin::Stats(Group::Prefixes) => Self::Listing,
+            _ => Self::Brief,
+        }
+    }
 }
 
 pub struct Connection {
@@ -99,13 +117,11 @@ pub struct Connection {
     /// The client takes no more output, so none is made.
     write_closed: bool,
     /// An admin command starts or goes on once all before it is done and sent.
-    has_admin: bool,
+    admin: Option<AdminKind>,
     /// The value that comes next is refused, since there was no memory for it.
     refuses_value: bool,
     /// It reads on past the read-ahead, because its client is not taking replies.
     takes_backlog: bool,
-    /// It is to go on elsewhere once it has closed.
-    is_detaching: bool,
 }
 
 impl Connection {
@@ -132,10 +148,9 @@ impl Connection {
             last_active: context.clock.now,
             short_read_windows: 0,
             write_closed: false,
-            has_admin: false,
+            admin: None,
             refuses_value: false,
             takes_backlog: false,
-            is_detaching: false,
         }
     }
 
@@ -160,6 +175,10 @@ impl Connection {
 
     pub fn peer(&self) -> Peer {
         self.peer
+    }
+
+    pub fn set_peer(&mut self, peer: Peer) {
+        self.peer = peer;
     }
 
     pub fn last_active(&self) -> Time {
@@ -199,20 +218,15 @@ impl Connection {
 
     #[inline]
     pub fn has_admin(&self) -> bool {
-        self.has_admin
+        self.admin.is_some()
     }
 
-    pub fn set_has_admin(&mut self, has_admin: bool) {
-        self.has_admin = has_admin;
+    pub fn admin(&self) -> Option<AdminKind> {
+        self.admin
     }
 
-    #[inline]
-    pub fn is_detaching(&self) -> bool {
-        self.is_detaching
-    }
-
-    pub fn set_detaching(&mut self, is_detaching: bool) {
-        self.is_detaching = is_detaching;
+    pub fn set_admin(&mut self, admin: Option<AdminKind>) {
+        self.admin = admin;
     }
 
     pub fn note_large_value(&mut self) {
@@ -256,14 +270,13 @@ impl Connection {
     /// Whether it has nothing to do, beyond its window, until the client sends more.
     #[inline]
     pub fn is_caught_up(&self) -> bool {
-        self.inbox.is_empty() && !self.has_admin && self.input < Input::Ended
+        self.inbox.is_empty() && !self.has_admin() && self.input < Input::Ended
     }
 
     #[inline]
     pub fn caller(&self, home: ShardId, conn: ConnId) -> Caller {
         let (Origin { socket, encrypted, .. }, is_deaf) = (self.origin, self.write_closed);
-        let (may_send, is_caught_up) =
-            (!encrypted && !is_deaf && !self.is_detaching, self.is_caught_up());
+        let (may_send, is_caught_up) = (!encrypted && !is_deaf, self.is_caught_up());
         Caller { home, conn, socket, may_send, is_caught_up, is_deaf }
     }
 

@@ -1,6 +1,7 @@
 //! One connection's turn: from the end of one wait to the start of the next.
 
 use super::Frontend;
+use super::detach::ClientPause;
 use super::journal::AdminEvent;
 use super::state::{Input, Phase};
 use crate::protocol::watch::CloseReason;
@@ -14,13 +15,17 @@ impl Frontend {
     #[inline]
     pub(super) fn take_turn(&mut self, id: ConnId, admitted: Option<Account>) -> Option<Window> {
         let conn = &mut self.connections[id];
-        let mut window = if let Some(window) = conn.parked.take() {
+        let is_paused = self.pause != ClientPause::Off && !conn.origin().internal;
+        let mut window = if is_paused && self.pause.holds(conn) {
+            self.suspend(id);
+            return None;
+        } else if let Some(window) = conn.parked.take() {
             window
         } else if conn.has_admin() {
             self.connections.enter(id, Phase::Running);
             self.journal.tell(AdminEvent::Due(id));
             return None;
-        } else if conn.input() >= Input::Detached {
+        } else if conn.input() == Input::Quit {
             self.close(id);
             return None;
         } else {
@@ -28,6 +33,9 @@ impl Frontend {
             opened.map_err(|need| self.await_input(id, need, admitted)).ok()?
         };
         self.windows.fit_out(&mut window, (id, &self.connections[id]), &mut self.budget);
+        if is_paused {
+            window.confine_to_stream();
+        }
         self.connections.enter(id, Phase::Running);
         Some(window)
     }
@@ -128,9 +136,6 @@ impl Frontend {
     }
 
     pub(super) fn close(&mut self, id: ConnId) {
-        if self.connections[id].is_detaching() {
-            self.keep_detached(id);
-        }
         let has_failed = self.connections[id].is_write_closed();
         self.close_for(id, if has_failed { CloseReason::Error } else { CloseReason::Normal });
     }

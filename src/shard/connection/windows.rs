@@ -66,7 +66,7 @@ impl Windows {
             WindowEnd::Quit => conn.end_input(Input::Quit),
             WindowEnd::Admin(admin, format, prefix) => {
                 tracing::trace!(peer = %conn.peer(), "{}", admin.verb());
-                conn.set_has_admin(true);
+                conn.set_admin(Some(admin.into()));
                 journal.tell(AdminEvent::Read(id, admin, format, prefix));
             }
         }
@@ -102,6 +102,15 @@ impl Windows {
         conn.inbox.take_back(window.close(), budget);
         budget.refund(window.footprint_bytes());
         self.spares.put(window);
+    }
+
+    /// Closes a connection's parked window, if it has one. The calls that have not run go back
+    /// into its inbox.
+    pub fn rewind(&mut self, conn: &mut Connection, budget: &mut Budget) {
+        if let Some(mut window) = conn.parked.take() {
+            conn.parser = window.rewind(self.reader.context_mut());
+            self.close(window, conn, budget);
+        }
     }
 
     pub fn has_spares(&self) -> bool {

@@ -157,6 +157,9 @@ pub struct Calls {
     pub entries: Vec<Entry>,
     ops: Vec<Op>,
     replies: Vec<Reply>,
+    /// Where in the input decoded keys were placed, and the bytes that they replaced.
+    placed_keys: Vec<Range<usize>>,
+    overwritten: Vec<u8>,
     /// Whether the gets that may write are expected to, as in the connection's previous window.
     pub(super) expects_writes: bool,
     /// Whether one of them has turned out to be a write.
@@ -242,8 +245,19 @@ impl Calls {
     /// Writes the latest call's decoded key over the start of its command, at `at` in `input`. The
     /// encoded key is longer, so nothing that is still needed lies there.
     pub fn place_key(&mut self, input: &mut [u8], at: usize, key: &[u8]) {
-        input[at..][..key.len()].copy_from_slice(key);
+        let place = &mut input[at..][..key.len()];
+        self.placed_keys.push(at..at + key.len());
+        self.overwritten.extend_from_slice(place);
+        place.copy_from_slice(key);
         self.entries.last_mut().into_iter().for_each(|entry| entry.key_at = at as u32);
+    }
+
+    /// Undoes [`Self::place_key`], so that the input can be parsed again.
+    pub fn restore_input(&mut self) {
+        let mut overwritten = self.overwritten.drain(..);
+        for at in self.placed_keys.drain(..).flatten() {
+            self.input.whole_mut()[at] = overwritten.next().expect("each byte was kept");
+        }
     }
 
     pub fn push_reply(&mut self, reply: Reply) {
@@ -318,6 +332,7 @@ impl Calls {
         self.entries.capacity() * size_of::<Entry>()
             + self.ops.capacity() * size_of::<Op>()
             + self.replies.capacity() * size_of::<Reply>()
+            + self.overwritten.capacity()
     }
 
     #[inline]
@@ -325,6 +340,8 @@ impl Calls {
         self.entries.clear();
         self.ops.clear();
         self.replies.clear();
+        self.placed_keys.clear();
+        self.overwritten.clear();
         *self.has_written.get_mut() = false;
     }
 

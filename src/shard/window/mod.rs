@@ -23,6 +23,7 @@ pub use self::router::{Next, Router};
 
 use self::share::Whole;
 use crate::op::{Clock, ShardId, Time};
+use crate::protocol::{Command, Context, Parsed, Parser};
 use crate::shard::budget::Buffer;
 use crate::shard::host::Network;
 use crate::shard::ids::{ConnId, SocketId};
@@ -49,6 +50,8 @@ pub struct Caller {
 #[derive(Debug, Default)]
 pub struct Body {
     calls: Calls,
+    /// The connection's parser as it was before the first call, for [`Window::rewind`].
+    parser: Option<Parser>,
     caller: Caller,
     /// The latest that any core on its way has read.
     clock: Clock,
@@ -121,6 +124,7 @@ impl Window {
         limits: Limits,
     ) -> (Extent, WindowEnd) {
         let body = &mut *self.0;
+        body.parser = Some(*client.parser());
         let (extent, end) = reader.read(input, &mut body.calls, client, limits);
         (body.extent, body.reply_hint_bytes) = (extent, limits.reply_bytes);
         body.replies.in_order_until = usize::from(limits.reply_bytes > LARGE_VALUE_BYTES);
@@ -137,12 +141,40 @@ impl Window {
         std::mem::take(&mut calls.input)
     }
 
+    /// Has [`Self::close`] leave the calls that have no reply in the input. Returns a parser that
+    /// stands before the first of them, which it finds by parsing the others again.
+    #[cold]
+    pub fn rewind(&mut self, context: &mut Context) -> Parser {
+        let Body { calls, parser, replies, extent, .. } = &mut *self.0;
+        let (mut parser, mut answered) = (parser.expect("the window is open"), replies.next);
+        calls.restore_input();
+        extent.input_bytes = 0;
+        while answered > 0
+            && let input = &calls.input.pending()[extent.input_bytes..]
+            && let Parsed::Took(len, command) = parser.next(input, context)
+        {
+            extent.input_bytes += len;
+            answered -= usize::from(command != Command::Nothing);
+        }
+        parser
+    }
+
     /// Makes it ready to leave home, for the first time or once more.
     #[inline]
     pub fn depart(&mut self, caller: Caller, clock: Clock, output: Buffer, scratch: Buffer) {
         let (body, place) = self.0.with_scratch();
         (body.caller, body.clock, *place) = (caller, clock, scratch);
         (body.replies.output, body.replies.wanted_bytes) = (output, None);
+    }
+
+    /// If it is about to leave with a stream, has it come home as soon as that is copied, with no
+    /// further call run and nothing written to the socket.
+    #[cold]
+    pub fn confine_to_stream(&mut self) {
+        let Body { caller, replies, .. } = &mut *self.0;
+        if let Some(stream) = &mut replies.stream {
+            (stream.ends_trip, caller.may_send) = (true, false);
+        }
     }
 
     /// Ends a trip.

@@ -28,6 +28,8 @@ pub struct Stream {
     pub(super) is_stalled: bool,
     /// The owner has taken the memory back, so the reply can never be finished.
     pub is_revoked: bool,
+    /// The window goes home once the stream is complete.
+    pub ends_trip: bool,
 }
 
 /// What a connection's home tells the owner of its pin, while the window is at home.
@@ -118,7 +120,14 @@ impl Replies {
         self.output.extend(len);
         self.total_bytes += len + left_bytes;
         self.longest = self.longest.max((len + left_bytes, self.next));
-        self.stream = Some(Stream { owner, pin, left_bytes, is_stalled: false, is_revoked: false });
+        self.stream = Some(Stream {
+            owner,
+            pin,
+            left_bytes,
+            is_stalled: false,
+            is_revoked: false,
+            ends_trip: false,
+        });
         // The next value is likely to be large too, and a parallel step would be in vain.
         self.in_order_until = self.in_order_until.max(self.next + 2);
     }

@@ -1,16 +1,17 @@
 //! What clients see of a handover that succeeds.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Site;
+use socket2::{Domain, Socket, Type};
+
+use super::{READY, Site};
 use crate::common::binary::{self, Packet};
-use crate::common::{Client, PATIENCE, Port};
+use crate::common::{Client, Port};
 use crate::rig::stop;
 use crate::{fill, present, ttl, value};
 
@@ -43,14 +44,17 @@ fn work(site: &Site, id: usize, is_done: &AtomicBool) {
     }
 }
 
+/// Tells the workers to stop, even after a panic.
+struct Finish<'a>(&'a AtomicBool);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 #[test]
 fn busy_clients_notice_nothing_whatever_the_flags_change_to() {
-    struct Finish<'a>(&'a AtomicBool);
-    impl Drop for Finish<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
     let (site, is_done) = (&Site::new(), &AtomicBool::new(false));
     let mut server = site.start("-t 2");
     let mut idle: Vec<_> = (0..300).map(|_| site.connect()).collect();
@@ -78,6 +82,10 @@ fn a_connection_goes_on_from_the_middle_of_a_request_or_a_reply() {
         let old = site.start(before);
         fill(&mut site.connect(), 0..1, 100_000);
         let hit = [&b"VALUE key:0 0 100000\r\n"[..], &value(0, 100_000), b"\r\nEND\r\n"].concat();
+        let counted_hit = |count: u32| {
+            let count = format!("\r\nVA {}\r\n{count}\r\n", count.to_string().len());
+            [&b"VA 100000\r\n"[..], &value(0, 100_000), count.as_bytes()].concat()
+        };
         let (half, keys) = ("x".repeat(300_000), "none ".repeat(4000));
         let exchanges = [
             ("se".into(), "t a 0 0 1\r\nx\r\n".into(), b"STORED\r\n".to_vec()),
@@ -87,6 +95,12 @@ fn a_connection_goes_on_from_the_middle_of_a_request_or_a_reply() {
                 format!("set c 0 0 1200000\r\n{half}"),
                 format!("{half}{half}{half}\r\nmn\r\n"),
                 b"SERVER_ERROR object too large for cache\r\nMN\r\n".into(),
+            ),
+            // Calls with encoded keys wait behind replies that the socket has not taken.
+            (
+                "mg a2V5OjA= b v\r\nma Y291bnQ= b N0 v\r\n".repeat(300),
+                "mn\r\n".into(),
+                (0..300).flat_map(counted_hit).chain(*b"MN\r\n").collect(),
             ),
             (
                 "get key:0\r\n".repeat(300),
@@ -137,28 +151,6 @@ fn logins_pass_and_the_new_passwords_say_what_they_may_do() {
 }
 
 #[test]
-fn tls_connections_are_closed_and_so_are_plain_ones_where_tls_is_now_demanded() {
-    let site = Site::new();
-    let identity = rcgen::generate_simple_self_signed([]).unwrap();
-    let both = identity.cert.pem() + &identity.signing_key.serialize_pem();
-    fs::write(site.rig.beside("pem"), both).unwrap();
-    let (old, tls) = (site.start(""), "-Z -o ssl_chain_cert=@/pem");
-    let mut plain = site.connect();
-    plain.set("k", "v");
-    let old = site.replace(old, tls);
-    plain.expect_closed();
-
-    // A client that stalls in its handshake holds nobody up. The refusal of the second shows that
-    // the first has been accepted.
-    let [stalled, mut refused] = [(); 2].map(|()| TcpStream::connect(site.port.addr()).unwrap());
-    refused.write_all(b"version\r\n").unwrap();
-    let _ = refused.read_to_end(&mut Vec::new());
-    let _new = site.replace(old, tls);
-    stalled.set_read_timeout(Some(PATIENCE)).unwrap();
-    (&stalled).read_to_end(&mut Vec::new()).unwrap();
-}
-
-#[test]
 fn files_and_other_sockets_pass_too_and_the_last_server_removes_them() {
     let (site, metrics) = (Site::new(), Port::reserve());
     let flags = format!("-s @/socket -P @/pid -e @/cache --metrics-listen {}", metrics.addr());
@@ -197,4 +189,101 @@ fn items_on_flash_are_kept_while_clients_wait() {
         new.unwrap()
     });
     assert_eq!(present(&mut client, 0..800, 20_000), kept);
+}
+
+#[test]
+fn items_on_flash_that_do_not_come_over_are_counted() {
+    let (site, flags) = (Site::new(), "-m 8 -o ext_path=@/flash:64m");
+    let old = site.start(&format!("{flags} -t 2"));
+    let mut client = site.connect();
+    fill(&mut client, 0..800, 20_000);
+    let _new = site.replace(old, &format!("{flags} -t 1"));
+    let (stats, kept) = (client.stats(), present(&mut client, 0..800, 20_000).len() as u64);
+    assert_eq!(stats.text("restore_status"), "handed_over");
+    assert!(
+        stats.number("restore_no_flash") > 100 && kept + stats.number("restore_no_flash") <= 800
+    );
+}
+
+/// The most memory that a running process has had, in MiB.
+fn peak_mib(pid: u32) -> usize {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    kib.unwrap().trim().parse::<usize>().unwrap() >> 10
+}
+
+/// A client for which the kernel holds little, as it does across a real network.
+fn connect_narrowly(site: &Site) -> Client {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_recv_buffer_size(64 << 10).unwrap();
+    socket.set_tcp_mss(1448).unwrap();
+    socket.connect(&site.port.addr().into()).unwrap();
+    Client::over(socket)
+}
+
+#[test]
+fn replies_that_a_crowd_has_asked_for_are_not_piled_up() {
+    for (len, gets) in [(20_000, 100), (1_000_000, 2)] {
+        let (site, is_done) = (&Site::new(), &AtomicBool::new(false));
+        let old = site.start("-t 2");
+        fill(&mut site.connect(), 0..1, len);
+        let hit = &[format!("VA {len}\r\n").as_bytes(), &value(0, len), b"\r\n"].concat();
+        let crowd = Vec::from_iter((0..200).map(|_| connect_narrowly(site)));
+        let (_new, peak_mib) = thread::scope(|scope| {
+            let _finish = Finish(is_done);
+            // Together they are owed up to 400 MB at any time.
+            for mut client in crowd {
+                scope.spawn(move || {
+                    while !is_done.load(Ordering::Relaxed) {
+                        client.send("mg key:0 v\r\n".repeat(gets));
+                        (0..gets).for_each(|_| assert!(client.read(hit.len()) == *hit));
+                    }
+                });
+            }
+            let new = site.replace(old, "-t 2");
+            let peak_mib = peak_mib(new.pid());
+            (new, peak_mib)
+        });
+        assert!(peak_mib < 150, "{peak_mib} MiB for values of {len} bytes");
+    }
+}
+
+#[test]
+fn a_long_delete_prefix_delays_the_upgrade_but_no_other_client() {
+    let site = Site::new();
+    let old = site.start("-t 2 -m 256");
+    let (mut deleter, mut other) = (site.connect(), site.connect());
+    fill(&mut deleter, 0..300_000, 1);
+    let mut door = site.knock();
+    deleter.send("delete_prefix key:\r\n");
+    old.wait_for_log("delete_prefix key:");
+    door.write_all(READY).unwrap();
+    for _ in 0..10 {
+        thread::sleep(Duration::from_millis(2));
+        other.check("mn\r\n", "MN\r\n");
+    }
+    assert!(other.stats().number("curr_items") > 0, "the other client has waited for the deletion");
+    drop(door);
+    let _new = site.replace(old, "");
+    deleter.expect("DELETED 300000\r\n");
+}
+
+#[test]
+fn clients_that_keep_asking_for_a_reload_hold_no_upgrade_up() {
+    let (site, is_done) = (&Site::new(), &AtomicBool::new(false));
+    let mut server = site.start("");
+    let _server = thread::scope(|scope| {
+        let _finish = Finish(is_done);
+        for mut client in [site.connect(), site.connect()] {
+            scope.spawn(move || {
+                while !is_done.load(Ordering::Relaxed) {
+                    client.check("refresh_certs\r\n", "OK\r\n");
+                }
+            });
+        }
+        for _ in 0..5 {
+            server = site.replace(server, "");
+        }
+        server
+    });
 }

@@ -1,44 +1,18 @@
 //! A handover that fails costs nothing, and one that is cut short costs only items.
 
 use std::fs::{self, Permissions};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
 use nix::unistd::geteuid;
 
-use super::Site;
+use super::{READY, Site, skip_to};
 use crate::common::{Port, Server, say_not_run};
 use crate::{fill, present};
-
-const HELLO: &[u8] = b"\x15\0\0\0\x01utsuwa handover\n\x01\0\0\0";
-const READY: &[u8] = b"\x01\0\0\0\x08";
-const OFFER: u8 = 7;
-const STREAM: u8 = 9;
-
-/// Reads messages up to the first of this kind. Their descriptors are dropped.
-fn skip_to(door: &mut UnixStream, kind: u8) {
-    loop {
-        let mut len = [0; 4];
-        door.read_exact(&mut len).unwrap();
-        let mut body = vec![0; u32::from_le_bytes(len) as usize];
-        door.read_exact(&mut body).unwrap();
-        if body[0] == kind {
-            return;
-        }
-    }
-}
-
-/// Stands in for a successor that has had its offer.
-fn knock(site: &Site) -> UnixStream {
-    let mut door = UnixStream::connect(site.rig.beside("door")).unwrap();
-    door.write_all(HELLO).unwrap();
-    skip_to(&mut door, OFFER);
-    door
-}
 
 #[test]
 fn the_old_server_goes_on_whenever_the_new_one_gives_up() {
@@ -59,9 +33,9 @@ fn the_old_server_goes_on_whenever_the_new_one_gives_up() {
     UnixStream::connect(site.rig.beside("door")).unwrap().write_all(b"\x03\0\0\0get").unwrap();
     old.wait_for_log("a message is malformed");
     // This one leaves only after the clients have been detached.
-    let mut door = knock(&site);
+    let mut door = site.knock();
     door.write_all(READY).unwrap();
-    skip_to(&mut door, STREAM);
+    skip_to(&mut door, 7);
     old.wait_for_log(&format!("since process {} did not take over", std::process::id()));
 
     client.check("y\r\n", "STORED\r\n");
@@ -74,9 +48,12 @@ fn the_old_server_goes_on_whenever_the_new_one_gives_up() {
 fn a_second_successor_waits_for_its_turn() {
     let site = Site::new();
     let mut old = site.start("");
-    let first = knock(&site);
+    let first = site.knock();
     let second = site.spawn("");
-    second.wait_for_log("since another server is taking over");
+    crate::common::eventually("the second waits at the door", || {
+        let sockets = fs::read_to_string("/proc/net/unix").unwrap();
+        sockets.matches(site.rig.beside("door").to_str().unwrap()).count() == 3
+    });
     drop(first);
     assert!(old.wait().success());
     second.wait_for_log("took over");
@@ -135,7 +112,7 @@ fn only_the_same_user_or_root_may_take_over() {
     }
     let site = Site::new();
     fs::set_permissions(site.rig.folder(), Permissions::from_mode(0o777)).unwrap();
-    let old = site.start("-u nobody");
+    let old = site.start("");
     let door = site.rig.beside("door");
     assert_eq!(fs::metadata(&door).unwrap().permissions().mode() & 0o777, 0o600);
     fs::set_permissions(&door, Permissions::from_mode(0o666)).unwrap();
@@ -147,7 +124,80 @@ fn only_the_same_user_or_root_may_take_over() {
     stranger.args(["-c", script]).arg(server.get_program()).args(server.get_args());
     let mut stranger = Server::spawn_on(Port::reserve(), stranger);
     assert_eq!(stranger.wait().code(), Some(71));
-    assert!(stranger.stderr().contains("only its own user or root"));
-    old.wait_for_log("uid 54321 may not take over");
+    old.wait_for_log("only its own user or root may take over, not uid 54321");
+
+    // Root does not trust whichever user has the socket.
+    let old = site.replace(old, "-u nobody");
+    let mut root = site.spawn("");
+    assert_eq!(root.wait().code(), Some(71));
+    assert!(root.stderr().contains("it runs as uid 65534, and this one as 0"));
     site.replace(old, "-u nobody");
+}
+
+#[test]
+fn a_server_on_other_addresses_does_not_take_over() {
+    let site = Site::new();
+    let old = site.start("");
+    let mut other = site.spawn("-s @/socket");
+    assert_eq!(other.wait().code(), Some(71));
+    assert!(other.stderr().contains("listens on none of this one's addresses"));
+    assert!(!site.rig.beside("socket").exists());
+    assert_eq!(site.connect().stats().number("pid"), u64::from(old.pid()));
+}
+
+#[test]
+fn the_first_process_of_a_container_does_not_hand_over() {
+    if !geteuid().is_root() {
+        return say_not_run("only root can make a namespace for pids");
+    }
+    let site = Site::new();
+    let (mut contained, server) = (Command::new("unshare"), site.command(""));
+    contained.args(["--pid", "--kill-child"]).arg(server.get_program()).args(server.get_args());
+    let old = Server::spawn_on(Port::reserve(), contained);
+    old.wait_for_log(" listening on ");
+    let mut new = site.spawn("");
+    assert_eq!(new.wait().code(), Some(71));
+    assert!(new.stderr().contains("its container would end"));
+    assert_eq!(site.connect().stats().number("pid"), 1);
+}
+
+#[test]
+fn another_version_of_the_handover_is_refused_on_either_side() {
+    const REFUSAL: u8 = 2;
+    let site = Site::new();
+    let old = site.start("");
+    let mut door = UnixStream::connect(site.rig.beside("door")).unwrap();
+    door.write_all(b"\x15\0\0\0\x01utsuwa handover\n\x01\0\0\0").unwrap();
+    let refusal = skip_to(&mut door, REFUSAL);
+    assert_eq!(refusal, b"\x02\0\x2a\0\0\0it speaks version 2 of the handover, not 1");
+    crate::rig::stop(old);
+
+    // A server of version 1 answers any Hello with its listeners.
+    let door = UnixListener::bind(site.rig.beside("door")).unwrap();
+    let mut new = site.spawn("");
+    let (mut answer, _) = door.accept().unwrap();
+    answer.write_all(b"\x01\0\0\0\x03").unwrap();
+    assert_eq!(new.wait().code(), Some(71));
+    assert!(new.stderr().contains("does not speak version 2"));
+}
+
+#[test]
+fn if_changed_leaves_a_server_with_the_same_binary_and_settings_alone() {
+    let site = Site::new();
+    let old = site.start("-m 32");
+    for flags in ["-m 32 --if-changed", "-m 32 --if-changed -d"] {
+        assert!(site.spawn(flags).wait().success());
+    }
+    assert_eq!(site.connect().stats().number("pid"), u64::from(old.pid()));
+    assert!(!old.stderr().contains("did not take over"));
+    let mut old = site.replace(old, "-m 48 --if-changed");
+
+    let copy = site.rig.beside("utsuwa");
+    let same = site.command("-m 48 --if-changed");
+    // A copy made by this process could still be open in a child that another test has forked.
+    assert!(Command::new("cp").arg(same.get_program()).arg(&copy).status().unwrap().success());
+    let mut upgraded = Command::new(copy);
+    upgraded.args(same.get_args());
+    let _new = Server::spawn_on(Port::reserve(), upgraded);
+    assert!(old.wait().success());
 }

@@ -2,11 +2,31 @@
 
 mod clients;
 mod failures;
+mod tls;
 
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use crate::common::{self, Client, Port, Server};
 use crate::rig::Rig;
+
+const HELLO: &[u8] = b"\x15\0\0\0\x01utsuwa handover\n\x02\0\0\0";
+const READY: &[u8] = b"\x01\0\0\0\x08";
+const DONE: u8 = 10;
+
+/// Reads messages up to the first of this kind, and returns that. Their descriptors are dropped.
+fn skip_to(door: &mut UnixStream, kind: u8) -> Vec<u8> {
+    loop {
+        let mut len = [0; 4];
+        door.read_exact(&mut len).unwrap();
+        let mut body = vec![0; u32::from_le_bytes(len) as usize];
+        door.read_exact(&mut body).unwrap();
+        if body[0] == kind {
+            return body;
+        }
+    }
+}
 
 /// An address and a socket that one server after another has.
 struct Site {
@@ -48,6 +68,14 @@ impl Site {
         let new = self.start(flags);
         assert!(old.wait().success() && new.stderr().contains("took over from process"));
         new
+    }
+
+    /// Stands in for a successor that has had its offer.
+    fn knock(&self) -> UnixStream {
+        let mut door = UnixStream::connect(self.rig.beside("door")).unwrap();
+        door.write_all(HELLO).unwrap();
+        skip_to(&mut door, DONE);
+        door
     }
 
     #[track_caller]

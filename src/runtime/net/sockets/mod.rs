@@ -11,7 +11,7 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 pub use self::detach::Departure;
-use self::detach::Leaving;
+use self::detach::Unsent;
 use super::tls::Session;
 use crate::op::Time;
 use crate::protocol::Dialects;
@@ -33,7 +33,8 @@ pub struct Arrival<S> {
     pub socket: S,
     pub tls: Option<Box<Session>>,
     pub dialects: Option<Dialects>,
-    pub internal: bool,
+    /// The index of the listener that accepted it. An internal connection has none.
+    pub listener: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,11 +60,10 @@ struct Entry<I: Io> {
     /// Whether it is in `Sockets::to_recheck`.
     listed: bool,
     shut_down: bool,
-    internal: bool,
-    dialects: Option<Dialects>,
+    listener: Option<usize>,
     /// What has been read still runs, but no more is read.
     draining: bool,
-    leaving: Option<Box<Leaving>>,
+    leaving: Option<Box<Unsent>>,
 }
 
 pub struct Sockets<I: Io> {
@@ -95,14 +95,14 @@ impl<I: Io> Sockets<I> {
 
     pub fn adopt(
         &mut self,
-        Arrival { socket, tls, dialects, internal }: Arrival<I::Socket>,
+        Arrival { socket, tls, dialects, listener }: Arrival<I::Socket>,
         shard: &mut Shard,
     ) -> ConnId {
         let id = shard.handle_open(Origin {
             socket: socket.id(),
             dialects,
             encrypted: tls.is_some(),
-            internal,
+            internal: listener.is_none(),
         });
         self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
         self.entries[id.index()] = Some(Entry {
@@ -114,8 +114,7 @@ impl<I: Io> Sockets<I> {
             unanswered: false,
             listed: false,
             shut_down: false,
-            internal,
-            dialects,
+            listener,
             draining: self.draining,
             leaving: None,
         });
@@ -375,7 +374,7 @@ impl<I: Io> Entry<I> {
         leave: &mut impl FnMut(),
     ) -> bool {
         if !std::mem::replace(&mut self.shut_down, true) {
-            if !self.internal {
+            if self.listener.is_some() {
                 leave();
             }
             let unsent = self.tls.as_mut().and_then(|session| session.output.take());
@@ -422,7 +421,7 @@ mod tests {
         let (mut io, mut sockets) = (Epoll::new(id, common()).unwrap(), Sockets::new());
         let (socket, client) = unix_pair();
         client.send(&noise(2 * TLS_RECORD_BYTES)).unwrap();
-        sockets.adopt(Arrival { socket, tls, dialects: None, internal: false }, &mut shard);
+        sockets.adopt(Arrival { socket, tls, dialects: None, listener: Some(0) }, &mut shard);
         let entry = sockets.entries[0].as_mut().unwrap();
         entry.receive(ConnId(0), Intake::Metered(4), &mut shard, &mut io);
         let mut input = Vec::new();
