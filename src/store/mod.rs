@@ -3,13 +3,14 @@
 //! The store has no clock and no source of chance, so the same calls give the same results. Every
 //! call does a bounded amount of work, whatever the store's size. `docs/store.md` has the design.
 //!
-//! Each folder builds on those above it, but for the points that `flash/` lists.
+//! Each folder builds on those above it, but for the points that `flash/` and `compression/` list.
 //!
 //! | Folder | Job |
 //! |---|---|
 //! | `arena/` | Pages, size classes, and the layout of an item |
 //! | `index/` | From a key to its item |
 //! | `eviction/`, `expiry/` | Which items go next, and which are dead |
+//! | `compression/` | Dictionaries: packing values with them, and learning new ones |
 //! | `items/` | Keeps all of those in step as items come, move and go |
 //! | `reclaim/` | Frees memory for a write, and between requests |
 //! | `flash/` | The log on disk, and the stubs that point into it |
@@ -18,6 +19,7 @@
 //! | `persist/`, `inspect/` | Saving and restoring; dumps, reports, sizing and the audit |
 
 mod arena;
+pub mod compression;
 mod eviction;
 mod expiry;
 pub mod flash;
@@ -50,6 +52,8 @@ pub use settings::Settings;
 
 use self::arena::class::ShownClass;
 use self::arena::item::{Field, Shape};
+use self::arena::slab::Chunk;
+use self::compression::{SavedDictionaries, TrainerLink};
 use self::eviction::lru::Segment;
 use self::flash::DiskRequest;
 use self::inspect::sizing::Sizing;
@@ -92,6 +96,26 @@ impl Store {
 
     pub fn settings(&self) -> &Settings {
         self.items.settings()
+    }
+
+    /// Has the store pack its values, with the dictionaries that the trainer of `link` makes.
+    pub fn compress(&mut self, link: TrainerLink) {
+        let shard = self.settings().shard;
+        self.items.enable_compression().start_learning(link, shard);
+    }
+
+    /// The dictionaries that its live items may need, which are no bytes if there are none.
+    pub fn export_dictionaries(&mut self, now: Time) -> Vec<u8> {
+        self.advance(now);
+        self.items.compression().map(|it| it.slots().encode()).unwrap_or_default()
+    }
+
+    /// Prepares for the items of a store that has exported `bytes`, so that they pack as well here.
+    /// A store that does not pack ignores them, and so does any store if they are damaged.
+    pub fn adopt_dictionaries(&mut self, bytes: &[u8], now: Time) {
+        self.advance(now);
+        let Some(compression) = self.items.compression_mut() else { return };
+        SavedDictionaries::decode(bytes, &[]).into_iter().for_each(|it| compression.adopt(it, now));
     }
 
     /// The first pass over a batch of requests.
@@ -160,7 +184,12 @@ impl Store {
         let is_marked =
             header.is(Field::STALE) | header.is(Field::LEASED) | header.is(Field::BINARY_KEY);
         if !header.holds_value() || is_marked || header.inline_len() > space_bytes {
-            return Read::Other;
+            let is_packed = header.is(Field::PACKED) && !header.is_stub() && !is_marked;
+            return if is_packed {
+                Self::read_packed(items, sizing, chunk, hash, space_bytes)
+            } else {
+                Read::Other
+            };
         }
         let value = header.inline_range();
         items.count_hit(Segment::of(&header), value.end);
@@ -169,6 +198,27 @@ impl Store {
             sizing.observe_read(items, hash, Some(chunk));
         }
         Read::Hit { flags, cas: header.cas, value: &items.slab().bytes(chunk)[value] }
+    }
+
+    /// The rest of [`Self::read`] for an item in memory whose value is packed.
+    #[inline(never)]
+    fn read_packed<'a>(
+        items: &'a mut Items,
+        sizing: &mut Sizing,
+        chunk: Chunk,
+        hash: KeyHash,
+        space_bytes: usize,
+    ) -> Read<'a> {
+        let item = items.item(chunk);
+        let (header, flags, len) = (*item.header, item.flags(), item.len());
+        let fits = item.trailer().filter(|trailer| usize::from(trailer.len) <= space_bytes);
+        let Some(trailer) = fits else { return Read::Other };
+        items.count_hit(Segment::of(&header), item.footprint_bytes());
+        items.note_fetch(chunk);
+        if sizing.is_sampled(hash, len as u32) {
+            sizing.observe_read(items, hash, Some(chunk));
+        }
+        Read::Hit { flags, cas: header.cas, value: items.unpack(chunk, trailer).1 }
     }
 
     /// Starts the disk read that a request will need, and changes nothing else. The value that it
@@ -306,6 +356,7 @@ impl Store {
         if let Some(tier) = self.items.tier_mut() {
             tier.tick_if_due(now);
         }
+        self.items.compression_mut().into_iter().for_each(|compression| compression.maintain(now));
         self.reclaimer.maintain(&mut self.items);
     }
 

@@ -7,6 +7,7 @@
 pub mod binary;
 mod client;
 mod not_run;
+pub mod records;
 mod server;
 
 use std::time::{Duration, Instant};

@@ -37,7 +37,8 @@ pub struct Header {
     pub newer: Chunk,
     pub older: Chunk,
     pub cas: u64,
-    /// Only the [`Epoch`](crate::store::expiry::epoch::Epoch) can read or write these two.
+    /// Only the [`Epoch`](crate::store::expiry::epoch::Epoch) can read or write these two,
+    /// but for the lowest bit of `stamp`, which is [`Field::BINARY_KEY`].
     pub expiry: u32,
     pub stamp: u32,
     bits: u32,
@@ -48,10 +49,12 @@ pub struct Header {
 pub struct Field {
     shift: u32,
     width: u32,
+    /// Whether they are in `stamp`, since `bits` is full.
+    is_in_stamp: bool,
 }
 
 impl Field {
-    const KEY_LEN: Self = Self { shift: 0, width: 8 };
+    const KEY_LEN: Self = Self { shift: 0, width: 8, is_in_stamp: false };
     const INLINE_LEN: Self = Self::KEY_LEN.then(12);
     const HAS_FLAGS: Self = Self::INLINE_LEN.then(1);
     const CHAINED: Self = Self::HAS_FLAGS.then(1);
@@ -65,11 +68,13 @@ impl Field {
     pub const FETCHED: Self = Self::WAS_WARM.then(1);
     pub const STALE: Self = Self::FETCHED.then(1);
     pub const LEASED: Self = Self::STALE.then(1);
-    pub const BINARY_KEY: Self = Self::LEASED.then(1);
+    /// The stored bytes are codes of a dictionary, and end in a [`Trailer`].
+    pub const PACKED: Self = Self::LEASED.then(1);
+    pub const BINARY_KEY: Self = Self { shift: 0, width: 1, is_in_stamp: true };
 
     const fn then(self, width: u32) -> Self {
         assert!(self.shift + self.width + width <= u32::BITS);
-        Self { shift: self.shift + self.width, width }
+        Self { shift: self.shift + self.width, width, ..self }
     }
 
     pub const fn most(self) -> u32 {
@@ -80,7 +85,7 @@ impl Field {
 impl Header {
     #[inline(always)]
     pub fn get(&self, field: Field) -> u32 {
-        self.bits >> field.shift & field.most()
+        (if field.is_in_stamp { self.stamp } else { self.bits }) >> field.shift & field.most()
     }
 
     #[inline(always)]
@@ -92,7 +97,8 @@ impl Header {
     pub fn set(&mut self, field: Field, value: impl Into<u32>) {
         let value = value.into();
         debug_assert!(value <= field.most());
-        self.bits = self.bits & !(field.most() << field.shift) | value << field.shift;
+        let word = if field.is_in_stamp { &mut self.stamp } else { &mut self.bits };
+        *word = *word & !(field.most() << field.shift) | value << field.shift;
     }
 
     #[inline(always)]
@@ -107,10 +113,10 @@ impl Header {
         self.bits += u32::from(self.bits & mask != mask) << field.shift;
     }
 
-    /// Whether the whole value is in the item's own chunk, and not in a chain or on flash.
+    /// Whether the real value is in the item's own chunk, and not in a chain, on flash or packed.
     #[inline(always)]
     pub fn holds_value(&self) -> bool {
-        !self.is(Field::CHAINED) && !self.is_stub()
+        !(self.is(Field::CHAINED) | self.is(Field::PACKED)) && !self.is_stub()
     }
 
     #[inline(always)]
@@ -156,6 +162,36 @@ impl Header {
 struct ChainField {
     first: Chunk,
     len: u32,
+}
+
+/// The end of a packed item's chunk, and of its stub's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Trailer {
+    /// Where the store has the item's dictionary.
+    pub slot: u8,
+    /// The length of the real value.
+    pub len: u16,
+}
+
+impl Trailer {
+    pub const BYTES: usize = 3;
+
+    pub fn encode(self) -> [u8; Self::BYTES] {
+        let [low, high] = self.len.to_le_bytes();
+        [low, high, self.slot]
+    }
+
+    /// The one with which `stored` ends.
+    #[inline(always)]
+    pub fn decode(stored: &[u8]) -> Option<Self> {
+        let &[low, high, slot] = stored.last_chunk()?;
+        Some(Self { slot, len: u16::from_le_bytes([low, high]) })
+    }
+
+    #[inline]
+    pub fn set_slot(stored: &mut [u8], slot: u8) {
+        stored[stored.len() - 1] = slot;
+    }
 }
 
 /// The chunks that an item takes. [`Slab::class_for`] may choose a larger head.
@@ -289,13 +325,37 @@ impl<'a> Item<'a> {
     /// Where the value is, if this is a stub.
     #[inline(always)]
     pub fn span(self) -> Option<Span> {
-        if self.header.is_stub() { Span::decode(self.inline()) } else { None }
+        let span = || Span::decode(self.inline().get(..Span::ENCODED_BYTES)?);
+        if self.header.is_stub() { span() } else { None }
     }
 
-    /// The length of the value as clients know it. For a stub, [`Self::len`] is that of its span.
+    #[inline(always)]
+    pub fn trailer(self) -> Option<Trailer> {
+        if self.header.is(Field::PACKED) { Trailer::decode(self.inline()) } else { None }
+    }
+
+    /// The length of the stored bytes, in memory or on flash. For a stub, [`Self::len`] is that of
+    /// its span.
+    #[inline(always)]
+    pub fn stored_len(self) -> usize {
+        self.span().map_or_else(|| self.len(), |span| span.value_len(self.key().len()))
+    }
+
+    /// The length of the value as clients know it.
     #[inline(always)]
     pub fn value_len(self) -> usize {
-        self.span().map_or_else(|| self.len(), |span| span.value_len(self.key().len()))
+        self.trailer().map_or_else(|| self.stored_len(), |trailer| trailer.len.into())
+    }
+
+    /// The length of the value of its stub.
+    pub fn stub_len(self) -> usize {
+        Span::ENCODED_BYTES + self.trailer().map_or(0, |_| Trailer::BYTES)
+    }
+
+    /// How much shorter packing has made the value.
+    #[inline]
+    pub fn saved_bytes(self) -> usize {
+        self.value_len() - self.stored_len()
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //!
 //! Each item carries the stamp of its last use. Stamps rise by one every second and by one at
 //! every flush, so an item is flushed exactly if it looks older than the last flush is. For any
-//! other item the difference is its true idle time.
+//! other item the difference is its true idle time. A stamp takes the upper 31 bits of its field.
 //!
 //! A deadline takes 32 bits. Most of their values count coarse ticks since start-up. The others
 //! count fine ticks and wrap around every 7.4 hours: they mean the first such moment after the
@@ -34,6 +34,7 @@ pub struct Epoch {
     /// The whole seconds of `now`.
     secs: u64,
     /// Wraps around, which is harmless: the sweep removes a flushed item long before it could.
+    /// It is even, as it stands in a header.
     stamp: u32,
     secs_since_flush: u32,
     pending_flush: Option<Time>,
@@ -54,7 +55,7 @@ impl Epoch {
         let secs = (self.now.secs() - self.secs) as u32;
         self.secs = self.now.secs();
         let flushes = self.pending_flush.take_if(|at| *at <= self.now).is_some();
-        self.stamp = self.stamp.wrapping_add(secs).wrapping_add(flushes.into());
+        self.stamp = self.stamp.wrapping_add((secs + u32::from(flushes)) << 1);
         self.secs_since_flush = if flushes { 0 } else { self.secs_since_flush + secs };
         let next_second = Time::from_micros((self.secs + 1) * 1_000_000);
         self.steady_until = self.pending_flush.map_or(next_second, |at| at.min(next_second));
@@ -82,6 +83,7 @@ impl Epoch {
         self.now
     }
 
+    /// The stamp for a header whose marks are yet to be set.
     #[inline(always)]
     pub fn stamp(&self) -> u32 {
         self.stamp
@@ -89,14 +91,20 @@ impl Epoch {
 
     #[inline(always)]
     pub fn idle_secs(&self, header: &Header) -> u32 {
-        self.stamp.wrapping_sub(header.stamp)
+        (self.stamp | 1).wrapping_sub(header.stamp) >> 1
+    }
+
+    /// Stamps an item as last used this long ago, and keeps the mark in the stamp's lowest bit.
+    #[inline(always)]
+    pub fn set_idle_secs(&self, header: &mut Header, idle_secs: u32) {
+        header.stamp = self.stamp.wrapping_sub(idle_secs << 1) | header.stamp & 1;
     }
 
     /// Stamps an item that was last used before the store began. No flush may have happened yet.
     #[inline]
     pub fn backdate(&mut self, header: &mut Header, idle_secs: u32) {
-        let idle_secs = idle_secs.min(u32::MAX / 4);
-        header.stamp = self.stamp.wrapping_sub(idle_secs);
+        let idle_secs = idle_secs.min(u32::MAX / 8);
+        self.set_idle_secs(header, idle_secs);
         self.secs_since_flush = self.secs_since_flush.max(idle_secs);
     }
 
@@ -156,7 +164,7 @@ impl Epoch {
         } else if self.has_passed(deadline) {
             0
         } else if deadline.is_near(self.now) {
-            header.stamp = self.stamp.wrapping_sub(self.idle_secs(header).min(MOST_IDLE_SECS));
+            self.set_idle_secs(header, self.idle_secs(header).min(MOST_IDLE_SECS));
             FINE | micros.div_ceil(Deadline::FINE_TICK_MICROS) as u32
         } else {
             micros.div_ceil(Deadline::COARSE_TICK_MICROS) as u32

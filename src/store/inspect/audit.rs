@@ -35,6 +35,7 @@ pub fn check(items: &Items, reclaimer: &Reclaimer) {
     assert!(sizes == *items.sizes(), "the sizes that were counted are not those stored");
     items.deadlines().check();
     flash::check(items);
+    items.compression().inspect(|it| it.check(indexed.iter().map(|&chunk| items.item(chunk))));
 
     items.pins().check(items.slab(), &mut owned);
     owned.extend(indexed);

@@ -4,7 +4,7 @@
 //! unbroken range at any size of the index, so no split, merge or move hides or repeats an item.
 
 use crate::op::{ItemInfo, Time};
-use crate::store::items::{Items, describe};
+use crate::store::items::{Items, describe_unpacked};
 
 /// A slice ends with the bucket in which it reaches either of these.
 const SLICE_ITEMS: usize = 16;
@@ -27,7 +27,7 @@ pub fn dump(
         for item in chunks.map(|chunk| items.item(chunk)) {
             let place = (items.hash(item.key()).store_bits() as u32).reverse_bits();
             if place >= cursor && epoch.death(item.header).is_none() {
-                visit(item.key(), describe(item, &epoch));
+                visit(item.key(), describe_unpacked(item, &epoch));
             }
             seen += 1;
         }

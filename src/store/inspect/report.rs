@@ -6,6 +6,7 @@ use super::sizing::{Misses, PERCENTS, REAL, Sizing};
 use crate::op::Time;
 use crate::store::arena::class::{PAGE_BYTES, ShownClass, SizeClass};
 use crate::store::arena::slab::PAGE_COST_BYTES;
+use crate::store::compression::{Compression, Savings};
 use crate::store::eviction::lru::{Moves, Segment};
 use crate::store::flash;
 use crate::store::items::Items;
@@ -55,6 +56,7 @@ pub struct Report {
     /// How long the item at the old end of each [`Segment`] has been idle.
     oldest_idle_secs: [u32; Segment::ALL.len()],
     flash: Option<flash::Report>,
+    savings: Option<Savings>,
 }
 
 impl Report {
@@ -93,6 +95,7 @@ impl Report {
             free_pages: items.slab().pages().holes() as u64,
             oldest_idle_secs: Segment::ALL.map(oldest_idle_secs),
             flash: flash::report(items),
+            savings: items.compression().map(Compression::savings),
         }
     }
 
@@ -127,6 +130,7 @@ impl Report {
         if let Some(theirs) = &other.flash {
             self.flash.get_or_insert_default().merge(theirs);
         }
+        other.savings.inspect(|theirs| self.savings.get_or_insert_default().merge(theirs));
     }
 
     pub fn item_count(&self) -> u64 {
@@ -209,6 +213,9 @@ impl Report {
         row(format_args!("pins"), self.pins);
         row(format_args!("orphan_bytes"), self.orphan_bytes);
         self.flash.iter().for_each(|flash| flash.own(row));
+        for (name, value) in self.savings.iter().flat_map(Savings::rows) {
+            row(format_args!("{name}"), value);
+        }
     }
 
     /// `stats extstore`.

@@ -77,6 +77,15 @@ fn draw(id: u64) -> u64 {
     id >> 16
 }
 
+#[inline(always)]
+fn len_in(outcome: &Reply) -> u32 {
+    match *outcome {
+        Outcome::Found(item, _) => item.len,
+        Outcome::Stored { len, .. } => len,
+        _ => 0,
+    }
+}
+
 /// What an item takes of the limit, with its rounding and its part of the tables.
 fn cost_bytes(footprint_bytes: usize) -> usize {
     footprint_bytes + footprint_bytes / 32 + 12
@@ -128,12 +137,7 @@ impl Sizing {
     /// Takes note of a request that the store has run.
     #[inline(always)]
     pub fn observe(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
-        let len = match *outcome {
-            Outcome::Found(item, _) => item.len,
-            Outcome::Stored { len, .. } => len,
-            _ => 0,
-        };
-        if self.is_sampled(request.hash, len) {
+        if self.is_sampled(request.hash, len_in(outcome)) {
             self.simulate(items, request, outcome);
         }
     }
@@ -155,7 +159,9 @@ impl Sizing {
 
     #[cold]
     fn simulate(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
-        if !self.make_miniatures(items) {
+        // A packed value is sampled by the memory that it takes.
+        let outcome = &items.with_stored_sizes(request.key, request.hash, *outcome);
+        if !self.is_sampled(request.hash, len_in(outcome)) || !self.make_miniatures(items) {
             return;
         }
         let (id, epoch) = (request.hash.store_bits(), items.epoch());

@@ -9,7 +9,7 @@ use super::{Items, tables};
 use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES, Value};
 use crate::store::arena::chain::{self, KeptPages, StoredValue, Writer};
 use crate::store::arena::class::{PAGE_BYTES, PAGE_DATA_BYTES};
-use crate::store::arena::item::{self, Field, Header, Item, Shape};
+use crate::store::arena::item::{self, Field, Header, Item, Shape, Trailer};
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::{Segment, Standing};
 use crate::store::expiry::epoch::Epoch;
@@ -155,13 +155,19 @@ impl Items {
 
     /// Turns an item into a stub, whose value is the record at `span`.
     pub fn move_to_flash(&mut self, chunk: Chunk, span: Span) {
-        let hash = self.hash(self.item(chunk).key());
-        self.replace_value(chunk, hash, &span.encode(), Segment::Flash);
+        let item = self.item(chunk);
+        let (hash, len) = (self.hash(item.key()), item.stub_len());
+        let mut stub = [0; Span::ENCODED_BYTES + Trailer::BYTES];
+        stub[..Span::ENCODED_BYTES].copy_from_slice(&span.encode());
+        item.trailer().inspect(|it| stub[Span::ENCODED_BYTES..].copy_from_slice(&it.encode()));
+        let slot = self.share_slot(chunk);
+        self.replace_value(chunk, hash, (&stub[..len], slot), Segment::Flash);
     }
 
     /// Points a stub at a copy of its record, which is the log's newest.
     pub fn repoint(&mut self, stub: Chunk, span: Span) {
-        item::inline_mut(&mut self.slab, stub).copy_from_slice(&span.encode());
+        item::inline_mut(&mut self.slab, stub)[..Span::ENCODED_BYTES]
+            .copy_from_slice(&span.encode());
         self.slab.get_mut::<Header>(stub).set(Field::HITS, 0_u32);
         self.requeue(stub, Segment::Flash);
     }
@@ -171,14 +177,22 @@ impl Items {
         // The tier steps aside to lend the value, and so does not hear that the stub goes.
         let mut tier = self.tier.take().expect("a stub has a tier");
         let value = tier.value(span, self.item(stub).key().len());
-        let chunk = self.replace_value(stub, hash, value, Segment::Warm);
+        let slot = self.share_slot(stub);
+        let chunk = self.replace_value(stub, hash, (value, slot), Segment::Warm);
         tier.forget(span);
         self.tier = Some(tier);
         chunk
     }
 
     /// Gives an item other bytes in place of its value, and changes nothing that a client can see.
-    fn replace_value(&mut self, old: Chunk, hash: KeyHash, bytes: &[u8], queue: Segment) -> Chunk {
+    /// Packed bytes come with the slot that was acquired for them.
+    pub fn replace_value(
+        &mut self,
+        old: Chunk,
+        hash: KeyHash,
+        (bytes, slot): (&[u8], Option<u8>),
+        queue: Segment,
+    ) -> Chunk {
         let item = self.item(old);
         let (header, flags, shape) = (*item.header, item.flags(), item.shape_with(bytes.len()));
         let key = &mut [0; MAX_KEY_BYTES][..item.key().len()];
@@ -190,6 +204,7 @@ impl Items {
         self.index.replace(&mut self.slab, hash, old, new);
         self.lru.push(&mut self.slab, new, shape.footprint_bytes, queue);
         self.deadlines.note(new.page(), self.epoch.deadline(&header));
+        slot.into_iter().for_each(|slot| self.mark_packed(new, slot));
         new
     }
 

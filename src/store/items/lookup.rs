@@ -59,9 +59,13 @@ impl Items {
         ItemInfo { created: true, deadline: Deadline::NEVER, ..self.describe(chunk) }
     }
 
-    /// A stub's value must have been fetched.
+    /// The real bytes of a live item. A stub's value must have been fetched.
     #[inline(always)]
-    pub fn value(&self, chunk: Chunk) -> StoredValue<'_> {
+    pub fn value(&mut self, chunk: Chunk) -> StoredValue<'_> {
+        if let Some(trailer) = self.item(chunk).trailer() {
+            let (slab, real) = self.unpack(chunk, trailer);
+            return StoredValue::elsewhere(slab, real);
+        }
         let item = self.item(chunk);
         match (item.span(), &self.tier) {
             (Some(span), Some(tier)) => {
@@ -82,7 +86,7 @@ impl Items {
     pub fn note_fetch(&mut self, chunk: Chunk) {
         let header: &mut Header = self.slab.get_mut(chunk);
         header.set(Field::FETCHED, true);
-        header.stamp = self.epoch.stamp();
+        self.epoch.set_idle_secs(header, 0);
         if Lru::count_use(header) {
             self.lru.promote(&mut self.slab, chunk);
         }
@@ -90,7 +94,7 @@ impl Items {
 
     #[inline(always)]
     pub fn note_use(&mut self, chunk: Chunk) {
-        self.slab.get_mut::<Header>(chunk).stamp = self.epoch.stamp();
+        self.epoch.set_idle_secs(self.slab.get_mut(chunk), 0);
         self.lru.note_use(&mut self.slab, chunk);
     }
 
@@ -133,8 +137,15 @@ impl Items {
     }
 }
 
+/// What a dump shows of an item in memory, which is its size with the real value.
+pub fn describe_unpacked(item: Item<'_>, epoch: &Epoch) -> ItemInfo {
+    let saved_bytes = if item.header.is_stub() { 0 } else { item.saved_bytes() as u32 };
+    let info = describe(item, epoch);
+    ItemInfo { footprint_bytes: info.footprint_bytes + saved_bytes, ..info }
+}
+
 #[inline(always)]
-pub fn describe(item: Item<'_>, epoch: &Epoch) -> ItemInfo {
+fn describe(item: Item<'_>, epoch: &Epoch) -> ItemInfo {
     let header = item.header;
     ItemInfo {
         len: item.value_len() as u32,

@@ -7,6 +7,7 @@
 pub mod compact;
 mod insert;
 mod lookup;
+mod packed;
 mod pin;
 mod remove;
 pub mod stats;
@@ -16,7 +17,7 @@ use std::io;
 use std::num::NonZeroU64;
 
 pub use self::insert::{Content, Draft};
-pub use self::lookup::describe;
+pub use self::lookup::describe_unpacked;
 use self::stats::{ClassStat, Sizes, Stat, Stats};
 use crate::op::{Deadline, KeyHash, KeyHasher, Outcome, Time, Ttl};
 use crate::store::arena::class::ShownClass;
@@ -24,6 +25,7 @@ use crate::store::arena::item::{Header, Item};
 use crate::store::arena::pages::PageId;
 use crate::store::arena::pins::Pins;
 use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES, Slab};
+use crate::store::compression::Compression;
 use crate::store::eviction::ghosts::GhostList;
 use crate::store::eviction::log::EvictionLog;
 use crate::store::eviction::lru::Lru;
@@ -55,6 +57,7 @@ pub struct Items {
     deadlines: Deadlines,
     departed: Departed,
     tier: Option<Box<Tier>>,
+    compression: Option<Box<Compression>>,
 
     /// The item that a write is about to replace: not to be evicted, and followed if it moves.
     exempt: Option<Chunk>,
@@ -91,6 +94,7 @@ impl Items {
             departed: Departed::new(),
             tier: (settings.flash.as_ref())
                 .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
+            compression: None,
             exempt: None,
             last_hit_bytes: 0,
             stats: Box::default(),

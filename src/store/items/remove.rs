@@ -117,6 +117,9 @@ impl Items {
     #[inline(always)]
     pub(super) fn free_head(&mut self, chunk: Chunk) {
         let span = self.item(chunk).span();
+        if self.header(chunk).is(Field::PACKED) {
+            self.forget_packed(chunk);
+        }
         self.sizes.remove(self.lru.remove(&mut self.slab, chunk));
         self.slab.free(chunk);
         if let Some((span, tier)) = span.zip(self.tier.as_mut()) {

@@ -6,7 +6,7 @@ use crate::store::arena::item::Field;
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
 use crate::store::items::stats::{ClassStat, Stat};
-use crate::store::items::{Content, Draft, Items, Reply};
+use crate::store::items::{Content, Draft, Items, Reply, describe_unpacked};
 use crate::store::reclaim::{Reclaimer, Shortage};
 
 #[inline(always)]
@@ -80,7 +80,8 @@ pub fn get(
 }
 
 pub fn inspect(items: &Items, found: Option<Chunk>) -> Reply {
-    found.map_or(Outcome::Miss, |chunk| Outcome::Found(items.describe(chunk), None))
+    let info = found.map(|chunk| describe_unpacked(items.item(chunk), items.epoch()));
+    info.map_or(Outcome::Miss, |info| Outcome::Found(info, None))
 }
 
 #[inline(always)]

@@ -1,8 +1,11 @@
 //! A write reclaims its memory first and cannot fail after that, so it happens whole or not at all.
 
+use std::mem;
+
 use crate::op::{End, Request};
 use crate::store::arena::item::Shape;
 use crate::store::arena::slab::Chunk;
+use crate::store::compression::PACKING_WORK;
 use crate::store::items::stats::Stat;
 use crate::store::items::{Content, Draft, Items};
 use crate::store::reclaim::{Need, Reclaimer, Shortage};
@@ -10,6 +13,62 @@ use crate::store::reclaim::{Need, Reclaimer, Shortage};
 /// Stores an item under the request's key, in place of `old`.
 #[inline(always)]
 pub fn write(
+    items: &mut Items,
+    reclaimer: &mut Reclaimer,
+    request: &Request<'_>,
+    old: Option<Chunk>,
+    draft: &Draft,
+    content: Content<'_>,
+) -> Result<Chunk, Shortage> {
+    match items.compression() {
+        None => write_as_given(items, reclaimer, request, old, draft, content),
+        Some(_) => write_packed(items, reclaimer, request, old, draft, content),
+    }
+}
+
+/// Packs a whole value if that pays. The result of an append is not packed, since each further
+/// append would have to pack it all again.
+#[inline(never)]
+fn write_packed(
+    items: &mut Items,
+    reclaimer: &mut Reclaimer,
+    request: &Request<'_>,
+    old: Option<Chunk>,
+    draft: &Draft,
+    content: Content<'_>,
+) -> Result<Chunk, Shortage> {
+    let (now, mut slot, mut bytes) = (items.now(), None, Vec::new());
+    let mut content = content;
+    match content {
+        Content::Whole(value) => {
+            let compression = items.enable_compression();
+            slot = compression.pack(request.hash, value, now);
+            if slot.is_some() {
+                bytes = mem::take(compression.buffer());
+                items.meter().add_work(value.len() * PACKING_WORK);
+                content = Content::Whole(&bytes);
+            }
+        }
+        Content::Joined(end, more) => {
+            if let Some((old, trailer)) =
+                old.and_then(|old| Some((old, items.item(old).trailer()?)))
+            {
+                let old = items.unpack(old, trailer).1;
+                bytes = if end == End::Front { [more, old] } else { [old, more] }.concat();
+                content = Content::Whole(&bytes);
+            }
+        }
+        Content::Number(_) => {}
+    }
+    let written = write_as_given(items, reclaimer, request, old, draft, content);
+    if let Some(slot) = slot {
+        items.finish_packing(written.ok(), slot, bytes);
+    }
+    written
+}
+
+#[inline(always)]
+fn write_as_given(
     items: &mut Items,
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,

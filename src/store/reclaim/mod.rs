@@ -5,12 +5,14 @@
 //! Either does a bounded amount of work. A write that needs more is postponed, and keeps its place.
 
 pub mod evict;
+mod retire;
 mod sweep;
 mod waiting;
 
 use std::time::Duration;
 
 use self::evict::Evictor;
+use self::retire::Retirement;
 use self::sweep::Sweep;
 use self::waiting::{WaitingWrites, WriteId};
 use crate::op::{KeyHash, KeyHasher, Outcome, Postponed, Ticket, Time};
@@ -125,6 +127,7 @@ pub struct Reclaimer {
     sweep: Sweep,
     compactor: Compactor,
     evictor: Evictor,
+    retirement: Retirement,
     waiting: WaitingWrites,
     /// Live items stay, because other shards may have memory to give.
     asks_first: bool,
@@ -138,6 +141,7 @@ impl Reclaimer {
             sweep: Sweep::new(),
             compactor: Compactor::new(),
             evictor: Evictor::new(hasher),
+            retirement: Retirement::default(),
             waiting: WaitingWrites::default(),
             asks_first: false,
             sweeps_first: false,
@@ -304,6 +308,8 @@ impl Reclaimer {
     pub fn begin_flush(&mut self, items: &mut Items) {
         self.sweep.visit_all(items.slab().pages().top());
         items.forget_evictions();
+        let now = items.now();
+        items.compression_mut().into_iter().for_each(|compression| compression.flush(now));
         items.count(Stat::SweepRound);
         self.is_trimming = true;
         // A page for every flush: the sweep goes round long before the stamps can.
@@ -319,7 +325,10 @@ impl Reclaimer {
         if self.is_trimming || self.can_approach_limit(items) || tables::can_resize(items) {
             return Some(Time::START);
         }
-        let others = [items.epoch().pending_flush(), flash::maintenance_due(items)];
+        let packing = items.compression().and_then(|compression| {
+            compression.maintenance_due().into_iter().chain(self.retirement.due(items)).min()
+        });
+        let others = [items.epoch().pending_flush(), flash::maintenance_due(items), packing];
         others.into_iter().flatten().chain(self.sweep.due(items)).min()
     }
 
@@ -334,7 +343,8 @@ impl Reclaimer {
                 || tables::resize(items, work)
                 || self.approach_limit(items, work)
                 || self.sweep.step_if_due(items, work)
-                || self.trim(items, work))
+                || self.trim(items, work)
+                || self.retire(items, work))
         {}
     }
 

@@ -1,11 +1,15 @@
 //! The store as its caller sees it, on a virtual clock.
 
+mod compression;
 mod disk;
 mod flash;
 mod memory;
 mod model;
 mod policy;
 mod random;
+#[path = "../../../tests/common/records.rs"]
+#[allow(dead_code, reason = "other tests use the rest")]
+mod records;
 mod rules;
 mod sizing;
 mod survey;

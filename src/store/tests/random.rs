@@ -14,6 +14,7 @@ use super::*;
 use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId, Ticket};
 use crate::store::PinId;
 use crate::store::arena::class::{BLOCK_DATA_BYTES, PAGE_DATA_BYTES};
+use crate::store::compression::LONGEST_VALUE_BYTES;
 
 const LEAST_BYTES: usize = 512 * KIB;
 const MAX_VALUE_BYTES: usize = LEAST_BYTES / 2;
@@ -65,6 +66,16 @@ impl Run {
         Self { rig, model, rng, evicts, limit_bytes, last_cas: 0, lost: 0, dump: None, readers }
     }
 
+    fn compresses(&self) -> bool {
+        self.rig.store.items.compression().is_some()
+    }
+
+    /// Each dictionary has other tokens, and packs values better or worse than the last.
+    fn retrain(&mut self) {
+        let (first, len) = (self.rng.usize(..251), self.rng.usize(150..600));
+        self.rig.teach(std::iter::repeat_n(pattern(first, len), 2));
+    }
+
     fn maybe<T>(&mut self, one_in: u32, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
         (self.rng.u32(..one_in) == 0).then(|| make(self))
     }
@@ -91,7 +102,8 @@ impl Run {
         let near = |rng: &mut Rng, edge: usize| edge + rng.usize(..5) - 2;
         let len = match self.rng.u32(..40) {
             0..8 => return self.pick(&["0", "9", " 12 x", "-3", "18446744073709551615"]).into(),
-            8..14 => self.pick(&[0, 100]),
+            8 => return [b"41 ".into(), pattern(0, 90)].concat(),
+            9..14 => self.pick(&[0, 100]),
             14..28 => self.rng.usize(..400),
             28..32 => self.rng.usize(2000..2400),
             32..35 => self.rng.usize(..40_000),
@@ -178,6 +190,7 @@ impl Run {
         };
         if let Outcome::Found(_, Some(value)) = &answer
             && value.len() > PAGE_DATA_BYTES
+            && (value.len() > LONGEST_VALUE_BYTES || !self.compresses())
         {
             let pin = self.rig.store.pin(key, self.rig.hasher.hash(key), b"end");
             self.readers.push(Reader {
@@ -328,11 +341,12 @@ fn seeds(quick: u64) -> Range<u64> {
     0..std::env::var("UTSUWA_STORE_SEEDS").map_or(quick, |count| count.parse().unwrap())
 }
 
-fn mixed_steps(initial: u64, evicts: bool) -> Rig {
+fn mixed_steps(initial: u64, evicts: bool, compresses: bool) -> Rig {
     let mut run = Run::new(initial, evicts);
     for _ in 0..1000 {
         match run.rng.u32(..8) {
             0 => run.disturb(),
+            1 if compresses && run.rng.bool() => run.retrain(),
             _ => run.random_request(if initial.is_multiple_of(2) { 8 } else { 100 }),
         }
         run.rig.store.check();
@@ -374,12 +388,22 @@ fn assert_all_occur(rigs: impl Iterator<Item = Rig>, events: &[&str]) {
 #[test]
 fn every_operation_follows_the_model_through_eviction_flushes_and_resizing() {
     let events = ["evictions", "reclaimed", "slabs_moved", "incr_hits", "cas_hits", "cas_badval"];
-    assert_all_occur(seeds(4).map(|initial| mixed_steps(initial, true)), &events);
+    assert_all_occur(seeds(4).map(|initial| mixed_steps(initial, true, false)), &events);
 }
 
 #[test]
 fn a_store_that_may_not_evict_follows_the_model_and_loses_nothing() {
-    assert_all_occur(seeds(4).map(|initial| mixed_steps(initial, false)), &["store_no_memory"]);
+    assert_all_occur(
+        seeds(4).map(|initial| mixed_steps(initial, false, false)),
+        &["store_no_memory"],
+    );
+}
+
+#[test]
+fn every_operation_follows_the_model_while_values_are_packed_with_ever_new_dictionaries() {
+    let rigs = Vec::from_iter(seeds(6).map(|initial| mixed_steps(initial, initial % 3 > 0, true)));
+    assert!(rigs.iter().any(|rig| rig.own("compress_dictionaries") > 2));
+    assert_all_occur(rigs.into_iter(), &["evictions", "store_no_memory", "incr_hits", "cas_hits"]);
 }
 
 #[test]

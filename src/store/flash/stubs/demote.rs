@@ -11,7 +11,6 @@ use crate::store::arena::chain::StoredValue;
 use crate::store::arena::item::Item;
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
-use crate::store::flash::Span;
 use crate::store::flash::writes::AppendError;
 use crate::store::items::Items;
 use crate::store::work::Work;
@@ -108,7 +107,7 @@ fn give_up(items: &mut Items, chunk: Chunk, work: &mut Work) -> Demotion {
 }
 
 fn write_out(items: &mut Items, victim: Chunk, work: &mut Work) -> Demotion {
-    let class = items.item(victim).shape_with(Span::ENCODED_BYTES).head;
+    let class = items.item(victim).shape_with(items.item(victim).stub_len()).head;
     if items.slab().free_chunks(class) + items.slab().pages().available() == 0 {
         return Demotion::Evict(victim);
     }

@@ -75,7 +75,7 @@ pub fn fetch(
     if usage != Use::Change && len > space_bytes {
         return Err(Outcome::Postponed(Postponed::NeedsSpace(len as u32)));
     }
-    let need = Need::new(&item.shape_with(len), Some(item.shape()), false);
+    let need = Need::new(&item.shape_with(item.stored_len()), Some(item.shape()), false);
     match tier(items).fetch(span, request.key) {
         Fetch::Ready => items.meter().add_bytes(len),
         Fetch::Pending(ticket) => return Err(Outcome::Postponed(Postponed::Pending(ticket))),
