@@ -52,11 +52,11 @@ pub struct Access {
     pub(crate) tls_key: Option<PathBuf>,
 }
 
-pub trait Stream: Read + Write + Send {}
+pub trait Duplex: Read + Write + Send {}
 
-impl<S: Read + Write + Send> Stream for S {}
+impl<S: Read + Write + Send> Duplex for S {}
 
-pub type Connection = Client<Box<dyn Stream>>;
+pub type Connection = Client<Box<dyn Duplex>>;
 
 pub struct Connector {
     address: Address,
@@ -152,14 +152,14 @@ impl Connector {
         }
     }
 
-    fn reach(&self) -> Result<Box<dyn Stream>, Error> {
+    fn reach(&self) -> Result<Box<dyn Duplex>, Error> {
         self.open().map_err(|error| {
             let address = &self.address;
             Error(format!("cannot connect to {address}: {error}; is a server listening there?"))
         })
     }
 
-    fn open(&self) -> io::Result<Box<dyn Stream>> {
+    fn open(&self) -> io::Result<Box<dyn Duplex>> {
         let socket: socket2::Socket = match &self.address {
             Address::Tcp { host, port } => connect_tcp(host, *port, self.timeout)?.into(),
             Address::Unix(path) => UnixStream::connect(path)?.into(),
@@ -208,7 +208,7 @@ fn is_hang_up(error: &io::Error) -> bool {
 }
 
 /// Asks for the version in the binary protocol, which needs no login.
-fn ask_binary_version(mut stream: Box<dyn Stream>) -> io::Result<()> {
+fn ask_binary_version(mut stream: Box<dyn Duplex>) -> io::Result<()> {
     let mut header = [0; 24];
     header[..2].copy_from_slice(&[0x80, 0x0b]);
     stream.write_all(&header)?;

@@ -27,34 +27,25 @@ const METRICS_BACKLOG: i32 = 128;
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const ANY: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::UNSPECIFIED), IpAddr::V6(Ipv6Addr::UNSPECIFIED)];
 
-/// The sockets of socket activation, if there are any. Those for TCP speak TLS if `tls` is set.
-pub fn inherit(tls: Option<ClientCertificates>) -> Result<Vec<Listener>, Error> {
+/// The sockets of socket activation, if there are any.
+pub fn inherit() -> Result<Vec<Socket>, Error> {
     let mut passed = ListenFd::from_env();
-    let listeners = (0..passed.len()).filter_map(|index| take(&mut passed, index, tls).transpose());
-    listeners.collect::<io::Result<_>>().map_err(|error| {
+    let sockets = (0..passed.len()).filter_map(|index| take(&mut passed, index).transpose());
+    sockets.collect::<io::Result<_>>().map_err(|error| {
         let cause = format!("cannot use a socket that systemd passed ({error})");
         Error::new(cause, "give the socket unit only ListenStream= lines, and Accept=no")
     })
 }
 
-fn take(
-    passed: &mut ListenFd,
-    index: usize,
-    tls: Option<ClientCertificates>,
-) -> io::Result<Option<Listener>> {
-    let listener = if let Ok(Some(tcp)) = passed.take_tcp_listener(index) {
-        let socket = tcp.into();
-        tune(&socket)?;
-        Listener { socket, rules: Rules { tls, dialects: None } }
-    } else if let Some(unix) = passed.take_unix_listener(index)? {
-        Listener { socket: unix.into(), rules: Rules::default() }
-    } else {
-        return Ok(None);
+fn take(passed: &mut ListenFd, index: usize) -> io::Result<Option<Socket>> {
+    let socket = match passed.take_tcp_listener(index) {
+        Ok(Some(tcp)) => Some(tuned(tcp.into())?),
+        _ => passed.take_unix_listener(index)?.map(Socket::from),
     };
-    if !listener.socket.is_listener()? {
+    if socket.as_ref().map(Socket::is_listener).transpose()? == Some(false) {
         return Err(io::Error::other("it is not listening"));
     }
-    Ok(Some(listener))
+    Ok(socket)
 }
 
 pub fn open_tcp(
@@ -123,7 +114,7 @@ pub fn bind_unix(path: &Path, mode: u32, backlog: i32) -> io::Result<(Socket, Ow
     })
 }
 
-/// The file of a socket that was offered is still the predecessor's.
+/// Returns no file for a socket that was offered, since the predecessor still owns that.
 pub fn open_unix(
     path: &Path,
     listen: &Listen,
@@ -179,21 +170,20 @@ fn reuse_or_bind(
 }
 
 fn bind_tcp(address: SocketAddr, backlog: i32) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    let socket = tuned(Socket::new(Domain::for_address(address), Type::STREAM, None)?)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
-    tune(&socket)?;
     socket.bind(&address.into())?;
     socket.listen(backlog)?;
     Ok(socket)
 }
 
 /// Accepted sockets inherit these options, which saves two system calls a connection.
-fn tune(socket: &Socket) -> io::Result<()> {
+fn tuned(socket: Socket) -> io::Result<Socket> {
     socket.set_tcp_nodelay(true)?;
-    socket.set_keepalive(true)
+    socket.set_keepalive(true).map(|()| socket)
 }
 
 fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {

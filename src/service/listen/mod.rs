@@ -39,20 +39,22 @@ pub struct Offered {
 impl Listening {
     /// Begins with the sockets of socket activation, if this process or its predecessor has any.
     pub fn inherit(settings: &Settings, mut offered: Offered) -> Result<Self, Error> {
-        let tls = tls_rule(settings);
-        let mut listeners = bind::inherit(tls)?;
+        let mut sockets = bind::inherit()?;
         if offered.are_inherited {
-            let with_rules = |socket: Socket| {
-                let is_tcp = socket.local_addr().is_ok_and(|address| !address.is_unix());
-                Listener { socket, rules: Rules { tls: tls.filter(|_| is_tcp), dialects: None } }
-            };
-            // A reload of the same service has them whatever its flags. Any other process must name
-            // one, or it may be another instance.
+            // A reload of the same service takes them whatever its flags. Any other process must name
+            // one of them, since it may be meant as another instance.
             let is_ours = |socket| is_named(socket, &settings.listen);
             let is_heir = settings.if_changed || offered.listeners.iter().any(is_ours);
-            let takes_them = listeners.is_empty() && is_heir;
-            listeners.extend(offered.listeners.drain(..).filter(|_| takes_them).map(with_rules));
+            let theirs = std::mem::take(&mut offered.listeners);
+            if sockets.is_empty() && is_heir {
+                sockets = theirs;
+            }
         }
+        let listeners = Vec::from_iter(sockets.into_iter().map(|socket| {
+            let is_tcp = socket.local_addr().is_ok_and(|address| !address.is_unix());
+            let tls = tls_rule(settings).filter(|_| is_tcp);
+            Listener { socket, rules: Rules { tls, dialects: None } }
+        }));
         let are_inherited = !listeners.is_empty();
         Ok(Self { listeners, are_inherited, metrics: None, socket_file: None, offered })
     }
