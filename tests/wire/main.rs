@@ -9,6 +9,7 @@ mod binary;
 mod connections;
 mod counters;
 mod dumps;
+mod eviction;
 mod expiry;
 mod login;
 mod meta;

@@ -101,10 +101,14 @@ impl Lru {
         self.census[ShownClass::of_item(bytes).index()][segment as usize] -= 1;
         let queue = &mut self.queues[segment as usize];
         (queue.len, queue.bytes) = (queue.len - 1, queue.bytes - bytes);
-        if segment == Segment::Spared {
+        let list = if segment == Segment::Spared {
+            std::hint::cold_path();
             self.shelter.leave(bytes);
-        }
-        self.list(segment, bytes).point_neighbours(slab, &header, header.older, header.newer);
+            self.list(segment, bytes)
+        } else {
+            &mut queue.ends
+        };
+        list.point_neighbours(slab, &header, header.older, header.newer);
         bytes
     }
 
@@ -127,8 +131,12 @@ impl Lru {
     /// For SPARED, the ends of the band that would give way first.
     #[inline(always)]
     pub(super) fn ends(&self, segment: Segment) -> Ends {
-        let band = (segment == Segment::Spared).then(|| self.shelter.largest()).flatten();
-        band.map_or(self.queue(segment).ends, |band| self.spared[band.index()])
+        if segment == Segment::Spared
+            && let Some(band) = self.shelter.largest()
+        {
+            return self.spared[band.index()];
+        }
+        self.queue(segment).ends
     }
 
     /// Checks every link and count, and returns the items.

@@ -38,6 +38,10 @@ const NEWEST_KEPT: u32 = 16;
 /// The most items that leave one queue on account of one request or eviction.
 const MOVES_PER_STEP: usize = 4;
 
+/// A write moves one more item on for each so many of its bytes. Otherwise large values would pile
+/// up in HOT behind small items, and take their memory from WARM.
+const WRITTEN_BYTES_PER_MOVE: usize = 128;
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Ends {
     newest: Chunk,
@@ -197,13 +201,13 @@ impl Lru {
             Segment::Hot => self.push(slab, chunk, bytes, Segment::Hot),
             segment => self.admit_before_hot(slab, chunk, bytes, segment),
         }
-        self.move_on(slab, Segment::Hot);
+        self.move_on(slab, Segment::Hot, MOVES_PER_STEP + bytes / WRITTEN_BYTES_PER_MOVE);
     }
 
     #[inline(never)]
     fn admit_before_hot(&mut self, slab: &mut Slab, chunk: Chunk, bytes: usize, segment: Segment) {
         self.push(slab, chunk, bytes, segment);
-        self.drain(slab, segment);
+        self.move_on(slab, segment, MOVES_PER_STEP + bytes / WRITTEN_BYTES_PER_MOVE);
     }
 
     /// Treats an item whose value was overwritten in place as a new one.
@@ -252,12 +256,12 @@ impl Lru {
 
     #[inline(never)]
     fn drain_excess(&mut self, slab: &mut Slab, segment: Segment) -> usize {
-        self.move_on(slab, segment)
+        self.move_on(slab, segment, MOVES_PER_STEP)
     }
 
     #[inline(always)]
-    fn move_on(&mut self, slab: &mut Slab, segment: Segment) -> usize {
-        for moved in 0..MOVES_PER_STEP {
+    fn move_on(&mut self, slab: &mut Slab, segment: Segment, most: usize) -> usize {
+        for moved in 0..most {
             let Queue { ends: Ends { oldest, .. }, len, bytes, share_bytes } = *self.queue(segment);
             if bytes <= share_bytes || len <= NEWEST_KEPT && bytes <= self.limit_bytes / 2 {
                 return moved;
@@ -271,7 +275,7 @@ impl Lru {
             }
             self.prefetch_second_oldest(slab, segment);
         }
-        MOVES_PER_STEP
+        most
     }
 
     /// One use soon after the write says little, so it counts only while WARM is well

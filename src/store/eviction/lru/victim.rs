@@ -51,9 +51,12 @@ impl Lru {
             moved += self.cool(slab, most_skips(work));
         }
         work.spend(moved * Work::HOP);
-        let oldest = |&segment: &Segment| self.oldest_but(slab, segment, exempt);
-        let [first, others @ ..] = &Segment::EVICTION_ORDER;
-        oldest(first).or_else(|| others.iter().find_map(oldest))
+        self.oldest_but(slab, Segment::Cold, exempt).or_else(|| self.first_in_order(slab, exempt))
+    }
+
+    #[cold]
+    fn first_in_order(&self, slab: &Slab, exempt: Option<Chunk>) -> Option<Chunk> {
+        Segment::EVICTION_ORDER.into_iter().find_map(|queue| self.oldest_but(slab, queue, exempt))
     }
 
     /// Spares the items of rare sizes from `next` on, until it finds an item that has to go.
