@@ -10,7 +10,7 @@ from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 
 import pytest
-from processes import HERE, PATIENCE_SECS, eventually, reserved_port, utsuwa
+from processes import HERE, PATIENCE_SECS, Daemon, eventually, reserved_port, utsuwa
 from pymemcache import Client
 
 # Ten million requests a second reach this in four months.
@@ -36,7 +36,8 @@ def server(tmp_path):
     options = f"ext_path={tmp_path}/flash:256m,ssl_chain_cert={HERE}/../wire/tls/fixtures/v1.pem"
     with reserved_port() as port:
         plain = f"notls:127.0.0.1:{port}"
-        with utsuwa("-e", tmp_path / "memory", "-Z", "-o", options, "-l", plain):
+        with utsuwa("-e", tmp_path / "memory", "-Z", "-o", options, "-l", plain) as secured:
+            eventually("the plain port is open too", Daemon(secured.process, port).listens)
             yield "127.0.0.1", port
 
 
