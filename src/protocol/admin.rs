@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use bytes::BytesMut;
 
 use super::context::Context;
-use super::follow::Follow;
+use super::follow_step::Follow;
 use super::listing::{Escaped, Listing};
 use super::packet::{Head, Status};
 use super::reply::Reply;

@@ -1,7 +1,7 @@
 //! Words the outcome of a call in the protocol that made it.
 
 use super::call::{Call, Style};
-use super::wire::{Output, Writer};
+use super::wire::{Output, Writer, failure};
 use super::{binary, meta, text};
 use crate::op::{Clock, Outcome, Value};
 
@@ -15,10 +15,24 @@ impl Call<'_> {
             Style::Text { noreply: true } => {}
             Style::Text { noreply: false } => text::reply::status(&self.op, outcome, out),
             Style::Meta(style) => meta::reply::write(self, style, outcome, clock, out),
+            Style::Record => self.write_record(outcome, clock, out),
             Style::Binary { opcode, opaque } => {
                 binary::reply::write(self.key, opcode, opaque, outcome, out)
             }
         }
+    }
+
+    #[cold]
+    fn write_record(&self, outcome: &Outcome<impl Value>, clock: Clock, out: &mut impl Output) {
+        match outcome {
+            Outcome::Found(item, Some(value)) => {
+                let len = self.flags.len() + self.key.len() + item.len as usize;
+                out.bytes(b"VA ").number(len).bytes(b" ").number(clock.now.micros()).line("");
+                out.bytes(self.flags).bytes(self.key).value(value).line("")
+            }
+            Outcome::Miss => out.line("EN"),
+            _ => out.line(failure(&self.op, outcome)),
+        };
     }
 }
 
@@ -27,7 +41,7 @@ impl Style {
     pub fn trailer(self) -> &'static [u8] {
         match self {
             Self::Values { last: true, .. } => b"\r\nEND\r\n",
-            Self::Values { .. } | Self::Text { .. } | Self::Meta(_) => b"\r\n",
+            Self::Values { .. } | Self::Text { .. } | Self::Meta(_) | Self::Record => b"\r\n",
             Self::Binary { .. } => b"",
         }
     }
@@ -51,7 +65,7 @@ impl Style {
                     .bytes(value)
                     .written_bytes()
             }
-            Self::Text { .. } | Self::Meta(_) => unreachable!("no plain get has this style"),
+            _ => unreachable!("no plain get has this style"),
         }
     }
 

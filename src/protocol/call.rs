@@ -9,7 +9,8 @@ pub struct Call<'a> {
     pub op: Op,
     pub value: &'a [u8],
     pub style: Style,
-    /// A meta command's flags as they were sent, since the reply follows their order.
+    /// A meta command's flags as they were sent, since the reply follows their order. For
+    /// [`Style::Record`], whoever runs the call puts the head of the record here.
     pub flags: &'a [u8],
 }
 
@@ -48,6 +49,8 @@ pub enum Style {
         opcode: u8,
         opaque: u32,
     },
+    /// The item's record, for a server that follows this one.
+    Record,
 }
 
 impl Style {
@@ -57,7 +60,7 @@ impl Style {
         match self {
             Self::Text { .. } => 72,
             Self::Values { .. } | Self::Binary { .. } => Self::hit_overhead_bytes(key_len),
-            Self::Meta(_) => 2 * key_len + 192,
+            Self::Meta(_) | Self::Record => 2 * key_len + 192,
         }
     }
 

@@ -27,10 +27,6 @@ pub enum State {
     /// In a streamed line that turned out bad.
     RestOfLine,
     Packet,
-    /// In the block of a `follow` command.
-    Block {
-        left_bytes: u32,
-    },
 }
 
 /// What a retrieval does with each of its keys.

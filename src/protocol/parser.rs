@@ -7,7 +7,7 @@ use super::cursor::{Cursor, State};
 use super::packet::REQUEST_MAGIC;
 use super::role::{self, Role};
 use super::settings::Dialects;
-use super::{binary, follow, meta, text};
+use super::{binary, meta, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parser {
@@ -103,7 +103,6 @@ impl Parser {
             State::Fresh | State::Line => text::parse(cursor, input, context),
             State::Keys(retrieval) => text::retrieval::next_key(retrieval, cursor, input, 0),
             State::RestOfLine => text::retrieval::skip_line(cursor, input),
-            State::Block { left_bytes } => follow::piece(cursor, left_bytes, input),
             State::Packet => binary::parse(cursor, input, context),
         };
         if cursor.role != Role::Admin

@@ -39,7 +39,6 @@ impl Parser {
             }
             State::RestOfLine => Place::RestOfLine,
             State::Packet => Place::Packet,
-            State::Block { .. } => return None,
         };
         Some(Position { place, skip_bytes: self.cursor.skip_bytes })
     }

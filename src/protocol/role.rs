@@ -67,7 +67,9 @@ impl Role {
 pub(super) fn enforce(role: Role, command: &mut Command) -> bool {
     let format = match *command {
         Command::Call(ref call) if !role.may_use_items() => match call.style {
-            Style::Values { .. } | Style::Meta(_) => ReplyFormat::Text { noreply: false },
+            Style::Values { .. } | Style::Meta(_) | Style::Record => {
+                ReplyFormat::Text { noreply: false }
+            }
             Style::Text { noreply } => ReplyFormat::Text { noreply },
             Style::Binary { opcode, opaque } => ReplyFormat::Binary(Head::new(opcode, opaque)),
         },

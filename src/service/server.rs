@@ -69,23 +69,29 @@ impl Server {
     /// Signals wait until the items have gone. systemd stops a service by signalling all of its
     /// processes, and the successor needs this one to save the whole cache.
     fn retire(self, Succession { items, carriers }: Succession) -> Result<(), Error> {
-        self.handover.into_iter().for_each(|(door, _)| door.leave());
+        let (door, mut control) = self.handover.expect("the successor came to its door");
+        door.leave();
         self.metrics.iter().for_each(AbortHandle::abort);
         self.listening.leave();
         drop((self.memory_file, self.cpu_claims));
         let signals = self.duties.into_signals();
         let outcome = match items {
-            Items::Move(moving) => {
-                let moved = moving.run().map(drop).map_err(std::io::Error::other);
-                carriers.is_some().then(|| self.cores.halt());
-                moved
+            Items::Move => {
+                let left = control.wait_until_emptied();
+                // A process that stays on must not keep its memory.
+                drop(carriers.is_some().then(|| self.cores.halt()));
+                Ok(left)
             }
             Items::Save(file, _channel) => {
                 let stores = halt(self.cores, self.flash_files.as_ref());
-                memory_file::save(&file, stores, self.origin, &self.cpus).1
+                memory_file::save(&file, stores, self.origin, &self.cpus).1.map(|()| 0)
             }
         };
-        outcome.iter().for_each(|()| tracing::info!("handed all items over"));
+        match outcome {
+            Ok(0) => tracing::info!("handed all items over"),
+            Ok(left) => tracing::info!("the successor has gone, and left {left} items behind"),
+            Err(_) => {}
+        }
         if let Some(all_closed) = carriers.as_ref().map(AsFd::as_fd) {
             let mut wakeups = std::iter::repeat_with(|| signals.wait(None, Some(all_closed)));
             if wakeups.find(|it| matches!(it, Wakeup::Input | Wakeup::Stop)) == Some(Wakeup::Stop) {
@@ -93,7 +99,7 @@ impl Server {
                 signals.wait(Some(DRAIN_LIMIT), Some(all_closed));
             }
         }
-        outcome.map_err(|error| {
+        outcome.map(drop).map_err(|error| {
             Error::new(format!("the successor has not had all items ({error})"), "see its log")
         })
     }
@@ -102,6 +108,10 @@ impl Server {
     /// for it. The next server may start meanwhile.
     fn stop(mut self) {
         supervisor::announce_stop();
+        let will_save = self.memory_file.as_ref().is_some_and(|it| it.file().is_some());
+        if let Some((_, control)) = self.handover.as_mut().filter(|_| will_save) {
+            control.finish_move();
+        }
         drop((self.handover, self.duties, self.cpu_claims));
         let memory_file = self.memory_file.and_then(MemoryFile::announce_stop);
         self.cores.drain(PORT_LIMIT);

@@ -76,7 +76,7 @@ impl Ready {
         log::start_writer().map_err(system("start the log's thread"))?;
 
         // This waits for a server that is still saving, which holds the flash files until then.
-        let held = predecessor.as_ref().map_or(&[][..], Predecessor::files);
+        let held = predecessor.as_ref().map_or(&[][..], |it| &it.files);
         let memory_file = settings.memory_file.as_ref();
         let memory_file = memory_file.map(|file| MemoryFile::claim(file, held));
         let (store, paths, run) = (&mut settings.shard.store, &settings.flash_paths, random()?);
@@ -92,10 +92,10 @@ impl Ready {
             settings.cpus = chosen.into_iter().map(Some).collect();
         }
 
-        let origin = (predecessor.as_ref().map(Predecessor::origin))
+        let origin = (predecessor.as_ref().map(|it| it.origin))
             .or_else(|| memory_file.as_ref()?.origin())
             .unwrap_or(Origin { hash_seed: random()?, started: Instant::now() });
-        let watchdog = sd_notify::watchdog_enabled().or_else(|| predecessor.as_ref()?.watchdog());
+        let watchdog = sd_notify::watchdog_enabled().or_else(|| predecessor.as_ref()?.watchdog);
         let (listeners, metrics) = listening.duplicate().map_err(system("share the listeners"))?;
         let (own_clients, internal) =
             OwnClients::connect(&settings, metrics, watchdog, &mut reloader)
@@ -162,7 +162,7 @@ impl Ready {
         let (cores, commander) = self.standby.serve(stores, rows.unwrap_or_default());
         let mut control = self.own_clients.control.map(|cores| Control::new(commander, cores));
         if let Some((predecessor, control)) = self.predecessor.zip(control.as_mut()) {
-            let take = || predecessor.take_and_move(control, &self.listening);
+            let take = || predecessor.take_and_move(control, settings.cpus.len(), &self.listening);
             let inheritance = inheritance.map_or_else(take, Ok)?;
             self.door = Some(predecessor.succeed(inheritance, control));
             self.listening.take_over(settings);

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use super::admin::Broadcast;
 use super::backend::{News, Note};
-use super::window::{Job, PinNote, Window};
-use crate::op::ShardId;
+use super::follow::{LinkInput, LinkOutput};
+use super::window::{Job, Next, PinNote, Router, Window};
+use crate::op::{Clock, ShardId};
 use crate::protocol::watch::ConnectionEvent;
 
 pub struct Message(pub(super) Content);
@@ -23,6 +24,10 @@ pub(super) enum Content {
     Note(ShardId, Note),
     /// About a reader of one of the receiver's values.
     Pin(PinNote),
+    /// For the socket of a link, which the receiver has.
+    LinkOutput(Box<LinkOutput>),
+    /// For the receiver's own link.
+    LinkInput(Box<LinkInput>),
     /// A borrower has left work in the receiver's backend.
     Attend,
 }
@@ -73,6 +78,15 @@ impl Outbox {
     #[inline]
     pub fn needs_backend(&self) -> bool {
         !(self.jobs.is_empty() && self.deferred.is_empty())
+    }
+
+    /// Sends a window that is leaving home on its first step.
+    #[inline(always)]
+    pub fn dispatch(&mut self, window: Window, clock: Clock, router: &mut Router) {
+        router.route(window, clock, |next| match next {
+            Next::Job(to, job) => self.send(to, Content::Job(job)),
+            Next::Home(window) => self.own.push_back(Content::Window(window)),
+        })
     }
 
     #[inline(always)]

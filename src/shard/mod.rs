@@ -15,12 +15,16 @@ mod observe;
 
 mod window;
 
-mod backend;
 mod connection;
+
+mod follow;
+
+mod backend;
 
 mod admin;
 
 mod detaching;
+mod following;
 mod message;
 
 use std::io;
@@ -37,6 +41,7 @@ pub use self::settings::Settings;
 use self::admin::{Activity, Coordinator, Parts};
 use self::backend::{Backend, Lender, Notice};
 use self::connection::{AdminEvent, Frontend, Phase};
+use self::follow::LinkSockets;
 use self::message::{Content, Outbox};
 use self::window::{Job, Next, Router, Window};
 use crate::op::{Clock, KeyHasher, ShardId, Time};
@@ -53,6 +58,7 @@ pub struct Shard {
     lender: Lender,
     router: Router,
     coordinator: Coordinator,
+    link_sockets: LinkSockets,
     outbox: Outbox,
     /// Takes turns with the outbox's list, so that running jobs can make new ones.
     spare_jobs: Vec<Job>,
@@ -90,6 +96,7 @@ impl Shard {
             lender: Lender::new(Backend::new(store, &settings)),
             router: Router::new(settings.store.shards),
             coordinator: Coordinator::new(id, settings),
+            link_sockets: LinkSockets::default(),
             outbox: Outbox::new(id),
             spare_jobs: Vec::new(),
             activity: Activity::default(),
@@ -184,14 +191,14 @@ impl Shard {
     #[inline]
     pub fn schedule(&mut self) {
         let Self { frontend, lender, router, outbox, .. } = self;
-        lender.backend().into_iter().for_each(|backend| backend.resume(&mut outbox.jobs));
+        if let Some(backend) = lender.backend() {
+            backend.resume(&mut outbox.jobs);
+            if backend.following().0.is_passing() {
+                return self.schedule_passing();
+            }
+        }
         let clock = frontend.clock();
-        frontend.schedule(|window| {
-            router.route(window, clock, |next| match next {
-                Next::Job(to, job) => outbox.send(to, Content::Job(job)),
-                Next::Home(window) => outbox.own.push_back(Content::Window(window)),
-            })
-        });
+        frontend.schedule(|window| outbox.dispatch(window, clock, router));
     }
 
     /// Swaps the messages for other shards into an empty list, and says if there are any. Send them before [`Self::run`], so that the peers work
@@ -376,7 +383,9 @@ impl Shard {
             self.outbox.send(self.id, Content::Connection(event));
         } else if let AdminEvent::Pin(owner, note) = event {
             self.outbox.send(owner, Content::Pin(note));
-        } else if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend) {
+        } else if let Some(event) = self.divert(event)
+            && let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend)
+        {
             self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
         }
     }
@@ -385,9 +394,14 @@ impl Shard {
     fn handle_own(&mut self, content: Content) {
         let (content, backend) = match (content, self.lender.backend()) {
             (Content::Window(window), _) => return self.frontend.handle_window(window),
+            (Content::LinkOutput(output), _) => return self.handle_link_output(*output),
             (Content::News(id), _) => return self.coordinator.handle_news(id, &mut self.frontend),
             (Content::Broadcast(broadcast), _) if broadcast.is_homeward() => {
-                return self.coordinator.handle_return(broadcast, &mut self.frontend, &*self.host);
+                return self.coordinator.handle_return(
+                    broadcast,
+                    &mut self.frontend,
+                    (&*self.host, &mut self.link_sockets),
+                );
             }
             (content, None) => return self.outbox.deferred.push_back(content),
             (content, Some(backend)) => (content, backend),
@@ -405,7 +419,12 @@ impl Shard {
             Content::Note(from, note) => backend.handle_note(from, note),
             Content::Pin(note) => backend.handle_pin_note(note),
             Content::Connection(event) => backend.handle_connection(*event),
-            Content::Attend | Content::Job(_) | Content::Window(_) | Content::News(_) => {}
+            Content::LinkInput(input) => backend.following().0.handle_input(*input),
+            Content::Attend
+            | Content::LinkOutput(_)
+            | Content::Job(_)
+            | Content::Window(_)
+            | Content::News(_) => {}
         }
         self.attend();
     }
@@ -420,6 +439,9 @@ impl Shard {
                 Notice::Note(peer, note) => self.outbox.send(peer, Content::Note(self.id, note)),
                 Notice::News(shard, id) => self.outbox.send(shard, Content::News(id)),
             }
+        }
+        if backend.following().0.is_active() {
+            self.attend_to_link();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The time between a save and its load.
+//! The time between the writing of a record and its reading.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ impl Gap {
     }
 
     /// When a span that was left at the save runs out, but no earlier than now.
-    pub(super) fn end_of(self, left: Duration) -> Time {
+    pub fn end_of(self, left: Duration) -> Time {
         self.now + left.saturating_sub(self.down)
     }
 }

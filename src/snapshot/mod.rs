@@ -16,7 +16,7 @@ mod gap;
 mod header;
 mod load;
 mod quota;
-mod record;
+pub mod record;
 mod save;
 
 pub use counts::LoadCounts;

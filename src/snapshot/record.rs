@@ -1,4 +1,4 @@
-//! One item in a block's payload.
+//! The one encoding of an item that leaves a process: in a block of a file, or on a link.
 //!
 //! ```text
 //! 0         1       2       4           8       12     16    24    32
@@ -30,6 +30,14 @@ pub fn len<V>(item: &SavedItem<'_, V>) -> usize {
 
 /// Appends the record of an item that is alive at `now`.
 pub fn encode(item: &SavedItem<'_, impl Value>, now: Time, out: &mut Vec<u8>) {
+    out.extend_from_slice(&head(item, now));
+    out.extend_from_slice(item.key);
+    item.value.pieces(|piece| out.extend_from_slice(piece));
+}
+
+/// The part of that record before the key.
+#[inline]
+pub fn head<V>(item: &SavedItem<'_, V>, now: Time) -> [u8; FIXED_BYTES] {
     let Marks { fetched, stale, leased, binary_key, was_warm, hits } = item.marks;
     let bits = (0..).zip([fetched, stale, leased, binary_key, was_warm]);
     let marks = bits.fold(u16::from(hits) << HITS_SHIFT, |all, (at, on)| all | u16::from(on) << at);
@@ -44,10 +52,8 @@ pub fn encode(item: &SavedItem<'_, impl Value>, now: Time, out: &mut Vec<u8>) {
     fields.put_u32_le(item.flags);
     fields.put_u32_le(item.idle_secs);
     fields.put_u64_le(item.cas);
-    fields.put_u64_le(item.expiry.map_or(FOREVER, |at| at.micros() - now.micros()));
-    out.extend_from_slice(&fixed);
-    out.extend_from_slice(item.key);
-    item.value.pieces(|piece| out.extend_from_slice(piece));
+    fields.put_u64_le(item.expiry.map_or(FOREVER, |at| at.micros().saturating_sub(now.micros())));
+    fixed
 }
 
 /// Takes the next record off `payload`, and ages its item by `gap`.

@@ -44,9 +44,11 @@ pub use inspect::dump::DumpCursor;
 pub use inspect::report::Report;
 pub use inspect::survey::Survey;
 pub use persist::drain::Drain;
+pub use persist::insert::NotRestored;
 pub use persist::layout::SavedLayout;
-pub use persist::restore::{FIRST_RESTORE_BYTES, NotRestored, Restore};
+pub use persist::restore::{FIRST_RESTORE_BYTES, Restore};
 pub use persist::saved::{Marks, Queue, SavedItem, Summary};
+pub use persist::transfer::Admission;
 pub use reclaim::Shrunk;
 pub use settings::Settings;
 

@@ -6,7 +6,6 @@ mod common;
 mod claims;
 mod copy;
 mod flash;
-mod follow;
 mod forge;
 mod format;
 mod handover;

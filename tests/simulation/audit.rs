@@ -18,7 +18,10 @@ pub fn check(history: &History) {
         calls.retain(|call| {
             (history.server_at(call.start)..=history.server_at(call.end)).contains(&index)
         });
-        check_counts(history, server, &calls);
+        // Neither count is known for the calls that a follower has passed on, or a tool has made.
+        if !server.has_bulk_copy {
+            check_counts(history, server, &calls);
+        }
         calls.retain(|call| has_one_server(history, call));
         highest_cas = check_cas_rises(server, &calls, highest_cas);
     }

@@ -21,6 +21,10 @@ const LONGEST_HEALTHY_PAUSE: Micros = 2 * SECOND;
 /// What a client's step works with.
 pub struct Surroundings {
     pub cluster: Cluster,
+    /// The server that it follows.
+    pub source: Option<Cluster>,
+    /// Whether it may close connections, since it has lost that server while passing calls on.
+    pub may_drop_clients: bool,
     pub weather: Weather,
     pub workload: Workload,
     pub history: History,
@@ -32,6 +36,22 @@ pub struct Surroundings {
 impl Surroundings {
     pub fn now(&self) -> Micros {
         self.cluster.clock().now.micros()
+    }
+
+    pub fn source(&self) -> &Cluster {
+        self.source.as_ref().expect("the server follows a source")
+    }
+
+    /// The two servers are on one machine, so each one's clock catches up with the other's.
+    pub fn synchronise_clocks(&self) {
+        let Some(source) = &self.source else { return };
+        for (a, b) in [(source, &self.cluster), (&self.cluster, source)] {
+            a.pass(b.clock().now.since(a.clock().now));
+        }
+    }
+
+    fn server(&self, is_source: bool) -> &Cluster {
+        if is_source { self.source() } else { &self.cluster }
     }
 }
 
@@ -52,6 +72,7 @@ struct Open {
 pub struct Client {
     number: usize,
     link: Link,
+    pub is_on_source: bool,
     dialect: Dialect,
     pub role: Role,
     bursts_left: usize,
@@ -79,10 +100,16 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(number: usize, role: Role, stalls: bool, at: &mut Surroundings) -> Self {
-        let (link, rng) = (at.cluster.connect(), &mut at.rng);
-        let capacity_bytes = pick(rng, &[8 << 10, 64 << 10, 1 << 20]);
-        at.cluster.client(link, |socket| socket.capacity_bytes = capacity_bytes);
+    pub fn connect(
+        (number, role): (usize, Role),
+        stalls: bool,
+        is_on_source: bool,
+        at: &mut Surroundings,
+    ) -> Self {
+        let capacity_bytes = pick(&mut at.rng, &[8 << 10, 64 << 10, 1 << 20]);
+        let link = at.server(is_on_source).connect();
+        at.server(is_on_source).client(link, |socket| socket.capacity_bytes = capacity_bytes);
+        let rng = &mut at.rng;
         let (bursts_left, is_fickle) = match role {
             Role::Mixer(_) => (rng.usize(1..8), true),
             Role::Runner { .. } => (rng.usize(1..=4), true),
@@ -98,6 +125,7 @@ impl Client {
         Self {
             number,
             link,
+            is_on_source,
             dialect: pick(rng, &Dialect::ALL),
             role,
             bursts_left,
@@ -129,6 +157,11 @@ impl Client {
         !self.has_stalled && self.cut_off_at == NEVER
     }
 
+    /// Lets its server drop it from now on.
+    pub fn expect_loss(&mut self) {
+        self.has_stalled = true;
+    }
+
     /// Tells it that its server has just halted, and returns whether that is news.
     pub fn cut_off(&mut self, now: Micros) -> bool {
         let is_news = self.cut_off_at == NEVER;
@@ -143,8 +176,8 @@ impl Client {
 
     pub fn can_step(&self, at: &Surroundings) -> bool {
         self.stalled_until <= at.now()
-            && (at.cluster.socket(self.link).is_released()
-                || !at.cluster.socket(self.link).replies.is_empty()
+            && (at.server(self.is_on_source).socket(self.link).is_released()
+                || !at.server(self.is_on_source).socket(self.link).replies.is_empty()
                 || self.written_bytes < self.stream.len()
                 || self.has_rested(at) && !self.is_waiting())
     }
@@ -153,8 +186,8 @@ impl Client {
     pub fn step(&mut self, at: &mut Surroundings) -> bool {
         self.last_progress = at.now();
         self.read(at);
-        if at.cluster.socket(self.link).is_released() {
-            let has_read_all = at.cluster.socket(self.link).replies.is_empty();
+        if at.server(self.is_on_source).socket(self.link).is_released() {
+            let has_read_all = at.server(self.is_on_source).socket(self.link).replies.is_empty();
             return has_read_all && self.conclude(at);
         }
         let is_between_bursts = self.written_bytes == self.stream.len() && !self.is_waiting();
@@ -213,7 +246,7 @@ impl Client {
             return;
         }
         let len = at.weather.shorten(unwritten.len().min(96 << 10));
-        at.cluster.client(self.link, |socket| socket.write(&unwritten[..len]));
+        at.server(self.is_on_source).client(self.link, |socket| socket.write(&unwritten[..len]));
         self.written_bytes += len;
         while let Some(open) = self.open.get(self.started)
             && open.bytes.start < self.earlier_bytes + self.written_bytes
@@ -225,20 +258,20 @@ impl Client {
             self.has_ended = true;
             match self.ending {
                 Ending::Quit => {}
-                Ending::HangUp => at.cluster.client(self.link, Socket::hang_up),
-                Ending::Close => at.cluster.client(self.link, Socket::close),
-                Ending::Reset => at.cluster.client(self.link, Socket::reset),
+                Ending::HangUp => at.server(self.is_on_source).client(self.link, Socket::hang_up),
+                Ending::Close => at.server(self.is_on_source).client(self.link, Socket::close),
+                Ending::Reset => at.server(self.is_on_source).client(self.link, Socket::reset),
             }
         }
     }
 
     fn read(&mut self, at: &mut Surroundings) {
-        let available = at.cluster.socket(self.link).replies.len();
+        let available = at.server(self.is_on_source).socket(self.link).replies.len();
         if available == 0 {
             return;
         }
         let len = at.weather.shorten(available);
-        at.cluster.client(self.link, |socket| {
+        at.server(self.is_on_source).client(self.link, |socket| {
             if self.input.is_empty() && len == available {
                 return std::mem::swap(&mut self.input, &mut socket.replies);
             }
@@ -271,6 +304,7 @@ impl Client {
 
     /// Settles the calls that are still open when the server has let go.
     fn conclude(&mut self, at: &mut Surroundings) -> bool {
+        self.has_stalled |= at.may_drop_clients;
         assert!(
             self.has_ended || !self.is_healthy(),
             "healthy connection {} was dropped",

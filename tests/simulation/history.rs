@@ -232,7 +232,7 @@ impl fmt::Debug for Call {
     }
 }
 
-/// One process. A run with restarts has several, one after another.
+/// One process, from the moment when it may answer by itself. A run with restarts has several.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Server {
     pub started: Micros,
@@ -242,8 +242,16 @@ pub struct Server {
     pub counts: LoadCounts,
     /// The items that it fetched from that server for a client, while following it.
     pub fetched: u64,
+    /// The calls that it passed on to that server.
+    pub passed: u64,
     /// Whether its source has kept a delayed flush that a later one has replaced here.
     pub outlived_source: bool,
+    /// Whether a link broke, so that any item may be gone.
+    pub has_lost_source: bool,
+    /// When it had closed its last link.
+    pub alone_at: Micros,
+    /// Whether a tool has sent it calls of its own.
+    pub has_bulk_copy: bool,
     /// When it halted, and each shard's count by then. The last server never does.
     pub halted: Option<Micros>,
     pub last_evictions: Vec<u64>,
@@ -259,6 +267,8 @@ pub struct History {
     /// Whether a full cache refuses writes, as under `-M`.
     pub may_refuse: bool,
     pub halts_between_rounds: u64,
+    /// What migrations may have added to a TTL, or to the delay of a flush.
+    pub transit: Micros,
 }
 
 impl History {

@@ -14,6 +14,7 @@ mod linearize;
 mod model;
 mod mover;
 mod order;
+mod relay;
 mod replies;
 mod restart;
 mod scenario;

@@ -113,8 +113,12 @@ impl Model<'_> {
         let [first, last] = [item.written_after, call.end].map(|at| self.history.server_at(at));
         let mut loads = self.history.servers.iter().take(last + 1).skip(first + 1);
         loads.any(|server| {
-            server.counts.no_memory + server.counts.no_flash > 0 || server.outlived_source
-        }) || (first..=last).any(|server| self.may_have_evicted(server, item, call))
+            server.counts.no_memory + server.counts.no_flash > 0
+                || server.outlived_source
+                || server.has_lost_source
+        }) || self.history.servers[first].has_lost_source
+            && item.written_after <= self.history.servers[first].alone_at
+            || (first..=last).any(|server| self.may_have_evicted(server, item, call))
     }
 
     /// Whether the count of evictions of the key's shard may have risen in that time.
@@ -139,7 +143,10 @@ impl Model<'_> {
             (Action::Flush { delay_secs: 0 }, _) => return Some(State::default()),
             (Action::Flush { delay_secs }, _) => {
                 let delay = u64::from(*delay_secs) * SECOND;
-                let flush = Some(Due { earliest: call.start + delay, latest: call.end + delay });
+                let flush = Some(Due {
+                    earliest: call.start + delay,
+                    latest: call.end + delay + self.history.transit,
+                });
                 return Some(State { flush, ..state });
             }
             (Action::Dump, item) => {
@@ -244,6 +251,8 @@ impl Model<'_> {
             }
         };
         let rounding = if latest <= call.start + HOUR { FINE_ROUNDING } else { COARSE_ROUNDING };
-        Due { earliest, latest: latest + rounding }
+        // A TTL in whole seconds leaves out the tick by which its deadline was rounded.
+        let earliest = earliest.saturating_sub(self.history.transit.min(FINE_ROUNDING));
+        Due { earliest, latest: latest + rounding + self.history.transit }
     }
 }

@@ -1,177 +1,245 @@
-//! Following: the next server starts empty and follows the last, which runs on without clients.
+//! Following: the next server starts empty and follows the last, which runs on as its source.
 //!
-//! The mover carries orders and items between the two, as a new process does in an upgrade.
-
-use std::time::Duration;
-
-use fastrand::Rng;
-use memchr::memmem;
-use utsuwa::protocol::follow::VERSION;
+//! The mover does what `utsuwa copy --follow` does in a migration, or the handover in an upgrade. In
+//! a migration, clients use both servers until the follower takes over.
 
 use crate::client::Surroundings;
-use crate::cluster::{Cluster, Link, Socket, figure};
-use crate::history::Micros;
-use crate::scenario::pick;
+use crate::cluster::host::login;
+use crate::cluster::{Cluster, Link, figure};
+use crate::history::{Key, Micros, SECOND};
+use crate::relay::Relay;
+use crate::restart;
+use crate::scenario::{Mishap, Scenario, pick};
 
 const SESSION: u64 = 7;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// A migration bears 30 s of silence, and an upgrade any.
+const LONGEST_FREEZE_IN_MIGRATION: Micros = 20 * SECOND;
+const LONGEST_FREEZE_IN_UPGRADE: Micros = 100 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
-    /// The source has items left, of which the next are taken at this moment.
-    Taking(Micros),
-    Emptied,
-    /// Following has ended, and the mover waits for the server's `stats`.
-    Ended,
+    Passing,
+    /// It has asked for a hold, to look at the source or to take over.
+    Holding,
+    /// The bulk copy has got to this key.
+    Copying(usize),
+    /// It waits for the links to close.
+    Ending,
+    /// One link has broken, and it closes the others.
+    Breaking,
+    /// It waits for the follower's `stats`.
+    Over,
 }
 
 pub struct Mover {
-    source: Cluster,
-    to_source: Link,
-    /// The server's connections that give the orders, and that take the items.
-    orders: Channel,
-    fills: Channel,
-    unanswered_fills: usize,
-    longest_rest: Micros,
+    scenario: Scenario,
+    relay: Relay,
     stage: Stage,
-    pub has_delayed_flush: bool,
-}
-
-struct Channel {
-    link: Link,
-    input: Vec<u8>,
+    /// Whether the follower treats its source as memcached.
+    speaks_meta: bool,
+    /// The connection of the command that it awaits the reply to.
+    asking: Option<Link>,
+    next_step: Micros,
+    longest_rest: Micros,
+    /// Until then, new clients may connect to the source.
+    pub switch_at: Micros,
+    /// Until then, the system does not run the source.
+    pub source_thaws_at: Micros,
+    freezes_left: u32,
 }
 
 impl Mover {
-    /// No client may have reached `server` yet.
-    pub fn attach(source: Cluster, server: &Cluster, rng: &mut Rng) -> Self {
-        let description = source.report("follow describe");
-        let [last_cas, flush_at] = ["last_cas", "flush_at"].map(|name| figure(&description, name));
-        let [mut orders, fills] =
-            [(); 2].map(|()| Channel { link: server.log_in(), input: Vec::new() });
-        let attach = format!("follow attach {VERSION} {SESSION} {last_cas} {flush_at}\r\n");
-        orders.input = server.ask(orders.link, attach.as_bytes());
-        assert_eq!(orders.next(server).expect("an answer").0, "OK");
-        Self {
-            to_source: source.connect(),
-            source,
-            orders,
-            fills,
-            unanswered_fills: 0,
-            has_delayed_flush: flush_at > 0,
+    /// No client may have reached the follower yet.
+    pub fn attach(scenario: &Scenario, at: &mut Surroundings) -> Self {
+        let (now, is_upgrade, rng) = (at.now(), scenario.hands_over, &mut at.rng.fork());
+        let mut mover = Self {
+            scenario: scenario.clone(),
+            relay: Relay::default(),
+            stage: if is_upgrade { Stage::Ending } else { Stage::Passing },
+            speaks_meta: !is_upgrade && rng.bool(),
+            asking: None,
+            next_step: now,
             longest_rest: pick(rng, &[0, 2000, 300_000]),
-            stage: Stage::Taking(server.clock().now.micros() + pick(rng, &[0, 500, 1_500_000])),
+            switch_at: if is_upgrade { 0 } else { now + pick(rng, &[500, 20_000, 1_500_000]) },
+            source_thaws_at: 0,
+            freezes_left: rng.u32(..3),
+        };
+        mover.relay.delay = pick(rng, &[0, 0, 300, 40_000]);
+        let (follower, source) = (&at.cluster, at.source());
+        let connect = |server: &Cluster, core| match is_upgrade {
+            true => server.connect_internally(core),
+            false => server.log_in(),
+        };
+        let kind = if mover.speaks_meta { "memcached" } else { "utsuwa" };
+        for shard in 0..follower.cores() {
+            let (near, far) = (connect(follower, rng.usize(..)), connect(source, shard));
+            let reply =
+                follower.ask(near, format!("follow link {SESSION} {shard} {kind}\r\n").as_bytes());
+            mover.relay.join(
+                near,
+                far,
+                reply.strip_prefix(b"OK\r\n").expect("a link is granted").into(),
+            );
         }
+        at.synchronise_clocks();
+        let command = if is_upgrade {
+            let ahead = at.source().uptime().micros() as i64 - at.cluster.uptime().micros() as i64;
+            format!("follow inherit {SESSION} {ahead}\r\nquit\r\n")
+        } else {
+            format!("follow pass {SESSION}\r\nquit\r\n")
+        };
+        assert_eq!(at.cluster.ask(connect(&at.cluster, 0), command.as_bytes()), b"OK\r\n");
+        at.synchronise_clocks();
+        if is_upgrade {
+            mover.next_step = now + rng.u64(..20_000);
+            mover.take_over(at);
+        } else {
+            at.workload.is_passing = true;
+            // A TTL leaves the source as the time that is left, in whole seconds from memcached.
+            let frozen = u64::from(mover.freezes_left) * LONGEST_FREEZE_IN_MIGRATION;
+            let late =
+                frozen + 4 * mover.relay.delay + SECOND / 4 + u64::from(mover.speaks_meta) * SECOND;
+            at.history.transit += late;
+        }
+        mover
     }
 
-    /// When it takes more items, unless it waits for the server.
-    pub fn next_take(&self) -> Option<Micros> {
-        match self.stage {
-            Stage::Taking(at) if self.unanswered_fills == 0 => Some(at),
-            _ => None,
-        }
+    /// Whether a client may be waiting for it, or for the source.
+    pub fn may_hinder(&self, at: &Surroundings) -> bool {
+        self.source_thaws_at > at.now()
+            || self.relay.next_arrival().is_some()
+            || self.stage == Stage::Holding
+            || at.source().end_of_nap().is_some()
+            // A write waits for the next list of keys, which says whether there is memory for it.
+            || self.scenario.hands_over && !self.scenario.ample_memory
+    }
+
+    /// The moments at which it or the source has something to do.
+    pub fn timers(&self) -> impl Iterator<Item = Micros> {
+        [self.next_step, self.source_thaws_at].into_iter().chain(self.relay.next_arrival())
     }
 
     pub fn can_step(&self, at: &Surroundings) -> bool {
-        let has_news = |it: &Channel| !at.cluster.socket(it.link).replies.is_empty();
-        has_news(&self.orders)
-            || has_news(&self.fills)
-            || self.next_take().is_some_and(|due| due <= at.now())
+        self.relay.can_step(at)
+            || match self.asking {
+                Some(link) => at.cluster.socket(link).is_released(),
+                None if self.stage == Stage::Ending && self.relay.is_closed() => true,
+                None => self.next_step <= at.now(),
+            }
     }
 
-    /// Returns the server's `stats` once following is over.
-    pub fn step(&mut self, at: &mut Surroundings) -> Option<String> {
-        let server = &at.cluster;
-        while let Some((line, block)) = self.orders.next(server) {
-            match line.split(' ').collect::<Vec<_>>()[..] {
-                _ if self.stage == Stage::Ended => {}
-                ["ORDERS", round, len] => {
-                    if !block.is_empty() {
-                        self.carry(
-                            &[format!("follow serve {len}\r\n").as_bytes(), &block].concat(),
-                            server,
-                        );
-                    }
-                    self.fill(round, &[], server);
-                }
-                ["END", "flushed"] => self.stage = Stage::Emptied,
-                _ => panic!("the orders end with {line:?}"),
+    /// Returns the follower's `stats utsuwa` once following is over.
+    pub fn step(&mut self, is_source_in_use: bool, at: &mut Surroundings) -> Option<String> {
+        self.relay.step(at);
+        if let Some(link) = self.asking.take_if(|link| at.cluster.socket(*link).is_released()) {
+            let reply = String::from_utf8_lossy(&at.cluster.socket(link).replies).into_owned();
+            assert!(!reply.contains("ERROR"), "at {:?} the follower says {reply}", self.stage);
+            match self.stage {
+                Stage::Holding => self.handle_hold(&reply, is_source_in_use, at),
+                Stage::Over if figure(&reply, "following") == 0 => return Some(reply),
+                _ => {}
             }
         }
-        while self.unanswered_fills > 0
-            && let Some((line, _)) = self.fills.next(server)
-        {
-            assert!(line.starts_with("FILLED ") || line == "NOT_FOLLOWING", "a fill got {line:?}");
-            self.unanswered_fills -= 1;
+        let has_ended = self.stage == Stage::Ending && self.relay.is_closed();
+        if self.asking.is_none() && (self.next_step <= at.now() || has_ended) {
+            self.next_step = at.now() + 100 + at.rng.u64(..=self.longest_rest);
+            self.act(is_source_in_use, at);
         }
-        if self.next_take().is_some_and(|due| due <= at.now()) {
-            self.stage = match self.carry(b"follow take\r\n", server).as_str() {
-                "EMPTY" => Stage::Emptied,
-                _ => Stage::Taking(at.now() + at.rng.u64(..=self.longest_rest)),
+        None
+    }
+
+    fn act(&mut self, is_source_in_use: bool, at: &mut Surroundings) {
+        let may_switch = !is_source_in_use && at.now() > self.switch_at;
+        let breaks = match self.stage {
+            Stage::Passing => self.scenario.mishap == Mishap::InPass && may_switch,
+            Stage::Copying(_) | Stage::Ending => {
+                self.scenario.mishap == Mishap::InTake && at.rng.bool()
+            }
+            _ => false,
+        };
+        if self.freezes_left > 0 && self.source_thaws_at <= at.now() && at.rng.u8(..3) == 0 {
+            let longest = match self.scenario.hands_over {
+                true => LONGEST_FREEZE_IN_UPGRADE,
+                false => LONGEST_FREEZE_IN_MIGRATION / 2,
             };
+            self.source_thaws_at =
+                at.now() + pick(&mut at.rng, &[SECOND / 10, 6 * SECOND, longest]);
+            self.freezes_left -= 1;
         }
-        if self.stage == Stage::Emptied {
-            self.fills.send(format!("follow end {SESSION}\r\nstats utsuwa\r\n").as_bytes(), server);
-            self.stage = Stage::Ended;
-        }
-        self.fills.receive(server);
-        let is_over = self.stage == Stage::Ended && self.fills.input.ends_with(b"\r\nEND\r\n");
-        is_over.then(|| String::from_utf8_lossy(&self.fills.input).into())
-    }
-
-    /// Hangs up, and returns how many items each of the source's shards has evicted in its life.
-    pub fn leave(mut self, server: &Cluster, rng: &mut Rng) -> Vec<u64> {
-        [self.orders, self.fills].iter().for_each(|it| server.client(it.link, Socket::close));
-        let stores = self.source.halt(|cores| rng.usize(..cores));
-        stores.iter().map(|store| store.report(self.source.uptime()).evictions()).collect()
-    }
-
-    /// Passes on the items with which the source answers `request`, and returns its last word.
-    fn carry(&mut self, request: &[u8], server: &Cluster) -> String {
-        // Both are on one machine, so each clock catches up with the other.
-        let lead = |a: &Cluster, b: &Cluster| {
-            Duration::from_micros(a.clock().unix_micros.saturating_sub(b.clock().unix_micros))
-        };
-        self.source.pass(lead(server, &self.source));
-        let mut answer =
-            Channel { link: self.to_source, input: self.source.ask(self.to_source, request) };
-        server.pass(lead(&self.source, server));
-        loop {
-            match answer.next(&self.source).expect("the source answers at once") {
-                (line, items) if line.starts_with("ITEMS ") => self.fill("0", &items, server),
-                (line, _) if line == "END" || line == "EMPTY" => return line,
-                (line, _) => panic!("the source says {line:?}"),
+        let keys = self.scenario.greedy_keys().end;
+        match self.stage {
+            Stage::Ending | Stage::Breaking | Stage::Over if self.relay.is_closed() => {
+                self.stage = Stage::Over;
+                self.ask("stats utsuwa\r\n", at);
             }
+            Stage::Passing if breaks => {
+                self.take_over(at);
+                at.may_drop_clients = true;
+                self.break_link(at);
+            }
+            _ if breaks || self.stage == Stage::Breaking => self.break_link(at),
+            Stage::Passing if !may_switch && at.rng.u8(..4) > 0 => self.next_step += 5000,
+            Stage::Passing | Stage::Holding => {
+                self.stage = Stage::Holding;
+                self.ask(&format!("follow hold {SESSION}\r\n"), at);
+            }
+            Stage::Copying(first) if first < keys => {
+                let end = keys.min(first + at.rng.usize(1..1000));
+                let batch = (first..end).map(|key| format!("me {}\r\n", Key(key).name()));
+                self.stage = Stage::Copying(end);
+                self.ask(&batch.collect::<String>(), at);
+            }
+            Stage::Copying(_) => {
+                self.stage = Stage::Ending;
+                self.ask(&format!("follow end {SESSION}\r\n"), at);
+            }
+            Stage::Ending | Stage::Breaking | Stage::Over => self.next_step += 20_000,
         }
     }
 
-    fn fill(&mut self, done: &str, items: &[u8], server: &Cluster) {
-        self.fills
-            .send(format!("follow fill {SESSION} {done} {}\r\n", items.len()).as_bytes(), server);
-        self.fills.send(items, server);
-        self.unanswered_fills += 1;
+    fn handle_hold(&mut self, reply: &str, is_source_in_use: bool, at: &mut Surroundings) {
+        if figure(reply, "unanswered") > 0 || self.source_thaws_at > at.now() {
+            self.next_step = (at.now() + 1000 + self.relay.delay / 4).max(self.source_thaws_at);
+        } else if is_source_in_use
+            || at.now() <= self.switch_at
+            || self.scenario.mishap == Mishap::InPass
+        {
+            self.stage = Stage::Passing;
+            self.ask(&format!("follow pass {SESSION}\r\n"), at);
+        } else {
+            let description = at.source().report("follow describe");
+            at.synchronise_clocks();
+            let line =
+                description.lines().find(|line| line.starts_with("VA ")).expect("a description");
+            let number = |at| line.split(' ').nth(at).and_then(|it: &str| it.parse::<u64>().ok());
+            let number = |at| number(at).filter(|_| self.speaks_meta).unwrap_or(0);
+            let take =
+                format!("follow take {SESSION} {} {}\r\n", number(2), number(3).div_ceil(1000));
+            self.take_over(at);
+            self.stage = Stage::Copying(0);
+            self.ask(&take, at);
+        }
     }
-}
 
-impl Channel {
-    fn send(&self, bytes: &[u8], to: &Cluster) {
-        to.client(self.link, |socket| socket.write(bytes));
+    /// From now on the follower may answer by itself.
+    fn take_over(&mut self, at: &mut Surroundings) {
+        let mut server = restart::describe(&at.cluster, &self.scenario);
+        server.has_bulk_copy = !self.scenario.hands_over;
+        at.history.servers.push(server);
+        at.workload.is_passing = false;
     }
 
-    fn receive(&mut self, from: &Cluster) {
-        from.client(self.link, |socket| self.input.append(&mut socket.replies));
+    fn break_link(&mut self, at: &mut Surroundings) {
+        self.relay.break_one(at);
+        self.stage = Stage::Breaking;
+        at.history.servers.last_mut().expect("a server is running").has_lost_source = true;
     }
 
-    /// The next line, with the block whose length it gives.
-    fn next(&mut self, from: &Cluster) -> Option<(String, Vec<u8>)> {
-        self.receive(from);
-        let start = memmem::find(&self.input, b"\r\n")? + 2;
-        let line = String::from_utf8_lossy(&self.input[..start - 2]).into_owned();
-        let len = match line.split(' ').collect::<Vec<_>>()[..] {
-            ["ORDERS", _, len] | ["ITEMS", len] => len.parse().expect("a length"),
-            _ => 0,
-        };
-        let block = self.input.get(start..start + len)?.to_vec();
-        self.input.drain(..start + len);
-        Some((line, block))
+    fn ask(&mut self, commands: &str, at: &Surroundings) {
+        let login = if self.scenario.logins { login() } else { String::new() };
+        let link = *self.asking.insert(at.cluster.connect());
+        let requests = format!("{login}{commands}quit\r\n");
+        at.cluster.client(link, |socket| socket.write(requests.as_bytes()));
     }
 }

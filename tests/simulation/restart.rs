@@ -6,14 +6,15 @@ use std::time::Duration;
 use fastrand::Rng;
 use utsuwa::op::{KeyHasher, ShardId, Time};
 use utsuwa::snapshot::{Gap, Header, Moment, Saver};
-use utsuwa::store::{self, Store};
+use utsuwa::store::{self, DumpCursor, Store};
 
 use crate::client::Surroundings;
 use crate::cluster::{Cluster, figure};
 use crate::forge;
-use crate::history::{Action, Call, History, Key, Server};
+use crate::history::{Action, Call, History, Key, SECOND, Server};
 use crate::mover::Mover;
-use crate::scenario::{Scenario, pick};
+use crate::scenario::{Mishap, Scenario, pick};
+use crate::weather::Weather;
 
 /// From no time at all to longer than every TTL that ends during a run.
 const DOWN_MICROS: [u64; 6] = [0, 1234, 400_000, 1_100_000, 5_000_000, 120_000_000];
@@ -44,38 +45,55 @@ pub fn save_and_load(
 }
 
 /// Starts the server of `next` with no item, to follow that of `last`, whose `stores` have halted.
-pub fn follow(
-    cluster: &mut Cluster,
-    stores: Vec<Store>,
-    [last, next]: [&Scenario; 2],
-    (history, rng): (&mut History, &mut Rng),
-) -> Mover {
-    let own_use = Scenario { logins: false, idle_timeout: false, ..last.clone() };
-    let (source, settings) = (cluster.revive(&own_use.settings(), stores), next.settings());
+pub fn follow(stores: Vec<Store>, [last, next]: [&Scenario; 2], at: &mut Surroundings) -> Mover {
+    // A client of the source may be idle for as long as that is frozen.
+    let settings = Scenario { idle_timeout: false, ..last.clone() }.settings();
+    let weather = Weather::draw(&mut at.rng);
+    at.source = Some(at.cluster.revive(&settings, last.entry_cores, stores, weather));
+    let settings = next.settings();
     let empty = |shard| {
         let settings = store::Settings { shard: ShardId(shard), ..settings.store.clone() };
-        Store::new(settings, KeyHasher::new(cluster.hash_seed())).expect("address space")
+        let mut store = Store::new(settings, KeyHasher::new(at.cluster.hash_seed())).unwrap();
+        // After a break in Pass, CAS values start anew as after a crash. The checks tell values
+        // apart by their CAS, so here they start where no earlier server has been.
+        if next.mishap == Mishap::InPass {
+            store.raise_cas(next.restarts_done << 40);
+        }
+        store
     };
     let stores = (0..next.shards).map(empty).collect();
-    cluster.restart(&settings, next.entry_cores, stores, Time::START);
-    history.servers.push(describe(cluster, next));
-    Mover::attach(source, cluster, rng)
+    // As in a real upgrade, the new clock's seconds begin with the old one's.
+    let uptime = Time::from_micros(at.cluster.uptime().micros() % SECOND);
+    at.cluster.restart(&settings, next.entry_cores, stores, uptime);
+    Mover::attach(next, at)
 }
 
-/// Notes what following has brought and lost, by the new server's `stats`.
-pub fn conclude_following(mover: Mover, stats: &str, next: &Scenario, at: &mut Surroundings) {
+/// Ends the source, and notes what following has brought and lost, by the new server's `stats`.
+pub fn conclude_following(stats: &str, next: &Scenario, at: &mut Surroundings) {
+    let (mut source, now) = (at.source.take().expect("the server has followed a source"), at.now());
     let [.., last, server] = &mut at.history.servers[..] else { unreachable!("it takes two") };
-    let delays_flush = |call: &Call| {
-        matches!(call.action, Action::Flush { delay_secs: 1.. }) && call.end > server.started
-    };
-    server.outlived_source = mover.has_delayed_flush && at.history.calls.iter().any(delays_flush);
-    last.last_evictions = mover.leave(&at.cluster, &mut at.rng);
-    server.fetched = figure(stats, "follow_hits");
+    let delayed = |call: &&Call| matches!(call.action, Action::Flush { delay_secs: 1.. });
+    let flushes = || at.history.calls.iter().filter(delayed);
+    server.outlived_source = flushes().any(|call| call.start < server.started)
+        && flushes().any(|call| call.end > server.started);
+    let stores = source.halt(|cores| at.rng.usize(..cores));
+    let reports = Vec::from_iter(stores.iter().map(|store| store.report(source.uptime())));
+    last.last_evictions = reports.iter().map(|report| report.evictions()).collect();
+    (server.fetched, server.alone_at) = (figure(stats, "follow_hits"), now);
+    server.passed = figure(stats, "follow_passed");
     server.counts.restored = figure(stats, "follow_copied");
     server.counts.no_memory = figure(stats, "follow_refused");
     assert!(server.counts.no_memory == 0 || !next.ample_memory, "{server:?}");
-    for name in ["follow_timeouts", "follow_failures"] {
-        assert_eq!(figure(stats, name), 0, "{name} has risen without a fault");
+    if !server.has_lost_source {
+        assert_eq!(figure(stats, "follow_failures"), 0, "a link has ended without a fault");
+        let mut left = 0;
+        for store in &stores {
+            let mut cursor = Some(DumpCursor::default());
+            while let Some(from) = cursor {
+                cursor = store.dump(from, source.uptime(), |_, _| left += 1);
+            }
+        }
+        assert_eq!(left, 0, "items have stayed on the source");
     }
 }
 

@@ -22,6 +22,14 @@ pub const FIRST_FILLER: usize = 1000;
 /// Longer than any pause of a healthy client.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// When a link to the source breaks, if ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    None,
+    InPass,
+    InTake,
+}
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub shards: u16,
@@ -68,6 +76,7 @@ pub struct Scenario {
     pub hands_over: bool,
     /// Whether each next server follows the last, and does not load its file.
     pub follows: bool,
+    pub mishap: Mishap,
     /// Whether the server before had as many shards, and so divided the flash files alike.
     pub has_same_shards: bool,
 }
@@ -117,6 +126,7 @@ impl Scenario {
             restarts_done: 0,
             hands_over: false,
             follows: false,
+            mishap: Mishap::None,
             has_same_shards: false,
         };
         match rng.u8(..10) {
@@ -236,9 +246,13 @@ impl Scenario {
         Self { hands_over: true, ..self.with_restarts(rng) }
     }
 
-    /// Deadlines pass between two servers by the wall clock, so that must not jump.
+    /// A date is passed on by the wall clock, so that must not jump.
     pub fn with_following(self, rng: &mut Rng) -> Self {
         Self { follows: true, wall_jumps: false, ..self.with_restarts(rng) }
+    }
+
+    pub fn with_upgrades(self, rng: &mut Rng) -> Self {
+        Self { hands_over: true, ..self.with_following(rng) }
     }
 
     /// The next server has other flags. Only as many shards as before can keep a flash tier.
@@ -254,6 +268,11 @@ impl Scenario {
             lend: rng.bool(),
             restarts_left: self.restarts_left - 1,
             restarts_done: self.restarts_done + 1,
+            mishap: match rng.u8(..8) {
+                0 if self.follows && !self.hands_over => Mishap::InPass,
+                1 if self.follows => Mishap::InTake,
+                _ => Mishap::None,
+            },
             has_same_shards: shards == self.shards,
             ..self.clone()
         }

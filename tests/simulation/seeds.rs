@@ -12,7 +12,7 @@ use utsuwa::snapshot::LoadCounts;
 
 use crate::audit;
 use crate::cluster::figure;
-use crate::history::History;
+use crate::history::{History, Server};
 use crate::scenario::Scenario;
 use crate::world::World;
 
@@ -58,11 +58,18 @@ enum Kind {
     Restarts,
     Following,
     Handovers,
+    Upgrades,
 }
 
 impl Kind {
-    const ALL: [Self; 5] =
-        [Self::Memory, Self::Flash, Self::Restarts, Self::Following, Self::Handovers];
+    const ALL: [Self; 6] = [
+        Self::Memory,
+        Self::Flash,
+        Self::Restarts,
+        Self::Following,
+        Self::Handovers,
+        Self::Upgrades,
+    ];
 
     fn name(self) -> String {
         format!("{self:?}").to_lowercase()
@@ -81,6 +88,7 @@ impl Kind {
             Self::Restarts if seed % 2 == 1 => drawn.with_restarts(rng).with_flash(rng),
             Self::Restarts => drawn.with_restarts(rng),
             Self::Following => drawn.with_following(rng),
+            Self::Upgrades => drawn.with_upgrades(rng),
             Self::Handovers if seed % 4 == 3 => drawn.with_handovers(rng).with_flash(rng),
             Self::Handovers => drawn.with_handovers(rng),
         }
@@ -103,11 +111,16 @@ impl Kind {
                 [rows(&["with_input", "with_output"]), vec![("restored", loads(|it| it.restored))]]
                     .concat()
             }
-            Self::Following => vec![
-                ("fetched", history.servers.iter().map(|it| it.fetched).sum()),
-                ("copied", loads(|counts| counts.restored)),
-                ("no_room", loads(|counts| counts.no_memory)),
-            ],
+            Self::Following | Self::Upgrades => {
+                let sum = |count: fn(&Server) -> u64| history.servers.iter().map(count).sum();
+                let passed = (self == Self::Following).then(|| ("passed", sum(|it| it.passed)));
+                let own = [
+                    ("fetched", sum(|it| it.fetched)),
+                    ("copied", loads(|counts| counts.restored)),
+                    ("broken links", sum(|it| it.has_lost_source.into())),
+                ];
+                own.into_iter().chain(passed).collect()
+            }
             Self::Restarts => {
                 let own = vec![
                     ("restored", loads(|counts| counts.restored)),

@@ -54,6 +54,8 @@ pub struct Workload {
     flushes_left: u32,
     dumps_left: u32,
     pub unix_secs: u32,
+    /// Whether clients are on two servers, so that neither has the figures of all calls.
+    pub is_passing: bool,
 }
 
 impl Workload {
@@ -69,6 +71,7 @@ impl Workload {
             proved: None,
             latest_run: Vec::new(),
             unix_secs: 0,
+            is_passing: false,
         }
     }
 
@@ -127,12 +130,12 @@ impl Workload {
                 Some(key) => Command::Fetch { keys: vec![key], touch: None },
                 None => Command::general(Action::Ping, false),
             }],
-            Role::Watcher => vec![Command::general(Action::Stats, false)],
+            Role::Watcher => vec![self.stats()],
             Role::Sweeper => {
                 let fillers = FIRST_FILLER..self.scenario.greedy_keys().end;
                 let keys = (0..self.scenario.shared_keys()).chain(self.scenario.keys_of_runs());
                 let keys = keys.chain(fillers).map(Key).collect();
-                vec![Command::Fetch { keys, touch: None }, Command::general(Action::Stats, false)]
+                vec![Command::Fetch { keys, touch: None }, self.stats()]
             }
         }
     }
@@ -189,9 +192,13 @@ impl Workload {
                 let each = if self.scenario.ample_memory { 48..=60 } else { least..=least + 2 };
                 Command::general(Action::Resize { mebibytes: shards * self.rng.usize(each) }, quiet)
             }
-            4 | 5 => Command::general(Action::Stats, false),
+            4 | 5 => self.stats(),
             _ => Command::general(Action::Ping, false),
         }
+    }
+
+    fn stats(&self) -> Command {
+        Command::general(if self.is_passing { Action::Ping } else { Action::Stats }, false)
     }
 
     fn keys_for_run(&mut self) -> Vec<Key> {

@@ -21,8 +21,10 @@ use crate::workload::{Role, SHORTEST_RUN, Workload};
 /// How long one stalled client may keep the buffer that others wait for.
 const LONGEST_HOLD_UP: Micros = 4 * SECOND;
 
-/// How long a slow disk or source may take over all the reads and writes of one burst.
-const LONGEST_TIER_WAIT: Micros = 20 * SECOND;
+/// How long a slow disk may take over all the reads and writes of one burst, and how long a slow
+/// source that is also frozen twice.
+const LONGEST_DISK_WAIT: Micros = 20 * SECOND;
+const LONGEST_SOURCE_WAIT: Micros = 300 * SECOND;
 const MOST_ROUNDS: usize = 2_000_000;
 
 /// A place for one connection after another.
@@ -36,6 +38,7 @@ struct Seat {
 #[derive(Clone, Copy)]
 enum Actor {
     Core(usize),
+    SourceCore(usize),
     Seat(usize),
     Mover,
 }
@@ -78,6 +81,8 @@ impl World {
                 weather: Weather::draw(&mut rng),
                 workload: Workload::new(scenario, rng.fork()),
                 cluster,
+                source: None,
+                may_drop_clients: false,
                 history,
                 rng,
                 next_beat: 0,
@@ -134,6 +139,14 @@ impl World {
             + &cluster.report("stats\r\nstats utsuwa");
         check_allowances(&cluster, figure(&stats, "limit_maxbytes"), self.scenario.evicts);
         check_time_outs(&stats, &self.scenario, cluster.had_disk_trouble());
+        if self.scenario.follows {
+            // Clients read no figures while there are two servers.
+            let shards = cluster.report("stats shards");
+            let evictions =
+                (0..cluster.cores()).map(|it| figure(&shards, &format!("{it}:evictions")));
+            history.servers.last_mut().expect("a server is running").last_evictions =
+                evictions.collect();
+        }
         history.halts_between_rounds = cluster.halts_between_rounds();
         cluster.finish();
         (history, stats)
@@ -175,12 +188,17 @@ impl World {
         let seats = (0..self.seats.len())
             .filter(|&at| self.seats[at].client.as_ref().is_none_or(|it| it.can_step(&self.at)));
         let mover = self.mover.iter().filter(|it| it.can_step(&self.at)).map(|_| Actor::Mover);
-        cores.map(Actor::Core).chain(seats.map(Actor::Seat)).chain(mover).collect()
+        let is_source_running = self.mover.as_ref().is_some_and(|it| it.source_thaws_at <= now);
+        let source = self.at.source.iter().filter(|_| is_source_running);
+        let source = source.flat_map(|it| (0..it.cores()).filter(|&core| it.is_runnable(core)));
+        let cores = cores.map(Actor::Core).chain(source.map(Actor::SourceCore));
+        cores.chain(seats.map(Actor::Seat)).chain(mover).collect()
     }
 
     fn step(&mut self, actor: Actor) {
         let at = &mut self.at;
         at.cluster.pass(Duration::from_micros(at.rng.u64(1..=2)));
+        at.synchronise_clocks();
         match actor {
             Actor::Core(core) if at.rng.f32() < self.speeds[core] => {
                 at.cluster.run(core);
@@ -189,18 +207,22 @@ impl World {
                 }
             }
             Actor::Core(_) => {}
-            Actor::Mover => {
-                if let Some(stats) = self.mover.as_mut().and_then(|mover| mover.step(at)) {
-                    let mover = self.mover.take().expect("it has stepped");
-                    restart::conclude_following(mover, &stats, &self.scenario, at);
-                }
-            }
+            Actor::SourceCore(core) => at.source.iter().for_each(|source| source.run(core)),
+            Actor::Mover => self.step_mover(),
             Actor::Seat(index) => {
                 let seat = &mut self.seats[index];
                 let client = seat.client.get_or_insert_with(|| {
                     seat.connections_left -= 1;
                     self.connections += 1;
-                    Client::connect(self.connections, seat.role.clone(), seat.stalls, at)
+                    let may_use_source =
+                        self.mover.as_ref().is_some_and(|it| at.now() < it.switch_at);
+                    let is_on_source = may_use_source && at.rng.bool();
+                    Client::connect(
+                        (self.connections, seat.role.clone()),
+                        seat.stalls,
+                        is_on_source,
+                        at,
+                    )
                 });
                 let was_amid_run = client.is_amid_run();
                 if client.step(at) {
@@ -210,6 +232,22 @@ impl World {
                     self.consider_restart(12);
                 }
             }
+        }
+        self.at.synchronise_clocks();
+    }
+
+    fn step_mover(&mut self) {
+        let mut clients = self.seats.iter_mut().filter_map(|seat| seat.client.as_mut());
+        let is_source_in_use = clients.any(|client| client.is_on_source);
+        let mover = self.mover.as_mut().expect("it is an actor");
+        let Some(stats) = mover.step(is_source_in_use, &mut self.at) else { return };
+        self.mover = None;
+        restart::conclude_following(&stats, &self.scenario, &mut self.at);
+        if std::mem::take(&mut self.at.may_drop_clients) {
+            self.seats
+                .iter_mut()
+                .filter_map(|seat| seat.client.as_mut())
+                .for_each(Client::expect_loss);
         }
     }
 
@@ -267,15 +305,14 @@ impl World {
             cluster.finish_writes(&mut stores);
         }
         let next = self.scenario.after_restart(rng);
+        workload.follow(&next);
+        self.speeds = draw_speeds(&next, rng);
         if next.follows {
-            let scenarios = [&self.scenario, &next];
-            self.mover = Some(restart::follow(cluster, stores, scenarios, (history, rng)));
+            self.mover = Some(restart::follow(stores, [&self.scenario, &next], &mut self.at));
         } else {
             restart::save_and_load(cluster, stores, &next, (history, rng));
         }
         self.scenario = next;
-        workload.follow(&self.scenario);
-        self.speeds = draw_speeds(&self.scenario, rng);
         self.thaws = vec![0; self.scenario.shards.into()];
     }
 
@@ -303,11 +340,13 @@ impl World {
         let clients = || self.seats.iter().filter_map(|seat| seat.client.as_ref());
         let thaw = self.thaws.iter().copied().filter(|&thaw| thaw > now).min();
         let longest_wait = SECOND + self.scenario.stallers as Micros * LONGEST_HOLD_UP;
-        let has_tier = self.scenario.flash_files > 0 || self.scenario.follows;
-        let longest_wait = longest_wait + if has_tier { LONGEST_TIER_WAIT } else { 0 };
+        let longest_wait = longest_wait
+            + u64::from(self.scenario.flash_files > 0) * LONGEST_DISK_WAIT
+            + u64::from(self.scenario.follows) * LONGEST_SOURCE_WAIT;
         let is_hindered = thaw.is_some()
             || self.at.cluster.is_disk_busy()
             || self.at.cluster.end_of_nap().is_some()
+            || self.mover.as_ref().is_some_and(|mover| mover.may_hinder(&self.at))
             || clients().any(|client| client.stalled_until > now);
         for client in clients().filter(|client| client.is_waiting()) {
             assert!(is_hindered, "at {now}, every core sleeps while a client waits");
@@ -315,11 +354,13 @@ impl World {
             assert!(!(client.is_healthy() && is_overdue), "at {now}, a healthy client still waits");
         }
         let timers = clients().flat_map(|client| [client.stalled_until, client.rests_until]);
-        let timers = timers.chain(self.mover.as_ref().and_then(Mover::next_take));
-        let moments = self.at.cluster.alarms().map(|time| time.micros()).chain(timers).chain(thaw);
+        let timers = timers.chain(self.mover.iter().flat_map(Mover::timers));
+        let alarms = self.at.source.iter().chain([&self.at.cluster]).flat_map(Cluster::alarms);
+        let moments = alarms.map(|time| time.micros()).chain(timers).chain(thaw);
         let next = moments.filter(|&moment| moment > now).fold(self.at.next_beat, Micros::min);
         // The time that a restart takes may have passed the next beat.
         self.at.cluster.pass(Duration::from_micros(next.saturating_sub(now)));
+        self.at.synchronise_clocks();
     }
 
     /// Without clients, the cores must run out of things to do.

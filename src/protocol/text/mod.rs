@@ -54,7 +54,7 @@ pub fn parse<'a>(cursor: &mut Cursor, input: &'a [u8], context: &'a mut Context)
         b"mg" | b"md" | b"ma" | b"me" => {
             Parsed::Took(line.len, meta::parse::simple(verb, line.words, context))
         }
-        b"follow" => Parsed::Took(line.len, follow::parse(cursor, line.words, context)),
+        b"follow" => Parsed::Took(line.len, follow::parse(line.words, context)),
         b"mn" => line.means(Command::line("MN", false)),
         _ => Parsed::Took(line.len, admin::parse(verb, line.words, context)),
     }

@@ -1,14 +1,16 @@
-//! Gives the cores their orders, and wakes them for it.
+//! The main thread's hold on its own cores during a handover, in either process.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
+use super::links::Links;
 use crate::client::Client;
 use crate::runtime::parts::{Commander, Departure};
 use crate::service::duties::Duties;
+use crate::service::progress::Progress;
 use crate::shard::{ClientPause, Obstacle};
 
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
@@ -17,15 +19,21 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 const STREAM_PATIENCE: Duration = Duration::from_secs(2);
 const STREAM_INTERVAL: Duration = Duration::from_millis(10);
 
+/// A stop gives up on the rest of a move after so many looks at it have shown no progress.
+const MOST_IDLE_LOOKS: u32 = 30;
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
 pub struct Control {
     commander: Commander<Socket>,
     /// An internal connection to the cores.
     cores: Client<UnixStream>,
+    /// Those of the latest move, to this server or from it.
+    links: Links,
 }
 
 impl Control {
     pub fn new(commander: Commander<Socket>, cores: UnixStream) -> Self {
-        Self { commander, cores: Client::new(cores) }
+        Self { commander, cores: Client::new(cores), links: Links::default() }
     }
 
     /// Takes all clients off the cores, unless a `delete_prefix` would keep them waiting. Commands
@@ -56,17 +64,65 @@ impl Control {
         self.wake();
     }
 
-    /// Has the cores serve these as internal connections.
-    pub fn connect(&mut self, sockets: impl IntoIterator<Item = UnixStream>) {
-        for (core, socket) in sockets.into_iter().enumerate() {
-            self.commander.connect(socket.into(), core);
+    /// Has the cores serve these ends of links as internal connections.
+    pub fn serve_links(&mut self, ends: Vec<UnixStream>) -> io::Result<()> {
+        self.links = Links::watch(&ends)?;
+        for (core, end) in ends.into_iter().enumerate() {
+            self.commander.connect(end.into(), core);
         }
         self.wake();
+        Ok(())
+    }
+
+    /// Gives each shard a link, and returns the other ends, for the old process to serve.
+    pub fn open_links(&mut self, shards: usize) -> io::Result<Vec<UnixStream>> {
+        let pairs = (0..shards).map(|_| UnixStream::pair());
+        let (near, far): (_, Vec<_>) = pairs.collect::<io::Result<_>>()?;
+        self.serve_links(near)?;
+        for (shard, mut end) in far.iter().enumerate() {
+            end.write_all(format!("follow link 1 {shard} utsuwa\r\n").as_bytes())?;
+            let mut reply = [0; 4];
+            end.read_exact(&mut reply)?;
+            assert_eq!(&reply, b"OK\r\n", "a server that has not served yet can follow");
+        }
+        Ok(far)
+    }
+
+    /// Has the shards begin to take the items. The old process's clock is `offset_micros` ahead.
+    pub fn begin_move(&mut self, offset_micros: i64) {
+        if let Err(error) = self.cores.ask(&format!("follow inherit 1 {offset_micros}")) {
+            tracing::error!("the last server's items are lost, since it has gone ({error})");
+        }
+    }
+
+    /// In the new process, waits for the rest of the items for as long as they keep coming.
+    pub fn finish_move(&mut self) {
+        let (mut copied, mut idle_looks, mut progress) = (0, 0, Progress::new());
+        while !self.links.wait_until_closed(LOOK_INTERVAL) {
+            idle_looks += 1;
+            if std::mem::replace(&mut copied, self.figure("follow_copied")) < copied {
+                idle_looks = 0;
+                progress.tick(format_args!("taking the last server's items before the save"));
+            } else if idle_looks == MOST_IDLE_LOOKS {
+                return tracing::warn!("not waiting for the rest of the last server's items");
+            }
+        }
+    }
+
+    /// In the old process, waits until the successor has closed its links. Returns how many items
+    /// it has left behind.
+    pub fn wait_until_emptied(&mut self) -> u64 {
+        while !self.links.wait_until_closed(LOOK_INTERVAL) {}
+        self.figure("curr_items")
     }
 
     /// Whether some of the server's items are still on another server.
-    pub fn is_following(&mut self) -> io::Result<bool> {
-        Ok(self.cores.stats("utsuwa")?.number("following") == Some(1.0))
+    pub fn is_following(&mut self) -> bool {
+        self.figure("following") == 1
+    }
+
+    fn figure(&mut self, name: &str) -> u64 {
+        self.cores.all_stats().ok().and_then(|stats| stats.number(name)).unwrap_or(0.0) as u64
     }
 
     /// Returns the greatest obstacle that any core has.

@@ -37,7 +37,7 @@ pub enum Message {
     MetricsListener,
     /// With a flash file or the memory file, locked.
     File,
-    /// With a socket, which the receiver is to serve as an internal connection.
+    /// With a socket, which the old process is to serve as an internal connection.
     Link,
     /// With an empty file, if the items are to be saved to that instead of moving over links.
     Ready,

@@ -20,6 +20,7 @@ mod carrier;
 mod channel;
 mod control;
 mod door;
+mod links;
 mod message;
 mod predecessor;
 mod successor;

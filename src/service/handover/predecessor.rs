@@ -31,11 +31,16 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub struct Predecessor {
     channel: Channel,
     path: PathBuf,
-    offer: Offer,
+    /// Its hash seed, and a clock whose seconds begin when its own do, so that both servers round
+    /// deadlines alike.
+    pub origin: Origin,
+    /// How far its own clock is ahead of that one.
+    offset_micros: i64,
+    pub watchdog: Option<Duration>,
     /// The address and the strictness of each of its listeners.
     listeners: Vec<(SockAddr, u8)>,
     /// Its flash files and its memory file.
-    files: Vec<File>,
+    pub files: Vec<File>,
 }
 
 /// What a starting server finds at the socket of `--handover`.
@@ -88,26 +93,9 @@ impl Predecessor {
         Err(Error::new(cause, "give each instance its own --handover, or stop that server first"))
     }
 
-    pub fn files(&self) -> &[File] {
-        &self.files
-    }
-
-    pub fn watchdog(&self) -> Option<Duration> {
-        Some(Duration::from_micros(self.offer.watchdog_micros)).filter(|it| !it.is_zero())
-    }
-
-    /// Its hash seed, and a clock whose seconds begin when its own do, so that both servers round
-    /// deadlines alike.
-    pub fn origin(&self) -> Origin {
-        let (Offer { hash_seed, now_micros, boot_micros, .. }, (moment, instant)) =
-            (self.offer, clock::now());
-        let micros = now_micros.wrapping_add(moment.boot_micros.saturating_sub(boot_micros));
-        Origin { hash_seed, started: instant - Duration::from_micros(micros % 1_000_000) }
-    }
-
     /// Takes its clients, and waits while it saves its items to `file`.
     pub fn take_and_save(&self, file: &File, listening: &Listening) -> Result<Inheritance, Error> {
-        let taken = self.take_clients(Some(file), listening, drop);
+        let taken = self.take_clients(Some(file), listening);
         let inheritance = taken.map_err(|error| self.give_up(error))?;
         if let Err(error) = self.wait_for_save(file) {
             tracing::warn!("not waiting for the rest of the last server's items ({error})");
@@ -119,10 +107,18 @@ impl Predecessor {
     pub fn take_and_move(
         &self,
         control: &mut Control,
+        shards: usize,
         listening: &Listening,
     ) -> Result<Inheritance, Error> {
-        let taken = self.take_clients(None, listening, |link| control.connect([link]));
-        taken.map_err(|error| self.give_up(error))
+        let mut take = || {
+            for end in control.open_links(shards)? {
+                self.channel.send(&Message::Link, Some(end.as_fd()))?;
+            }
+            self.take_clients(None, listening)
+        };
+        let inheritance = take().map_err(|error| self.give_up(error))?;
+        control.begin_move(self.offset_micros);
+        Ok(inheritance)
     }
 
     /// Has the cores serve the clients, and returns the door for the next successor.
@@ -137,12 +133,7 @@ impl Predecessor {
         door
     }
 
-    fn take_clients(
-        &self,
-        file: Option<&File>,
-        listening: &Listening,
-        mut serve: impl FnMut(UnixStream),
-    ) -> io::Result<Inheritance> {
+    fn take_clients(&self, file: Option<&File>, listening: &Listening) -> io::Result<Inheritance> {
         // A client must connect again if its listener is gone, or now asks more of it.
         let admit = |(address, strictness): &(SockAddr, u8)| {
             let allows =
@@ -156,7 +147,6 @@ impl Predecessor {
         self.channel.send(&Message::Ready, file.map(AsFd::as_fd))?;
         loop {
             match self.channel.receive()? {
-                (Message::Link, fd) => serve(needed(fd)?),
                 (Message::Connection { listener, state }, fd) => {
                     if let Some(&Some(listener)) = own_listeners.get(listener as usize) {
                         let (socket, records) = (needed(fd)?, Vec::new());
@@ -249,7 +239,14 @@ fn greet(path: &Path, own_uid: u32, fingerprint: u64) -> io::Result<Search> {
             _ => return Err(out_of_turn()),
         }
     }
-    let found = Predecessor { channel, path: path.into(), offer, listeners, files };
+    let (Offer { hash_seed, now_micros, boot_micros, watchdog_micros, .. }, (moment, instant)) =
+        (offer, clock::now());
+    let micros = now_micros.wrapping_add(moment.boot_micros.saturating_sub(boot_micros));
+    let origin = Origin { hash_seed, started: instant - Duration::from_micros(micros % 1_000_000) };
+    let offset_micros = micros.wrapping_sub(origin.time_at(instant).micros()).cast_signed();
+    let watchdog = (watchdog_micros > 0).then(|| Duration::from_micros(watchdog_micros));
+    let path = path.into();
+    let found = Predecessor { channel, path, origin, offset_micros, watchdog, listeners, files };
     Ok(Search::Found(found.into(), offered))
 }
 

@@ -10,7 +10,7 @@ use nix::unistd::geteuid;
 use socket2::Socket;
 
 use super::carrier::{self, Tunnel};
-use super::channel::{Channel, out_of_turn};
+use super::channel::{Channel, needed, out_of_turn};
 use super::control::Control;
 use super::door::Door;
 use super::message::{Message, Offer, VERSION};
@@ -20,7 +20,6 @@ use crate::service::duties::Duties;
 use crate::service::listen::Listening;
 use crate::service::memory_file::clock;
 use crate::service::supervisor;
-use crate::tools::copy::Move;
 
 /// How long a successor may be silent while this server's clients may be waiting.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -49,7 +48,8 @@ pub struct Succession {
 
 /// How the items get to the successor.
 pub enum Items {
-    Move(Box<Move>),
+    /// The successor takes them over its links.
+    Move,
     /// The successor loads this file once the channel closes.
     Save(File, Channel),
 }
@@ -94,7 +94,7 @@ fn greet(channel: &Channel, holdings: &Holdings, control: &mut Control) -> io::R
         Message::Unchanged
     } else if std::process::id() == 1 {
         return refuse("it is process 1, so its container would end with it".into());
-    } else if control.is_following()? {
+    } else if control.is_following() {
         Message::Refusal { may_retry: true, reason: "it is still following another server".into() }
     } else {
         return offer(channel, holdings).map(|()| true);
@@ -134,8 +134,15 @@ fn transfer(
 ) -> io::Result<Succession> {
     let stopping = || io::Error::other("this server is stopping");
     duties.wait_for(Some(channel.as_fd())).then_some(()).ok_or_else(stopping)?;
-    let file = channel.expect(&Message::Ready)?.map(File::from);
-    let mut clients = loop {
+    let mut links = Vec::new();
+    let file = loop {
+        match channel.receive()? {
+            (Message::Link, fd) => links.push(needed(fd)?),
+            (Message::Ready, fd) => break fd.map(File::from),
+            _ => return Err(out_of_turn()),
+        }
+    };
+    let clients = loop {
         if let Some(clients) = control.detach(duties) {
             break clients;
         } else if duties.wait(Some(RETRY_PAUSE), Some(channel.as_fd())) {
@@ -144,13 +151,10 @@ fn transfer(
             return Err(stopping());
         }
     };
-    let mut pass = || {
-        (!duties.must_stop()).then_some(()).ok_or_else(stopping)?;
-        let moving = file.is_none().then(|| start_move(&channel, control)).transpose()?;
-        send_clients(&channel, &mut clients).map(|ends| (moving, ends))
-    };
-    let (moving, tunnel_ends) = match pass() {
-        Ok(passed) => passed,
+    let passed =
+        if duties.must_stop() { Err(stopping()) } else { send_clients(&channel, &clients) };
+    let tunnel_ends = match passed.and_then(|ends| control.serve_links(links).map(|()| ends)) {
+        Ok(tunnel_ends) => tunnel_ends,
         Err(error) => {
             control.resume(clients);
             return Err(error);
@@ -172,19 +176,13 @@ fn transfer(
         tracing::info!("staying on to carry {carried} TLS connections until they close");
         started.inspect_err(|error| tracing::error!("cannot carry them ({error})")).ok()
     });
-    let items = match (moving, file) {
-        (Some(moving), _) => Items::Move(moving.into()),
-        (None, file) => Items::Save(file.expect("no move was started"), channel),
-    };
+    let items = file.map_or(Items::Move, |file| Items::Save(file, channel));
     Ok(Succession { items, carriers })
 }
 
 /// Returns once the successor has taken them all, with this process's end of a socket pair for
 /// each TLS client.
-fn send_clients(
-    channel: &Channel,
-    clients: &mut [Departure<Socket>],
-) -> io::Result<Vec<UnixStream>> {
+fn send_clients(channel: &Channel, clients: &[Departure<Socket>]) -> io::Result<Vec<UnixStream>> {
     let mut tunnel_ends = Vec::new();
     for client in clients {
         let pair = client.tls.is_some().then(UnixStream::pair).transpose()?;
@@ -195,20 +193,4 @@ fn send_clients(
     }
     channel.send(&Message::Done, None)?;
     channel.expect(&Message::Taken).map(|_| tunnel_ends)
-}
-
-/// Connects to this server and to the successor, for the items to move over.
-fn start_move(channel: &Channel, control: &mut Control) -> io::Result<Move> {
-    let pair = |_| {
-        let (near, far) = UnixStream::pair()?;
-        near.set_read_timeout(Some(Move::TIMEOUT))?;
-        near.set_write_timeout(Some(Move::TIMEOUT))?;
-        Ok((near, far))
-    };
-    let pairs = || (0..Move::STREAMS).map(pair).collect::<io::Result<(Vec<_>, Vec<_>)>>();
-    let ((to_old, own), (to_new, theirs)) = (pairs()?, pairs()?);
-    theirs.iter().try_for_each(|far| channel.send(&Message::Link, Some(far.as_fd())))?;
-    control.connect(own);
-    let next = |mut streams: Vec<_>| move || streams.pop().ok_or_else(out_of_turn);
-    Move::attach(next(to_old), next(to_new)).map_err(io::Error::other)
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use bytes::BytesMut;
+
 use super::clients::{ClientList, disconnect_removed_users};
 use super::follow;
 use super::listings::{ConnectionList, DetailList, ItemList};
@@ -12,9 +14,11 @@ use super::rankings::{HotKeyRanking, LatencyRanking};
 use super::stats::{SettingsRows, ShardRows, Sums};
 use super::task::{Controls, Response, Task, on_each_shard};
 use super::watch::Watch;
-use crate::op::{ShardId, Time, Ttl};
-use crate::protocol::follow::Follow;
-use crate::protocol::{Admin, AdminError, DetailCommand, Escaped, Group, ReplyFormat};
+use crate::op::{Clock, ShardId, Time, Ttl};
+use crate::protocol::{
+    Admin, AdminError, DetailCommand, Escaped, Follow, Group, Output, ReplyFormat, SOURCE_CANNOT,
+    SourceKind, exptime,
+};
 use crate::shard::connection::{Connection, Frontend};
 use crate::shard::host::Action;
 use crate::shard::ids::ConnId;
@@ -24,7 +28,7 @@ pub struct Request {
     pub conn: ConnId,
     pub admin: Admin,
     pub format: ReplyFormat,
-    /// A prefix of keys, or a piece of a block.
+    /// A prefix of keys.
     pub argument: Box<[u8]>,
 }
 
@@ -90,13 +94,7 @@ impl Request {
             }
             Admin::CheckLogins => on_each_shard("OK", |parts, _| disconnect_removed_users(parts)),
             Admin::Watch(filter) => Box::new(Watch::new((controls.id, conn), filter, argument)),
-            Admin::Follow(command) => {
-                if command == Follow::Take && !is_handover {
-                    log_loss(client, format_args!("follow take"));
-                }
-                let task = controls.blocks.add((controls.id, conn), command, &argument)?;
-                return Ok(task.map_or(Start::Done, Start::Broadcast));
-            }
+            Admin::Follow(it) => follow::task(it, controls.id, controls.settings.store.shards)?,
             Admin::Stats(group) => stats(group, &argument, &controls.settings),
             Admin::ResetStats => on_each_shard("RESET", |parts, controls| {
                 parts.backend.store().reset_counters();
@@ -124,6 +122,31 @@ impl Request {
             }),
         }))
     }
+
+    /// The command as a source should get it, or the refusal if the source has no such command.
+    /// Returns nothing unless it acts on items and is allowed.
+    pub fn word_for_source(
+        &self,
+        kind: Option<SourceKind>,
+        settings: &Settings,
+        clock: Clock,
+    ) -> Option<Result<BytesMut, &'static [u8]>> {
+        let mut command = BytesMut::new();
+        match (self.admin, kind) {
+            _ if !is_enabled(self.admin, settings) => return None,
+            (Admin::Flush(_), Some(SourceKind::Proxy))
+            | (Admin::DeletePrefix, Some(SourceKind::Proxy | SourceKind::Memcached)) => {
+                return Some(Err(SOURCE_CANNOT));
+            }
+            (Admin::Flush(delay), _) => {
+                command.bytes(b"flush_all ").number(delay.map_or(0, |it| exptime(it, clock).max(0)))
+            }
+            (Admin::DeletePrefix, _) => command.bytes(b"delete_prefix ").bytes(&self.argument),
+            _ => return None,
+        };
+        command.bytes(b"\r\n");
+        Some(Ok(command))
+    }
 }
 
 /// Whether `-F`, `-W`, `-X` and `-A` allow a command. The parser has checked the login's role.
@@ -133,7 +156,9 @@ fn is_enabled(admin: Admin, settings: &Settings) -> bool {
         Admin::Watch(filter) => {
             settings.allow_watch && (settings.allow_dumps || !filter.topics.show_keys())
         }
-        Admin::Follow(command) => follow::is_allowed(command, settings),
+        // A link is shown keys and values, and a list of keys can evict.
+        Admin::Follow(Follow::List(_)) => settings.allow_dumps && settings.allow_flush,
+        Admin::Follow(_) => settings.allow_dumps,
         Admin::Shutdown { .. } => settings.allow_shutdown,
         Admin::Dump { .. } | Admin::Detail(_) | Admin::Stats(Group::HotKeys | Group::Prefixes) => {
             settings.allow_dumps

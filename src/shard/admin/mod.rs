@@ -19,15 +19,18 @@ mod watch;
 
 use std::collections::{BTreeSet, HashMap};
 
+use bytes::BytesMut;
+
 pub use self::broadcast::Broadcast;
 pub use self::task::{Activity, Parts};
 
 use self::commands::{Request, Start};
 use self::task::{Conclusion, Controls, Home, Next, Response};
-use crate::op::ShardId;
-use crate::protocol::{AdminError, ReplyFormat};
+use crate::op::{Clock, ShardId};
+use crate::protocol::{AdminError, ReplyFormat, SourceKind};
 use crate::shard::backend::News;
 use crate::shard::connection::{AdminEvent, Frontend};
+use crate::shard::follow::LinkSockets;
 use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
@@ -83,7 +86,9 @@ impl Coordinator {
                 Waiting::Client(stream) if stream.is_stream() => stream.abandon(),
                 _ => return None,
             },
-            AdminEvent::Connection(_) | AdminEvent::Pin(..) => return None,
+            AdminEvent::Connection(_) | AdminEvent::Pin(..) | AdminEvent::LinkInput(_) => {
+                return None;
+            }
         };
         broadcast.leave_home(frontend.clock());
         self.away += 1;
@@ -112,7 +117,7 @@ impl Coordinator {
         &mut self,
         mut broadcast: Box<Broadcast>,
         frontend: &mut Frontend,
-        host: &dyn Host,
+        (host, link_sockets): (&dyn Host, &mut LinkSockets),
     ) {
         self.away -= 1;
         let conn = broadcast.conn;
@@ -121,11 +126,12 @@ impl Coordinator {
         } else if !broadcast.has_seen_all_shards() {
             broadcast.response.send(conn, true, frontend)
         } else {
-            let (clock, client) = (frontend.clock(), &frontend.connections()[conn]);
-            match broadcast.conclude(&Home { controls: &self.controls, host, clock, client }) {
+            let clock = frontend.clock();
+            match broadcast.conclude(&Home { controls: &self.controls, host, clock }) {
                 Conclusion::Done => broadcast.response.send(conn, false, frontend),
                 // Its output waits for `resume`, which first looks whether the client has gone.
                 Conclusion::Open => frontend.handle_admin_reply(conn, &[], true),
+                Conclusion::Link(id) => return link_sockets.add(id, conn, frontend),
                 Conclusion::Close => {
                     frontend.quit(conn);
                     broadcast.response.send(conn, false, frontend)
@@ -135,6 +141,38 @@ impl Coordinator {
         if goes_on {
             self.waiting.insert(conn, Waiting::Client(broadcast));
         }
+    }
+
+    /// Starts the round that follows the close of a link. No connection waits for it.
+    pub fn cut(&mut self, session: u64, clock: Clock) -> Option<Box<Broadcast>> {
+        let response = Response::new(ReplyFormat::Text { noreply: true });
+        let cut = Broadcast::new(self.controls.id, ConnId(0), follow::cut(session), response);
+        let mut cut = (!self.is_closed).then(|| cut.abandon())?;
+        cut.leave_home(clock);
+        self.away += 1;
+        Some(cut)
+    }
+
+    /// In Pass, the connection's command if that is one for the source to run.
+    pub fn word_for_source(
+        &self,
+        conn: ConnId,
+        kind: Option<SourceKind>,
+        clock: Clock,
+    ) -> Option<Result<BytesMut, &'static [u8]>> {
+        let Waiting::Turn(request) = self.waiting.get(&conn)? else { return None };
+        request.word_for_source(kind, &self.controls.settings, clock)
+    }
+
+    /// Ends such a command with this line.
+    pub fn answer_for_source(&mut self, conn: ConnId, line: &[u8], frontend: &mut Frontend) {
+        let Some(Waiting::Turn(request)) = self.waiting.remove(&conn) else { return };
+        let (mut response, line) = (Response::new(request.format), String::from_utf8_lossy(line));
+        match (request.format, line.contains("ERROR")) {
+            (ReplyFormat::Binary(_), true) => response.error(&AdminError::FlushDisabled),
+            _ => response.status(&line),
+        }
+        response.send(conn, false, frontend);
     }
 
     pub fn handle_reloaded(

@@ -5,11 +5,11 @@ use std::fmt::Display;
 
 use bytes::BytesMut;
 
-use super::follow::Assembler;
 use crate::op::{Clock, ShardId, Time};
 use crate::protocol::{AdminError, ReplyFormat};
 use crate::shard::backend::Backend;
-use crate::shard::connection::{Connection, Frontend};
+use crate::shard::connection::Frontend;
+use crate::shard::follow::LinkId;
 use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
@@ -65,6 +65,8 @@ pub enum Conclusion {
     Open,
     /// A stream is done, and its connection closes.
     Close,
+    /// The connection becomes this link.
+    Link(LinkId),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,7 +89,6 @@ pub struct Home<'a> {
     pub controls: &'a Controls,
     pub host: &'a dyn Host,
     pub clock: Clock,
-    pub client: &'a Connection,
 }
 
 /// Counts of a core's dealings with its peers, since start-up or `stats reset`.
@@ -105,8 +106,8 @@ pub struct Controls {
     /// What `slabs automove` last chose. Pages move as needed at any level.
     pub automove: u8,
     pub counts: AdminCounts,
-    /// The blocks of `follow` commands that have yet to arrive whole.
-    pub blocks: Assembler,
+    /// In the old process of an upgrade, the memory that each new shard has reported in use.
+    pub heirs_bytes: Vec<u64>,
     pub actions: VecDeque<Action>,
 }
 
@@ -117,7 +118,7 @@ impl Controls {
             settings,
             automove: 1,
             counts: AdminCounts::default(),
-            blocks: Assembler::default(),
+            heirs_bytes: Vec::new(),
             actions: VecDeque::new(),
         }
     }

@@ -75,11 +75,13 @@ impl Lender {
         self.home.as_ref().map_or(self.attention_due, |loan| loan.backend.attention_due())
     }
 
-    /// Gives the backend away, unless it has work to do here or waits for the disk.
+    /// Gives the backend away, unless it has work to do here, waits for the disk or follows a source.
     pub fn lend(&mut self, now: Time) -> Option<Box<Loan>> {
         self.attention_due = self.attention_due();
         let is_idle = self.attention_due.is_none_or(|due| due > now);
-        let mut loan = self.home.take_if(|loan| is_idle && !loan.backend.store.is_disk_busy())?;
+        let mut loan = self.home.take_if(|loan| {
+            is_idle && !loan.backend.store.is_disk_busy() && !loan.backend.following.is_active()
+        })?;
         loan.attention_due = self.attention_due;
         Some(loan)
     }

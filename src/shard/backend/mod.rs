@@ -6,7 +6,6 @@
 mod allowance;
 mod call_log;
 mod deletions;
-mod follow;
 mod intents;
 mod lender;
 mod runner;
@@ -17,17 +16,16 @@ use std::collections::VecDeque;
 use std::io;
 
 pub use self::allowance::Note;
-pub use self::follow::{Arrival, Attachment};
 pub use self::intents::IntentCounts;
 pub use self::lender::{Lender, Loan};
 
 use self::allowance::Allowance;
-use self::follow::{Following, Giver};
 use self::intents::Intents;
 use self::runner::{Pause, Runner};
 use self::waiters::Waiters;
 use crate::op::{Clock, KeyHash, ShardId, Ticket, Time};
 use crate::protocol::watch::{ConnectionEvent, Filter};
+use crate::shard::follow::Following;
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 use crate::shard::observe::{Observers, Watcher};
@@ -60,7 +58,6 @@ pub struct Backend {
     allowance: Allowance,
     observers: Observers,
     following: Following,
-    giver: Giver,
     intents: Intents,
     waiters: Waiters<Job>,
     /// The jobs that go on in the next turn.
@@ -79,10 +76,9 @@ impl Backend {
         store.eviction_log().set_stride(1);
         Self {
             allowance: Allowance::new(settings.store.limit_bytes, &mut store),
+            following: Following::new(store.summary(Time::START).items > 0),
             store,
             observers: Observers::new(settings),
-            following: Following::default(),
-            giver: Giver::default(),
             intents: Intents::default(),
             waiters: Waiters::new(),
             runnable: Vec::new(),
@@ -174,6 +170,9 @@ impl Backend {
     /// Asks for memory or offers it, and wakes the jobs whose wait is over. Call it after any use.
     #[inline]
     pub(super) fn review(&mut self) {
+        if self.following.is_active() {
+            self.review_following();
+        }
         self.allowance.review(&self.store, self.clock.now);
         if !self.waiters.is_empty() {
             if !self.allowance.is_asking() {
@@ -183,8 +182,9 @@ impl Backend {
                 self.waiters.wake(Ticket::PINS, &mut self.runnable);
             }
         }
-        while let Some(ticket) = self.store.poll_ticket().or_else(|| self.following.poll_ticket()) {
+        while let Some(ticket) = self.store.poll_ticket() {
             self.waiters.wake(ticket, &mut self.runnable);
+            self.following.handle_ticket(ticket);
         }
     }
 
@@ -201,7 +201,7 @@ impl Backend {
         if let Some((peer, note)) = self.allowance.poll_note() {
             return Some(Notice::Note(peer, note));
         }
-        let news = self.observers.feeds.poll_news().or_else(|| self.following.poll_news());
+        let news = self.observers.feeds.poll_news();
         news.map(|(to, conn)| Notice::News(to, News { from: self.store.settings().shard, conn }))
     }
 
@@ -217,7 +217,6 @@ impl Backend {
 
     /// Does one short slice of the store's background work.
     pub(super) fn maintain(&mut self) {
-        self.following.handle_time(self.clock.now);
         self.store.maintain(self.clock.now);
         self.observe_evictions();
     }
@@ -236,8 +235,8 @@ impl Backend {
     /// Ends every item stored before `at`, or before now.
     pub(super) fn flush(&mut self, at: Option<Time>) {
         let now = self.clock.now;
-        self.following.handle_flush(at.unwrap_or(now), now);
         self.store.flush(at, now);
+        self.following.handle_flush(at.unwrap_or(now), &mut self.store, now);
     }
 
     /// Does one slice, and returns how many items it took and where to go on.
@@ -262,16 +261,25 @@ impl Backend {
         (&mut self.following, &mut self.store)
     }
 
-    pub(super) fn giver(&mut self) -> (&mut Giver, &mut Store) {
-        (&mut self.giver, &mut self.store)
-    }
-
     pub(super) fn observers(&mut self) -> &mut Observers {
         &mut self.observers
     }
 
     pub(super) fn into_store(self) -> Store {
         self.store
+    }
+
+    /// An item from the source that lacks memory waits as a job does, for the answer to an ask.
+    #[cold]
+    fn review_following(&mut self) {
+        if self.following.advance(&mut self.store, self.clock.now) {
+            self.waiters.wake(Ticket::SOURCE, &mut self.runnable);
+        }
+        self.allowance.review(&self.store, self.clock.now);
+        if !self.allowance.is_asking() {
+            self.following.handle_ticket(Ticket::MEMORY);
+        }
+        self.observe_evictions();
     }
 
     #[inline]

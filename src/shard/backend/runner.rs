@@ -1,15 +1,16 @@
 //! Runs a job's calls against the store, and words their replies.
 
-use super::follow::Following;
 use super::intents::Intents;
 use super::{call_log, stream};
 use crate::op::{Clock, Get, Lease, Op, Outcome, Postponed, Request, Ticket};
-use crate::protocol::{Style, Writer};
+use crate::protocol::{Call, Style, Writer};
+use crate::shard::follow::{Following, Gate};
 use crate::shard::host::Network;
 use crate::shard::observe::Observers;
 use crate::shard::window::{
     Caller, Calls, Effect, Entry, Job, LARGE_VALUE_BYTES, Part, Replies, Round, Window,
 };
+use crate::snapshot::record;
 use crate::store::{PinId, Read, Store};
 
 /// What the jobs of one round may cost, in the store's unit of about one byte copied. Past it, each
@@ -75,7 +76,7 @@ impl<'a> Runner<'a> {
         store.set_time(clock.now);
         observers.handle_time(clock.now);
         let round_limit = store.work_done() + ROUND_WORK;
-        let is_watchful = observers.see_all() || following.is_active() || call_log::is_on();
+        let is_watchful = observers.see_all() || following.is_taking() || call_log::is_on();
         Self {
             store,
             observers,
@@ -107,7 +108,7 @@ impl<'a> Runner<'a> {
             Round::Read => self.run_part(part).map(|()| None),
             Round::Intend => {
                 // A run would wait for the source while holding its intents.
-                if self.following.is_active() || !self.intents.grant(part) {
+                if self.following.is_taking() || !self.intents.grant(part) {
                     part.body().note_conflict();
                 }
                 Ok(None)
@@ -342,12 +343,21 @@ impl<'a> Runner<'a> {
         }
 
         let request = Request { key: call.key, hash: entry.hash, op: &call.op, value: call.value };
-        if let Some(ticket) = self.following.before(self.store, &request, now) {
-            return Err(Stop::Pause(Pause::Until(ticket)));
+        match self.following.before_call(&request, self.store, now) {
+            Gate::Open => {}
+            Gate::Closed => return Err(Stop::Pause(Pause::Until(Ticket::SOURCE))),
+            Gate::NoMemory => return Ok(refuse(&call, self.clock, space)),
+        }
+        let record_head;
+        if call.style == Style::Record
+            && let Some(item) = self.store.peek(call.key, entry.hash, now)
+        {
+            record_head = record::head(&item, now);
+            call.flags = &record_head;
         }
         self.observers.before_call(&call, self.store, now);
         let mut outcome = self.store.execute(request, value_bytes, now);
-        self.following.after(&request, &outcome, now);
+        self.following.after_call(&request, &outcome);
         match &mut outcome {
             Outcome::Postponed(Postponed::NeedsSpace(len)) => return Err(Stop::Full(*len)),
             Outcome::Postponed(Postponed::Write) => {
@@ -414,7 +424,7 @@ impl<'a> Runner<'a> {
             let call = calls.call(entry);
             let request =
                 Request { key: call.key, hash: entry.hash, op: &call.op, value: call.value };
-            let fetches = self.following.read_ahead(self.store, &request, self.clock.now);
+            let fetches = self.following.read_ahead(&request, self.store, self.clock.now);
             space_bytes = space_bytes.saturating_sub(calls.overhead_bytes(entry));
             reads_disk = reads_disk && self.store.read_ahead(request, &mut space_bytes);
             if !(fetches || reads_disk) {
@@ -423,6 +433,14 @@ impl<'a> Runner<'a> {
         }
         pause
     }
+}
+
+/// Words the failure of a write that may have no memory, and returns the length of that reply.
+#[cold]
+fn refuse(call: &Call, clock: Clock, space: &mut [u8]) -> usize {
+    let mut reply = Writer::new(space);
+    call.answer(&Outcome::<&[u8]>::OutOfMemory, clock, &mut reply);
+    reply.written_bytes()
 }
 
 /// Lets the options of a get be changed. A plain read is first turned into the get that it stands for.

@@ -20,6 +20,8 @@ pub enum AdminEvent {
     Due(ConnId),
     /// It has closed before its admin command was done.
     Abandoned(ConnId),
+    /// Bytes have come on a connection that is a link to a source.
+    LinkInput(ConnId),
     /// A client has come or gone while somebody watches for that.
     Connection(Box<ConnectionEvent>),
     /// For the shard that has pinned a value for a connection.

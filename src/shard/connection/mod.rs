@@ -7,6 +7,7 @@
 mod detach;
 mod inbox;
 mod journal;
+mod link;
 mod pace;
 mod slow_clients;
 mod state;
@@ -341,7 +342,10 @@ impl Frontend {
         if matches!(conn.phase(), Phase::Reading { need } if conn.inbox.len() >= need) {
             return self.queue(id);
         }
-        self.slow_clients.suspect(conn);
+        match conn.is_link() {
+            true => self.journal.tell(AdminEvent::LinkInput(id)),
+            false => self.slow_clients.suspect(conn),
+        }
         self.connections.note_input(id);
     }
 

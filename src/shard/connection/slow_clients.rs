@@ -75,6 +75,10 @@ impl SlowClients {
             .take_if(|&mut id| !connections.get(id).is_some_and(Connection::is_past_read_ahead));
         for id in connections.ids() {
             let Some(conn) = connections.get_mut(id) else { continue };
+            // To drop a link would lose items, however slow the other process is.
+            if conn.is_link() || conn.origin().internal {
+                continue;
+            }
             self.suspect(conn);
             let is_held_back = self.review_backlog(id, conn, budget, network);
             if measure(conn, network) {

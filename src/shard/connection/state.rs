@@ -12,6 +12,7 @@ use crate::shard::window::{Caller, Stream, Window};
 
 /// A busy connection stops reading when this much of its input is waiting.
 const READ_AHEAD_BYTES: usize = 64 << 10;
+const LINK_READ_AHEAD_BYTES: usize = 256 << 10;
 
 /// Unless its client takes no replies, as one that writes everything before it reads does not.
 const BACKLOG_LIMIT_BYTES: usize = 16 << 20;
@@ -122,6 +123,8 @@ pub struct Connection {
     refuses_value: bool,
     /// It reads on past the read-ahead, because its client is not taking replies.
     takes_backlog: bool,
+    /// It carries commands to a source and their replies, and reads whatever else it does.
+    is_link: bool,
 }
 
 impl Connection {
@@ -151,6 +154,7 @@ impl Connection {
             admin: None,
             refuses_value: false,
             takes_backlog: false,
+            is_link: false,
         }
     }
 
@@ -229,6 +233,15 @@ impl Connection {
         self.admin = admin;
     }
 
+    #[inline]
+    pub fn is_link(&self) -> bool {
+        self.is_link
+    }
+
+    pub fn set_link(&mut self) {
+        self.is_link = true;
+    }
+
     pub fn note_large_value(&mut self) {
         self.short_read_windows = if self.origin.encrypted { 0 } else { WINDOWS_AFTER_LARGE_VALUE };
     }
@@ -294,6 +307,7 @@ impl Connection {
             }
             Phase::Reading { .. } => open,
             Phase::Waiting | Phase::Closed => Intake::Paused,
+            _ if self.is_link && self.inbox.len() < LINK_READ_AHEAD_BYTES => Intake::Open,
             _ if self.takes_backlog && !self.is_backlog_full() => Intake::Open,
             _ if under_pressure || self.is_past_read_ahead() => Intake::Paused,
             _ => open,

@@ -202,6 +202,11 @@ impl Window {
         (calls, caller, replies)
     }
 
+    /// The calls that have no reply yet.
+    pub fn unanswered(&self) -> &[Entry] {
+        &self.0.calls.entries[self.0.replies.next..]
+    }
+
     /// Whether every call has its reply.
     #[inline]
     pub fn is_done(&self) -> bool {

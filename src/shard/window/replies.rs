@@ -3,7 +3,7 @@
 use super::calls::{Calls, Entry};
 use crate::op::ShardId;
 use crate::protocol::{Reply, Writer};
-use crate::shard::budget::Buffer;
+use crate::shard::budget::{Budget, Buffer};
 use crate::store::PinId;
 
 /// A longer value is streamed. A shorter one is cheaper to copy than to send by itself.
@@ -112,6 +112,13 @@ impl Replies {
         }
         self.output.extend(total_bytes);
         self.total_bytes += total_bytes;
+    }
+
+    /// Adds the replies to the next so many calls, which a source has given. The output grows for
+    /// them, so the window must be at home.
+    pub fn push_passed(&mut self, calls: usize, replies: &[u8], budget: &mut Budget) {
+        budget.append(&mut self.output, replies);
+        (self.next, self.total_bytes) = (self.next + calls, self.total_bytes + replies.len());
     }
 
     /// Begins the next reply with `len` bytes at the front of [`Self::space`]. Its other

@@ -104,11 +104,6 @@ impl Items {
         self.slab.get_mut::<Header>(chunk).set(mark, value);
     }
 
-    /// Lets `set` change any marks, but not the item's layout, queue or times.
-    pub fn set_marks(&mut self, chunk: Chunk, set: impl FnOnce(&mut Header)) {
-        set(self.slab.get_mut(chunk));
-    }
-
     pub fn set_cas(&mut self, chunk: Chunk, cas: u64) {
         self.slab.get_mut::<Header>(chunk).cas = cas;
     }
@@ -129,11 +124,6 @@ impl Items {
     /// Makes an item the newest of a queue.
     pub fn requeue(&mut self, chunk: Chunk, segment: Segment) {
         self.lru.relink(&mut self.slab, chunk, segment);
-    }
-
-    pub fn make_oldest(&mut self, chunk: Chunk, segment: Segment) {
-        let bytes = self.lru.remove(&mut self.slab, chunk);
-        self.lru.add_oldest(&mut self.slab, chunk, bytes, segment);
     }
 }
 

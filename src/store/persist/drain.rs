@@ -60,10 +60,7 @@ pub struct Drain {
 
 impl Drain {
     pub(in crate::store) fn new(mut items: Items) -> Self {
-        // SPARED is many lists, so its items are saved as the newest of COLD.
-        while let Some(chunk) = items.lru().oldest(Segment::Spared) {
-            items.requeue(chunk, Segment::Cold);
-        }
+        gather_spared(&mut items, usize::MAX);
         let mut left = Segment::ALL.map(|segment| items.lru().len(segment));
         let lens = STAGES.map(|(segment, part)| {
             let left = &mut left[segment as usize];
@@ -146,6 +143,21 @@ impl Drain {
                 self.compactor.lower_top(items, work);
             }
         }
+    }
+}
+
+/// The queues in the order of a save, for a reader that needs values and not stubs. To that one,
+/// the items on flash are the coldest.
+pub(super) fn hottest_first() -> impl Iterator<Item = Segment> {
+    let whole = STAGES.into_iter().filter(|(_, part)| matches!(part, Part::Rest));
+    whole.map(|(segment, _)| segment).filter(|&it| it != Segment::Flash).chain([Segment::Flash])
+}
+
+/// SPARED is many lists, so up to `most` of its items are made the newest of COLD.
+pub(super) fn gather_spared(items: &mut Items, most: usize) {
+    for _ in 0..most {
+        let Some(chunk) = items.lru().oldest(Segment::Spared) else { return };
+        items.requeue(chunk, Segment::Cold);
     }
 }
 

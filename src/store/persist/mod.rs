@@ -1,7 +1,8 @@
 //! Outliving the process: items out of a store that ends, and into one that begins.
 
 pub mod drain;
+pub mod insert;
 pub mod layout;
 pub mod restore;
 pub mod saved;
-mod transfer;
+pub mod transfer;

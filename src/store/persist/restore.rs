@@ -3,33 +3,20 @@
 //! Each item joins the old end of its queue, and nothing is evicted. The store starts from the
 //! least memory that it can have, and asks for more a page at a time.
 
-use std::num::NonZeroU64;
-
+use super::insert::{self, NotRestored};
 use super::layout::SavedLayout;
-use super::saved::{Queue, SavedItem};
-use crate::op::{Deadline, KeyHash, Time};
-use crate::store::arena::item::Shape;
+use super::saved::SavedItem;
+use crate::op::{KeyHash, Time};
+use crate::store::Store;
 use crate::store::arena::slab::PAGE_COST_BYTES;
 use crate::store::eviction::lru::Segment;
-use crate::store::items::{Draft, Items, tables};
+use crate::store::items::{Items, tables};
 use crate::store::reclaim::Need;
 use crate::store::settings::Settings;
-use crate::store::{Store, flash};
 
 /// The memory that a store has before it asks for any.
 pub const FIRST_RESTORE_BYTES: usize =
     Settings::LEAST_LIMIT_BYTES / PAGE_COST_BYTES * PAGE_COST_BYTES;
-
-/// Why a saved item stays out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NotRestored {
-    Expired,
-    NoMemory,
-    TooLarge,
-    /// Its value is on a flash tier that the store lacks.
-    NoFlash,
-    Duplicate,
-}
 
 impl Store {
     /// After a load, whether any of what the flash files hold is still needed.
@@ -85,25 +72,7 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
     }
 
     pub fn add(&mut self, item: &SavedItem<'_, &[u8]>, hash: KeyHash) -> Result<(), NotRestored> {
-        let deadline = item.expiry.map_or(Deadline::NEVER, Deadline::at);
-        if self.items.epoch().has_passed(deadline) {
-            return Err(NotRestored::Expired);
-        }
-        let span = (item.queue == Queue::Flash)
-            .then(|| {
-                flash::saved_span(self.items, item.key, item.value).ok_or(NotRestored::NoFlash)
-            })
-            .transpose()?;
-        let len = span.map_or(item.value.len(), |span| span.value_len(item.key.len()));
-        if len > self.items.settings().max_value_bytes {
-            return Err(NotRestored::TooLarge);
-        }
-        if self.items.index().find(self.items.slab(), hash, item.key).is_some() {
-            return Err(NotRestored::Duplicate);
-        }
-
-        let (mut shape, slab) =
-            (Shape::new(item.key.len(), item.flags, item.value.len()), self.items.slab());
+        let (mut shape, slab) = (insert::check(self.items, item, hash)?, self.items.slab());
         shape.head = match &mut self.layout {
             Some(layout) => layout.take_place(shape.head, slab),
             None => slab.class_for(shape.head),
@@ -117,14 +86,7 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
             return Err(NotRestored::NoMemory);
         }
 
-        let cas = self.items.choose_cas(NonZeroU64::new(item.cas));
-        self.items.insert_oldest(
-            (item.key, hash),
-            (&shape, item.value),
-            &Draft::new(item.flags, deadline, cas),
-            (item.queue.segment(), item.idle_secs),
-            |header| item.marks.set_in(header),
-        );
+        insert::place(self.items, item, hash, &shape);
         if grows {
             tables::grow(self.items);
         }

@@ -1,42 +1,44 @@
 //! Items on their way between two stores that are both running. None of this counts as a request.
 
-use std::num::NonZeroU64;
-
-use super::drain::describe;
+use super::drain::{self, describe};
+use super::insert::{self, NotRestored};
 use super::saved::{Queue, SavedItem};
-use crate::op::{Deadline, KeyHash, Op, Outcome, Request, Time};
+use crate::op::{KeyHash, Outcome, Time};
+use crate::store::Store;
+use crate::store::arena::item::Header;
 use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES};
-use crate::store::eviction::lru::Segment;
-use crate::store::items::compact::Compactor;
-use crate::store::items::{Content, Draft};
-use crate::store::ops::write::write;
-use crate::store::work::Work;
-use crate::store::{DumpCursor, Store, StoredValue};
+use crate::store::items::tables;
+use crate::store::reclaim::{Need, Shortage};
 
-/// The queues whose values are in memory, hottest first.
-const HOTTEST_FIRST: [Segment; 7] = {
-    use Segment::*;
-    [Lock, Warm, Hot, Temp, Spared, Cold, Retained]
-};
+/// The highest CAS that a store goes on from, which leaves its own room to rise.
+const MOST_INHERITED_CAS: u64 = 1 << 62;
 
-/// Memory goes back to the kernel once this many pages are free.
-const RELEASED_AT_ONCE: usize = 64;
+/// One listing looks at this many items at most.
+const MOST_SCANNED_ITEMS: usize = 8192;
+
+/// An overdraft goes this part of a share past the limit.
+const OVERDRAFT_PARTS: usize = 16;
+
+/// What a store may do to find memory for an item from another.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission {
+    /// A client waits for it, so it may evict others. The bulk copy never evicts.
+    pub is_needed: bool,
+    /// If the store may not evict, it goes a little past its limit rather than lose the item.
+    pub may_overdraw: bool,
+}
 
 impl Store {
-    pub fn contains(&self, key: &[u8], hash: KeyHash, now: Time) -> bool {
-        self.live(key, hash, now).is_some()
-    }
+    pub const MOST_LISTED_KEYS: usize = 256;
 
-    /// The key's item, unless its value is on flash.
-    pub fn peek(
-        &mut self,
-        key: &[u8],
-        hash: KeyHash,
-        now: Time,
-    ) -> Option<SavedItem<'_, StoredValue<'_>>> {
-        self.advance(now);
-        let item = describe(&self.items, self.live(key, hash, now)?);
-        (item.queue != Queue::Flash).then_some(item)
+    /// All that a record says of the key's item, but for the bytes of its value.
+    pub fn peek(&self, key: &[u8], hash: KeyHash, now: Time) -> Option<SavedItem<'_, ()>> {
+        let chunk = self.live(key, hash, now)?;
+        let SavedItem { key, flags, cas, expiry, idle_secs, queue, marks, .. } =
+            describe(&self.items, chunk);
+        let value_bytes = self.items.item(chunk).value_len();
+        let queue = if queue == Queue::Flash { Queue::Cold } else { queue };
+        Some(SavedItem { key, value: (), value_bytes, flags, cas, expiry, idle_secs, queue, marks })
     }
 
     pub fn discard(&mut self, key: &[u8], hash: KeyHash, now: Time) {
@@ -45,122 +47,97 @@ impl Store {
         }
     }
 
-    /// Adds an item with its CAS and marks, unless it has expired or the key has one.
-    ///
-    /// One that `is_wanted` now enters as a new item does. Any other joins the old end of its
-    /// queue, and takes no live item's place, except by sending that to flash.
+    /// Stores an item as a load does, unless it has expired or the key has one. If a client needs
+    /// it, it joins the new end of its queue.
     pub fn adopt(
         &mut self,
         item: &SavedItem<'_, &[u8]>,
         hash: KeyHash,
-        is_wanted: bool,
+        admission: Admission,
         now: Time,
     ) -> Outcome<()> {
         self.advance(now);
-        let deadline = item.expiry.map_or(Deadline::NEVER, Deadline::at);
-        let Self { items, reclaimer, .. } = self;
-        if let Some(chunk) = items.index().find(items.slab(), hash, item.key) {
-            if items.epoch().death(items.header(chunk)).is_none() {
-                return Outcome::NotStored;
-            }
-            items.reclaim(chunk, hash);
-        }
-        if items.epoch().has_passed(deadline) {
-            return Outcome::Miss;
-        }
-        if item.value.len() > items.settings().max_value_bytes {
-            return Outcome::TooLarge;
-        }
-
-        let request = Request { key: item.key, hash, op: &Op::Inspect, value: item.value };
-        let draft = Draft::new(item.flags, deadline, items.choose_cas(NonZeroU64::new(item.cas)));
-        let evicts = items.settings().evict;
-        items.allow_evictions(evicts && (is_wanted || items.tier().is_some()));
-        let written = write(items, reclaimer, &request, None, &draft, Content::Whole(item.value));
-        items.allow_evictions(evicts);
-        let chunk = match written {
-            Ok(chunk) => chunk,
-            Err(shortage) => return shortage.into(),
+        // This removes a dead item of the key.
+        self.items.find(item.key, hash);
+        let mut shape = match insert::check(&mut self.items, item, hash) {
+            Ok(shape) => shape,
+            Err(NotRestored::TooLarge) => return Outcome::TooLarge,
+            Err(_) => return Outcome::Miss,
         };
-        items.set_marks(chunk, |header| item.marks.set_in(header));
-        if !is_wanted {
-            let queue = if item.queue == Queue::Flash { Queue::Cold } else { item.queue };
-            items.make_oldest(chunk, queue.segment());
+        shape.head = self.items.slab().class_for(shape.head);
+        let (need, limit) = (Need::new(&shape, None, false), self.items.slab().pages().limit());
+        let mut found = self.find_memory(&need, hash, admission.is_needed);
+        let overdraws =
+            found == Err(Shortage::Full) && admission.may_overdraw && !self.settings().evict;
+        if overdraws {
+            let extra = self.settings().limit_bytes / OVERDRAFT_PARTS / PAGE_COST_BYTES;
+            let _ = self.items.set_page_limit(limit + extra);
+            found = self.find_memory(&need, hash, false);
         }
-        Outcome::Stored { cas: draft.cas, len: item.value.len() as u32 }
+        if found.is_ok() {
+            insert::place(&mut self.items, item, hash, &shape);
+            tables::grow(&mut self.items);
+        }
+        if overdraws {
+            self.items.set_page_limit(limit).expect("a lower limit needs no address space");
+        }
+        if let Some(chunk) = self.live(item.key, hash, now).filter(|_| admission.is_needed) {
+            let queue = if item.queue == Queue::Cold { Queue::Hot } else { item.queue };
+            self.items.requeue(chunk, queue.segment());
+        }
+        let stored = Outcome::Stored { cas: item.cas, len: item.value.len() as u32 };
+        found.map_or_else(Outcome::from, |()| stored)
     }
 
-    /// Removes up to `most` items, hottest first, and gives their memory back to the kernel. `take`
-    /// gets each live one, and says whether it wants more. Returns whether any are left in memory.
-    pub fn take_hottest(
+    /// Shows `pick` the keys of the hottest items, until those that it picks reach either limit.
+    /// Dead items on the way are removed, so a store whose listed keys are deleted ends up empty.
+    pub fn list_hottest(
         &mut self,
-        most: usize,
+        (mut keys_left, mut bytes_left): (usize, usize),
         now: Time,
-        mut take: impl FnMut(SavedItem<'_, StoredValue<'_>>, KeyHash) -> bool,
-    ) -> bool {
+        mut pick: impl FnMut(&[u8], KeyHash) -> bool,
+    ) {
         self.advance(now);
-        let mut taken_bytes = 0;
-        for _ in 0..most {
-            let Some(chunk) = self.hottest() else { break };
-            let items = &mut self.items;
-            let (hash, item) = (items.prepare_to_unlink(chunk), items.item(chunk));
-            taken_bytes += item.footprint_bytes();
-            let wants_more =
-                items.epoch().death(item.header).is_some() || take(describe(items, chunk), hash);
-            items.remove(chunk, hash);
-            if !wants_more {
-                break;
-            }
-        }
-
-        // The steps keep ahead of what was freed, and are few enough not to hold up the core.
-        let steps = 2 * RELEASED_AT_ONCE + taken_bytes / PAGE_COST_BYTES;
-        let (items, mut compactor, work) = (&mut self.items, Compactor::new(), &mut Work::slice());
-        let _ = (0..steps).all(|_| compactor.pack(items, work));
-        if items.slab().pages().holes() >= RELEASED_AT_ONCE {
-            for _ in 0..steps {
-                if items.slab().pages().holes() > 0 {
-                    compactor.lower_top(items, work);
+        let (items, mut scans_left) = (&mut self.items, MOST_SCANNED_ITEMS);
+        drain::gather_spared(items, keys_left);
+        for segment in drain::hottest_first() {
+            let mut next = items.lru().newest(segment);
+            while let Some(chunk) = next.filter(|_| keys_left.min(bytes_left).min(scans_left) > 0) {
+                let (item, header): (_, &Header) = (items.item(chunk), items.header(chunk));
+                let hash = items.hash(item.key());
+                (next, scans_left) = (header.older.some(), scans_left - 1);
+                if items.epoch().death(header).is_some() {
+                    items.reclaim(chunk, hash);
+                } else if pick(item.key(), hash) {
+                    (keys_left, bytes_left) =
+                        (keys_left - 1, bytes_left.saturating_sub(item.value_len()));
                 }
             }
         }
-        self.hottest().is_some()
     }
 
     /// Has the store's own CAS values go on above `floor`.
     pub fn raise_cas(&mut self, floor: u64) {
-        self.items.continue_cas_after(floor);
+        self.items.continue_cas_after(floor.min(MOST_INHERITED_CAS));
     }
 
-    /// Gives a new CAS to a few items whose own is at most `floor`, and returns where to go on
-    /// unless that was all.
-    pub fn renew_cas(&mut self, floor: u64, from: DumpCursor, now: Time) -> Option<DumpCursor> {
-        let mut chunks = Vec::new();
-        let next = self.dump(from, now, |key, item| {
-            chunks.extend(self.live(key, self.hash(key), now).filter(|_| item.cas <= floor));
-        });
-        for chunk in chunks {
-            let cas = self.items.choose_cas(None);
-            self.items.set_cas(chunk, cas);
-        }
-        next
+    /// The memory that it has taken from the system.
+    pub fn resident_bytes(&self) -> usize {
+        self.items.slab().pages().top() * PAGE_COST_BYTES
     }
 
-    pub fn last_cas(&self) -> u64 {
-        self.items.last_cas()
-    }
-
-    pub fn pending_flush(&self, now: Time) -> Option<Time> {
-        self.items.epoch().at(now).pending_flush()
+    /// With flash, making room loses no item, so any item may do it.
+    fn find_memory(&mut self, need: &Need, hash: KeyHash, may_evict: bool) -> Result<(), Shortage> {
+        let (evicts, items) = (self.settings().evict, &mut self.items);
+        items.allow_evictions(evicts && (may_evict || items.tier().is_some()));
+        let found = self.reclaimer.reclaim_for(items, need, hash, None);
+        items.allow_evictions(evicts);
+        found.map(drop)
     }
 
     fn live(&self, key: &[u8], hash: KeyHash, now: Time) -> Option<Chunk> {
         let items = &self.items;
         let chunk = items.index().find(items.slab(), hash, key)?;
         items.epoch().at(now).death(items.header(chunk)).is_none().then_some(chunk)
-    }
-
-    fn hottest(&self) -> Option<Chunk> {
-        HOTTEST_FIRST.into_iter().find_map(|segment| self.items.lru().newest(segment))
     }
 }

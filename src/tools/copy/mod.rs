@@ -4,15 +4,20 @@
 //! as its clients need them, and has the source delete what they write. [`Move`] does the same
 //! between two utsuwa processes, for an upgrade.
 
+#[allow(dead_code)]
 mod batches;
+#[allow(dead_code)]
 mod counts;
-mod follow;
+#[allow(dead_code)]
 mod listing;
+#[allow(dead_code)]
 mod meta;
 mod plain;
 mod room;
+#[allow(dead_code)]
 mod server;
 mod side;
+#[allow(dead_code)]
 mod source;
 
 use std::ffi::OsString;
@@ -22,7 +27,6 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 pub use self::counts::Counts;
-pub use self::follow::Move;
 
 use self::server::Endpoint;
 use self::side::{Accesses, Side};
@@ -77,8 +81,7 @@ pub fn run(args: Args) -> Result<(), Error> {
     let from = from.iter().map(source).collect::<Result<Vec<_>, _>>()?;
     let to = Endpoint::new(Side::TO, to, &args.access.to)?;
     match (&from[..], args.duration) {
-        (_, Some(duration)) => follow::grow(&from, &to, duration, &args),
-        ([from], None) if args.follow => follow::migrate(from, &to, &args),
+        _ if args.follow => Err(Error("--follow is not available in this build".into())),
         ([from], None) => plain::copy(from, &to, &args),
         _ => Err(Error(
             "several sources need --follow and --for: name one FROM, or add those".into(),

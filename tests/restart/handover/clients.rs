@@ -5,8 +5,9 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use socket2::{Domain, Socket, Type};
 
 use super::{READY, Site};
@@ -14,9 +15,6 @@ use crate::common::binary::{self, Packet};
 use crate::common::{Client, Port};
 use crate::rig::stop;
 use crate::{fill, present, ttl, value};
-
-/// A fetch from the old process that takes this long is a miss, as it can be on a starved machine.
-const FETCH_LIMIT: Duration = Duration::from_millis(500);
 
 /// Counts, writes and deletes until told to stop. Any command that is lost, runs twice or meets an
 /// old value fails the test.
@@ -28,19 +26,11 @@ fn work(site: &Site, id: usize, is_done: &AtomicBool) {
             client = site.connect();
         }
         let (key, gone) = (format!("k{id}:{}", round % 50), format!("k{id}:{}", (round + 25) % 50));
-        let asked = Instant::now();
         client.send(format!(
             "incr n{id} 1\r\nms {key} 6 q\r\n{round:06}\r\ndelete {gone} noreply\r\n\
              mg {key} v\r\nmg {gone} v\r\n"
         ));
-        let count = client.line();
-        let has_timed_out = count == "NOT_FOUND" && asked.elapsed() >= FETCH_LIMIT;
-        client.expect(format!("VA 6\r\n{round:06}\r\nEN\r\n"));
-        if has_timed_out {
-            client.set(&format!("n{id}"), round.to_string());
-        } else {
-            assert_eq!(count, round.to_string());
-        }
+        client.expect(format!("{round}\r\nVA 6\r\n{round:06}\r\nEN\r\n"));
     }
 }
 
@@ -72,7 +62,9 @@ fn busy_clients_notice_nothing_whatever_the_flags_change_to() {
     assert_eq!(present(&mut idle[1], 0..3000, 1000).len(), 3000);
     assert!((700..=1000).contains(&ttl(&mut idle[1], "token")));
     let newer = idle[1].ask(&format!("ms token 1 c C{cas}\r\ny"));
-    assert!(newer.strip_prefix("HD c").unwrap().parse::<u64>().unwrap() > cas.parse().unwrap());
+    // Some clients keep only 32 bits of a CAS value.
+    let newer: u32 = newer.strip_prefix("HD c").unwrap().parse().unwrap();
+    assert!(newer > cas.parse().unwrap());
 }
 
 #[test]
@@ -286,4 +278,45 @@ fn clients_that_keep_asking_for_a_reload_hold_no_upgrade_up() {
         }
         server
     });
+}
+
+#[test]
+fn a_stop_during_the_move_saves_every_item() {
+    let (site, flags) = (Site::new(), "-t 2 -e @/cache");
+    let mut old = site.start(flags);
+    fill(&mut site.connect(), 0..50_000, 100);
+    let new = site.start(flags);
+    // As under systemd, both get the signal.
+    old.signal(Signal::SIGTERM);
+    assert!(stop(new).contains("saved 50000 items"));
+    assert!(old.wait().success());
+}
+
+#[test]
+fn a_pause_of_the_old_process_makes_calls_wait_and_loses_nothing() {
+    let site = Site::new();
+    let mut old = site.start("-t 2");
+    let mut client = site.connect();
+    fill(&mut client, 0..50_000, 100);
+    let _new = site.start("-t 3");
+    old.signal(Signal::SIGSTOP);
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| present(&mut client, 0..50_000, 100).len());
+        thread::sleep(Duration::from_secs(1));
+        old.signal(Signal::SIGCONT);
+        assert_eq!(reader.join().unwrap(), 50_000);
+    });
+    assert!(old.wait().success());
+}
+
+#[test]
+fn items_on_flash_move_if_the_new_server_has_other_files() {
+    let site = Site::new();
+    let old = site.start("-m 8 -t 2 -o ext_path=@/flash:64m");
+    let mut client = site.connect();
+    fill(&mut client, 0..800, 20_000);
+    let kept = present(&mut client, 0..800, 20_000);
+    assert!(client.stats().number("extstore_objects_used") > 100);
+    let _new = site.replace(old, "-m 64 -t 3 -o ext_path=@/other:64m");
+    assert_eq!(present(&mut client, 0..800, 20_000), kept);
 }

@@ -10,7 +10,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use nix::unistd::geteuid;
 
-use super::{READY, Site, skip_to};
+use super::{DONE, READY, Site, skip_to};
 use crate::common::{Port, Server, say_not_run};
 use crate::{fill, present};
 
@@ -35,7 +35,7 @@ fn the_old_server_goes_on_whenever_the_new_one_gives_up() {
     // This one leaves only after the clients have been detached.
     let mut door = site.knock();
     door.write_all(READY).unwrap();
-    skip_to(&mut door, 7);
+    skip_to(&mut door, DONE);
     old.wait_for_log(&format!("since process {} did not take over", std::process::id()));
 
     client.check("y\r\n", "STORED\r\n");
@@ -89,15 +89,14 @@ fn a_kill_while_the_items_move_brings_no_old_value_back() {
         let mut new = site.start(flags);
         old.signal(Signal::SIGSTOP);
         client.send((0..100).map(|id| format!("ms key:{id} 1 q T-1\r\nx\r\n")).collect::<String>());
+        old.signal(if kills_old { Signal::SIGKILL } else { Signal::SIGCONT });
         client.check("mn\r\n", "MN\r\n");
 
         let _server = if kills_old {
-            old.signal(Signal::SIGKILL);
             new
         } else {
             new.signal(Signal::SIGKILL);
             new.wait();
-            old.signal(Signal::SIGCONT);
             old.wait();
             site.start(flags)
         };

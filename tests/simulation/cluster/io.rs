@@ -226,6 +226,15 @@ pub struct Descriptor(Option<(Kernel, SocketId)>);
 impl Descriptor {
     pub const LISTENER: Self = Self(None);
 
+    /// Takes a connection that has just been made, before a core can accept it.
+    pub fn accept(kernel: &Kernel, link: Link) -> Self {
+        let state = &mut *kernel.state();
+        let connection = &mut state.connections[link.0];
+        connection.noticed = false;
+        state.cores[connection.core].eventful.retain(|&other| other != link);
+        Self(Some((kernel.clone(), state.accept(link))))
+    }
+
     fn with<T>(&self, act: impl FnOnce(&mut Connection) -> T) -> T {
         let (kernel, id) = self.0.as_ref().expect("a listener only accepts");
         kernel.with(*id, act)

@@ -119,12 +119,24 @@ impl Cluster {
         self.kernel.state().cores.iter_mut().for_each(|core| core.woken = true);
     }
 
-    /// The server that has just halted with these stores, on an idle machine with the same clocks.
-    pub fn revive(&self, settings: &Settings, stores: Vec<Store>) -> Self {
+    /// The server that has just halted with these stores, on a machine with the same clocks.
+    pub fn revive(
+        &self,
+        settings: &Settings,
+        entry_cores: u16,
+        stores: Vec<Store>,
+        chance: impl Chance + 'static,
+    ) -> Self {
         let kernel = Kernel::new(settings.store.shards);
         kernel.state().clock = self.kernel.state().clock;
+        kernel.state().chance = Box::new(chance);
         let revived = Self {
-            server: Server::start(&kernel, settings, (1, self.hash_seed), (Vec::new(), stores)),
+            server: Server::start(
+                &kernel,
+                settings,
+                (entry_cores, self.hash_seed),
+                (Vec::new(), stores),
+            ),
             hasher: self.hasher.clone(),
             needs_login: settings.require_login,
             kernel,
@@ -226,6 +238,14 @@ impl Cluster {
 
     pub fn connect(&self) -> Link {
         self.kernel.state().connect()
+    }
+
+    /// A connection of the process's own, such as a link in an upgrade.
+    pub fn connect_internally(&self, core: usize) -> Link {
+        let link = self.connect();
+        self.server.commander.connect(Descriptor::accept(&self.kernel, link), core);
+        self.wake_all();
+        link
     }
 
     /// A connection that has logged in, if the server asks for that.

@@ -1,0 +1,39 @@
+//! What following needs of a frontend: connections that serve as links, and windows that a source
+//! has answered.
+
+use super::Frontend;
+use super::state::Input;
+use crate::shard::ids::ConnId;
+use crate::shard::window::Window;
+
+impl Frontend {
+    /// Ends the parsing of a connection whose `follow link` has been granted. From now on it tells
+    /// of all input by an event, and is due for output as a stream is.
+    pub fn turn_into_link(&mut self, id: ConnId) {
+        self.connections[id].set_link();
+        self.handle_admin_reply(id, &[], true);
+    }
+
+    pub fn take_link_input(&mut self, id: ConnId) -> Vec<u8> {
+        let inbox = &mut self.connections[id].inbox;
+        let bytes = inbox.to_vec();
+        inbox.clear(&mut self.budget);
+        self.connections.mark_changed(id);
+        bytes
+    }
+
+    /// Takes back a window with the `replies` to its next so many calls.
+    pub fn handle_passed(&mut self, mut window: Window, calls: usize, replies: &[u8]) {
+        window.parts().2.push_passed(calls, replies, &mut self.budget);
+        self.handle_window(window);
+    }
+
+    /// Takes back a window that will never have its replies, and closes its connection.
+    pub fn handle_lost(&mut self, window: Window) {
+        let (conn, calls) =
+            (&mut self.connections[window.body().caller().conn], window.unanswered().len());
+        conn.close_write();
+        conn.end_input(Input::Quit);
+        self.handle_passed(window, calls, &[]);
+    }
+}

@@ -1,0 +1,113 @@
+//! What an upgrade adds to the Take phase: a shard asks the old process for keys to move, and keeps
+//! the memory of the two processes together near `-m`.
+//!
+//! Each list of keys comes with the memory that both processes hold. Past `-m` and a 32nd, the old
+//! one is asked to evict. Past a 16th, writes wait for that. Under `-M` nothing is evicted, so a
+//! write is refused unless it leaves room for all items that have yet to move.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use super::link::Link;
+use crate::op::Time;
+use crate::store::Store;
+
+/// While only other shards have keys left, the pause between two lists doubles within these bounds.
+const IDLE_PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(32));
+
+/// The most that the old process evicts before it answers, so that no move waits long for that.
+const MOST_EVICTED_BYTES: i64 = 4 << 20;
+
+/// A list names items of about this many bytes at most.
+pub const LIST_BYTES: usize = 512 << 10;
+
+/// Whether a write may take more memory now.
+#[derive(PartialEq, Eq)]
+pub enum Headroom {
+    Enough,
+    /// Not before the next list has come.
+    Later,
+    Refused,
+}
+
+pub struct Upgrade {
+    /// `None` while a list is awaited.
+    next_list: Option<Time>,
+    pause: Duration,
+    /// What this shard's writes may take until the next list. Unknown before the first.
+    credit_bytes: Option<i64>,
+    /// The least that both processes have held so far, which is above `-m` after `-m` was lowered.
+    least_total_bytes: i64,
+    evict_bytes: i64,
+    /// Whether the old process's items were within this one's `-m` at the start.
+    should_fit: Option<bool>,
+}
+
+impl Upgrade {
+    pub fn new() -> Self {
+        Self {
+            next_list: Some(Time::START),
+            pause: Duration::ZERO,
+            credit_bytes: None,
+            least_total_bytes: i64::MAX,
+            evict_bytes: 0,
+            should_fit: None,
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.next_list
+    }
+
+    /// Asks for the next list if that is due, and says whether it did.
+    pub fn ask(&mut self, link: &mut Link, store: &Store, now: Time) -> bool {
+        let is_due = self.next_list.take_if(|at| *at <= now).is_some();
+        if is_due {
+            let (shard, shards) = (store.settings().shard.0, store.settings().shards);
+            let (used, evict) = (store.wanted_bytes(now), self.evict_bytes);
+            let _ = write!(link.send(1), "follow list {shard} {shards} {used} {evict}\r\n");
+        }
+        is_due
+    }
+
+    pub fn handle_list(&mut self, total_bytes: u64, has_keys: bool, store: &Store, now: Time) {
+        let (settings, total) = (store.settings(), total_bytes.min(1 << 62).cast_signed());
+        let shards = i64::from(settings.shards);
+        let limit = settings.limit_bytes as i64 * shards;
+        self.should_fit.get_or_insert(total <= limit + limit / 32);
+        self.least_total_bytes = self.least_total_bytes.min(total);
+        let (target, ceiling) = match settings.evict {
+            // Items that find no memory go to flash, so none need be evicted for them.
+            _ if settings.flash.is_some() => (i64::MAX, i64::MAX),
+            true => (limit + limit / 32, limit.max(self.least_total_bytes) + limit / 16),
+            // Neither process counts the items that are on their way.
+            false => (i64::MAX, limit - (shards * LIST_BYTES as i64).min(limit / 8)),
+        };
+        self.credit_bytes = Some((ceiling - total) / shards);
+        self.evict_bytes = ((total - target) / shards).clamp(0, MOST_EVICTED_BYTES);
+        let idle_pause = (2 * self.pause).clamp(IDLE_PAUSES.0, IDLE_PAUSES.1);
+        self.pause = if has_keys { Duration::ZERO } else { idle_pause };
+        self.next_list = Some(now + self.pause);
+    }
+
+    /// Lets a write of so many bytes go ahead, if it may.
+    pub fn admit(&mut self, bytes: usize, store: &Store) -> Headroom {
+        let evicts = store.settings().evict;
+        match &mut self.credit_bytes {
+            Some(credit) if *credit > if evicts { 0 } else { bytes as i64 } => {
+                *credit -= bytes as i64;
+                Headroom::Enough
+            }
+            Some(_) if !evicts => Headroom::Refused,
+            _ => {
+                self.pause = Duration::ZERO;
+                Headroom::Later
+            }
+        }
+    }
+
+    /// Whether every item had room in the old process, and must have it here.
+    pub fn should_fit(&self) -> bool {
+        self.should_fit == Some(true)
+    }
+}
