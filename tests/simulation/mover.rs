@@ -13,9 +13,10 @@ use crate::scenario::{Mishap, Scenario, pick};
 
 const SESSION: u64 = 7;
 
-/// A migration bears 30 s of silence, and an upgrade any.
-const LONGEST_FREEZE_IN_MIGRATION: Micros = 20 * SECOND;
-const LONGEST_FREEZE_IN_UPGRADE: Micros = 100 * SECOND;
+/// A migration bears 30 s of silence from its source. An upgrade bears any, and so does a follower
+/// that is frozen itself.
+const SHORT_FREEZES: [Micros; 3] = [SECOND / 10, 6 * SECOND, 12 * SECOND];
+const LONG_FREEZES: [Micros; 3] = [SECOND / 10, 6 * SECOND, 100 * SECOND];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
@@ -41,11 +42,14 @@ pub struct Mover {
     /// The connection of the command that it awaits the reply to.
     asking: Option<Link>,
     next_step: Micros,
+    /// It doubles while there is nothing to do but wait.
+    pause: Micros,
     longest_rest: Micros,
     /// Until then, new clients may connect to the source.
     pub switch_at: Micros,
-    /// Until then, the system does not run the source.
+    /// Until then, the system does not run the source, and the follower.
     pub source_thaws_at: Micros,
+    pub follower_thaws_at: Micros,
     freezes_left: u32,
 }
 
@@ -60,9 +64,11 @@ impl Mover {
             speaks_meta: !is_upgrade && rng.bool(),
             asking: None,
             next_step: now,
+            pause: 0,
             longest_rest: pick(rng, &[0, 2000, 300_000]),
             switch_at: if is_upgrade { 0 } else { now + pick(rng, &[500, 20_000, 1_500_000]) },
             source_thaws_at: 0,
+            follower_thaws_at: 0,
             freezes_left: rng.u32(..3),
         };
         mover.relay.delay = pick(rng, &[0, 0, 300, 40_000]);
@@ -97,9 +103,7 @@ impl Mover {
         } else {
             at.workload.is_passing = true;
             // A TTL leaves the source as the time that is left, in whole seconds from memcached.
-            let frozen = u64::from(mover.freezes_left) * LONGEST_FREEZE_IN_MIGRATION;
-            let late =
-                frozen + 4 * mover.relay.delay + SECOND / 4 + u64::from(mover.speaks_meta) * SECOND;
+            let late = 4 * mover.relay.delay + SECOND / 4 + u64::from(mover.speaks_meta) * SECOND;
             at.history.transit += late;
         }
         mover
@@ -107,7 +111,7 @@ impl Mover {
 
     /// Whether a client may be waiting for it, or for the source.
     pub fn may_hinder(&self, at: &Surroundings) -> bool {
-        self.source_thaws_at > at.now()
+        self.source_thaws_at.max(self.follower_thaws_at) > at.now()
             || self.relay.next_arrival().is_some()
             || self.stage == Stage::Holding
             || at.source().end_of_nap().is_some()
@@ -117,7 +121,9 @@ impl Mover {
 
     /// The moments at which it or the source has something to do.
     pub fn timers(&self) -> impl Iterator<Item = Micros> {
-        [self.next_step, self.source_thaws_at].into_iter().chain(self.relay.next_arrival())
+        [self.next_step, self.source_thaws_at, self.follower_thaws_at]
+            .into_iter()
+            .chain(self.relay.next_arrival())
     }
 
     pub fn can_step(&self, at: &Surroundings) -> bool {
@@ -158,14 +164,8 @@ impl Mover {
             }
             _ => false,
         };
-        if self.freezes_left > 0 && self.source_thaws_at <= at.now() && at.rng.u8(..3) == 0 {
-            let longest = match self.scenario.hands_over {
-                true => LONGEST_FREEZE_IN_UPGRADE,
-                false => LONGEST_FREEZE_IN_MIGRATION / 2,
-            };
-            self.source_thaws_at =
-                at.now() + pick(&mut at.rng, &[SECOND / 10, 6 * SECOND, longest]);
-            self.freezes_left -= 1;
+        if self.freezes_left > 0 && at.rng.u8(..3) == 0 {
+            self.freeze(at);
         }
         let keys = self.scenario.greedy_keys().end;
         match self.stage {
@@ -179,7 +179,7 @@ impl Mover {
                 self.break_link(at);
             }
             _ if breaks || self.stage == Stage::Breaking => self.break_link(at),
-            Stage::Passing if !may_switch && at.rng.u8(..4) > 0 => self.next_step += 5000,
+            Stage::Passing if !may_switch && at.rng.u8(..4) > 0 => self.wait(at),
             Stage::Passing | Stage::Holding => {
                 self.stage = Stage::Holding;
                 self.ask(&format!("follow hold {SESSION}\r\n"), at);
@@ -194,13 +194,33 @@ impl Mover {
                 self.stage = Stage::Ending;
                 self.ask(&format!("follow end {SESSION}\r\n"), at);
             }
-            Stage::Ending | Stage::Breaking | Stage::Over => self.next_step += 20_000,
+            Stage::Ending | Stage::Breaking | Stage::Over => self.wait(at),
         }
+    }
+
+    fn wait(&mut self, at: &Surroundings) {
+        self.pause = (2 * self.pause).clamp(500, SECOND / 2);
+        self.next_step = at.now() + self.pause;
+    }
+
+    /// Stops one of the two processes for a while, unless one is stopped already.
+    fn freeze(&mut self, at: &mut Surroundings) {
+        if self.source_thaws_at.max(self.follower_thaws_at) > at.now() {
+            return;
+        }
+        // A frozen server finds that its clients have been idle.
+        let is_follower = !self.scenario.idle_timeout && at.rng.bool();
+        let bears_any = is_follower || self.scenario.hands_over;
+        let span = pick(&mut at.rng, if bears_any { &LONG_FREEZES } else { &SHORT_FREEZES });
+        *if is_follower { &mut self.follower_thaws_at } else { &mut self.source_thaws_at } =
+            at.now() + span;
+        at.history.transit += if self.scenario.hands_over { 0 } else { span };
+        self.freezes_left -= 1;
     }
 
     fn handle_hold(&mut self, reply: &str, is_source_in_use: bool, at: &mut Surroundings) {
         if figure(reply, "unanswered") > 0 || self.source_thaws_at > at.now() {
-            self.next_step = (at.now() + 1000 + self.relay.delay / 4).max(self.source_thaws_at);
+            self.wait(at);
         } else if is_source_in_use
             || at.now() <= self.switch_at
             || self.scenario.mishap == Mishap::InPass
@@ -217,7 +237,8 @@ impl Mover {
             let take =
                 format!("follow take {SESSION} {} {}\r\n", number(2), number(3).div_ceil(1000));
             self.take_over(at);
-            self.stage = Stage::Copying(0);
+            (self.stage, self.pause) = (Stage::Copying(0), 0);
+            self.next_step = at.now() + pick(&mut at.rng, &[0, 20_000, 1_500_000]);
             self.ask(&take, at);
         }
     }

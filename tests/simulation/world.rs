@@ -183,7 +183,8 @@ impl World {
 
     fn ready_actors(&self) -> Vec<Actor> {
         let now = self.at.now();
-        let cores = (0..self.at.cluster.cores())
+        let is_running = self.mover.as_ref().is_none_or(|it| it.follower_thaws_at <= now);
+        let cores = (0..self.at.cluster.cores() * usize::from(is_running))
             .filter(|&core| self.thaws[core] <= now && self.at.cluster.is_runnable(core));
         let seats = (0..self.seats.len())
             .filter(|&at| self.seats[at].client.as_ref().is_none_or(|it| it.can_step(&self.at)));
