@@ -225,13 +225,19 @@ impl<I: Io> Driver<I> {
         while let Some(request) = shard.poll_disk() {
             self.io.transfer(request);
         }
-        let spinning =
-            self.now.since(self.last_busy) < self.shared.spin || self.polling.is_under_way();
+        let spinning = self.now.since(self.last_busy) < self.shared.spin;
         if spinning || shard.has_work() || self.sockets.has_starved() {
             return Some(Duration::ZERO);
         }
-        // A core that was idle before this turn will be again, and may lose its CPU in a send.
         let expects_events = self.io.expects_events();
+        if self.polling.is_under_way() {
+            // Clients that share this CPU can use the time that the peer takes.
+            if !expects_events {
+                self.backoff.give_way(self.now, &mut self.io);
+            }
+            return Some(Duration::ZERO);
+        }
+        // An idle core lends its backend even before it sends, since a send may cost it the CPU.
         if let Some(slots) = self.shared.slots.as_ref().filter(|_| self.slept || !expects_events) {
             slots.lay_out(self.id, shard);
         }
