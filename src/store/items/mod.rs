@@ -217,6 +217,12 @@ impl Items {
         self.stats.add_in(class, stat, 1);
     }
 
+    /// Says how much of the next items to prefetch.
+    #[inline(always)]
+    pub fn expect_hits_of(&mut self, footprint_bytes: usize) {
+        self.last_hit_bytes = footprint_bytes;
+    }
+
     pub fn add_in(&mut self, class: ShownClass, stat: ClassStat, count: usize) {
         self.stats.add_in(class, stat, count);
     }

@@ -60,6 +60,7 @@ pub fn get(
     }
     if get.counted && get.touch.is_some() {
         items.count_in(items.item(chunk).shown_class(), ClassStat::TouchHit);
+        items.expect_hits_of(if with_value { info.footprint_bytes as usize } else { 0 });
     } else if get.counted {
         items.count_hit(Segment::of(items.header(chunk)), info.footprint_bytes as usize);
     }
