@@ -126,15 +126,16 @@ fn commands_are_counted_under_the_exporters_names() {
 #[test]
 fn every_metric_has_a_field_in_the_servers_stats() {
     use utsuwa::service::metrics::catalogue::{
-        FOLLOWING, GENERAL, ITEMS, SETTINGS, SHARDS, SIZING, SLAB_TOTALS, SLABS,
+        COMPRESSION, FOLLOWING, GENERAL, ITEMS, SETTINGS, SHARDS, SIZING, SLAB_TOTALS, SLABS,
     };
 
-    let watched = Watched::start(2, &[]);
+    let watched = Watched::start(2, &["--compress"]);
     watched.server.connect().set("key", "value");
     let page = watched.scrape();
-    for (family, field) in [GENERAL, FOLLOWING, SETTINGS, SLAB_TOTALS, SLABS, ITEMS, SHARDS, SIZING]
-        .into_iter()
-        .flatten()
+    for (family, field) in
+        [GENERAL, COMPRESSION, FOLLOWING, SETTINGS, SLAB_TOTALS, SLABS, ITEMS, SHARDS, SIZING]
+            .into_iter()
+            .flatten()
     {
         assert!(!page.family(family.name).is_empty(), "no {field} for {}", family.name);
     }

@@ -157,6 +157,7 @@ fn shard_settings(
         commands_per_turn: flags.max_reqs_per_event,
         buffer_budget_bytes,
         lend: flags.lend,
+        compress: flags.compress,
         idle_timeout: Some(extended.idle_timeout).filter(|timeout| !timeout.is_zero()),
         require_login: flags.auth_file.is_some() || flags.enable_sasl,
         allow_flush: !flags.disable_flush_all,

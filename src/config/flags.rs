@@ -72,6 +72,10 @@ pub struct Flags {
     #[arg(short = 'M', long)]
     pub disable_evictions: bool,
 
+    /// Hold more items by packing values of up to 32 KiB; `utsuwa estimate` says how many more
+    #[arg(long)]
+    pub compress: bool,
+
     /// Save the cache to this file at a stop, and load it at the next start
     #[arg(short = 'e', long, value_name = "FILE")]
     pub memory_file: Option<PathBuf>,

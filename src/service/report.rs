@@ -38,12 +38,13 @@ pub fn start_up_line(settings: &Settings, listening: &Listening, io_driver: &str
     let shards = settings.cpus.len();
     format!(
         "version {} listening on {}{origin}; {shards} shard{}, {cores}; \
-         {io_driver}, lending {}; {} MiB{}{}",
+         {io_driver}, lending {}; {} MiB{}{}{}",
         env!("CARGO_PKG_VERSION"),
         addresses.join(", "),
         if shards == 1 { "" } else { "s" },
         if settings.shard.lend { "on" } else { "off" },
         settings.shard.memory_bytes / MIB,
+        if settings.shard.compress { ", compressed" } else { "" },
         if settings.password_file.is_some() { "; login required" } else { "" },
         metrics.map(|address| format!("; metrics on http://{address}/metrics")).unwrap_or_default(),
     )
@@ -124,6 +125,7 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
         ("auth_enabled_ascii", yes_no(logins_unless(Dialects::Binary))),
         ("memory_file", file(settings.memory_file.as_ref().map(|file| &*file.path))),
         ("handover", file(settings.handover.as_deref())),
+        ("compress", yes_no(settings.shard.compress)),
         ("spin_us", settings.spin.as_micros().to_string()),
         ("ssl_enabled", yes_no(settings.tls.is_some())),
     ];

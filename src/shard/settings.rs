@@ -18,6 +18,8 @@ pub struct Settings {
     pub buffer_budget_bytes: usize,
     /// Whether a sleeping core's backend may be borrowed.
     pub lend: bool,
+    /// Whether whoever makes the stores is to link them to a trainer of dictionaries.
+    pub compress: bool,
     pub idle_timeout: Option<Duration>,
     pub require_login: bool,
     pub allow_flush: bool,
@@ -52,6 +54,7 @@ impl Default for Settings {
             commands_per_turn: 256,
             buffer_budget_bytes: Self::default_buffer_budget(0),
             lend: false,
+            compress: false,
             idle_timeout: None,
             require_login: false,
             allow_flush: true,

@@ -11,8 +11,9 @@ use tempfile::NamedTempFile;
 
 use super::{Client, eventually};
 
-/// The settings that get through, so that any test can be run on either driver, and with lending.
-const MODES: [&str; 2] = ["UTSUWA_IO", "UTSUWA_LEND"];
+/// The settings that get through, so that any test can be run on either driver, with lending and
+/// with compression.
+const MODES: [&str; 3] = ["UTSUWA_IO", "UTSUWA_LEND", "UTSUWA_COMPRESS"];
 
 /// The binary, deaf to any other settings in the environment that the tests were started from.
 pub fn command() -> Command {

@@ -294,12 +294,13 @@ def main(binary: str) -> None:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=Path(binary).parent)))
         identity = Path(shutil.copy(IDENTITY, directory))
         small = Server(stack, binary, "-l127.0.0.1", "-m16", "-t2", "-e", str(directory / "memory"))
-        # TLS and flash have metrics only where they are on. This one's -e cannot be written.
+        # Some features have metrics only where they are on. This one's -e cannot be written.
         large = Server(
             stack,
             binary,
             *("-lnotls:127.0.0.1", "-m256", "-t4", "-Z", "-e", str(directory / "absent/memory")),
             *("-o", f"ssl_chain_cert={identity},ext_path={directory / 'flash'}:8M"),
+            "--compress",
         )
         web = stack.enter_context(free_port())
         prometheus = running(

@@ -23,6 +23,7 @@ use crate::runtime::plan::Plan;
 use crate::runtime::shared::{Census, Shared};
 use crate::runtime::start_error::StartError;
 use crate::store::Store;
+use crate::store::compression::Trainer;
 
 /// Cores that have their threads, their I/O and their memory, and wait to serve.
 pub struct Standby {
@@ -42,8 +43,14 @@ impl Standby {
             hasher: KeyHasher::new(plan.origin.hash_seed),
             flash_files: plan.flash_files.clone(),
         };
-        let (threads, stores) =
+        let (threads, mut stores) =
             Threads::start(&plan.cpus, plan.io, &stop_reader, plan.origin.started, &needs)?;
+        if plan.shard.compress {
+            let (trainer, links) = Trainer::new(plan.shard.store.shards);
+            let thread = std::thread::Builder::new().name("trainer".into());
+            thread.spawn(|| trainer.run()).map_err(StartError::Thread)?;
+            stores.iter_mut().zip(links).for_each(|(store, link)| store.compress(link));
+        }
         Ok((Self { plan, threads, stop }, stores))
     }
 

@@ -76,7 +76,7 @@ pub const OUTCOMES: &[(&str, &str, &str)] = &[
 ];
 
 /// The tables whose fields are in `stats` or `stats utsuwa`.
-pub const WHOLE_SERVER: &[&[Metric]] = &[GENERAL, FLASH, TLS, RESTART, FOLLOWING];
+pub const WHOLE_SERVER: &[&[Metric]] = &[GENERAL, COMPRESSION, FLASH, TLS, RESTART, FOLLOWING];
 
 /// What every server has.
 pub const GENERAL: &[Metric] = metrics! {
@@ -166,6 +166,15 @@ pub const FOLLOWING: &[Metric] = metrics! {
     counter utsuwa_follow_refused_total = follow_refused, "Items that did not fit.";
     gauge utsuwa_follow_backlog = follow_backlog, "Keys that the source has yet to confirm.";
     counter utsuwa_follow_failures_total = follow_failures, "Times that following failed.";
+};
+
+/// Only under `--compress`, or if the server has loaded packed items.
+pub const COMPRESSION: &[Metric] = metrics! {
+    gauge utsuwa_compress_saved_bytes = compress_saved_bytes,
+        "The real length of the packed values, less their stored length.";
+    gauge utsuwa_compress_items = compress_items, "Items whose values are packed.";
+    gauge utsuwa_compress_dictionaries = compress_dictionaries,
+        "The most dictionaries that any shard has.";
 };
 
 /// Only if the server speaks TLS.

@@ -13,10 +13,11 @@ const MOST_TEXT_ROWS: usize = 20;
 type TableBuilder = fn(&Timeline) -> DataTable;
 
 /// The tables of each server, by their names in JSON.
-const TABLES: [(&str, TableBuilder); 14] = [
+const TABLES: [(&str, TableBuilder); 15] = [
     ("notices", tables::notices),
     ("shards", tables::shards),
     ("flash", tables::flash),
+    ("compression", tables::compression),
     ("following", tables::following),
     ("hot_keys", tables::busiest_keys),
     ("heavy_keys", tables::heaviest_keys),

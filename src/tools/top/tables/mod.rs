@@ -2,6 +2,7 @@
 //! are three renderings of these.
 
 mod clients;
+mod compression;
 mod flash;
 mod following;
 mod keys;
@@ -11,6 +12,7 @@ mod servers;
 mod sizing;
 
 pub use clients::{connections, hosts, users};
+pub use compression::compression;
 pub use flash::flash;
 pub use following::following;
 pub use keys::{busiest_keys, heaviest_keys, prefixes};

@@ -83,7 +83,8 @@ fn draw_stacked(frame: &mut Frame, mut area: Rect, tables: &[DataTable]) {
 
 fn draw_overview(frame: &mut Frame, area: Rect, timeline: &Timeline) {
     let mut rest = draw_charts(frame, area, &Chart::overview(timeline));
-    for single_row in [tables::following(timeline), tables::flash(timeline)] {
+    for single_row in [tables::following, tables::flash, tables::compression].map(|it| it(timeline))
+    {
         if !single_row.rows.is_empty() && rest.height >= 4 && timeline.error.is_none() {
             let panel;
             [panel, rest] = Layout::vertical([Length(4), Fill(1)]).areas(rest);

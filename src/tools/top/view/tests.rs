@@ -136,6 +136,17 @@ fn an_outage_shows_its_cause_and_no_stale_rates() {
 }
 
 #[test]
+fn compression_gets_a_panel_with_the_bytes_saved() {
+    let mut timeline = timeline(2);
+    assert!(!screen(&timeline, 100, 40).contains("Compression"));
+    timeline.latest.general = Stats::of("compress_saved_bytes=3145728 compress_items=77");
+    let screen = screen(&timeline, 100, 40);
+    for text in ["Compression", &units::bytes(Some(3145728.0)), "77"] {
+        assert!(screen.contains(text), "{text}\n{screen}");
+    }
+}
+
+#[test]
 fn a_flash_tier_gets_a_panel_that_says_when_it_is_off() {
     let mut timeline = timeline(2);
     assert!(!screen(&timeline, 100, 40).contains("Flash"));
