@@ -22,6 +22,7 @@ use self::spares::{BufferSize, Spares};
 use crate::protocol::LONGEST_BUFFERED_LINE_BYTES;
 
 const SHARE_BYTES: usize = 64 << 10;
+const WIDE_SHARE_BYTES: usize = 256 << 10;
 pub const LEAST_SHARE_BYTES: usize = LONGEST_BUFFERED_LINE_BYTES;
 
 /// The headroom takes a value of up to a quarter of its size, or one of the default `-I`.
@@ -173,10 +174,18 @@ impl Budget {
         if self.under_pressure { excess } else { 0 }
     }
 
-    /// What one window may take in and is expected to give out. A larger value needs a reservation.
+    /// The input that one window may take. A larger value needs a reservation.
     #[inline]
     pub fn share_bytes(&self) -> usize {
         if self.under_pressure { LEAST_SHARE_BYTES } else { SHARE_BYTES }
+    }
+
+    /// What the replies of one window may be expected to come to. One that `wants_more` gets it
+    /// while the core has memory to spare.
+    #[inline]
+    pub fn reply_share_bytes(&self, wants_more: bool) -> usize {
+        let is_ample = || self.unreserved_bytes() < self.limit_bytes / 4 && !self.under_pressure;
+        if wants_more && is_ample() { WIDE_SHARE_BYTES } else { self.share_bytes() }
     }
 
     pub fn has_spares(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::shard::budget::{Budget, Buffer, LEAST_SHARE_BYTES, Pool};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
-use crate::shard::window::{Client, Limits, Reader, Window, WindowEnd};
+use crate::shard::window::{Client, LARGE_VALUE_BYTES, Limits, Reader, Window, WindowEnd};
 
 pub struct Windows {
     id: ShardId,
@@ -47,7 +47,8 @@ impl Windows {
         let input = conn.inbox.lend().ok_or(1usize)?;
         let mut window = self.spares.take().unwrap_or_default();
         let limits = Limits {
-            bytes: budget.share_bytes(),
+            input_bytes: budget.share_bytes(),
+            output_bytes: reply_share_bytes(conn, budget),
             reply_bytes: conn.reply_hint_bytes as usize,
             refuses_value: conn.take_refusal(),
             expects_writes: conn.have_gets_written,
@@ -88,7 +89,8 @@ impl Windows {
         (id, conn): (ConnId, &Connection),
         budget: &mut Budget,
     ) {
-        let most_bytes = if budget.is_under_pressure() { 1 } else { 2 } * budget.share_bytes();
+        let most_bytes =
+            if budget.is_under_pressure() { 1 } else { 2 } * reply_share_bytes(conn, budget);
         let bytes = (2 * window.expected_bytes()).clamp(LEAST_SHARE_BYTES, most_bytes);
         let scratch = if window.may_split() { budget.take(bytes) } else { Buffer::default() };
         let output = budget.take(bytes.max(window.wanted_bytes() + Call::MOST_OVERHEAD_BYTES));
@@ -121,6 +123,15 @@ impl Windows {
     pub fn trim(&mut self) {
         self.spares.trim(drop);
     }
+}
+
+/// Each window costs a send and a round among the shards, so one with values of a few kilobytes gets
+/// more space. Small values reach the limit on calls first, and large ones are not copied.
+#[inline]
+fn reply_share_bytes(conn: &Connection, budget: &Budget) -> usize {
+    budget.reply_share_bytes(
+        (1 << 10..=LARGE_VALUE_BYTES).contains(&(conn.reply_hint_bytes as usize)),
+    )
 }
 
 /// A connection while its input is parsed.

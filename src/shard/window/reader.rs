@@ -29,8 +29,9 @@ pub trait Client {
 /// How much one window may take.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Of input, and of the replies that are expected.
-    pub bytes: usize,
+    pub input_bytes: usize,
+    /// What the replies may be expected to come to.
+    pub output_bytes: usize,
     /// The guess at the length of a reply with a value.
     pub reply_bytes: usize,
     /// The first command's value is to be thrown away, since there is no memory for it.
@@ -109,10 +110,10 @@ impl Reader {
         let Range { start, end: input_end } = input.pending_range();
         let mut progress = Progress {
             at: start,
-            last_start: input_end.min(start + limits.bytes),
+            last_start: input_end.min(start + limits.input_bytes),
             commands_left: if is_single { 1 } else { self.most_commands },
-            weight_left: limits.bytes as isize,
-            value_weight: planned_bytes(limits.reply_bytes).clamp(LEAST_WEIGHT, limits.bytes)
+            weight_left: limits.output_bytes as isize,
+            value_weight: planned_bytes(limits.reply_bytes).clamp(LEAST_WEIGHT, limits.output_bytes)
                 as isize,
             extent: Extent::default(),
         };

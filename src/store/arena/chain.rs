@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::class::{BLOCK_BYTES, LINK_BYTES, PAGE_BYTES, PAGE_DATA_BYTES, SizeClass};
 use super::item::{self, Item, Shape};
-use super::slab::{Chunk, PageUse, Slab};
+use super::slab::{Chunk, LINE_BYTES, PageUse, Slab};
 use crate::op::{Value, bulk};
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -49,7 +49,11 @@ impl Value for StoredValue<'_> {
     fn pieces<'v>(&'v self, mut each: impl FnMut(&'v [u8])) {
         if let Some(first) = self.first {
             prefetch_blocks(self.slab, first);
-            links(self.slab, self.first).for_each(|link| each(data(self.slab, link)));
+            for link in links(self.slab, self.first) {
+                // The processor would begin to load the next link only once its copy has begun.
+                self.slab.prefetch(self.slab.get::<Link>(link).next, BLOCK_BYTES / LINE_BYTES);
+                each(data(self.slab, link));
+            }
         }
         each(self.inline);
     }

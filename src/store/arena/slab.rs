@@ -17,7 +17,7 @@ const GRAINS_PER_PAGE: usize = PAGE_BYTES / GRAIN_BYTES;
 /// A page's share of the limit: itself, its [`Page`], its deadline and its place in a directory.
 pub const PAGE_COST_BYTES: usize = PAGE_BYTES + 32;
 
-const LINE_BYTES: usize = 64;
+pub const LINE_BYTES: usize = 64;
 
 /// How many of a class's pages are compared in looking for a sparse one.
 const SPARSE_SAMPLE: usize = 8;
