@@ -18,7 +18,7 @@ pub const FIXED_BYTES: usize = 32;
 /// Stands for the TTL of an item that never expires.
 const FOREVER: u64 = u64::MAX;
 
-/// The queues by their numbers in the file.
+/// The queues by their numbers in the file. LOCK is TEMP with a mark, which earlier releases ignore.
 const QUEUES: [Queue; 5] = [Queue::Hot, Queue::Warm, Queue::Cold, Queue::Temp, Queue::Flash];
 
 /// The marks take a bit each from 0 up. The hits are in the byte above them.
@@ -39,9 +39,11 @@ pub fn encode(item: &SavedItem<'_, impl Value>, now: Time, out: &mut Vec<u8>) {
 #[inline]
 pub fn head<V>(item: &SavedItem<'_, V>, now: Time) -> [u8; FIXED_BYTES] {
     let Marks { fetched, stale, leased, binary_key, was_warm, hits } = item.marks;
-    let bits = (0..).zip([fetched, stale, leased, binary_key, was_warm]);
+    let is_lock = item.queue == Queue::Lock;
+    let bits = (0..).zip([fetched, stale, leased, binary_key, was_warm, is_lock]);
     let marks = bits.fold(u16::from(hits) << HITS_SHIFT, |all, (at, on)| all | u16::from(on) << at);
-    let queue = QUEUES.iter().take_while(|&&queue| queue != item.queue).count();
+    let numbered = if is_lock { Queue::Temp } else { item.queue };
+    let queue = QUEUES.iter().take_while(|&&queue| queue != numbered).count();
 
     let mut fixed = [0; FIXED_BYTES];
     let mut fields = &mut fixed[..];
@@ -62,8 +64,9 @@ pub fn decode<'a>(payload: &mut &'a [u8], gap: Gap) -> Option<SavedItem<'a, &'a 
     let key_bytes = usize::from(fields.get_u8());
     let queue = *QUEUES.get(usize::from(fields.get_u8()))?;
     let marks = fields.get_u16_le();
-    let [fetched, stale, leased, binary_key, was_warm] =
+    let [fetched, stale, leased, binary_key, was_warm, is_lock] =
         std::array::from_fn(|at| marks >> at & 1 == 1);
+    let queue = if is_lock && queue == Queue::Temp { Queue::Lock } else { queue };
     let value_bytes = fields.get_u32_le() as usize;
     let down_secs = gap.down.as_secs().try_into().unwrap_or(u32::MAX);
     Some(SavedItem {

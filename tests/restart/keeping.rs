@@ -39,6 +39,21 @@ fn every_way_to_stop_keeps_every_item_whatever_the_next_flags() {
 }
 
 #[test]
+fn a_lock_is_still_kept_through_a_flood_after_a_restart() {
+    let (rig, value) = (Rig::new(), "x".repeat(4000));
+    let add = format!("add lock 0 300 4000\r\n{value}\r\n");
+    let server = rig.start("-t 2 -m 8");
+    server.connect().check(&add, "STORED\r\n");
+    stop(server);
+
+    let server = rig.start("-t 2 -m 8");
+    let mut client = server.connect();
+    (0..4000).for_each(|id| client.send(format!("set k{id} 0 30 4000 noreply\r\n{value}\r\n")));
+    assert_eq!(client.get("k0"), None);
+    client.check(&add, "NOT_STORED\r\n");
+}
+
+#[test]
 fn flags_cas_and_marks_survive_and_the_time_down_counts() {
     let rig = Rig::new();
     let server = rig.start("-t 2");

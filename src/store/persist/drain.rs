@@ -194,7 +194,8 @@ pub(super) fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue
             Segment::Warm => Queue::Warm,
             Segment::Cold | Segment::Retained | Segment::Spared => Queue::Cold,
             Segment::Flash => Queue::Flash,
-            Segment::Temp | Segment::Lock => Queue::Temp,
+            Segment::Temp => Queue::Temp,
+            Segment::Lock => Queue::Lock,
         },
         marks: Marks::of(header),
     }

@@ -24,6 +24,7 @@ pub enum Queue {
     Warm,
     Cold,
     Temp,
+    Lock,
     Flash,
 }
 
@@ -34,6 +35,7 @@ impl Queue {
             Self::Warm => Segment::Warm,
             Self::Cold => Segment::Cold,
             Self::Temp => Segment::Temp,
+            Self::Lock => Segment::Lock,
             Self::Flash => Segment::Flash,
         }
     }
