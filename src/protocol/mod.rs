@@ -40,7 +40,7 @@ pub use command::{Command, Login, Parsed};
 pub use context::Context;
 pub use follow_step::{Follow, KeyRequest, SourceKind, Step};
 pub use listing::{Escaped, Listing};
-pub use parser::Parser;
+pub use parser::{Parser, Template};
 pub use passing::SOURCE_CANNOT;
 pub use position::{Place, Position};
 pub use reply::{Reply, VERSION};

@@ -4,10 +4,12 @@ use super::call::{Call, PlainGet};
 use super::command::{Command, Parsed};
 use super::context::Context;
 use super::cursor::{Cursor, State};
+use super::line::well_formed_key;
 use super::packet::REQUEST_MAGIC;
 use super::role::{self, Role};
 use super::settings::Dialects;
 use super::{binary, meta, text};
+use crate::op::Op;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parser {
@@ -36,6 +38,30 @@ impl PlainParser {
     #[inline(always)]
     pub fn next_set<'a>(self, input: &'a [u8], context: &Context) -> Option<(usize, Call<'a>)> {
         if self.is_binary { None } else { text::keyed::plain_set(input, context) }
+    }
+}
+
+/// A command with a gap for its key. A client's batch of touches, leases, counters or deletes is
+/// mostly one line over and over, and each that fits means the same operation in the same style.
+#[derive(Clone, Copy, Debug)]
+pub struct Template<'a> {
+    before_key: &'a [u8],
+    behind_key: &'a [u8],
+}
+
+impl Template<'_> {
+    /// With any key in its gap, such a command is still within the limit of a line.
+    const LONGEST_BYTES: usize = 1024;
+    /// As the last word of a line, this key is also taken for the option.
+    const NOREPLY: &'static [u8] = b"noreply";
+
+    /// Reads a command that fits, and returns its length and its key.
+    #[inline(always)]
+    pub fn next(self, input: &[u8]) -> Option<(usize, &[u8])> {
+        let rest = input.strip_prefix(self.before_key)?;
+        let (key, ..) = well_formed_key(rest)?;
+        let rest = rest[key.len()..].strip_prefix(self.behind_key)?;
+        (key != Self::NOREPLY).then_some((input.len() - rest.len(), key))
     }
 }
 
@@ -84,6 +110,26 @@ impl Parser {
         let Cursor { state, skip_bytes, role } = self.cursor;
         (matches!(state, State::Line | State::Packet) && skip_bytes == 0 && role.may_use_items())
             .then_some(PlainParser { is_binary: state == State::Packet })
+    }
+
+    /// The template of the `call` that it has just read from the bytes of `command`. There is none if
+    /// that has a value, or has changed the parser from what it was `before`.
+    #[inline]
+    pub fn template<'a>(
+        &self,
+        before: Self,
+        command: &'a [u8],
+        call: &Call,
+    ) -> Option<Template<'a>> {
+        let is_fit = *self == before
+            && self.cursor.state != State::Packet
+            && !matches!(call.op, Op::Put(_) | Op::Oversize { .. })
+            && command.len() <= Template::LONGEST_BYTES
+            && call.key != Template::NOREPLY;
+        // A key that came in base64 lies outside the command.
+        let key_at = call.key.as_ptr().addr().checked_sub(command.as_ptr().addr());
+        let (before_key, rest) = command.split_at_checked(key_at.filter(|_| is_fit)?)?;
+        Some(Template { before_key, behind_key: rest.get(call.key.len()..)? })
     }
 
     /// Reads one command from the front of `input`. A [`Parsed::Need`] takes nothing.

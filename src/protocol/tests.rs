@@ -169,6 +169,39 @@ fn any_splitting_gives_the_same_commands() {
 }
 
 #[test]
+fn a_command_that_fits_a_template_means_the_same_with_its_own_key() {
+    let (mut rng, mut fits) = (Rng::with_seed(1), 0);
+    let long_keys = [MAX_KEY_BYTES, MAX_KEY_BYTES + 1].map(|len| "k".repeat(len));
+    let keys =
+        ["a", "Yg==", "noreply", "", " b", "b c", "b\r", "b\nc", &long_keys[0], &long_keys[1]];
+    for _ in 0..20_000 {
+        let line = LINES[rng.usize(..LINES.len())].replace("{keys}", &" {k}".repeat(4));
+        let line = line.replace("{n}", "7").replace("{len}", "1").replace("{v}", "\r\nv");
+        let lines = (line + ["\r\n", "\n", " \r\n"][rng.usize(..3)]).repeat(3);
+        let fill = |part: &str| part.replace("{k}", keys[rng.usize(..keys.len())]);
+        let stream = String::from_iter(lines.split_inclusive('}').map(fill)).into_bytes();
+        let mut context = Context::new(Settings::default(), false);
+        let (mut parser, mut input, mut previous) = (Parser::trusted(), &stream[..], None);
+        while let before = parser
+            && let Parsed::Took(len, command) = parser.next(input, &mut context)
+        {
+            let call = if let Command::Call(call) = command { Some(call) } else { None };
+            let meaning = call.map(|call| (call.op, call.style, call.flags.to_vec()));
+            if let Some((template, meant)) = previous.take()
+                && let Some(fit) = Template::next(template, input)
+            {
+                let parsed = (call.map(|call| (len, call.key)), &meaning, parser);
+                assert_eq!(parsed, (Some(fit), &meant, before), "{}", stream.escape_ascii());
+                fits += 1;
+            }
+            let template = call.and_then(|call| parser.template(before, &input[..len], &call));
+            (previous, input) = (template.map(|template| (template, meaning)), &input[len..]);
+        }
+    }
+    assert!(fits > 1000, "{fits}");
+}
+
+#[test]
 fn nothing_reaches_the_store_or_the_admin_before_a_login() {
     for seed in 0..200 {
         let stream = stream(&mut Rng::with_seed(seed));

@@ -242,6 +242,15 @@ impl Calls {
         });
     }
 
+    /// Adds a call that is the latest one with another key, and shares its operation and its flags.
+    #[inline(always)]
+    pub fn push_alike(&mut self, input: &[u8], key: &[u8], hash: KeyHash, owner: ShardId) {
+        let key_at = (key.as_ptr().addr() - input.as_ptr().addr()) as u32;
+        let (latest, slot) =
+            (self.entries.last().expect("a call came before"), ReplySlot::default());
+        self.entries.push(Entry { hash, owner, key_len: key.len() as u8, key_at, slot, ..*latest });
+    }
+
     /// Writes the latest call's decoded key over the start of its command, at `at` in `input`. The
     /// encoded key is longer, so nothing that is still needed lies there.
     pub fn place_key(&mut self, input: &mut [u8], at: usize, key: &[u8]) {

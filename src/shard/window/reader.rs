@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::calls::{Calls, Effect};
 use super::replies::planned_bytes;
 use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, ShardId};
-use crate::protocol::{Admin, Command, Context, Login, Parsed, Parser, PlainGet, ReplyFormat};
+use crate::protocol::{
+    Admin, Command, Context, Login, Parsed, Parser, PlainGet, ReplyFormat, Template,
+};
 use crate::shard::budget::Buffer;
 use crate::shard::settings::Settings;
 
@@ -63,6 +65,19 @@ pub struct Extent {
     pub foreign: u32,
     /// The calls whose replies may have a value.
     pub values: u32,
+}
+
+impl Extent {
+    #[inline(always)]
+    fn count(&mut self, op: &Op, calls: u32) {
+        if op.is_read() {
+            self.reads += calls;
+        } else {
+            self.writes += calls;
+            self.gets_that_may_write += calls * u32::from(matches!(op, Op::Get(_)));
+        }
+        self.values += calls * u32::from(op.returns_value());
+    }
 }
 
 pub struct Reader {
@@ -190,7 +205,7 @@ impl Reader {
         progress.advance(len, progress.value_weight, owner != self.id);
     }
 
-    /// Reads a command of any kind, and says if the window ends there.
+    /// Reads a command of any kind and those that fit its template, and says if the window ends there.
     #[inline(never)]
     fn read_any(
         &mut self,
@@ -200,9 +215,9 @@ impl Reader {
         limits: Limits,
         progress: &mut Progress,
     ) -> Option<WindowEnd> {
-        let Progress { at, weight_left, value_weight, extent, .. } = progress;
-        *weight_left -= LEAST_WEIGHT as isize;
-        let (bytes, start) = (&input.whole()[..input.pending_range().end], *at);
+        progress.weight_left -= LEAST_WEIGHT as isize;
+        let (bytes, start) = (&input.whole()[..input.pending_range().end], progress.at);
+        let parser_before = *client.parser();
         let most_value_bytes = self.context.settings.max_value_bytes;
         if limits.refuses_value {
             // The parser then throws the value away as it arrives.
@@ -212,22 +227,12 @@ impl Reader {
         let end = match client.parser().next(&bytes[start..], &mut self.context) {
             Parsed::Need(len) => Some(WindowEnd::Input(len)),
             Parsed::Took(len, command) => {
-                *at += len;
+                progress.at += len;
                 match command {
                     Command::Call(call) => {
                         let hash = self.hasher.hash(call.key);
                         let owner = hash.shard(self.shards);
                         calls.push(bytes, &call, hash, owner);
-                        extent.foreign += u32::from(owner != self.id);
-                        let is_read = call.op.is_read();
-                        extent.reads += u32::from(is_read);
-                        extent.writes += u32::from(!is_read);
-                        extent.gets_that_may_write +=
-                            u32::from(!is_read && matches!(call.op, Op::Get(_)));
-                        if call.op.returns_value() {
-                            extent.values += 1;
-                            *weight_left -= *value_weight - LEAST_WEIGHT as isize;
-                        }
                         if limits.refuses_value && matches!(call.op, Op::Oversize { .. }) {
                             calls.entries[0].effect = Effect::Unbuffered;
                         }
@@ -235,6 +240,15 @@ impl Reader {
                             let (key, _) = decoded.insert(([0; MAX_KEY_BYTES], call.key.len()));
                             key[..call.key.len()].copy_from_slice(call.key);
                         }
+                        let (op, parser) = (call.op, client.parser());
+                        let template =
+                            parser.template(parser_before, &bytes[start..][..len], &call);
+                        let weight = progress.weight_of(&op);
+                        progress.advance(0, weight - LEAST_WEIGHT as isize, owner != self.id);
+                        let alike = template.map_or(0, |template| {
+                            self.read_alike(bytes, (template, weight), calls, parser, progress)
+                        });
+                        progress.extent.count(&op, 1 + alike);
                         None
                     }
                     Command::Nothing => None,
@@ -269,6 +283,29 @@ impl Reader {
         end
     }
 
+    /// Reads the commands that fit the template of the latest call, and counts them.
+    #[inline(always)]
+    fn read_alike(
+        &self,
+        input: &[u8],
+        (template, weight): (Template, isize),
+        calls: &mut Calls,
+        parser: &Parser,
+        progress: &mut Progress,
+    ) -> u32 {
+        let mut count = 0;
+        while progress.has_space(parser)
+            && let Some((len, key)) = template.next(&input[progress.at..])
+        {
+            let (hash, owner) = self.locate(key);
+            calls.push_alike(input, key, hash, owner);
+            progress.advance(len, weight, owner != self.id);
+            progress.commands_left -= usize::from(!parser.is_among_keys());
+            count += 1;
+        }
+        count
+    }
+
     #[inline(always)]
     fn locate(&self, key: &[u8]) -> (KeyHash, ShardId) {
         let hash = self.hasher.hash(key);
@@ -294,6 +331,11 @@ impl Progress {
     fn advance(&mut self, len: usize, weight: isize, is_foreign: bool) {
         (self.at, self.weight_left) = (self.at + len, self.weight_left - weight);
         self.extent.foreign += u32::from(is_foreign);
+    }
+
+    #[inline(always)]
+    fn weight_of(&self, op: &Op) -> isize {
+        if op.returns_value() { self.value_weight } else { LEAST_WEIGHT as isize }
     }
 
     #[inline(always)]
