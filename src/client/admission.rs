@@ -13,19 +13,19 @@ use crate::protocol::TOO_MANY_CONNECTIONS;
 /// The kind of error that the first read gives if the server is full.
 pub const FULL: ErrorKind = ErrorKind::ResourceBusy;
 
-pub struct Admission {
-    socket: Socket,
+pub struct ScreenedSocket {
+    pub socket: Socket,
     /// Whether nothing has been read yet. Later bytes may be a value that looks like the line.
     is_pending: bool,
 }
 
-impl Admission {
+impl ScreenedSocket {
     pub fn new(socket: Socket) -> Self {
         Self { socket, is_pending: true }
     }
 }
 
-impl Read for Admission {
+impl Read for ScreenedSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.socket.read(buffer)?;
         if mem::take(&mut self.is_pending) && buffer[..len] == *TOO_MANY_CONNECTIONS {
@@ -35,7 +35,7 @@ impl Read for Admission {
     }
 }
 
-impl Write for Admission {
+impl Write for ScreenedSocket {
     /// The server may close before the first request is sent. The next read then tells why.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.socket.write(bytes).or_else(|error| match error.kind() {

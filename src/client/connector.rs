@@ -5,20 +5,19 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConfig, RootCertStore};
 
-use super::admission::{self, Admission};
+use super::admission;
 use super::secret::{self, unusable};
+use super::transport::{TlsPeer, Transport};
 use super::{Address, Client, Error};
 
 /// The longest wait for a connection, a read or a write.
 const TIMEOUT: Duration = Duration::from_secs(3);
-pub const PASSWORD_VARIABLE: &str = "UTSUWA_TOP_PASSWORD";
 
 // The flags that every tool has for a server with passwords or TLS.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -31,9 +30,8 @@ pub struct Access {
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_PASSWORD_FILE", requires = "user")]
     pub(crate) password_file: Option<PathBuf>,
 
-    /// The variable to take the password from, if not [`PASSWORD_VARIABLE`].
     #[arg(skip)]
-    pub(crate) password_variable: Option<&'static str>,
+    pub(crate) names: FlagNames,
 
     /// Connect by TLS, trusting the certificates in this PEM file
     #[arg(long, value_name = "FILE", env = "UTSUWA_TOP_TLS_CA")]
@@ -52,17 +50,26 @@ pub struct Access {
     pub(crate) tls_key: Option<PathBuf>,
 }
 
-pub trait Duplex: Read + Write + Send {}
+/// What messages call those flags. `copy` has them twice, as `--from-user`, `--to-user` and so on.
+#[derive(Clone, Copy, Debug)]
+pub struct FlagNames {
+    pub prefix: &'static str,
+    pub password_variable: &'static str,
+}
 
-impl<S: Read + Write + Send> Duplex for S {}
+impl Default for FlagNames {
+    fn default() -> Self {
+        Self { prefix: "", password_variable: "UTSUWA_TOP_PASSWORD" }
+    }
+}
 
-pub type Connection = Client<Box<dyn Duplex>>;
+pub type Connection = Client<Transport>;
 
 pub struct Connector {
     address: Address,
-    tls: Option<Tls>,
+    tls: Option<TlsPeer>,
     credentials: Option<Credentials>,
-    timeout: Duration,
+    names: FlagNames,
 }
 
 /// How a server that is alive answered a health check.
@@ -71,11 +78,6 @@ pub enum Liveness {
     Serving,
     /// It is at its connection limit, and turned the check away.
     Full,
-}
-
-struct Tls {
-    config: Arc<ClientConfig>,
-    name: ServerName<'static>,
 }
 
 struct Credentials {
@@ -87,19 +89,15 @@ impl Connector {
     /// Reads the files that `args` name, and does not connect yet.
     pub fn new(address: Address, args: &Access) -> Result<Self, Error> {
         Ok(Self {
-            tls: args.tls_ca.as_deref().map(|ca| Tls::load(ca, &address, args)).transpose()?,
+            tls: args.tls_ca.as_deref().map(|ca| load_tls(ca, &address, args)).transpose()?,
             credentials: args
                 .user
                 .as_deref()
                 .map(|user| Credentials::load(user, args))
                 .transpose()?,
             address,
-            timeout: TIMEOUT,
+            names: args.names,
         })
-    }
-
-    pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
     }
 
     pub fn address(&self) -> &Address {
@@ -119,7 +117,9 @@ impl Connector {
     fn log_in(&self, connection: &mut Connection) -> Result<(), Error> {
         let address = &self.address;
         let Some(Credentials { user, password }) = &self.credentials else {
-            let cure = format!("pass --user, with --password-file or {PASSWORD_VARIABLE}");
+            let FlagNames { prefix, password_variable } = self.names;
+            let cure =
+                format!("pass --{prefix}user, with --{prefix}password-file or {password_variable}");
             return Err(Error(format!("{address} wants a login: {cure}")));
         };
         connection.log_in(user, password).map_err(|error| match error.kind() {
@@ -152,43 +152,42 @@ impl Connector {
         }
     }
 
-    fn reach(&self) -> Result<Box<dyn Duplex>, Error> {
+    fn reach(&self) -> Result<Transport, Error> {
         self.open().map_err(|error| {
             let address = &self.address;
             Error(format!("cannot connect to {address}: {error}; is a server listening there?"))
         })
     }
 
-    fn open(&self) -> io::Result<Box<dyn Duplex>> {
+    fn open(&self) -> io::Result<Transport> {
         let socket: socket2::Socket = match &self.address {
-            Address::Tcp { host, port } => connect_tcp(host, *port, self.timeout)?.into(),
+            Address::Tcp { host, port } => connect_tcp(host, *port)?.into(),
             Address::Unix(path) => UnixStream::connect(path)?.into(),
         };
-        socket.set_read_timeout(Some(self.timeout))?;
-        socket.set_write_timeout(Some(self.timeout))?;
-        let socket = Admission::new(socket);
-        let Some(Tls { config, name }) = &self.tls else { return Ok(Box::new(socket)) };
-        let session = ClientConnection::new(Arc::clone(config), name.clone());
-        Ok(Box::new(StreamOwned::new(session.map_err(io::Error::other)?, socket)))
+        let transport = Transport::new(socket, self.tls.clone())?;
+        transport.set_timeout(TIMEOUT).map(|()| transport)
     }
 
     /// Describes an error of a connection, with its likely cure.
     pub fn explain(&self, error: &io::Error) -> Error {
         // A server listens while it loads, and one that wants TLS hangs up on plain text at once.
         let is_silent = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
+        let prefix = self.names.prefix;
         let cure = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(_)) => "; check --tls-ca and --tls-name",
-            Some(rustls::Error::AlertReceived(_)) => "; check --tls-cert",
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                &format!("; check --{prefix}tls-ca and --{prefix}tls-name")
+            }
+            Some(rustls::Error::AlertReceived(_)) => &format!("; check --{prefix}tls-cert"),
             _ if [ErrorKind::Unsupported, admission::FULL].contains(&error.kind()) => "",
             _ if is_silent && self.tls.is_some() => {
                 "; it may be loading its saved cache, be stalled, or not use TLS: see its log"
             }
             _ if is_silent => "; it may be loading its saved cache, or be stalled: see its log",
-            _ if self.tls.is_some() => "; does it use TLS, or want --tls-cert?",
-            _ => "; if it uses TLS, pass --tls-ca",
+            _ if self.tls.is_some() => &format!("; does it use TLS, or want --{prefix}tls-cert?"),
+            _ => &format!("; if it uses TLS, pass --{prefix}tls-ca"),
         };
         let cause = match error.kind() {
-            _ if is_silent => format!("no reply within {:?}", self.timeout),
+            _ if is_silent => format!("no reply within {TIMEOUT:?}"),
             ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
             _ => error.to_string(),
         };
@@ -208,52 +207,54 @@ fn is_hang_up(error: &io::Error) -> bool {
 }
 
 /// Asks for the version in the binary protocol, which needs no login.
-fn ask_binary_version(mut stream: Box<dyn Duplex>) -> io::Result<()> {
+fn ask_binary_version(mut stream: Transport) -> io::Result<()> {
     let mut header = [0; 24];
     header[..2].copy_from_slice(&[0x80, 0x0b]);
     stream.write_all(&header)?;
-    // The buffer lets `Admission` see a refusal whole, which is longer than the header.
+    // The buffer lets `ScreenedSocket` see a refusal whole, which is longer than the header.
     io::BufReader::new(stream).read_exact(&mut header)?;
     if header.starts_with(&[0x81, 0x0b]) { Ok(()) } else { Err(ErrorKind::InvalidData.into()) }
 }
 
-fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream> {
+fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
     for address in (host, port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
     }
     outcome.and_then(|stream: TcpStream| stream.set_nodelay(true).map(|()| stream))
 }
 
-impl Tls {
-    fn load(ca: &Path, address: &Address, args: &Access) -> Result<Self, Error> {
-        let mut roots = RootCertStore::empty();
-        for certificate in secret::certificates(ca, Some(secret::SIGNS_SERVERS))? {
-            roots.add(certificate).map_err(|error| unusable(ca, error, "check --tls-ca"))?;
-        }
-        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .expect("the provider has suites")
-            .with_root_certificates(roots);
-        let config = match &args.tls_cert {
-            None => builder.with_no_client_auth(),
-            Some(chain) => {
-                let key_path = args.tls_key.as_ref().unwrap_or(chain);
-                let (chain, key) =
-                    (secret::certificates(chain, None)?, secret::private_key(key_path)?);
-                let config = builder.with_client_auth_cert(chain, key);
-                config.map_err(|error| unusable(key_path, error, "check --tls-key"))?
-            }
-        };
-        let name = match (&args.tls_name, address) {
-            (Some(name), _) | (None, Address::Tcp { host: name, .. }) => name,
-            (None, Address::Unix(_)) => "localhost",
-        };
-        let name = ServerName::try_from(name.to_owned()).map_err(|_| {
-            Error(format!("{name} cannot be a certificate's name: pass a host name as --tls-name"))
-        })?;
-        Ok(Self { config: Arc::new(config), name })
+fn load_tls(ca: &Path, address: &Address, args: &Access) -> Result<TlsPeer, Error> {
+    let prefix = args.names.prefix;
+    let mut roots = RootCertStore::empty();
+    for certificate in secret::certificates(ca, Some(secret::SIGNS_SERVERS))? {
+        roots
+            .add(certificate)
+            .map_err(|error| unusable(ca, error, format!("check --{prefix}tls-ca")))?;
     }
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .expect("the provider has suites")
+        .with_root_certificates(roots);
+    let config = match &args.tls_cert {
+        None => builder.with_no_client_auth(),
+        Some(chain) => {
+            let key_path = args.tls_key.as_ref().unwrap_or(chain);
+            let (chain, key) = (secret::certificates(chain, None)?, secret::private_key(key_path)?);
+            let config = builder.with_client_auth_cert(chain, key);
+            config.map_err(|error| unusable(key_path, error, format!("check --{prefix}tls-key")))?
+        }
+    };
+    let name = match (&args.tls_name, address) {
+        (Some(name), _) | (None, Address::Tcp { host: name, .. }) => name,
+        (None, Address::Unix(_)) => "localhost",
+    };
+    let name = ServerName::try_from(name.to_owned()).map_err(|_| {
+        Error(format!(
+            "{name} cannot be a certificate's name: pass a host name as --{prefix}tls-name"
+        ))
+    })?;
+    Ok(TlsPeer { config: config.into(), name })
 }
 
 impl Credentials {
@@ -266,9 +267,10 @@ impl Credentials {
                 password.ok_or_else(|| unusable(path, "it holds no password in UTF-8", cure))?
             }
             None => {
-                env::var(args.password_variable.unwrap_or(PASSWORD_VARIABLE)).map_err(|_| {
-                    let cure = format!("pass --password-file or set {PASSWORD_VARIABLE}");
-                    Error(format!("--user needs a password: {cure}"))
+                let FlagNames { prefix, password_variable } = args.names;
+                env::var(password_variable).map_err(|_| {
+                    let cure = format!("pass --{prefix}password-file or set {password_variable}");
+                    Error(format!("--{prefix}user needs a password: {cure}"))
                 })?
             }
         };

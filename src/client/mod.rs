@@ -10,9 +10,10 @@ pub(crate) mod prefixes;
 pub(crate) mod secret;
 mod session;
 pub(crate) mod stats;
+pub(crate) mod transport;
 
 pub use address::Address;
-pub use connector::{Access, Connector, Liveness};
+pub use connector::{Access, Connector, FlagNames, Liveness};
 pub use session::Client;
 pub use stats::Stats;
 

@@ -35,8 +35,10 @@ fn items_arrive_with_their_flags_and_ttls_and_the_targets_own_win() {
     source.set("100%", "percent");
     target.set("both", "newer");
 
+    assert_ends(copy(&from, &to, &[]), 1, "restart it empty, or pass --merge");
+    assert_eq!(target.stats().number("curr_items"), 1);
     let counts = "5014 copied, 1 skipped (1 already there, 0 gone meanwhile, 0 stale), 0 failed";
-    assert_ends(copy(&from, &to, &[]), 0, counts);
+    assert_ends(copy(&from, &to, &["--merge"]), 0, counts);
     assert_eq!(present(&mut target, 0..5000, 100).len(), 5000);
     assert_eq!(present(&mut target, 5000..5010, 500_000).len(), 10);
     assert_eq!(
@@ -80,7 +82,7 @@ fn an_item_that_the_target_cannot_hold_fails_alone_and_harms_nothing() {
     fill(&mut from.connect(), 0..10, 10);
     fill(&mut from.connect(), 10..11, 5000);
     fill(&mut to.connect(), 10..11, 10);
-    let end = copy(&from, &to, &[]);
+    let end = copy(&from, &to, &["--merge"]);
     assert_ends(end.clone(), 1, "10 copied, 0 skipped, 1 failed");
     assert_ends(end, 1, "key:10 is larger than the target's -I");
     assert_eq!(present(&mut to.connect(), 0..11, 10).len(), 11);
@@ -118,26 +120,44 @@ fn a_copy_stops_before_the_target_would_evict_unless_it_may() {
     let mut target = to.connect();
     fill(&mut from.connect(), 1000..1600, 50_000);
     fill(&mut target, 0..200, 5000);
-    assert_ends(copy(&from, &to, &[]), 1, "is full, and would evict its own items");
+    assert_ends(copy(&from, &to, &["--merge"]), 1, "is full, and would evict its own items");
     let stats = target.stats();
     assert_eq!((stats.number("evictions"), present(&mut target, 0..200, 5000).len()), (0, 200));
     assert!(stats.number("bytes") > 12 << 20, "it used the room that there was");
 
-    assert_ends(copy(&from, &to, &["--evict"]), 0, "0 failed");
+    assert_ends(copy(&from, &to, &["--merge", "--evict"]), 0, "0 failed");
     assert!(target.stats().number("evictions") > 0);
 }
 
 #[test]
-fn a_source_that_is_too_old_is_named_with_the_cure() {
-    let (from, to) = (TcpListener::bind("127.0.0.1:0").unwrap(), Server::with_shards(2, &[]));
-    let addresses = [from.local_addr().unwrap(), to.addr()].map(|address| address.to_string());
+fn the_hottest_items_are_the_ones_that_a_small_target_ends_up_with() {
+    let from = Server::with_shards(2, &[]);
+    let mut source = from.connect();
+    fill(&mut source, 0..600, 50_000);
+    std::thread::sleep(Duration::from_secs(3));
+    fill(&mut source, 600..700, 50_000);
+    for (flags, status) in [(&[][..], 1), (&["--evict"], 0)] {
+        let to = Server::with_shards(2, &["-m", "16"]);
+        assert_ends(copy(&from, &to, flags), status, "0 failed");
+        assert_eq!(present(&mut to.connect(), 600..700, 50_000).len(), 100, "{flags:?}");
+    }
+}
+
+#[test]
+fn a_server_that_is_too_old_is_named_with_the_cure() {
+    let (old, new) = (TcpListener::bind("127.0.0.1:0").unwrap(), Server::with_shards(2, &[]));
+    let [old_address, new_address] =
+        [old.local_addr().unwrap(), new.addr()].map(|it| it.to_string());
     std::thread::spawn(move || {
-        let stream = from.accept().unwrap().0;
-        for _ in BufReader::new(&stream).lines().map_while(Result::ok) {
-            (&stream).write_all(b"STAT version 1.5.22\r\nEND\r\n").unwrap();
+        for stream in old.incoming().map(Result::unwrap) {
+            for _ in BufReader::new(&stream).lines().map_while(Result::ok) {
+                (&stream).write_all(b"STAT version 1.6.9\r\nEND\r\n").unwrap();
+            }
         }
     });
-    let output = common::command().arg("copy").args(addresses).output().unwrap();
-    let end = (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap());
-    assert_ends(end, 1, "1.5.22, which is too old: upgrade it to 1.6.9");
+    for addresses in [[&old_address, &new_address], [&new_address, &old_address]] {
+        let output = common::command().arg("copy").args(addresses).output().unwrap();
+        let end = (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap());
+        assert_ends(end, 1, "1.6.9, which is too old: upgrade it to 1.6.10");
+    }
 }

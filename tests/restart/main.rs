@@ -10,6 +10,7 @@ mod forge;
 mod format;
 mod handover;
 mod keeping;
+mod migrate;
 mod mishaps;
 mod rig;
 

@@ -1,47 +1,44 @@
-//! What became of the source's items.
+//! What became of the listed items.
 
-use std::{fmt, thread};
+use std::fmt;
 
 use crate::client::Error;
 
-#[derive(Debug, Default)]
-pub struct Counts {
+#[derive(Default)]
+pub struct CopyCounts {
     pub copied: u64,
-    /// The target has a value of its own, or has deleted the key.
+    /// TO had an item under the key already.
     pub present: u64,
     /// They expired, or were removed, between the listing and the read.
     pub gone: u64,
     /// Their values are marked stale, or only hold a place for a lease.
     pub stale: u64,
-    pub failed: u64,
-    first_failure: Option<String>,
+    failed: u64,
+    first_failure: Option<Error>,
 }
 
-impl Counts {
-    pub(super) fn fail(&mut self, items: u64, why: impl FnOnce() -> String) {
-        if items > 0 {
-            self.failed += items;
-            self.first_failure.get_or_insert_with(why);
-        }
+impl CopyCounts {
+    pub fn fail(&mut self, items: u64, why: Error) {
+        self.failed += items;
+        self.first_failure.get_or_insert(why);
     }
 
     /// Any failed item makes it an error.
-    pub(super) fn verdict(&self) -> Result<(), Error> {
+    pub fn verdict(self) -> Result<(), Error> {
         let failure = |why| Err(Error(format!("some items failed; first, {why}")));
-        self.first_failure.as_ref().map_or(Ok(()), failure)
+        self.first_failure.map_or(Ok(()), failure)
     }
 
-    fn add(&mut self, other: Self) {
+    pub fn add(&mut self, other: Self) {
         self.copied += other.copied;
         self.present += other.present;
         self.gone += other.gone;
         self.stale += other.stale;
-        self.failed += other.failed;
-        self.first_failure = self.first_failure.take().or(other.first_failure);
+        other.first_failure.into_iter().for_each(|why| self.fail(other.failed, why));
     }
 }
 
-impl fmt::Display for Counts {
+impl fmt::Display for CopyCounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { copied, present, gone, stale, failed, .. } = self;
         let skipped = present + gone + stale;
@@ -51,26 +48,4 @@ impl fmt::Display for Counts {
         }
         write!(f, ", {failed} failed")
     }
-}
-
-/// Runs each worker on a thread of its own. Returns the sum of their counts, and the first error.
-pub fn in_parallel<W: Send>(
-    workers: Vec<W>,
-    work: impl Fn(W, &mut Counts) -> Result<(), Error> + Sync,
-) -> (Counts, Result<(), Error>) {
-    let run = &|worker| {
-        let mut counts = Counts::default();
-        let result = work(worker, &mut counts);
-        (counts, result)
-    };
-    thread::scope(|scope| {
-        let threads = Vec::from_iter(workers.into_iter().map(|one| scope.spawn(move || run(one))));
-        let (mut sum, mut first) = (Counts::default(), Ok(()));
-        for thread in threads {
-            let (counts, result) = thread.join().expect("a panic ends the process");
-            sum.add(counts);
-            first = first.and(result);
-        }
-        (sum, first)
-    })
 }

@@ -1,138 +1,126 @@
-//! The source's keys. They are all taken before any is copied, since before 1.6.19 memcached keeps
-//! its clients waiting for as long as the reader of a listing does.
+//! FROM's keys, by how lately they were used. All are listed before any is copied: they must be
+//! sorted, and before 1.6.19 memcached keeps its clients waiting while the reader of a listing does.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::time::Duration;
 
 use percent_encoding::percent_decode;
+use tempfile::SpooledTempFile;
 
-use super::server::{Server, quote};
+use super::prompt::say;
+use super::remote::{Remote, field, quote};
 use crate::client::Error;
 use crate::op::MAX_KEY_BYTES;
 
-pub const CURE: &str = "it must run without -X, and with its LRU crawler";
-
-/// memcached lists by hash bucket only if asked to. By LRU queue it misses the items that move.
-const COMMAND: &[u8] = b"lru_crawler metadump hash\r\n";
-
-/// memcached has one crawler, and cannot list while its hash table grows.
-const BUSY_PATIENCE: Duration = Duration::from_secs(60);
+/// memcached has one crawler, and cannot list while its hash table grows. It is asked again after
+/// this long.
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A longer listing goes to a temporary file.
+/// A longer listing goes to temporary files.
 const MOST_BYTES_IN_MEMORY: usize = 64 << 20;
 
-/// For each item, the length of its key, its size in four bytes, and the key.
-pub struct Listing {
-    entries: Box<dyn BufRead + Send>,
-    len: u64,
+/// Keys are sorted into bands of idle time, this many to each doubling.
+const BANDS_PER_DOUBLING: f64 = 4.0;
+
+/// An entry is the length of the key, the item's size in four bytes, and the key.
+const ENTRY_HEAD_BYTES: usize = 5;
+
+/// A listing that is being sorted.
+#[derive(Default)]
+pub struct KeyBands {
+    bands: BTreeMap<u8, BufWriter<SpooledTempFile>>,
+    bytes: usize,
+    keys: u64,
 }
 
-impl Listing {
-    pub fn take(mut server: Server, wants: impl Fn(&[u8]) -> bool) -> Result<Self, Error> {
-        let (mut spool, mut len, begun) = (Spool::new(MOST_BYTES_IN_MEMORY), 0, Instant::now());
-        let (mut line, mut key) = (Vec::new(), Vec::new());
-        ask(&mut server)?;
+impl KeyBands {
+    /// Waits for as long as the server's crawler is busy.
+    pub fn list(from: &mut Remote, wants: impl Fn(&[u8]) -> bool) -> Result<Self, Error> {
+        // By LRU queue, which is its default, memcached would miss the items that move meanwhile.
+        const COMMAND: &[u8] = b"lru_crawler metadump hash\r\n";
+        let (mut bands, mut has_waited) = (Self::default(), false);
+        let now = from.ask("stats")?.count("time");
+        from.connection.output().extend(COMMAND);
         loop {
-            let line = server.read_line(&mut line)?;
-            let is_busy = line.starts_with(b"BUSY") || line.starts_with(b"ERROR locked");
-            match line {
-                [b'k', b'e', b'y', b'=', fields @ ..] => {
-                    let mut fields = fields.split(|&byte| byte == b' ');
-                    key.clear();
-                    key.extend(percent_decode(fields.next().unwrap_or_default()));
-                    let size = fields.find_map(|field| field.strip_prefix(b"size="));
-                    let size = size.and_then(|size| str::from_utf8(size).ok()?.parse().ok());
-                    if (1..=MAX_KEY_BYTES).contains(&key.len()) && wants(&key) {
-                        spool.add(&key, size.unwrap_or(0)).map_err(spool_error)?;
-                        len += 1;
-                    }
+            let line = from.line()?;
+            if let Some(rest) = line.strip_prefix(b"key=") {
+                let (key, rest) = rest.split_at(memchr::memchr(b' ', rest).unwrap_or(0));
+                let key = Vec::from_iter(percent_decode(key));
+                if (1..=MAX_KEY_BYTES).contains(&key.len()) && wants(&key) {
+                    let idle_secs = now.saturating_sub(field(rest, "la=").unwrap_or(0));
+                    let size = field(rest, "size=").unwrap_or(0);
+                    bands.add(&key, size, idle_secs, MOST_BYTES_IN_MEMORY).map_err(file_error)?;
                 }
-                b"OK" => {}
-                _ if line == b"END" || line.starts_with(b"NOTSTARTED") => {
-                    return Ok(Self { entries: spool.into_reader().map_err(spool_error)?, len });
+            } else if line == b"END" || line.starts_with(b"NOTSTARTED") {
+                return Ok(bands);
+            } else if line.starts_with(b"BUSY") || line.starts_with(b"ERROR locked") {
+                if !std::mem::replace(&mut has_waited, true) {
+                    say(from.error("has a busy crawler: waiting for it to list the keys"));
                 }
-                _ if is_busy && begun.elapsed() < BUSY_PATIENCE => {
-                    std::thread::sleep(BUSY_INTERVAL);
-                    ask(&mut server)?;
-                }
-                _ => {
-                    let cure = match line {
-                        _ if is_busy => "try again later",
-                        _ if line.starts_with(b"CLIENT_ERROR permission") => "log in as an admin",
-                        _ => CURE,
-                    };
-                    let line = quote(line);
-                    return Err(
-                        server.error(format_args!("does not list its keys ({line}): {cure}"))
-                    );
-                }
+                std::thread::sleep(BUSY_INTERVAL);
+                from.connection.output().extend(COMMAND);
+            } else if line != b"OK" {
+                return Err(from.error(format_args!("does not list its keys ({})", quote(&line))));
             }
         }
     }
 
-    pub fn len(&self) -> u64 {
-        self.len
+    fn add(&mut self, key: &[u8], size: u32, idle_secs: u64, most_bytes: usize) -> io::Result<()> {
+        let band = ((idle_secs as f64 + 1.0).log2() * BANDS_PER_DOUBLING) as u8;
+        let spool = || BufWriter::new(SpooledTempFile::new(usize::MAX));
+        let entries = self.bands.entry(band).or_insert_with(spool);
+        (self.keys, self.bytes) = (self.keys + 1, self.bytes + ENTRY_HEAD_BYTES + key.len());
+        if self.bytes > most_bytes {
+            entries.get_mut().roll()?;
+        }
+        entries.write_all(&[key.len() as u8])?;
+        entries.write_all(&size.to_le_bytes())?;
+        entries.write_all(key)
     }
 
+    pub fn into_sorted(self, hottest_last: bool) -> Result<SortedKeys, Error> {
+        let reader = |band: BufWriter<SpooledTempFile>| {
+            let mut entries = band.into_inner()?;
+            entries.rewind().map(|()| BufReader::new(entries))
+        };
+        let bands = self.bands.into_values().map(reader).collect::<io::Result<Vec<_>>>();
+        let mut bands = bands.map_err(file_error)?;
+        if !hottest_last {
+            bands.reverse();
+        }
+        Ok(SortedKeys { bands, total: self.keys })
+    }
+}
+
+#[derive(Default)]
+pub struct SortedKeys {
+    /// The one to read first is at the end.
+    bands: Vec<BufReader<SpooledTempFile>>,
+    pub total: u64,
+}
+
+impl SortedKeys {
     /// A key, and about the size of its item.
     pub fn next(&mut self) -> Result<Option<(Vec<u8>, u32)>, Error> {
-        if self.entries.fill_buf().map_err(spool_error)?.is_empty() {
-            return Ok(None);
+        while let Some(entries) = self.bands.last_mut() {
+            if !entries.fill_buf().map_err(file_error)?.is_empty() {
+                let mut head = [0; ENTRY_HEAD_BYTES];
+                entries.read_exact(&mut head).map_err(file_error)?;
+                let [key_len, size @ ..] = head;
+                let mut key = vec![0; key_len.into()];
+                entries.read_exact(&mut key).map_err(file_error)?;
+                return Ok(Some((key, u32::from_le_bytes(size))));
+            }
+            self.bands.pop();
         }
-        let mut head = [0; 5];
-        self.entries.read_exact(&mut head).map_err(spool_error)?;
-        let [key_len, size @ ..] = head;
-        let mut key = vec![0; key_len.into()];
-        self.entries.read_exact(&mut key).map_err(spool_error)?;
-        Ok(Some((key, u32::from_le_bytes(size))))
+        Ok(None)
     }
 }
 
-fn ask(server: &mut Server) -> Result<(), Error> {
-    server.output().extend(COMMAND);
-    server.send()
-}
-
-fn spool_error(error: io::Error) -> Error {
+fn file_error(error: io::Error) -> Error {
     let folder = std::env::temp_dir();
     Error(format!("cannot keep the list of keys in {}: {error}; set TMPDIR", folder.display()))
-}
-
-struct Spool {
-    /// It has no name, so it goes with the process.
-    file: Option<File>,
-    memory: Vec<u8>,
-    most_bytes: usize,
-}
-
-impl Spool {
-    fn new(most_bytes: usize) -> Self {
-        Self { file: None, memory: Vec::new(), most_bytes }
-    }
-
-    fn add(&mut self, key: &[u8], size: u32) -> io::Result<()> {
-        self.memory.push(key.len() as u8);
-        self.memory.extend(size.to_le_bytes());
-        self.memory.extend(key);
-        if self.memory.len() >= self.most_bytes {
-            let mut options = OpenOptions::new();
-            options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE);
-            let file = self.file.take().map_or_else(|| options.open(std::env::temp_dir()), Ok)?;
-            self.file.insert(file).write_all(&self.memory)?;
-            self.memory.clear();
-        }
-        Ok(())
-    }
-
-    fn into_reader(self) -> io::Result<Box<dyn BufRead + Send>> {
-        let newest = Cursor::new(self.memory);
-        let Some(mut file) = self.file else { return Ok(Box::new(newest)) };
-        file.rewind()?;
-        Ok(Box::new(BufReader::new(file).chain(newest)))
-    }
 }
 
 #[cfg(test)]
@@ -140,13 +128,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_listing_that_outgrows_memory_comes_back_whole_and_in_order() {
-        let entries =
-            Vec::from_iter((0..101).map(|size| (format!("key {size}").into_bytes(), size)));
-        let mut spool = Spool::new(100);
-        entries.iter().for_each(|(key, size)| spool.add(key, *size).unwrap());
-        assert!(spool.file.is_some() && !spool.memory.is_empty());
-        let mut listing = Listing { entries: spool.into_reader().unwrap(), len: 101 };
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| listing.next().unwrap())), entries);
+    fn a_listing_that_outgrows_memory_comes_back_whole_and_hottest_first() {
+        let idle_secs = |id: u32| [86_400, 0, 300, 5][id as usize % 4];
+        let entry = |id: u32| (format!("key {id}").into_bytes(), id);
+        let (mut ids, mut bands) = (Vec::from_iter(0..101), KeyBands::default());
+        ids.iter().for_each(|&id| bands.add(&entry(id).0, id, idle_secs(id), 300).unwrap());
+        assert!(bands.bands.values().all(|band| band.get_ref().is_rolled()));
+        let mut keys = bands.into_sorted(false).unwrap();
+        ids.sort_by_key(|&id| idle_secs(id));
+        assert!(std::iter::from_fn(|| keys.next().unwrap()).eq(ids.into_iter().map(entry)));
     }
 }

@@ -1,59 +1,54 @@
 //! `utsuwa copy`: warms one server from another, which may be memcached.
 //!
-//! A plain copy adds the items that the source lists. Under `--follow` the target asks for items
-//! as its clients need them, and has the source delete what they write. [`Move`] does the same
-//! between two utsuwa processes, for an upgrade.
+//! A plain copy reads the items that FROM lists and adds them to TO. Under `--follow` TO does that
+//! work itself, over links to FROM that the tool carries.
 
-#[allow(dead_code)]
 mod batches;
-#[allow(dead_code)]
 mod counts;
-#[allow(dead_code)]
-mod listing;
-#[allow(dead_code)]
-mod meta;
+mod follow;
+mod links;
+pub(super) mod listing;
 mod plain;
+mod prompt;
+pub(super) mod reading;
+pub(super) mod remote;
 mod room;
-#[allow(dead_code)]
-mod server;
 mod side;
-#[allow(dead_code)]
 mod source;
+mod traffic;
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-pub use self::counts::Counts;
+use self::batches::BulkOptions;
+use self::follow::Schedule;
+use self::side::{FromAccess, ToAccess};
+use self::source::SourceServer;
+use crate::client::{Address, Connector, Error};
 
-use self::server::Endpoint;
-use self::side::{Accesses, Side};
-use crate::client::{Address, Error};
-
-/// Copy the items of a running utsuwa or memcached to another, which keeps any that it has
+/// Copy the items of a running utsuwa or memcached to another, or move its clients there too
 #[derive(Clone, Debug, clap::Args)]
-#[command(override_usage = "utsuwa copy [--follow] [OPTIONS] FROM TO
-       utsuwa copy --follow --for TIME [OPTIONS] FROM... TO")]
+#[command(override_usage = "utsuwa copy [--follow [--for TIME]] [OPTIONS] FROM TO")]
 pub struct Args {
-    /// The server to read, and last the one to add to: HOST, HOST:PORT, [IPV6]:PORT or the path of
-    /// a Unix socket
+    /// The old server and the new one: HOST, HOST:PORT, [IPV6]:PORT or the path of a Unix socket
     #[arg(value_name = "FROM TO", required = true)]
     servers: Vec<Address>,
 
-    /// Have TO act at once as if it held FROM's items, and delete at FROM whatever is written on TO
+    /// Make both servers one cache while clients are switched, then move the items to TO
     #[arg(long)]
     follow: bool,
 
-    /// Follow for this long, such as 10m, and take only the keys that TO's clients ask for
+    /// Let TO take over after this long, such as 10m, and then for as long again move only the
+    /// items that its clients ask for. FROM may be memcached's proxy
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration, requires = "follow")]
     #[arg(conflicts_with_all = ["quiet_for", "rate"])]
     duration: Option<Duration>,
 
-    /// Copy the rest once FROM's own clients have written nothing for this long
+    /// Let TO take over once FROM's own clients have used no item for this long. Enter or SIGUSR1
+    /// does it at once
     #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "follow")]
-    #[arg(default_value = "5s")]
+    #[arg(default_value = "5m")]
     quiet_for: Duration,
 
     /// Copy only the keys that begin with this; may be given several times
@@ -64,41 +59,47 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
 
-    /// Go on when TO is full, although it then evicts items of its own
+    /// Add to a TO that clients have written to, although that may bring back what they deleted
+    #[arg(long, conflicts_with = "follow")]
+    merge: bool,
+
+    /// Go on when TO is full, although it then evicts
     #[arg(long, conflicts_with = "follow")]
     evict: bool,
 
     #[command(flatten)]
-    access: Accesses,
+    from: FromAccess,
+
+    #[command(flatten)]
+    to: ToAccess,
 }
 
 /// Prints the counts, even of a copy that breaks off. Any failed item makes it an error.
 pub fn run(args: Args) -> Result<(), Error> {
-    let Some((to, from @ [_, ..])) = args.servers.split_last() else {
-        return Err(Error("name two servers: utsuwa copy FROM TO".into()));
+    let (from, to) = match &args.servers[..] {
+        [from, to] => (from.clone(), to.clone()),
+        [_] => return Err(Error("name two servers: utsuwa copy FROM TO".into())),
+        _ => {
+            let cause = "several sources are refused, since only the clients' ring tells which \
+                         has the current value of a key";
+            return Err(Error(format!("{cause}: name memcached's proxy with that ring as FROM")));
+        }
     };
-    let source = |address| Endpoint::new(Side::FROM, address, &args.access.from);
-    let from = from.iter().map(source).collect::<Result<Vec<_>, _>>()?;
-    let to = Endpoint::new(Side::TO, to, &args.access.to)?;
-    match (&from[..], args.duration) {
-        _ if args.follow => Err(Error("--follow is not available in this build".into())),
-        ([from], None) => plain::copy(from, &to, &args),
-        _ => Err(Error(
-            "several sources need --follow and --for: name one FROM, or add those".into(),
-        )),
+    let from = Connector::new(from, &args.from.into())?;
+    let to = Connector::new(to, &args.to.into())?;
+    let source = SourceServer::inspect(&from)?;
+    // A target that evicts drops the first arrivals, so there the hottest items go last.
+    let options = BulkOptions { prefixes: args.prefix, rate: args.rate, hottest_last: args.evict };
+    match args.duration {
+        Some(time) => follow::run(&source, &to, &Schedule::Timed(time)),
+        None if args.follow => {
+            follow::run(&source, &to, &Schedule::WhenQuiet(args.quiet_for, options))
+        }
+        None => {
+            let target = plain::CopyTarget::inspect(&to, args.merge, args.evict)?;
+            plain::run(&source, &target, &options)
+        }
     }
-}
-
-impl Args {
-    fn wants(&self, key: &[u8]) -> bool {
-        self.prefix.is_empty()
-            || self.prefix.iter().any(|text| key.starts_with(text.as_encoded_bytes()))
-    }
-}
-
-/// The work goes on if nobody reads the output any more.
-fn say(line: impl Display) {
-    let _ = writeln!(io::stdout(), "{line}");
 }
 
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {

@@ -1,150 +1,136 @@
-//! A plain copy: `mg` each batch of keys from the source, and `ms` each item in add mode to the
-//! target.
+//! A plain copy: `mg` each batch of keys from FROM, and `ms` each item in add mode to TO.
 
+use std::mem::take;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::batches::Batches;
-use super::counts::Counts;
-use super::meta::{self, Answer, Found, Reader};
-use super::room::Room;
-use super::server::{Endpoint, Server, quote};
-use super::source::Source;
-use super::{Args, say};
-use crate::client::Error;
+use super::batches::{Batches, BulkOptions};
+use super::counts::CopyCounts;
+use super::prompt::say;
+use super::reading::{ReadItem, read_items};
+use super::remote::{Remote, quote};
+use super::room::FreeMemory;
+use super::source::SourceServer;
+use super::traffic::WRITE_COUNTERS;
+use crate::client::{Connector, Error};
 
-/// One connection's writes take effect in order, so only several can keep many shards busy.
-const WORKERS: usize = 8;
-
-/// A worker waits for the target's replies once it has sent about this much.
+/// A worker waits for TO's replies once it has queued about this much.
 const ROUND_BYTES: u64 = 64 << 10;
 
 /// A longer TTL must be given as a Unix time.
-const LONGEST_RELATIVE_SECS: u32 = 30 * 24 * 60 * 60;
+const LONGEST_RELATIVE_SECS: u64 = 30 * 24 * 60 * 60;
 
-pub fn copy(from: &Endpoint, to: &Endpoint, args: &Args) -> Result<(), Error> {
-    let (source, begun) = (Source::inspect(from)?, Instant::now());
-    let target = &Target::inspect(to, args.evict)?;
+pub fn run(source: &SourceServer, target: &CopyTarget, options: &BulkOptions) -> Result<(), Error> {
     source.check_listing()?;
-    let batches = Batches::list(&source, args)?;
-    let worker = |_| Ok((Reader::new(from.connect()?), Adder::new(to.connect()?, target)));
-    let workers = (0..source.workers(WORKERS)).map(worker).collect::<Result<_, Error>>()?;
-    let (counts, result) = batches.share(workers, |(reader, adder), keys, counts| {
-        copy_batch(reader, adder, keys, counts).map(|()| true)
-    });
+    let (begun, batches) = (Instant::now(), Batches::list(source, options)?);
+    let worker = |_| Ok((Remote::connect(source.connector)?, Remote::connect(target.connector)?));
+    let workers = (0..batches.workers).map(worker).collect::<Result<_, Error>>()?;
+    let (counts, result) = batches
+        .share(workers, |(from, to), keys, counts| copy_batch(from, to, target, keys, counts));
     say(format_args!("{counts}, in {:.1} s", begun.elapsed().as_secs_f64()));
-    source.report_evictions();
-    result.map_err(|error| Error(format!("{error}. Another run keeps what has arrived")))?;
+    result.map_err(|error| Error(format!("{error}. To go on from here, run it with --merge")))?;
+    source.report_evictions(&Remote::connect(source.connector)?.ask("stats")?);
     counts.verdict()
 }
 
 fn copy_batch(
-    reader: &mut Reader,
-    adder: &mut Adder,
-    keys: &[&[u8]],
-    counts: &mut Counts,
+    from: &mut Remote,
+    to: &mut Remote,
+    target: &CopyTarget,
+    keys: &[Vec<u8>],
+    counts: &mut CopyCounts,
 ) -> Result<(), Error> {
-    let mut added = Vec::new();
-    reader.ask(keys)?;
-    for &key in keys {
-        match reader.answer(key)? {
-            Answer::Missing => counts.gone += 1,
-            Answer::Refused(error) => counts.fail(1, || error.to_string()),
-            Answer::Found(found) if found.is_stale || found.is_leased && found.len == 0 => {
-                counts.stale += 1
+    let (mut queued, mut cost_bytes) = (Vec::new(), 0);
+    read_items(from, keys, |index, item| {
+        let key = &keys[index][..];
+        match item {
+            ReadItem::Gone => counts.gone += 1,
+            ReadItem::Stale => counts.stale += 1,
+            ReadItem::Refused(error) => counts.fail(1, error),
+            ReadItem::Found { value, .. } if value.len() as u64 > target.max_value_bytes => {
+                let why = format!("the value of {} is larger than the target's -I", quote(key));
+                counts.fail(1, Error(why));
             }
-            Answer::Found(found) if found.len > adder.target.max_value_bytes => {
-                counts.fail(1, || too_large(key))
-            }
-            Answer::Found(found) => {
-                added.push(key);
-                if adder.add(key, found, reader.value()) >= ROUND_BYTES {
-                    adder.send(&std::mem::take(&mut added), counts)?;
-                }
+            ReadItem::Found { value, flags, ttl_secs } => {
+                let (len, exptime) = (value.len(), target.exptime(ttl_secs.into()));
+                to.queue("ms", key, format_args!(" {len} ME F{flags} T{exptime}"));
+                to.connection.output().extend(value);
+                to.connection.output().extend(b"\r\n");
+                queued.push(key);
+                cost_bytes += FreeMemory::cost_bytes(key.len() + len);
             }
         }
-    }
-    reader.finish()?;
-    adder.send(&added, counts)
+        if cost_bytes >= ROUND_BYTES {
+            target.store(to, &take(&mut queued), take(&mut cost_bytes), counts)?;
+        }
+        Ok(())
+    })?;
+    target.store(to, &queued, cost_bytes, counts)
 }
 
-pub fn too_large(key: &[u8]) -> String {
-    format!("the value of {} is larger than the target's -I", quote(key))
-}
-
-struct Target {
+pub struct CopyTarget<'a> {
+    connector: &'a Connector,
     /// Its Unix time, and when it was that.
     clock: (u64, Instant),
-    /// Offering a larger value would cost it its own.
-    max_value_bytes: u32,
-    room: Option<Mutex<Room>>,
+    /// A larger value is never offered, since refusing it would make TO drop its own.
+    max_value_bytes: u64,
+    /// `None` if TO may evict, or cannot.
+    memory: Option<Mutex<FreeMemory>>,
 }
 
-impl Target {
-    fn inspect(endpoint: &Endpoint, may_evict: bool) -> Result<Self, Error> {
-        let mut server = endpoint.connect()?;
-        let (stats, settings) = (server.ask("stats")?, server.ask("stats settings")?);
-        let is_guarded = !may_evict && settings.get("evictions") != Some("off");
+impl<'a> CopyTarget<'a> {
+    pub fn inspect(connector: &'a Connector, merge: bool, evict: bool) -> Result<Self, Error> {
+        let mut to = Remote::connect(connector)?;
+        let (stats, settings) = to.inspect()?;
+        if stats.count("following") > 0 {
+            return Err(to.error("follows another server: wait until that has ended"));
+        }
+        let guess = || stats.sum(WRITE_COUNTERS) + stats.count("curr_items") > 0;
+        if !merge && stats.get("written").map_or_else(guess, |written| written != "0") {
+            return Err(to.error(
+                "has been written to, so a copy could bring back what clients deleted there: \
+                 restart it empty, or pass --merge",
+            ));
+        }
+        let is_guarded = !evict && settings.get("evictions") != Some("off");
         Ok(Self {
-            clock: (server.number(&stats, "time")?, Instant::now()),
-            max_value_bytes: server.number(&settings, "item_size_max")? as u32,
-            room: is_guarded.then(|| Room::new(server, &stats)).transpose()?.map(Mutex::new),
+            connector,
+            clock: (stats.count("time"), Instant::now()),
+            max_value_bytes: settings.count("item_size_max"),
+            memory: is_guarded.then(|| Mutex::new(FreeMemory::new(to, &stats))),
         })
     }
 
-    fn room(&self) -> Option<MutexGuard<'_, Room>> {
-        self.room.as_ref().map(|room| room.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    fn exptime(&self, ttl_secs: Option<u32>) -> u64 {
-        let (unix_secs, then) = self.clock;
-        match ttl_secs.unwrap_or(0) {
-            secs @ ..=LONGEST_RELATIVE_SECS => secs.into(),
-            secs => (unix_secs + then.elapsed().as_secs() + u64::from(secs)).min(i32::MAX as u64),
-        }
-    }
-}
-
-/// One connection to the target.
-struct Adder<'a> {
-    server: Server,
-    target: &'a Target,
-    /// What the items that have yet to be sent will take there.
-    cost_bytes: u64,
-    line: Vec<u8>,
-}
-
-impl<'a> Adder<'a> {
-    fn new(server: Server, target: &'a Target) -> Self {
-        Self { server, target, cost_bytes: 0, line: Vec::new() }
-    }
-
-    /// Returns the cost of all that has yet to be sent.
-    fn add(&mut self, key: &[u8], found: Found, value: &[u8]) -> u64 {
-        let (Found { len, flags, .. }, exptime) = (found, self.target.exptime(found.ttl_secs));
-        let output = self.server.output();
-        meta::write_command("ms", key, format_args!(" {len} ME F{flags} T{exptime}"), output);
-        output.extend(value);
-        output.extend(b"\r\n");
-        self.cost_bytes += Room::cost_bytes(key, value);
-        self.cost_bytes
-    }
-
-    fn send(&mut self, keys: &[&[u8]], counts: &mut Counts) -> Result<(), Error> {
-        let cost_bytes = std::mem::take(&mut self.cost_bytes);
-        self.target.room().map_or(Ok(()), |mut room| room.claim(cost_bytes))?;
-        self.server.send()?;
+    /// Sends the `ms` commands that are queued for `keys`, if there is room for their items.
+    fn store(
+        &self,
+        to: &mut Remote,
+        keys: &[&[u8]],
+        cost_bytes: u64,
+        counts: &mut CopyCounts,
+    ) -> Result<(), Error> {
+        self.memory().map_or(Ok(()), |mut memory| memory.claim(cost_bytes))?;
         for key in keys {
-            match self.server.read_line(&mut self.line)? {
-                b"HD" | b"OK" => counts.copied += 1,
-                b"NS" => counts.present += 1,
-                line if line.starts_with(b"SERVER_ERROR") => {
-                    counts.fail(1, || self.server.refused(key, line).to_string())
-                }
-                line => return Err(self.server.unexpected(line, "a reply to ms")),
+            match &to.line()?[..] {
+                [b'H', b'D', ..] => counts.copied += 1,
+                [b'N', b'S', ..] => counts.present += 1,
+                line if line.starts_with(b"SERVER_ERROR") => counts.fail(1, to.refused(key, line)),
+                line => return Err(to.refused(key, line)),
             }
         }
-        self.target.room().into_iter().for_each(|mut room| room.release(cost_bytes));
+        self.memory().into_iter().for_each(|mut memory| memory.release(cost_bytes));
         Ok(())
+    }
+
+    fn memory(&self) -> Option<MutexGuard<'_, FreeMemory>> {
+        self.memory.as_ref().map(|memory| memory.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn exptime(&self, ttl_secs: u64) -> u64 {
+        let (unix_secs, then) = self.clock;
+        match ttl_secs {
+            ..=LONGEST_RELATIVE_SECS => ttl_secs,
+            _ => (unix_secs + then.elapsed().as_secs() + ttl_secs).min(i32::MAX as u64),
+        }
     }
 }

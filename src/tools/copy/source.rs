@@ -1,95 +1,104 @@
-//! What a source says of itself, and what follows from that for the copy.
+//! FROM: what it says of itself, and what follows from that for the copy.
 
-use super::meta::MOST_KEYS;
-use super::server::Endpoint;
-use super::{listing, say};
-use crate::client::{Error, Stats};
+use std::time::SystemTime;
 
-/// The first memcached with `lru_crawler metadump hash` and today's `mg`.
-const OLDEST_VERSION: [u32; 3] = [1, 6, 9];
+use super::prompt::say;
+use super::remote::{Remote, field};
+use crate::client::{Connector, Error, Stats};
 
-/// memcached takes memory for each value that it reads from extstore, and evicts to get it.
-const READS_FROM_EXTSTORE: usize = 4;
-const WORKERS_FOR_EXTSTORE: usize = 2;
+/// Enough random keys to meet every host behind a proxy.
+const CAS_PROBES: usize = 512;
 
-pub struct Source<'a> {
-    pub endpoint: &'a Endpoint,
-    stats: Stats,
-    settings: Stats,
+/// memcached's clock, on which `oldest` is given, is this far ahead of its `uptime`.
+const MEMCACHED_CLOCK_LEAD_SECS: u64 = 60;
+
+/// About how much more an item's header takes in memcached than in utsuwa, with the index entry.
+const MEMCACHED_EXTRA_ITEM_BYTES: u64 = 20;
+
+pub struct SourceServer<'a> {
+    pub connector: &'a Connector,
+    pub stats: Stats,
+    pub settings: Stats,
 }
 
-impl<'a> Source<'a> {
-    pub fn inspect(endpoint: &'a Endpoint) -> Result<Self, Error> {
-        let mut server = endpoint.connect()?;
-        let (stats, settings) = (server.ask("stats")?, server.ask("stats settings")?);
-        let version = stats.get("version").unwrap_or_default();
-        if is_too_old(version) {
-            let cure = "upgrade it to 1.6.9 or later first";
-            return Err(
-                server.error(format_args!("is memcached {version}, which is too old: {cure}"))
-            );
+impl<'a> SourceServer<'a> {
+    pub fn inspect(connector: &'a Connector) -> Result<Self, Error> {
+        let (stats, settings) = Remote::connect(connector)?.inspect()?;
+        Ok(Self { connector, stats, settings })
+    }
+
+    pub fn is_proxy(&self) -> bool {
+        self.settings.get("proxy_enabled") == Some("yes")
+    }
+
+    /// The word for it in `follow link`. An utsuwa before 0.4.0 counts as memcached.
+    pub fn kind(&self) -> &'static str {
+        match self.stats.get("written") {
+            Some(_) => "utsuwa",
+            None if self.is_proxy() => "proxy",
+            None => "memcached",
         }
-        Ok(Self { endpoint, stats, settings })
+    }
+
+    pub fn is_memcached(&self) -> bool {
+        self.stats.get("utsuwa_version").is_none()
     }
 
     pub fn check_listing(&self) -> Result<(), Error> {
-        if ["dump_enabled", "lru_crawler"].iter().any(|name| self.settings.get(name) == Some("no"))
-        {
-            let address = self.endpoint.address();
-            return Err(Error(format!("{address} does not list its keys: {}", listing::CURE)));
+        let is_off = |name| self.settings.get(name) == Some("no");
+        let cure = match () {
+            _ if self.is_proxy() => "it is a proxy, so use --follow --for TIME",
+            _ if is_off("dump_enabled") => "it must run without -X",
+            _ if is_off("lru_crawler") => "it must run with its LRU crawler",
+            _ => return Ok(()),
+        };
+        Err(Error(format!("{} does not list its keys: {cure}", self.connector.address())))
+    }
+
+    /// About what its items would take in utsuwa, in memory and on flash.
+    pub fn item_bytes(&self) -> u64 {
+        let bytes = self.stats.sum(&["bytes", "extstore_bytes_used"]);
+        if self.is_memcached() {
+            bytes.saturating_sub(self.stats.count("curr_items") * MEMCACHED_EXTRA_ITEM_BYTES)
+        } else {
+            bytes + self.stats.count("hash_bytes")
         }
-        Ok(())
-    }
-
-    /// The most reads that one connection may have in flight.
-    pub fn most_reads(&self) -> usize {
-        if self.has_extstore() { READS_FROM_EXTSTORE } else { MOST_KEYS }
-    }
-
-    pub fn workers(&self, wanted: usize) -> usize {
-        if self.has_extstore() { WORKERS_FOR_EXTSTORE } else { wanted }
-    }
-
-    /// The highest CAS that it has chosen, if it tells.
-    pub fn last_cas(&self) -> Result<u64, Error> {
-        let mut server = self.endpoint.connect()?;
-        let about = self.stats.get("following").and_then(|_| server.ask("follow describe").ok());
-        about.map_or(Ok(0), |about| server.number(&about, "last_cas"))
     }
 
     /// Says how many items it has evicted since it was inspected, if any.
-    pub fn report_evictions(&self) {
-        let stats = self.endpoint.connect().and_then(|mut server| server.ask("stats"));
-        let evictions = |stats: &Stats| stats.number("evictions").unwrap_or(0.0) as u64;
-        let evicted = stats.map_or(0, |now| evictions(&now).saturating_sub(evictions(&self.stats)));
+    pub fn report_evictions(&self, now: &Stats) {
+        let evicted = now.count("evictions").saturating_sub(self.stats.count("evictions"));
         if evicted > 0 {
-            let address = self.endpoint.address();
-            say(format_args!(
-                "{address} evicted {evicted} items meanwhile; some may not have been copied"
-            ));
+            say(format_args!("{} evicted {evicted} items meanwhile", self.connector.address()));
         }
     }
-
-    fn has_extstore(&self) -> bool {
-        self.stats.get("utsuwa_version").is_none()
-            && self.stats.get("extstore_limit_maxbytes").is_some()
-    }
 }
 
-/// A version that is no three numbers gets the benefit of the doubt.
-fn is_too_old(version: &str) -> bool {
-    let parts = version.split(|letter: char| !letter.is_ascii_digit()).take(3);
-    let numbers: Vec<u32> = parts.map_while(|part| part.parse().ok()).collect();
-    numbers.len() == 3 && numbers[..] < OLDEST_VERSION[..]
+/// The highest CAS value that a server has handed out. memcached does not tell, but it counts up,
+/// so this stores and deletes some items to see what they get.
+pub fn probe_last_cas(from: &mut Remote) -> Result<u64, Error> {
+    for _ in 0..CAS_PROBES {
+        let key = format!("utsuwa:{:x}", fastrand::u64(..));
+        from.connection.output().extend(format!("ms {key} 1 T60 c\r\nx\r\nmd {key}\r\n").bytes());
+    }
+    let highest = (0..2 * CAS_PROBES)
+        .try_fold(None, |highest, _| Ok(field::<u64>(&from.line()?, "c").max(highest)))?;
+    // A full server under -M stores no probe. No counter has kept up with the microseconds.
+    Ok(highest.unwrap_or_else(unix_micros))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn versions_compare_by_their_numbers() {
-        let versions = ["1.4.25 Ubuntu", "1.6.8", "1.6.9", "1.6.18", "1.10.0-rc1", "UNKNOWN"];
-        assert_eq!(versions.map(is_too_old), [true, true, false, false, false, false]);
+/// Milliseconds until a delayed `flush_all` takes effect on a server, or 0 if none is pending.
+pub fn pending_flush_ms(from: &mut Remote) -> Result<u64, Error> {
+    let stats = from.ask("stats")?;
+    if stats.get("utsuwa_version").is_some() {
+        // Only an utsuwa before 0.4.0 is asked, and it tells the time here.
+        let at = from.ask("follow describe").map_or(0, |about| about.count("flush_at"));
+        return Ok(at.saturating_sub(unix_micros()).div_ceil(1000));
     }
+    let now = stats.count("uptime") + MEMCACHED_CLOCK_LEAD_SECS;
+    Ok(from.ask("stats settings")?.count("oldest").saturating_sub(now) * 1000)
+}
+
+fn unix_micros() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
 }
