@@ -1,9 +1,9 @@
 //! The `jobs` command: what clients notice of a restart, an upgrade, a migration and a new host.
 
 mod load;
+mod passing;
+mod tool;
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use self::load::Load;
-use crate::server::{Pair, Program, Server, Setup};
+use self::tool::Tool;
+use crate::load::workload::Workload;
+use crate::server::{Pair, Setup};
 use crate::table::Table;
 use crate::{Result, units};
 
@@ -23,7 +25,7 @@ pub struct Args {
     /// Keys, all stored beforehand and then read uniformly
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..))]
     keys: u32,
-    /// The length of each value
+    /// The length of each value, except in `pass`
     #[arg(long, default_value_t = 500, value_parser = value_parser!(u32).range(..=1_000_000))]
     value_bytes: u32,
     /// A server's memory limit
@@ -32,7 +34,7 @@ pub struct Args {
     /// A server's threads
     #[arg(short, long, default_value_t = 2, value_parser = value_parser!(u32).range(1..=1024))]
     threads: u32,
-    /// How long the clients go on after a job
+    /// How long the clients go on after a job, and the length of each run of `pass`
     #[arg(long, default_value = "3", value_parser = units::seconds)]
     seconds: Duration,
     #[command(flatten)]
@@ -49,13 +51,33 @@ enum Job {
     Upgrade,
     /// From memcached, with copy --follow
     Migrate,
-    /// From two hosts to three
+    /// From one host to two
     GrowCold,
     /// The same with copy --follow --for
     Grow,
+    /// Pipelined requests through a server that follows memcached, over memcached's own rate
+    Pass,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let all = if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs };
+    let noticed = Vec::from_iter(all.iter().copied().filter(|&job| job != Job::Pass));
+    if !noticed.is_empty() {
+        print_costs(&noticed, args)?;
+    }
+    if all.contains(&Job::Pass) {
+        let workload = Workload { keys: args.keys, ..Workload::default() };
+        passing::run(
+            &args.pair,
+            &Setup::new(args.megabytes, args.threads),
+            workload,
+            args.seconds,
+        )?;
+    }
+    Ok(())
+}
+
+fn print_costs(jobs: &[Job], args: &Args) -> Result<()> {
     let mut table = Table::new([
         "Job",
         "Took, s",
@@ -65,7 +87,7 @@ pub fn run(args: &Args) -> Result<()> {
         "Hits",
         "RSS of both / -m",
     ]);
-    for job in if args.jobs.is_empty() { Job::value_variants() } else { &args.jobs } {
+    for job in jobs {
         let name = job.to_possible_value().map(|value| value.get_name().to_owned());
         let name = name.unwrap_or_default();
         let (Cost { took, peak_bytes }, tally) =
@@ -101,11 +123,7 @@ fn measure(job: Job, args: &Args) -> Result<(Cost, load::Tally)> {
         _ => utsuwa,
     };
     let setup = Setup::new(args.megabytes, args.threads);
-    let mut servers = match job {
-        Job::Restart | Job::RestartKeeping | Job::Upgrade => vec![utsuwa.start(&setup)?],
-        Job::Migrate => vec![peer.start(&setup)?],
-        Job::GrowCold | Job::Grow => vec![utsuwa.start(&setup)?, utsuwa.start(&setup)?],
-    };
+    let mut servers = vec![if job == Job::Migrate { &peer } else { &utsuwa }.start(&setup)?];
     let hosts = Vec::from_iter(servers.iter().map(|server| server.address));
     let load = Load::preload(args.keys, args.value_bytes as usize, &hosts)?;
 
@@ -141,38 +159,15 @@ fn measure(job: Job, args: &Args) -> Result<(Cost, load::Tally)> {
                 servers.push(utsuwa.start(&setup)?);
                 let follow = || Tool::follow(&utsuwa, &["--for", "1d"], &servers);
                 tool = (job == Job::Grow).then(follow).transpose()?;
-                load.switch_to(&[hosts[0], hosts[1], servers[2].address]);
+                load.switch_to(&[hosts[0], servers[1].address]);
+                // No client may still be using the old ring at the take-over.
+                thread::sleep(Duration::from_secs(1));
+                tool.iter().try_for_each(Tool::take_over)?;
             }
+            Job::Pass => unreachable!("it has a table of its own"),
         }
         cost.took = begun.elapsed();
         Ok(tool)
     })?;
     Ok((cost, tally))
-}
-
-/// `utsuwa copy --follow`, which is killed when dropped.
-struct Tool(Child);
-
-impl Tool {
-    /// Returns once clients may be switched to the last of the servers.
-    fn follow(utsuwa: &Program, flags: &[&str], servers: &[Server]) -> Result<Self> {
-        let mut command = utsuwa.tool();
-        command.args(["copy", "--follow"]).args(flags).stdout(Stdio::piped());
-        command.args(servers.iter().map(|server| server.address.to_string()));
-        let (mut tool, mut line) = (Self(command.spawn()?), String::new());
-        BufReader::new(tool.0.stdout.take().ok_or("no output")?).read_line(&mut line)?;
-        if line.starts_with("following") { Ok(tool) } else { Err("the tool did not follow".into()) }
-    }
-
-    fn wait(mut self) -> Result<()> {
-        let status = self.0.wait()?;
-        if status.success() { Ok(()) } else { Err(format!("the tool: {status}").into()) }
-    }
-}
-
-impl Drop for Tool {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
