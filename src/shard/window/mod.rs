@@ -229,7 +229,10 @@ impl Window {
     #[inline]
     pub fn expected_bytes(&self) -> usize {
         let values = self.calls_left().min(self.0.extent.values as usize);
-        values * self.value_reply_bytes() + self.calls_left() * USUAL_OVERHEAD_BYTES
+        let streamed_bytes = self.stream().map_or(0, |stream| stream.left_bytes);
+        values * self.value_reply_bytes()
+            + self.calls_left() * USUAL_OVERHEAD_BYTES
+            + streamed_bytes
     }
 
     /// The length of a reply with a value, by the connection's past and by the replies so far.
