@@ -10,7 +10,7 @@ use crate::store::compression::{Compression, Savings};
 use crate::store::eviction::lru::{Moves, Segment};
 use crate::store::flash;
 use crate::store::items::Items;
-use crate::store::items::stats::{self, AGE_BOUNDS, ClassStat, Sizes, Stat, Stats};
+use crate::store::items::stats::{self, AGE_BOUNDS, ClassStat, Sizes, Stat, StoreStats};
 use crate::store::items::tables;
 use crate::store::reclaim::Reclaimer;
 
@@ -36,7 +36,7 @@ struct Occupancy {
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    stats: Box<Stats>,
+    stats: Box<StoreStats>,
     sizes: Box<Sizes>,
     /// By the id that clients see, then by [`Segment`].
     items: Vec<[u64; Segment::COUNT]>,

@@ -18,7 +18,7 @@ use std::num::NonZeroU64;
 
 pub use self::insert::{Content, Draft};
 pub use self::lookup::describe_unpacked;
-use self::stats::{ClassStat, Sizes, Stat, Stats};
+use self::stats::{ClassStat, Sizes, Stat, StoreStats};
 use crate::op::{Deadline, KeyHash, KeyHasher, Outcome, Time, Ttl};
 use crate::store::arena::class::ShownClass;
 use crate::store::arena::item::{Header, Item};
@@ -64,7 +64,7 @@ pub struct Items {
     /// A guess at the size of the next hit, for prefetching.
     last_hit_bytes: usize,
 
-    stats: Box<Stats>,
+    stats: Box<StoreStats>,
     sizes: Box<Sizes>,
     meter: Meter,
     /// The footprints of all items that were evicted since start-up.
@@ -228,7 +228,7 @@ impl Items {
     }
 
     pub fn reset_counters(&mut self) {
-        *self.stats = Stats::default();
+        *self.stats = StoreStats::default();
         self.lru.reset_moves();
         self.tier.iter_mut().for_each(|tier| tier.reset_counters());
     }
@@ -314,7 +314,7 @@ impl Items {
         &self.deadlines
     }
 
-    pub fn stats(&self) -> &Stats {
+    pub fn stats(&self) -> &StoreStats {
         &self.stats
     }
 

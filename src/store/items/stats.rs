@@ -57,7 +57,7 @@ const STATS: usize = Stat::Postponed as usize + 1;
 const CLASS_STATS: usize = ClassStat::ExpiredUnfetched as usize + 1;
 
 #[derive(Clone, Debug, Default)]
-pub struct Stats {
+pub struct StoreStats {
     totals: [u64; STATS],
     classes: [[u64; CLASS_STATS]; ShownClass::END],
     /// By class, and by the queue that the item was in.
@@ -69,7 +69,7 @@ pub struct Stats {
     pub evicted_age_sum: u64,
 }
 
-impl Stats {
+impl StoreStats {
     #[inline(always)]
     pub fn count(&mut self, stat: Stat) {
         self.totals[stat as usize] += 1;
