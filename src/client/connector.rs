@@ -63,7 +63,7 @@ impl Default for FlagNames {
     }
 }
 
-pub type Connection = Client<Transport>;
+pub type ToolClient = Client<Transport>;
 
 pub struct Connector {
     address: Address,
@@ -105,7 +105,7 @@ impl Connector {
     }
 
     /// Connects, and logs in if the server asks for that.
-    pub fn connect(&self) -> Result<Connection, Error> {
+    pub fn connect(&self) -> Result<ToolClient, Error> {
         let mut connection = Client::new(self.reach()?);
         // A server without passwords would store a login as an item, so wait to be asked for one.
         if wants_login(&mut connection).map_err(|error| self.explain(&error))? {
@@ -114,7 +114,7 @@ impl Connector {
         Ok(connection)
     }
 
-    fn log_in(&self, connection: &mut Connection) -> Result<(), Error> {
+    fn log_in(&self, connection: &mut ToolClient) -> Result<(), Error> {
         let address = &self.address;
         let Some(Credentials { user, password }) = &self.credentials else {
             let FlagNames { prefix, password_variable } = self.names;
@@ -195,7 +195,7 @@ impl Connector {
     }
 }
 
-fn wants_login(connection: &mut Connection) -> io::Result<bool> {
+fn wants_login(connection: &mut ToolClient) -> io::Result<bool> {
     match connection.stats("") {
         Err(error) if error.to_string().starts_with("CLIENT_ERROR unauthenticated") => Ok(true),
         reply => reply.map(|_| false),

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use clap::ValueEnum;
 use percent_encoding::percent_decode_str;
 
-use crate::client::connector::Connection;
+use crate::client::connector::ToolClient;
 use crate::client::{Access, Address, Connector, Error, is_denial};
 
 /// Print a running server's reads, writes, deletions, evictions and connections as they happen
@@ -60,7 +60,7 @@ fn parse_prefix(text: &str) -> Result<String, &'static str> {
 impl WatchArgs {
     /// Starts the stream. memcached answers a bare `ERROR` to a word that it does not know, so the
     /// default kinds are tried again without the newest.
-    fn subscribe(&self, server: &mut Connection, server_filters: bool) -> io::Result<()> {
+    fn subscribe(&self, server: &mut ToolClient, server_filters: bool) -> io::Result<()> {
         let mut kinds =
             if self.kinds.is_empty() { EventKind::value_variants() } else { &self.kinds };
         let prefix = self.prefix.iter().map(|prefix| format!("prefix={prefix}"));

@@ -10,7 +10,7 @@ use crate::shard::budget::{Budget, Buffer, LEAST_SHARE_BYTES, Pool};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
-use crate::shard::window::{Client, LARGE_VALUE_BYTES, Limits, Reader, Window, WindowEnd};
+use crate::shard::window::{LARGE_VALUE_BYTES, Limits, Reader, ReaderHost, Window, WindowEnd};
 
 pub struct Windows {
     id: ShardId,
@@ -141,7 +141,7 @@ struct Reading<'a> {
     host: &'a dyn Host,
 }
 
-impl Client for Reading<'_> {
+impl ReaderHost for Reading<'_> {
     #[inline(always)]
     fn parser(&mut self) -> &mut Parser {
         &mut self.conn.parser

@@ -17,7 +17,7 @@ use std::sync::atomic::{self, AtomicBool};
 
 pub use self::calls::{Calls, Effect, Entry};
 pub use self::job::{Job, Part, Round};
-pub use self::reader::{Client, Extent, Limits, Reader, WindowEnd};
+pub use self::reader::{Extent, Limits, Reader, ReaderHost, WindowEnd};
 pub use self::replies::{LARGE_VALUE_BYTES, PinNote, Replies, Stream};
 pub use self::router::{Next, Router};
 
@@ -120,7 +120,7 @@ impl Window {
         &mut self,
         input: Buffer,
         reader: &mut Reader,
-        client: &mut impl Client,
+        client: &mut impl ReaderHost,
         limits: Limits,
     ) -> (Extent, WindowEnd) {
         let body = &mut *self.0;

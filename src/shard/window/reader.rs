@@ -15,7 +15,7 @@ use crate::shard::settings::Settings;
 const LEAST_WEIGHT: usize = 256;
 
 /// What the reader asks of the connection that it reads for.
-pub trait Client {
+pub trait ReaderHost {
     fn parser(&mut self) -> &mut Parser;
 
     /// Checks a login, and acts on the verdict.
@@ -117,7 +117,7 @@ impl Reader {
         &mut self,
         mut input: Buffer,
         calls: &mut Calls,
-        client: &mut impl Client,
+        client: &mut impl ReaderHost,
         limits: Limits,
     ) -> (Extent, WindowEnd) {
         // A reservation is for one value. Its window must not hold it while waiting for another.
@@ -211,7 +211,7 @@ impl Reader {
         &mut self,
         input: &mut Buffer,
         calls: &mut Calls,
-        client: &mut impl Client,
+        client: &mut impl ReaderHost,
         limits: Limits,
         progress: &mut Progress,
     ) -> Option<WindowEnd> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::client::connector::Connection;
+use crate::client::connector::ToolClient;
 use crate::client::{Connector, Error, Stats};
 
 /// The longest wait for a reply. It is longer than a follower waits for a silent source, so the
@@ -19,7 +19,7 @@ const OLDEST_VERSION: [u32; 3] = [1, 6, 10];
 
 pub struct Remote {
     pub name: String,
-    pub connection: Connection,
+    pub connection: ToolClient,
 }
 
 impl Remote {

@@ -81,8 +81,9 @@ pub fn probe_last_cas(from: &mut Remote) -> Result<u64, Error> {
         let key = format!("utsuwa:{:x}", fastrand::u64(..));
         from.connection.output().extend(format!("ms {key} 1 T60 c\r\nx\r\nmd {key}\r\n").bytes());
     }
-    let highest = (0..2 * CAS_PROBES)
-        .try_fold(None, |highest, _| Ok(field::<u64>(&from.line()?, "c").max(highest)))?;
+    let highest = (0..2 * CAS_PROBES).try_fold(None, |highest, _| {
+        Ok::<_, Error>(field::<u64>(&from.line()?, "c").max(highest))
+    })?;
     // A full server under -M stores no probe. No counter has kept up with the microseconds.
     Ok(highest.unwrap_or_else(unix_micros))
 }

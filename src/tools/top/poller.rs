@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::time::Instant;
 
 use super::timeline::{HostId, StatsSample};
-use crate::client::connector::Connection;
+use crate::client::connector::ToolClient;
 use crate::client::prefixes::{Breakdown, Query};
 use crate::client::{Connector, Error, Stats, is_denial};
 
@@ -52,7 +52,7 @@ impl StatsPoller {
 
 /// A connection to the server, and what its earlier replies have shown.
 struct PollSession {
-    connection: Connection,
+    connection: ToolClient,
     /// The server counts each refusal, so a login that was refused once does not ask again.
     is_denied: bool,
     hosts_listed: usize,
@@ -99,7 +99,7 @@ impl PollSession {
     /// Asks for what only monitors and admins may see, where the server has roles.
     fn restricted<T>(
         &mut self,
-        ask: impl FnOnce(&mut Connection) -> io::Result<T>,
+        ask: impl FnOnce(&mut ToolClient) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
         if self.is_denied {
             return Ok(None);
