@@ -44,7 +44,8 @@ pub fn watch<T>(round: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
 }
 
 /// Runs numbered rounds until `wanted` were undisturbed or `most` have run, and keeps the
-/// `wanted` with the least steal, least first. The choice never looks at a round's result.
+/// `wanted` with the least steal, least first. Spoiled ones are left out too, if at least half remain.
+/// The choice never looks at a round's result.
 pub fn calmest<T>(
     wanted: usize,
     most: usize,
@@ -57,6 +58,7 @@ pub fn calmest<T>(
         rounds.push(round(rounds.len())?);
     }
     rounds.sort_by(|(a, _), (b, _)| a.total_cmp(b));
-    rounds.truncate(wanted);
+    let sound = rounds.iter().filter(|(steal, _)| *steal <= SPOILING).count();
+    rounds.truncate(if 2 * sound >= wanted { sound.min(wanted) } else { wanted });
     Ok(rounds)
 }

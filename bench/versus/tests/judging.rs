@@ -129,6 +129,7 @@ fn disturbed_rounds_are_run_again_but_not_for_ever() {
     assert_eq!(kept(&[0.0, 0.0]), [0, 1]);
     assert_eq!(kept(&[0.3, 0.0, 0.2, 0.01]), [1, 3]);
     assert_eq!(kept(&[0.5, 0.4, 0.1, 0.6, 0.3, 0.7]), [2, 4]);
+    assert_eq!(kept(&[0.5, 0.4, 0.03, 0.6, 0.3, 0.7]), [2]);
 }
 
 #[test]
