@@ -12,6 +12,10 @@ use crate::store::Store;
 /// The old process of an upgrade gives memory back once this much of a shard's is free.
 const RELEASED_AT_ONCE_BYTES: usize = 1 << 20;
 
+/// The most that one list gives back beside what it evicts. Moves wait behind the list on its link,
+/// and a store that was largely deleted could take a second to compact.
+const MOST_RELEASED_BYTES: usize = 4 << 20;
+
 /// `home` has the connection of the command.
 pub fn task(follow: Follow, home: ShardId, shards: u16) -> Result<Box<dyn Task>, AdminError> {
     Ok(match follow {
@@ -176,8 +180,10 @@ impl Task for KeyList {
             let (share, wanted_bytes) = (self.owners.len(), store.wanted_bytes(now));
             let evict_bytes = evict_bytes as usize / share;
             if evict_bytes > 0 || store.resident_bytes() > wanted_bytes + RELEASED_AT_ONCE_BYTES {
-                let target =
-                    *self.target_bytes.get_or_insert(wanted_bytes.saturating_sub(evict_bytes));
+                let least_bytes =
+                    store.resident_bytes().saturating_sub(MOST_RELEASED_BYTES / share);
+                let target = wanted_bytes.max(least_bytes).saturating_sub(evict_bytes);
+                let target = *self.target_bytes.get_or_insert(target);
                 if !store.shrink(target, evict_bytes > 0, now).is_final {
                     return Visit::Partial;
                 }

@@ -320,3 +320,19 @@ fn items_on_flash_move_if_the_new_server_has_other_files() {
     let _new = site.replace(old, "-m 64 -t 3 -o ext_path=@/other:64m");
     assert_eq!(present(&mut client, 0..800, 20_000), kept);
 }
+
+/// Calls wait behind a list of keys on its link, so no list may compact a whole store first.
+#[test]
+fn the_old_process_gives_its_free_memory_back_a_little_with_each_list() {
+    let site = Site::new();
+    let _old = site.start("-t 1");
+    let mut client = site.connect();
+    fill(&mut client, 0..4000, 10_000);
+    assert_eq!(client.ask("delete_prefix key:"), "DELETED 4000");
+    let mib_after_each = [(); 3].map(|()| {
+        let line = client.ask("follow list 0 1 0 0");
+        client.expect("\r\n");
+        line.split(' ').nth(2).unwrap().parse::<usize>().unwrap() >> 20
+    });
+    assert!(matches!(mib_after_each, [30..50, _, 20..32]), "{mib_after_each:?}");
+}
