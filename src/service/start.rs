@@ -160,7 +160,8 @@ impl Ready {
         let rows = self.memory_file.as_ref().map(MemoryFile::rows);
         let rows = rows.or_else(|| shares_flash.then(|| memory_file::handover_rows(counts)));
         let (cores, commander) = self.standby.serve(stores, rows.unwrap_or_default());
-        let mut control = self.own_clients.control.map(|cores| Control::new(commander, cores));
+        let mut control =
+            self.own_clients.control.map(|own| Control::new(commander, cores.bell(), own));
         if let Some((predecessor, control)) = self.predecessor.zip(control.as_mut()) {
             let take = || predecessor.take_and_move(control, settings.cpus.len(), &self.listening);
             let inheritance = inheritance.map_or_else(take, Ok)?;

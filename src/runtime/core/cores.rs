@@ -3,7 +3,6 @@
 //! Whatever can keep a core from serving fails in [`Standby::new`], before any has begun.
 
 use std::collections::HashSet;
-use std::io::{self, PipeWriter};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
@@ -17,6 +16,7 @@ use super::launch::Launch;
 use super::orders::Commander;
 use super::threads::{Needs, Threads};
 use crate::op::KeyHasher;
+use crate::runtime::io::Bell;
 use crate::runtime::mesh::channels;
 use crate::runtime::mesh::lending::Slots;
 use crate::runtime::plan::Plan;
@@ -29,7 +29,7 @@ use crate::store::compression::Trainer;
 pub struct Standby {
     plan: Plan,
     threads: Threads,
-    stop: PipeWriter,
+    bell: Arc<Bell>,
 }
 
 impl Standby {
@@ -37,21 +37,21 @@ impl Standby {
     pub fn new(plan: Plan) -> Result<(Self, Vec<Store>), StartError> {
         assert_eq!(plan.cpus.len(), usize::from(plan.shard.store.shards), "each shard has a place");
         host::tune_allocator();
-        let (stop_reader, stop) = io::pipe().map_err(StartError::Thread)?;
+        let bell = Bell::new().map_err(StartError::Thread)?;
         let needs = Needs {
             store: plan.shard.store.clone(),
             hasher: KeyHasher::new(plan.origin.hash_seed),
             flash_files: plan.flash_files.clone(),
         };
         let (threads, mut stores) =
-            Threads::start(&plan.cpus, plan.io, &stop_reader, plan.origin.started, &needs)?;
+            Threads::start(&plan.cpus, plan.io, &bell, plan.origin.started, &needs)?;
         if plan.shard.compress {
             let (trainer, links) = Trainer::new(plan.shard.store.shards);
             let thread = std::thread::Builder::new().name("trainer".into());
             thread.spawn(|| trainer.run()).map_err(StartError::Thread)?;
             stores.iter_mut().zip(links).for_each(|(store, link)| store.compress(link));
         }
-        Ok((Self { plan, threads, stop }, stores))
+        Ok((Self { plan, threads, bell }, stores))
     }
 
     pub fn io_driver(&self) -> &'static str {
@@ -119,14 +119,14 @@ impl Standby {
             thread.inbox.send(launch).expect("each thread waits for its launch");
         }
         all_ready.wait();
-        (Cores { count: cores.into(), stop: Some(self.stop), drained, halt, halted }, commander)
+        (Cores { count: cores.into(), bell: self.bell, drained, halt, halted }, commander)
     }
 }
 
 /// The running cores. Unless they are halted, they end with the process.
 pub struct Cores {
     count: usize,
-    stop: Option<PipeWriter>,
+    bell: Arc<Bell>,
     /// Disconnects when no core has a connection left.
     drained: Receiver<()>,
     halt: Arc<Halt>,
@@ -134,16 +134,20 @@ pub struct Cores {
 }
 
 impl Cores {
+    pub fn bell(&self) -> Arc<Bell> {
+        self.bell.clone()
+    }
+
     /// Stops accepting, and waits up to `limit` for the replies in flight to go out. Returns
     /// whether they have.
     pub fn drain(&mut self, limit: Duration) -> bool {
-        self.stop = None;
+        self.bell.ring_stop();
         self.drained.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected)
     }
 
     /// Cuts off the clients that are left, and returns the stores in the order of their shards.
-    pub fn halt(mut self) -> Vec<Store> {
-        self.stop = None;
+    pub fn halt(self) -> Vec<Store> {
+        self.bell.ring_stop();
         self.halt.order();
         let mut stores: Vec<_> = self.halted.iter().take(self.count).collect();
         stores.sort_by_key(|store| store.settings().shard);

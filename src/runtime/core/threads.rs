@@ -4,7 +4,6 @@
 //! memory or threads, so only when all have tried is it known which.
 
 use std::fs::File;
-use std::io::PipeReader;
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
@@ -16,7 +15,7 @@ use nix::unistd::{Pid, gettid};
 use super::executor::{Executor, Glommio, PlainLoop};
 use super::launch::Launch;
 use crate::op::{KeyHasher, ShardId};
-use crate::runtime::io::{AttachFiles, Common};
+use crate::runtime::io::{AttachFiles, Bell, Common};
 use crate::runtime::plan::IoChoice;
 use crate::runtime::start_error::StartError;
 use crate::store::{self, Store};
@@ -47,17 +46,14 @@ impl Threads {
     pub fn start(
         cpus: &[Option<usize>],
         io: IoChoice,
-        stop: &PipeReader,
+        bell: &Arc<Bell>,
         started: Instant,
         needs: &Needs,
     ) -> Result<(Self, Vec<Store>), StartError> {
-        let common = || {
-            let stop = stop.try_clone().map_err(StartError::Thread)?;
-            Ok(Arc::new(Common::new(cpus.len(), stop, started)))
-        };
+        let common = || Arc::new(Common::new(cpus.len(), bell.clone(), started));
         let mut notice = None;
         if io != IoChoice::Epoll {
-            match Self::start_on::<Glommio>(cpus, common()?, needs) {
+            match Self::start_on::<Glommio>(cpus, common(), needs) {
                 Err(StartError::Uring(refusal)) if io == IoChoice::Auto => {
                     notice = Some(format!(
                         "serving with epoll, since {}; for io_uring, which is faster, {}",
@@ -67,7 +63,7 @@ impl Threads {
                 outcome => return outcome,
             }
         }
-        let (threads, stores) = Self::start_on::<PlainLoop>(cpus, common()?, needs)?;
+        let (threads, stores) = Self::start_on::<PlainLoop>(cpus, common(), needs)?;
         Ok((Self { notice, ..threads }, stores))
     }
 

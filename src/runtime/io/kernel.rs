@@ -1,10 +1,13 @@
-//! What the drivers for a real kernel have in common: sockets, clocks and the signal to stop.
+//! What the drivers for a real kernel have in common: sockets, clocks and the main thread's bell.
 
-use std::io::PipeReader;
+use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{HangUp, Socket};
 use crate::op::{Clock, ShardId, Time};
@@ -12,18 +15,45 @@ use crate::shard::SocketId;
 
 pub const SEND_FLAGS: i32 = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
 
+/// How the main thread wakes all cores. Each watches it edge-triggered, and nobody reads it.
+pub struct Bell {
+    pub(super) fd: EventFd,
+    is_stop: AtomicBool,
+}
+
+impl Bell {
+    pub fn new() -> io::Result<Arc<Self>> {
+        let fd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        Ok(Arc::new(Self { fd, is_stop: false.into() }))
+    }
+
+    pub fn ring(&self) {
+        self.fd.write(1).expect("the counter has room for 2^64 rings");
+    }
+
+    /// Tells the cores to stop, unless they have been told.
+    pub fn ring_stop(&self) {
+        if !self.is_stop.swap(true, Ordering::Release) {
+            self.ring();
+        }
+    }
+
+    pub(super) fn is_stop(&self) -> bool {
+        self.is_stop.load(Ordering::Acquire)
+    }
+}
+
 /// The same for every core of a server.
 pub struct Common {
     started: Instant,
-    /// Hangs up when the server is to stop.
-    stop: PipeReader,
+    pub(super) bell: Arc<Bell>,
     /// The descriptor through which each core is woken. All are set before any core serves.
     wakers: Box<[OnceLock<RawFd>]>,
 }
 
 impl Common {
-    pub fn new(cores: usize, stop: PipeReader, started: Instant) -> Self {
-        Self { started, stop, wakers: (0..cores).map(|_| OnceLock::new()).collect() }
+    pub fn new(cores: usize, bell: Arc<Bell>, started: Instant) -> Self {
+        Self { started, bell, wakers: (0..cores).map(|_| OnceLock::new()).collect() }
     }
 
     pub fn cores(&self) -> usize {
@@ -39,10 +69,6 @@ impl Common {
     pub(super) fn clock(&self) -> Clock {
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Clock { now: self.now(), unix_micros: unix.as_micros() as u64 }
-    }
-
-    pub(super) fn stop(&self) -> &PipeReader {
-        &self.stop
     }
 
     pub(super) fn set_waker(&self, core: ShardId, fd: RawFd) {

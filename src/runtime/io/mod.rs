@@ -23,6 +23,7 @@ pub(super) use disk::AttachFiles;
 pub(crate) use disk::transfer_now;
 pub(super) use epoll::Epoll;
 pub use event::{Event, HangUp, Payload, Received};
+pub use kernel::Bell;
 pub(super) use kernel::Common;
 pub use uring::Refusal;
 pub(super) use uring::{Ring, unregister_buffers_made_by};

@@ -38,9 +38,7 @@ pub fn noise(len: usize) -> Vec<u8> {
 
 /// For two cores that are never told to stop.
 pub fn common() -> Arc<Common> {
-    let (stop, never) = io::pipe().unwrap();
-    std::mem::forget(never);
-    Arc::new(Common::new(2, stop, std::time::Instant::now()))
+    Arc::new(Common::new(2, super::Bell::new().unwrap(), std::time::Instant::now()))
 }
 
 /// Where io_uring is refused, says so past the capture of the test's output.

@@ -2,12 +2,14 @@
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
 use super::links::Links;
 use crate::client::Client;
+use crate::runtime::io::Bell;
 use crate::runtime::parts::{Commander, Departure};
 use crate::service::duties::Duties;
 use crate::service::progress::Progress;
@@ -25,6 +27,8 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Control {
     commander: Commander<Socket>,
+    /// Wakes the cores after each order.
+    bell: Arc<Bell>,
     /// An internal connection to the cores.
     cores: Client<UnixStream>,
     /// Those of the latest move, to this server or from it.
@@ -32,8 +36,8 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn new(commander: Commander<Socket>, cores: UnixStream) -> Self {
-        Self { commander, cores: Client::new(cores), links: Links::default() }
+    pub fn new(commander: Commander<Socket>, bell: Arc<Bell>, cores: UnixStream) -> Self {
+        Self { commander, bell, cores: Client::new(cores), links: Links::default() }
     }
 
     /// Takes all clients off the cores, unless a `delete_prefix` would keep them waiting. Commands
@@ -50,7 +54,7 @@ impl Control {
             return None;
         }
         let departures = self.commander.detach();
-        self.wake();
+        self.bell.ring();
         loop {
             duties.wait(Some(POLL_INTERVAL), None);
             if let Some(clients) = departures.poll() {
@@ -61,7 +65,7 @@ impl Control {
 
     pub fn resume(&mut self, clients: Vec<Departure<Socket>>) {
         self.commander.resume(clients);
-        self.wake();
+        self.bell.ring();
     }
 
     /// Has the cores serve these ends of links as internal connections.
@@ -70,7 +74,7 @@ impl Control {
         for (core, end) in ends.into_iter().enumerate() {
             self.commander.connect(end.into(), core);
         }
-        self.wake();
+        self.bell.ring();
         Ok(())
     }
 
@@ -128,12 +132,7 @@ impl Control {
     /// Returns the greatest obstacle that any core has.
     fn pause(&mut self, pause: ClientPause) -> Option<Obstacle> {
         let answers = self.commander.pause(pause);
-        self.wake();
+        self.bell.ring();
         answers.iter().max().flatten()
-    }
-
-    /// `stats` visits every shard.
-    fn wake(&mut self) {
-        self.cores.stats("").expect("the cores answer for as long as they serve");
     }
 }

@@ -21,7 +21,7 @@ const EVENT_SLOTS: usize = 256;
 pub enum Source {
     Connection(ConnId),
     Listener(usize),
-    Stop,
+    Bell,
     Waker,
 }
 
@@ -70,7 +70,7 @@ impl Poller {
         let source = match (data >> 32, data as u32) {
             (0, conn) => Source::Connection(ConnId(conn)),
             (1, listener) => Source::Listener(listener as usize),
-            (2, _) => Source::Stop,
+            (2, _) => Source::Bell,
             _ => Source::Waker,
         };
         (source, events.cast_signed())
@@ -80,7 +80,7 @@ impl Poller {
         let (kind, subject) = match source {
             Source::Connection(conn) => (0, conn.0.into()),
             Source::Listener(listener) => (1, listener as u64),
-            Source::Stop => (2, 0),
+            Source::Bell => (2, 0),
             Source::Waker => (3, 0),
         };
         let mut event =

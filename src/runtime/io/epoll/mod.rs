@@ -177,7 +177,8 @@ impl Io for Epoll {
                 match self.poller.event(index) {
                     (Source::Connection(conn), mask) => self.note_readiness(conn, mask),
                     (Source::Listener(listener), _) => self.accept_waiting(listener),
-                    (Source::Stop, _) => self.report(Event::Stop),
+                    (Source::Bell, _) if self.common.bell.is_stop() => self.report(Event::Stop),
+                    (Source::Bell, _) => {}
                     (Source::Waker, _) => self.woken(),
                 }
             }
@@ -217,7 +218,7 @@ impl Epoll {
         let poller = Poller::new()?;
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         poller.add(waker.as_raw_fd(), libc::EPOLLIN | libc::EPOLLET, Source::Waker)?;
-        poller.add(common.stop().as_raw_fd(), libc::EPOLLIN | libc::EPOLLONESHOT, Source::Stop)?;
+        poller.add(common.bell.fd.as_raw_fd(), libc::EPOLLIN | libc::EPOLLET, Source::Bell)?;
         common.set_waker(core, waker.as_raw_fd());
         Ok(Self {
             common,

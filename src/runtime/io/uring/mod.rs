@@ -229,7 +229,13 @@ impl Io for Ring {
             Token::Transfer(slot) => {
                 Event::Transferred { request: self.transfers.finish(slot)?, result }
             }
-            Token::Stop => Event::Stop,
+            Token::Bell if self.common.bell.is_stop() => Event::Stop,
+            Token::Bell => {
+                if last {
+                    self.watch_bell();
+                }
+                Event::Nothing
+            }
             // Only a failure is reported, and nobody else will wake that peer.
             Token::Wake(peer) => {
                 self.wake(peer);
@@ -271,7 +277,6 @@ impl Ring {
             .build(SUBMISSION_SLOTS)?;
         let buffers = ManuallyDrop::new(ReceiveBuffers::register(&ring)?);
         common.set_waker(core, ring.as_raw_fd());
-        let stop = opcode::PollAdd::new(Fd(common.stop().as_raw_fd()), libc::POLLIN as u32);
         let mut ring = Self {
             ring,
             common,
@@ -284,9 +289,14 @@ impl Ring {
             has_new_sends: false,
             has_wake_ups: false,
         };
-        ring.push(stop.build(), Token::Stop);
+        ring.watch_bell();
         ring.enter(Some(Duration::ZERO))?;
         Ok(ring)
+    }
+
+    fn watch_bell(&mut self) {
+        let poll = opcode::PollAdd::new(Fd(self.common.bell.fd.as_raw_fd()), libc::POLLIN as u32);
+        self.push(poll.multi(true).build(), Token::Bell);
     }
 
     /// The send fails if the socket is full. Left to wait in the kernel, it would take a thread
