@@ -43,7 +43,7 @@ static MASKS: [u128; LONGEST_TOKEN_BYTES + 1] = {
 };
 
 /// From 1 to 16 bytes, as a little-endian number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub struct Token {
     bytes: u128,
     len: u8,

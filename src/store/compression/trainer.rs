@@ -23,7 +23,7 @@ const MOST_OFFERED_BYTES: usize = 8 * LESSON_BYTES;
 const QUIET: Duration = Duration::from_millis(50);
 const LEAST_TRAINING_BYTES: usize = 32 << 10;
 
-const QUEUED_BATCHES: usize = 16;
+const QUEUED_BATCHES: usize = 8;
 const WATCHING_STRIDE: u32 = 128;
 
 /// One sample in this many is kept out of the training, to judge its result.

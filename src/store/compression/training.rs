@@ -14,8 +14,8 @@ const ROUNDS: usize = 10;
 const TOKENS_PER_ROUND: usize = 128 << 10;
 
 /// A use of a token counts for more than one of a pair, since pairs overlap.
-const TOKEN_WEIGHT: usize = 3;
-const PAIR_WEIGHT: usize = 2;
+const TOKEN_WEIGHT: u32 = 3;
+const PAIR_WEIGHT: u32 = 2;
 
 /// An occurrence is a pair of codes, above this many bits of its sample's number.
 const SAMPLE_BITS: u32 = u32::BITS - 2 * CODE_BITS;
@@ -43,19 +43,27 @@ pub fn train<'a>(samples: impl Iterator<Item = &'a [u8]> + Clone) -> Dictionary 
             }
         }
 
+        // A candidate is a token, or a pair of them.
         let used = (SINGLE_BYTES..CODES).filter(|&code| uses[code] > 0);
         let mut ranked = Vec::from_iter(
-            used.map(|code| (Reverse(uses[code] * TOKEN_WEIGHT), dictionary.token(code))),
+            used.map(|code| (Reverse(uses[code] * TOKEN_WEIGHT), code as u16, None)),
         );
         occurrences.sort_unstable();
         let by_pair = occurrences.chunk_by(|a, b| a >> SAMPLE_BITS == b >> SAMPLE_BITS);
         for of_pair in by_pair.filter(|of_pair| of_pair.first() != of_pair.last()) {
-            let pair = (of_pair[0] >> SAMPLE_BITS) as usize;
-            let joined = dictionary.token(pair >> CODE_BITS).join(dictionary.token(pair % CODES));
-            ranked.extend(joined.map(|token| (Reverse(of_pair.len() * PAIR_WEIGHT), token)));
+            let (pair, score) = (of_pair[0] >> SAMPLE_BITS, of_pair.len() as u32 * PAIR_WEIGHT);
+            ranked.push((
+                Reverse(score),
+                (pair >> CODE_BITS) as u16,
+                Some((pair % CODES as u32) as u16),
+            ));
         }
         ranked.sort_unstable();
-        dictionary = Dictionary::new(ranked.into_iter().map(|(_, token)| token));
+        let token = |code: u16| dictionary.token(code.into());
+        let joined = |(_, first, second): (_, _, Option<_>)| {
+            second.map_or(Some(token(first)), |second| token(first).join(token(second)))
+        };
+        dictionary = Dictionary::new(ranked.into_iter().filter_map(joined));
     }
     dictionary
 }
