@@ -30,7 +30,7 @@ use self::flags::Flags;
 use self::sources::{Arguments, Variables};
 use crate::protocol;
 use crate::service::{self, Host, SYSTEM_ERROR};
-use crate::tools::{copy, ping, top, watch};
+use crate::tools::{copy, estimate, ping, top, watch};
 
 // Exit statuses. The last is from sysexits.h, as memcached uses it.
 const FAILURE: u8 = 1;
@@ -59,9 +59,10 @@ enum Tool {
     Watch(Box<watch::WatchArgs>),
     Ping(Box<ping::PingArgs>),
     Copy(Box<copy::Args>),
+    Estimate(Box<estimate::EstimateArgs>),
     /// Print the manual page of the server or of a subcommand, in roff
     Manual {
-        #[arg(value_parser = ["top", "watch", "ping", "copy", "manual", "completions"])]
+        #[arg(value_parser = ["top", "watch", "ping", "copy", "estimate", "manual", "completions"])]
         tool: Option<String>,
     },
     /// Print completions for a shell
@@ -99,6 +100,7 @@ fn run_tool(tool: Tool) -> ExitCode {
         Tool::Watch(arguments) => watch::run(*arguments),
         Tool::Ping(arguments) => ping::run(*arguments),
         Tool::Copy(arguments) => copy::run(*arguments),
+        Tool::Estimate(arguments) => estimate::run(*arguments),
         Tool::Manual { tool } => {
             return print(&manual::page(CommandLine::command(), tool.as_deref()));
         }
