@@ -29,6 +29,8 @@ pub enum BlockKind {
     FlashState = 2,
     /// How a shard that may not evict had laid its items out.
     Layout = 3,
+    /// What a shard's packed items are unpacked with.
+    Dictionaries = 4,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,9 +92,14 @@ impl Block {
         let mut fields = unseal(header.nonce ^ offset, &bytes)?;
         let kind = fields.get_u16_le();
         let label = Label {
-            kind: [BlockKind::Items, BlockKind::FlashState, BlockKind::Layout]
-                .into_iter()
-                .find(|&known| known as u16 == kind)?,
+            kind: [
+                BlockKind::Items,
+                BlockKind::FlashState,
+                BlockKind::Layout,
+                BlockKind::Dictionaries,
+            ]
+            .into_iter()
+            .find(|&known| known as u16 == kind)?,
             shard: ShardId(Some(fields.get_u16_le()).filter(|&shard| shard < header.shards)?),
             rank: fields.get_u32_le(),
             records: fields.get_u32_le(),

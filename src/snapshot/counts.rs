@@ -12,7 +12,7 @@ pub struct LoadCounts {
     pub too_large: u64,
     /// Their values were on a flash tier that did not come back.
     pub no_flash: u64,
-    /// In blocks that are damaged, or were never written.
+    /// In blocks that are damaged or were never written, or packed with a dictionary in one.
     pub lost: u64,
 }
 
@@ -24,7 +24,7 @@ impl LoadCounts {
             Err(NotRestored::NoMemory) => &mut self.no_memory,
             Err(NotRestored::TooLarge) => &mut self.too_large,
             Err(NotRestored::NoFlash) => &mut self.no_flash,
-            Err(NotRestored::Duplicate) => &mut self.lost,
+            Err(NotRestored::Lost) => &mut self.lost,
         } += 1;
     }
 

@@ -17,7 +17,11 @@ use crate::store::Summary;
 pub const ALIGNMENT: usize = 4096;
 
 const MAGIC: &[u8; 16] = b"\x89utsuwa cache\r\n\x1a";
-const VERSION: u32 = 1;
+
+/// Version 2 added packed items. A file without any says 1, so that earlier releases load it.
+const PLAIN_VERSION: u32 = 1;
+const VERSION: u32 = 2;
+
 const SEALED_BYTES: usize = 112;
 
 /// Stands for the delay of a `flush_all` if none is pending.
@@ -80,6 +84,7 @@ pub struct Header {
     pub flush_in: Option<Duration>,
     /// Until the save is complete, this counts items that it will find dead too.
     pub items: u64,
+    pub has_dictionaries: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -112,6 +117,7 @@ impl Header {
             last_cas: summaries.iter().map(|summary| summary.last_cas).max().unwrap_or(0),
             flush_in: flush.map(|at| at.since(now)),
             items: summaries.iter().map(|summary| summary.items).sum(),
+            has_dictionaries: summaries.iter().any(|summary| summary.has_dictionaries),
         }
     }
 
@@ -129,7 +135,7 @@ impl Header {
     pub fn write(&self, file: &File) -> io::Result<()> {
         let mut page = Vec::with_capacity(ALIGNMENT);
         page.put_slice(MAGIC);
-        page.put_u32_le(VERSION);
+        page.put_u32_le(if self.has_dictionaries { VERSION } else { PLAIN_VERSION });
         page.put_u16_le(self.state as u16);
         page.put_u16_le(self.shards);
         page.put_u64_le(self.nonce);
@@ -150,7 +156,8 @@ impl Header {
 
     fn decode(page: &[u8]) -> Result<Self, Unreadable> {
         let mut rest = page.strip_prefix(MAGIC).ok_or(Unreadable::Foreign)?;
-        if let Some(version) = rest.try_get_u32_le().ok().filter(|&version| version > VERSION) {
+        let version = rest.try_get_u32_le().unwrap_or_default();
+        if version > VERSION {
             return Err(Unreadable::Newer(version));
         }
         let sealed = page.get(..SEALED_BYTES + size_of::<u64>());
@@ -172,6 +179,7 @@ impl Header {
                 .filter(|&micros| micros != NO_FLUSH)
                 .map(Duration::from_micros),
             items: rest.get_u64_le(),
+            has_dictionaries: version > PLAIN_VERSION,
         };
         // No server gets this far, and the next one must be able to count on.
         let is_sane = usize::from(header.shards) <= ShardId::LIMIT && header.last_cas < 1 << 63;

@@ -20,6 +20,7 @@ use super::header::{Header, hash_check};
 use super::quota::Quota;
 use super::record;
 use crate::op::{KeyHasher, ShardId};
+use crate::store::compression::SavedDictionaries;
 use crate::store::{FIRST_RESTORE_BYTES, Restore, SavedLayout, Settings, Store};
 
 /// At most one round's blocks are in the file and in a store at once.
@@ -49,6 +50,8 @@ pub struct Loader<'f> {
     entries: Vec<Entry>,
     /// What each shard saved beside its items, if the shards own the same keys as they did then.
     notes: Vec<Block>,
+    /// By the shard that saved them.
+    dictionaries: Vec<SavedDictionaries>,
     /// One for each shard, if all are there and fit the memory together.
     layouts: Option<Vec<SavedLayout>>,
     /// How many items each store is likely to get.
@@ -82,6 +85,12 @@ impl<'f> Loader<'f> {
         blocks.sort_by_key(|block| block.label.rank);
         let mut notes: Vec<_> =
             blocks.extract_if(.., |block| block.label.kind != BlockKind::Items).collect();
+        let mut dictionaries = Vec::new();
+        for shard in (0..header.shards).map(ShardId) {
+            let bytes = read_note(file, &header, &notes, BlockKind::Dictionaries, shard);
+            let own = bytes.and_then(|bytes| SavedDictionaries::decode(&bytes, &dictionaries));
+            dictionaries.push(own.unwrap_or_default());
+        }
         notes.retain(|_| hashes_alike && shards == header.shards);
 
         let total_bytes = settings.limit_bytes * usize::from(shards);
@@ -107,6 +116,7 @@ impl<'f> Loader<'f> {
             shards,
             entries: blocks.into_iter().map(entry).collect(),
             notes,
+            dictionaries,
             layouts,
             expected_items,
             quota: Quota::new(
@@ -133,6 +143,7 @@ impl<'f> Loader<'f> {
         restore.inherit(self.header.last_cas, flush_in.map(|left| gap.end_of(left)));
         read_note(self.file, &self.header, &self.notes, BlockKind::FlashState, shard)
             .inspect(|state| restore.resume_flash(state));
+        self.dictionaries.iter().for_each(|saved| restore.inherit_dictionary(saved));
         match &self.layouts {
             Some(layouts) => restore.follow(layouts[shard.index()].clone()),
             None => restore.expect(self.expected_items),
@@ -145,7 +156,8 @@ impl<'f> Loader<'f> {
                     continue;
                 }
                 if let Some(payload) = block.read(self.file, self.header.nonce, &mut buffer) {
-                    self.load_block(payload, shard, &mut restore, &mut counts);
+                    let dictionaries = &self.dictionaries[block.label.shard.index()];
+                    self.load_block((payload, dictionaries), shard, &mut restore, &mut counts);
                 }
                 if readers_left.fetch_sub(1, AcqRel) == 1 {
                     block.discard(self.file);
@@ -172,7 +184,7 @@ impl<'f> Loader<'f> {
 
     fn load_block(
         &self,
-        mut payload: &[u8],
+        (mut payload, dictionaries): (&[u8], &SavedDictionaries),
         shard: ShardId,
         restore: &mut Restore<'_, impl FnMut(usize) -> bool>,
         counts: &mut LoadCounts,
@@ -185,7 +197,9 @@ impl<'f> Loader<'f> {
         let mut group = Vec::with_capacity(GROUP);
         while own.peek().is_some() {
             group.extend(own.by_ref().take(GROUP).inspect(|&(hash, _)| restore.prefetch(hash)));
-            group.drain(..).for_each(|(hash, item)| counts.count(restore.add(&item, hash)));
+            group
+                .drain(..)
+                .for_each(|(hash, item)| counts.count(restore.add(&item, hash, dictionaries)));
         }
     }
 }

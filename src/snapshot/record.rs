@@ -38,9 +38,9 @@ pub fn encode(item: &SavedItem<'_, impl Value>, now: Time, out: &mut Vec<u8>) {
 /// The part of that record before the key.
 #[inline]
 pub fn head<V>(item: &SavedItem<'_, V>, now: Time) -> [u8; FIXED_BYTES] {
-    let Marks { fetched, stale, leased, binary_key, was_warm, hits } = item.marks;
+    let Marks { fetched, stale, leased, binary_key, was_warm, packed, hits } = item.marks;
     let is_lock = item.queue == Queue::Lock;
-    let bits = (0..).zip([fetched, stale, leased, binary_key, was_warm, is_lock]);
+    let bits = (0..).zip([fetched, stale, leased, binary_key, was_warm, is_lock, packed]);
     let marks = bits.fold(u16::from(hits) << HITS_SHIFT, |all, (at, on)| all | u16::from(on) << at);
     let numbered = if is_lock { Queue::Temp } else { item.queue };
     let queue = QUEUES.iter().take_while(|&&queue| queue != numbered).count();
@@ -64,7 +64,7 @@ pub fn decode<'a>(payload: &mut &'a [u8], gap: Gap) -> Option<SavedItem<'a, &'a 
     let key_bytes = usize::from(fields.get_u8());
     let queue = *QUEUES.get(usize::from(fields.get_u8()))?;
     let marks = fields.get_u16_le();
-    let [fetched, stale, leased, binary_key, was_warm, is_lock] =
+    let [fetched, stale, leased, binary_key, was_warm, is_lock, packed] =
         std::array::from_fn(|at| marks >> at & 1 == 1);
     let queue = if is_lock && queue == Queue::Temp { Queue::Lock } else { queue };
     let value_bytes = fields.get_u32_le() as usize;
@@ -82,6 +82,7 @@ pub fn decode<'a>(payload: &mut &'a [u8], gap: Gap) -> Option<SavedItem<'a, &'a 
             leased,
             binary_key,
             was_warm,
+            packed,
             hits: (marks >> HITS_SHIFT) as u8,
         },
         flags: fields.get_u32_le(),

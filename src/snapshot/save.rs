@@ -38,7 +38,7 @@ impl<'f> Saver<'f> {
         self.items.load(Relaxed)
     }
 
-    pub fn save(&self, store: Store) -> io::Result<()> {
+    pub fn save(&self, mut store: Store) -> io::Result<()> {
         let (shard, now) = (store.settings().shard, self.header.now);
         let block_bytes = (store.settings().limit_bytes / BLOCKS_PER_STORE)
             .next_multiple_of(ALIGNMENT)
@@ -48,6 +48,10 @@ impl<'f> Saver<'f> {
         }
         if !store.settings().evict {
             self.save_note(BlockKind::Layout, shard, &store.layout().encode())?;
+        }
+        let dictionaries = store.export_dictionaries(now);
+        if !dictionaries.is_empty() {
+            self.save_note(BlockKind::Dictionaries, shard, &dictionaries)?;
         }
         let mut drain = store.drain(now);
         let mut block = Vec::with_capacity(block_bytes);
@@ -69,7 +73,7 @@ impl<'f> Saver<'f> {
         }
     }
 
-    /// Saves bytes that the loader hands back to the same shard.
+    /// Saves what a shard has beside its items.
     fn save_note(&self, kind: BlockKind, shard: ShardId, bytes: &[u8]) -> io::Result<()> {
         let label = Label { kind, shard, rank: 0, records: 0 };
         self.append(label, &mut [&[0; LABEL_BYTES], bytes].concat())

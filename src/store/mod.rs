@@ -409,7 +409,14 @@ impl Store {
     pub fn summary(&self, now: Time) -> Summary {
         let items = &self.items;
         let pending_flush = items.epoch().at(now).pending_flush();
-        Summary { last_cas: items.last_cas(), pending_flush, items: items.index().items() as u64 }
+        let has_dictionaries =
+            items.compression().is_some_and(|it| it.slots().iter().next().is_some());
+        Summary {
+            last_cas: items.last_cas(),
+            pending_flush,
+            items: items.index().items() as u64,
+            has_dictionaries,
+        }
     }
 
     /// What [`Restore::follow`] needs.

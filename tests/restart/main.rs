@@ -4,7 +4,9 @@
 mod common;
 
 mod claims;
+mod compression;
 mod copy;
+mod damage;
 mod flash;
 mod forge;
 mod format;

@@ -22,12 +22,21 @@ pub fn pack(dictionary: &Dictionary, slot: u8, value: &[u8], packed: &mut Vec<u8
     if !dictionary.pack(value, most_bytes, packed) {
         return false;
     }
-    // The trailer must lie in the item's own chunk, and not in its chain.
-    while (packed.len() + Trailer::BYTES) % PAGE_DATA_BYTES % BLOCK_DATA_BYTES < Trailer::BYTES {
+    while splits_trailer(packed.len() + Trailer::BYTES) {
         packed.push(0);
     }
     packed.extend(Trailer { slot, len: value.len() as u16 }.encode());
     true
+}
+
+/// Whether a value that is said to be packed is safe to store and to unpack.
+pub fn is_well_formed(stored_len: usize, trailer: Trailer) -> bool {
+    (stored_len..=LONGEST_VALUE_BYTES).contains(&trailer.len.into()) && !splits_trailer(stored_len)
+}
+
+/// The trailer must lie in the item's own chunk, and not in its chain.
+fn splits_trailer(stored_len: usize) -> bool {
+    stored_len % PAGE_DATA_BYTES % BLOCK_DATA_BYTES < Trailer::BYTES
 }
 
 /// The length that a value would be stored with.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
 
-use super::dictionary::Dictionary;
+use super::dictionary::{self, Dictionary};
+use super::packing;
+use crate::store::arena::item::Trailer;
 
 pub const SLOTS: usize = 16;
 
@@ -128,11 +130,22 @@ impl SavedDictionaries {
         Some(Self(all))
     }
 
-    pub(in crate::store) fn get(&self, slot: u8) -> Option<&Arc<Dictionary>> {
+    /// Whether an item of that store, with a value of this length and this trailer, can be read.
+    pub(in crate::store) fn can_unpack(&self, stored_len: usize, trailer: Trailer) -> bool {
+        self.get(trailer.slot).is_some() && packing::is_well_formed(stored_len, trailer)
+    }
+
+    pub(in crate::store) fn unpack(&self, stored: &[u8], trailer: Trailer) -> Option<Vec<u8>> {
+        let mut unpacked = dictionary::zeroes();
+        self.get(trailer.slot)?.unpack(stored, trailer.len.into(), &mut unpacked);
+        Some(unpacked.get(..trailer.len.into())?.to_vec())
+    }
+
+    pub(super) fn get(&self, slot: u8) -> Option<&Arc<Dictionary>> {
         self.0.iter().find(|(own, _)| *own == slot).map(|(_, dictionary)| dictionary)
     }
 
-    pub(in crate::store) fn iter(&self) -> impl Iterator<Item = &Arc<Dictionary>> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Dictionary>> {
         self.0.iter().map(|(_, dictionary)| dictionary)
     }
 }

@@ -138,7 +138,7 @@ impl Items {
         draft: &Draft,
         (segment, idle_secs): (Segment, u32),
         set_marks: impl FnOnce(&mut Header),
-    ) {
+    ) -> Chunk {
         let mut header = Header::zeroed();
         header.cas = draft.cas;
         self.epoch.backdate(&mut header, idle_secs);
@@ -151,6 +151,7 @@ impl Items {
         if let Some((span, tier)) = self.item(chunk).span().zip(self.tier.as_mut()) {
             tier.adopt(span);
         }
+        chunk
     }
 
     /// Turns an item into a stub, whose value is the record at `span`.

@@ -9,6 +9,7 @@ use super::saved::SavedItem;
 use crate::op::{KeyHash, Time};
 use crate::store::Store;
 use crate::store::arena::slab::PAGE_COST_BYTES;
+use crate::store::compression::SavedDictionaries;
 use crate::store::eviction::lru::Segment;
 use crate::store::items::{Items, tables};
 use crate::store::reclaim::Need;
@@ -55,6 +56,12 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         self.items.tier_mut().into_iter().for_each(|tier| tier.resume(state));
     }
 
+    /// Has a store that packs go on with the dictionary that another was packing with, unless it has
+    /// one already.
+    pub fn inherit_dictionary(&mut self, saved: &SavedDictionaries) {
+        self.items.compression_mut().into_iter().for_each(|compression| compression.inherit(saved));
+    }
+
     /// Grows the index while it is empty, which spares hashing the keys again at every split.
     pub fn expect(&mut self, items: usize) {
         while self.items.index().is_too_small_for(items) && self.grow_index() {}
@@ -71,22 +78,32 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         self.items.prefetch_bucket(hash);
     }
 
-    pub fn add(&mut self, item: &SavedItem<'_, &[u8]>, hash: KeyHash) -> Result<(), NotRestored> {
-        let (mut shape, slab) = (insert::check(self.items, item, hash)?, self.items.slab());
+    /// `dictionaries` are those of the store that saved the item.
+    pub fn add(
+        &mut self,
+        item: &SavedItem<'_, &[u8]>,
+        hash: KeyHash,
+        dictionaries: &SavedDictionaries,
+    ) -> Result<(), NotRestored> {
+        // A layout is sure to fit only if every item keeps its size.
+        let mut checked =
+            insert::check(self.items, item, hash, (dictionaries, self.layout.is_none()))?;
+        let (shape, slab) = (&mut checked.shape, self.items.slab());
         shape.head = match &mut self.layout {
             Some(layout) => layout.take_place(shape.head, slab),
             None => slab.class_for(shape.head),
         };
         // The store that saved it may have given its last spare page to another shard.
         let overflows = self.items.index().is_chain_full(slab, hash);
-        let pages = Need::new(&shape, None, false).overflowing(overflows).free_pages(slab);
+        let pages = Need::new(shape, None, false).overflowing(overflows).free_pages(slab);
         let grows =
             self.layout.is_none() && self.find_pages(pages + tables::pages_to_grow(self.items));
         if !grows && !self.find_pages(pages) {
+            insert::abandon(self.items, checked);
             return Err(NotRestored::NoMemory);
         }
 
-        insert::place(self.items, item, hash, &shape);
+        insert::place(self.items, item, hash, checked);
         if grows {
             tables::grow(self.items);
         }

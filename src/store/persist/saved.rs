@@ -48,6 +48,8 @@ pub struct Marks {
     pub leased: bool,
     pub binary_key: bool,
     pub was_warm: bool,
+    /// The value is as its store had packed it. Only a file has such items.
+    pub packed: bool,
     /// Uses that the LRU has yet to reward.
     pub hits: u8,
 }
@@ -61,10 +63,12 @@ impl Marks {
             leased: header.is(Field::LEASED),
             binary_key: header.is(Field::BINARY_KEY),
             was_warm: header.is(Field::WAS_WARM),
+            packed: header.is(Field::PACKED),
             hits: header.get(Field::HITS) as u8,
         }
     }
 
+    /// All but `packed`, which depends on what the new store makes of the value.
     #[inline]
     pub(super) fn set_in(self, header: &mut Header) {
         header.set(Field::FETCHED, self.fetched);
@@ -82,4 +86,5 @@ pub struct Summary {
     pub last_cas: u64,
     pub pending_flush: Option<Time>,
     pub items: u64,
+    pub has_dictionaries: bool,
 }

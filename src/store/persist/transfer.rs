@@ -2,11 +2,12 @@
 
 use super::drain::{self, describe};
 use super::insert::{self, NotRestored};
-use super::saved::{Queue, SavedItem};
+use super::saved::{Marks, Queue, SavedItem};
 use crate::op::{KeyHash, Outcome, Time};
 use crate::store::Store;
 use crate::store::arena::item::Header;
 use crate::store::arena::slab::{Chunk, PAGE_COST_BYTES};
+use crate::store::compression::SavedDictionaries;
 use crate::store::items::tables;
 use crate::store::reclaim::{Need, Shortage};
 
@@ -36,7 +37,9 @@ impl Store {
         let chunk = self.live(key, hash, now)?;
         let SavedItem { key, flags, cas, expiry, idle_secs, queue, marks, .. } =
             describe(&self.items, chunk);
-        let value_bytes = self.items.item(chunk).value_len();
+        // Another server gets the real value.
+        let (value_bytes, marks) =
+            (self.items.item(chunk).value_len(), Marks { packed: false, ..marks });
         let queue = if queue == Queue::Flash { Queue::Cold } else { queue };
         Some(SavedItem { key, value: (), value_bytes, flags, cas, expiry, idle_secs, queue, marks })
     }
@@ -59,13 +62,15 @@ impl Store {
         self.advance(now);
         // This removes a dead item of the key.
         self.items.find(item.key, hash);
-        let mut shape = match insert::check(&mut self.items, item, hash) {
-            Ok(shape) => shape,
+        let none = &SavedDictionaries::default();
+        let mut checked = match insert::check(&mut self.items, item, hash, (none, true)) {
+            Ok(checked) => checked,
             Err(NotRestored::TooLarge) => return Outcome::TooLarge,
             Err(_) => return Outcome::Miss,
         };
+        let shape = &mut checked.shape;
         shape.head = self.items.slab().class_for(shape.head);
-        let (need, limit) = (Need::new(&shape, None, false), self.items.slab().pages().limit());
+        let (need, limit) = (Need::new(shape, None, false), self.items.slab().pages().limit());
         let mut found = self.find_memory(&need, hash, admission.is_needed);
         let overdraws =
             found == Err(Shortage::Full) && admission.may_overdraw && !self.settings().evict;
@@ -75,8 +80,10 @@ impl Store {
             found = self.find_memory(&need, hash, false);
         }
         if found.is_ok() {
-            insert::place(&mut self.items, item, hash, &shape);
+            insert::place(&mut self.items, item, hash, checked);
             tables::grow(&mut self.items);
+        } else {
+            insert::abandon(&mut self.items, checked);
         }
         if overdraws {
             self.items.set_page_limit(limit).expect("a lower limit needs no address space");

@@ -1,6 +1,7 @@
 //! `--handover`: a new process takes the place of a running one, and no client notices.
 
 mod clients;
+mod compression;
 mod failures;
 mod tls;
 
