@@ -1,10 +1,11 @@
 //! What the clients asked and heard, and when. It is all that the checks get to see.
 
 use std::fmt;
-use std::sync::LazyLock;
 
 use foldhash::HashSet;
 use utsuwa::snapshot::LoadCounts;
+
+use crate::cluster::fillings::FILLINGS;
 
 /// Virtual microseconds. No two steps of a run share one, so they also give the order of events.
 pub type Micros = u64;
@@ -44,12 +45,8 @@ impl Part {
     pub const LEAST_BYTES: u32 = 8;
 
     fn filling(self) -> &'static [u8] {
-        static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-            let mut noise = vec![0; 512 << 10];
-            fastrand::Rng::with_seed(0).fill(&mut noise);
-            noise
-        });
-        &NOISE[self.id as usize % 65_521..][..(self.len - Self::LEAST_BYTES) as usize]
+        let kind = if self.id.is_multiple_of(4) { 0 } else { 1 + self.id as usize / 500 % 2 };
+        &FILLINGS[kind][self.id as usize % 65_521..][..(self.len - Self::LEAST_BYTES) as usize]
     }
 }
 

@@ -67,6 +67,9 @@ pub struct Scenario {
     pub logins: bool,
     pub idle_timeout: bool,
     pub lend: bool,
+    /// Whether this server has `--compress`, and whether the next ones may.
+    pub compress: bool,
+    pub may_compress: bool,
     /// How many files of the least size the flash tier has.
     pub flash_files: usize,
     /// How often the server is still to save its cache and start again, and how often it has.
@@ -121,6 +124,8 @@ impl Scenario {
             logins: rng.u8(..4) == 0,
             idle_timeout: rng.bool(),
             lend: rng.bool(),
+            compress: false,
+            may_compress: false,
             flash_files: 0,
             restarts_left: 0,
             restarts_done: 0,
@@ -266,6 +271,7 @@ impl Scenario {
             shards,
             entry_cores: pick(rng, &[1, 2, 64]).min(shards),
             lend: rng.bool(),
+            compress: self.may_compress && rng.u8(..4) > 0,
             restarts_left: self.restarts_left - 1,
             restarts_done: self.restarts_done + 1,
             mishap: match rng.u8(..8) {
@@ -314,6 +320,7 @@ impl Scenario {
             require_login: self.logins,
             idle_timeout: self.idle_timeout.then_some(IDLE_TIMEOUT),
             lend: self.lend,
+            compress: self.compress,
             ..Default::default()
         }
     }

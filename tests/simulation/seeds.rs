@@ -59,16 +59,19 @@ enum Kind {
     Following,
     Handovers,
     Upgrades,
+    /// Each of the others in turn, with `--compress` on most servers.
+    Compression,
 }
 
 impl Kind {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Memory,
         Self::Flash,
         Self::Restarts,
         Self::Following,
         Self::Handovers,
         Self::Upgrades,
+        Self::Compression,
     ];
 
     fn name(self) -> String {
@@ -81,9 +84,13 @@ impl Kind {
     }
 
     fn scenario(self, seed: u64, rng: &mut Rng) -> Scenario {
+        if self == Self::Compression {
+            let other = Self::ALL[seed as usize % (Self::ALL.len() - 1)].scenario(seed / 6, rng);
+            return Scenario { compress: true, may_compress: true, ..other };
+        }
         let drawn = Scenario::draw(rng);
         match self {
-            Self::Memory => drawn,
+            Self::Memory | Self::Compression => drawn,
             Self::Flash => drawn.with_flash(rng),
             Self::Restarts if seed % 2 == 1 => drawn.with_restarts(rng).with_flash(rng),
             Self::Restarts => drawn.with_restarts(rng),
@@ -107,6 +114,15 @@ impl Kind {
                 [rows(HARDSHIPS), vec![("pressure", history.saw_pressure().into())]].concat()
             }
             Self::Flash => rows(DISK_HARDSHIPS),
+            Self::Compression => {
+                // A server without the flag has these too, if it has loaded packed items.
+                let row = |name| if stats.contains(name) { figure(stats, name) } else { 0 };
+                vec![
+                    ("packed items", row("compress_items")),
+                    ("retrained", row("compress_dictionaries").saturating_sub(1)),
+                    ("restored", loads(|counts| counts.restored)),
+                ]
+            }
             Self::Handovers => {
                 [rows(&["with_input", "with_output"]), vec![("restored", loads(|it| it.restored))]]
                     .concat()

@@ -7,6 +7,7 @@
 
 pub mod chance;
 pub mod disk;
+pub mod fillings;
 pub mod host;
 mod io;
 mod kernel;
@@ -281,7 +282,7 @@ impl Cluster {
     pub fn report(&self, command: &str) -> String {
         let login = if self.needs_login { login() } else { String::new() };
         let requests = format!("{login}{command}\r\nquit\r\n");
-        String::from_utf8(self.ask(self.connect(), requests.as_bytes())).expect("a report is text")
+        String::from_utf8_lossy(&self.ask(self.connect(), requests.as_bytes())).into_owned()
     }
 
     pub fn is_runnable(&self, core: usize) -> bool {

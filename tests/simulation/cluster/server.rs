@@ -5,12 +5,14 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use utsuwa::op::{KeyHasher, ShardId};
+use utsuwa::op::{KeyHasher, ShardId, Time};
 use utsuwa::runtime::parts::{Census, Commander, Driver, Shared, Slots, mesh};
 use utsuwa::runtime::{Listener, Rules};
 use utsuwa::shard::{Settings, Shard};
-use utsuwa::store::Store;
+use utsuwa::store::compression::Trainer;
+use utsuwa::store::{self, Store};
 
+use super::fillings::DICTIONARY;
 use super::host::Process;
 use super::io::{Descriptor, SimulatedIo};
 use super::kernel::Kernel;
@@ -23,6 +25,8 @@ pub struct Server {
     shared: Arc<Shared<Descriptor>>,
     pub commander: Commander<Descriptor>,
     threads: Vec<RefCell<Thread>>,
+    /// Under `--compress`, and the count of the cores' runs, which times it.
+    trainer: RefCell<(Option<Trainer>, usize)>,
     must_halt: Rc<Cell<bool>>,
     halted: Rc<[RefCell<Halted>]>,
 }
@@ -49,16 +53,25 @@ impl Server {
         let must_halt = Rc::new(Cell::new(false));
         let halted: Rc<[RefCell<Halted>]> = (0..cores).map(|_| RefCell::default()).collect();
         let (mut ios, mut stores) = (ios.into_iter(), stores.into_iter());
+        let (trainer, links) = settings.compress.then(|| Trainer::new(cores)).unzip();
+        let mut links = links.into_iter().flatten();
         let start = |((id, channels), orders): ((ShardId, _), _)| {
             let io = ios.next().unwrap_or_else(|| SimulatedIo::new(kernel.clone(), id.index()));
             let mut driver =
                 Driver::new(id, io, shared.clone(), channels, mpsc::channel().0).taking(orders);
             let (settings, hasher, host) =
                 (settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
-            let mut shard = match stores.next() {
-                Some(store) => Shard::with_store(id, settings, hasher, host, store),
-                None => Shard::new(id, settings, hasher, host).expect("address space for a store"),
-            };
+            let kept = stores.next();
+            let is_first_server = kept.is_none();
+            let mut store = kept.unwrap_or_else(|| {
+                let settings = store::Settings { shard: id, ..settings.store.clone() };
+                Store::new(settings, hasher.clone()).expect("address space for a store")
+            });
+            links.next().into_iter().for_each(|link| store.compress(link));
+            if settings.compress && is_first_server && !hash_seed.is_multiple_of(4) {
+                store.adopt_dictionaries(&DICTIONARY, Time::START);
+            }
+            let mut shard = Shard::with_store(id, settings, hasher, host, store);
             let (shared, kernel) = (shared.clone(), kernel.clone());
             let (must_halt, halted) = (must_halt.clone(), halted.clone());
             RefCell::new(Thread::new(move || {
@@ -77,7 +90,8 @@ impl Server {
             }))
         };
         let threads = (0..).map(ShardId).zip(mesh(cores)).zip(orders).map(start).collect();
-        Self { kernel: kernel.clone(), shared, commander, threads, must_halt, halted }
+        let trainer = RefCell::new((trainer, 0));
+        Self { kernel: kernel.clone(), shared, commander, threads, trainer, must_halt, halted }
     }
 
     pub fn cores(&self) -> usize {
@@ -87,6 +101,12 @@ impl Server {
     /// Runs a core until it enters the kernel, is preempted or halts.
     pub fn run(&self, core: usize) {
         self.threads[core].borrow_mut().resume();
+        if let (Some(trainer), runs) = &mut *self.trainer.borrow_mut() {
+            *runs += 1;
+            if runs.is_multiple_of(64) {
+                trainer.work(Duration::ZERO);
+            }
+        }
     }
 
     /// Has every core begin to halt after the turn that it is in, and names those that still run.
