@@ -49,6 +49,44 @@ fn values_up_to_half_of_the_log_are_kept() {
 }
 
 #[test]
+fn a_pinned_value_outlives_its_move_to_flash_and_its_record() {
+    const LEN: usize = 100_000;
+    let mut tiered = Tiered::new(settings(MIB, &[4 * MIB]));
+    let key = &key('f', 0);
+    let hash = tiered.rig.hasher.hash(key);
+    let pin = |tiered: &mut Tiered| {
+        loop {
+            let Rig { store, now, .. } = &mut tiered.rig;
+            let prepared = store.prepare_pin(key, hash, *now);
+            match prepared.err().unwrap_or_else(|| tiered.rig.run(key, Op::READ, &[])) {
+                Outcome::Postponed(Postponed::Pending(ticket)) => tiered.wait_for(ticket),
+                Outcome::Postponed(_) => {}
+                _ => return tiered.rig.store.pin(key, hash, &[]),
+            }
+        }
+    };
+    tiered.fill('f', 0..1, LEN);
+    let in_memory = pin(&mut tiered);
+    for id in 1..30 {
+        tiered.fill('f', id..id + 1, LEN);
+        tiered.hits('f', [id; 3].into_iter(), LEN);
+    }
+    let reads = tiered.reads;
+    let from_flash = pin(&mut tiered);
+    assert!(tiered.reads > reads);
+    tiered.set(key, b"new");
+    tiered.fill('f', 30..100, LEN);
+
+    let store = &mut tiered.rig.store;
+    for pin in [in_memory, from_flash] {
+        store.check();
+        assert!(Vec::from_iter(store.unread(pin).unwrap()).concat() == pattern(0, LEN));
+        store.unpin(pin);
+    }
+    assert_eq!(store.items.pins().orphan_bytes(), 0);
+}
+
+#[test]
 fn reading_ahead_stops_where_the_replies_would_not_fit() {
     let (mut tiered, mut space_bytes) = (Tiered::filled(), 15_000);
     // One value is in memory, and one key has none.
