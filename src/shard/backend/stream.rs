@@ -16,6 +16,10 @@ use crate::store::Store;
 /// Enough for a value of 1 MiB, and the bound on how long one send holds the core.
 const MOST_PIECES: usize = 80;
 
+/// What the kernel passes down its stack as one packet. Shorter values gain by sharing one, while
+/// longer ones would only make the kernel pace its sends with a timer.
+const PACKET_BYTES: usize = 64 << 10;
+
 /// Passes on as much of the stream in `replies` as it can, and returns whether the next call may run.
 /// `has_more` says that other calls follow in the window.
 #[inline(never)]
@@ -33,7 +37,8 @@ pub fn advance(
     } else if !stream.is_revoked {
         if caller.may_send {
             let pieces = store.unread(stream.pin).into_iter().flatten();
-            let sent_bytes = send(pieces, network, caller, replies, has_more);
+            let shares_packet = has_more && stream.left_bytes < PACKET_BYTES;
+            let sent_bytes = send(pieces, network, caller, replies, shares_packet);
             store.mark_read(stream.pin, sent_bytes);
             stream.left_bytes -= sent_bytes;
         }
@@ -68,7 +73,7 @@ fn send<'a>(
     network: &dyn Network,
     caller: &Caller,
     replies: &mut Replies,
-    has_more: bool,
+    shares_packet: bool,
 ) -> usize {
     let mut slices = [IoSlice::new(replies.unsent()); MOST_PIECES];
     let (mut count, mut last) = (1, &[][..]);
@@ -77,10 +82,10 @@ fn send<'a>(
     }
     // The kernel then waits to fill its last packet. The calls that follow may have no reply, so
     // one byte is kept back, whose send ends that wait.
-    if has_more {
+    if shares_packet {
         slices[count - 1] = IoSlice::new(&last[..last.len() - 1]);
     }
-    let sent_bytes = network.send_now(caller.socket, &slices[..count], has_more);
+    let sent_bytes = network.send_now(caller.socket, &slices[..count], shares_packet);
     replies.note_sent(sent_bytes)
 }
 

@@ -229,7 +229,9 @@ impl Window {
     #[inline]
     pub fn expected_bytes(&self) -> usize {
         let values = self.calls_left().min(self.0.extent.values as usize);
-        let streamed_bytes = self.stream().map_or(0, |stream| stream.left_bytes);
+        // A stream passes through the output only if its owner cannot write to the socket.
+        let stream = self.stream().filter(|_| !self.0.caller.may_send);
+        let streamed_bytes = stream.map_or(0, |stream| stream.left_bytes);
         values * self.value_reply_bytes()
             + self.calls_left() * USUAL_OVERHEAD_BYTES
             + streamed_bytes
