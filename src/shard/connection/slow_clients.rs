@@ -11,13 +11,13 @@ use crate::shard::budget::{Account, Budget, LEAST_SHARE_BYTES, ReservationQueue}
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 
-/// With this much of its input unread, a client is waiting for the server.
+/// If the socket holds this much unread input, the server is the slow side and not the client.
 const UNREAD_BYTES: usize = 16 << 10;
 
-/// What a connection holds at the least share. Dropping it would relieve nothing.
+/// What any busy connection may hold under pressure. One that holds no more is not dropped for it.
 const FLOOR_BYTES: usize = 4 * LEAST_SHARE_BYTES;
 
-/// What others lack.
+/// The memory that waiting connections need, which limits how many stalled ones are dropped.
 struct Shortfall {
     reserved_bytes: usize,
     /// The waiters that the headroom could take.

@@ -247,9 +247,13 @@ impl Connection {
     }
 
     #[inline]
-    pub fn note_window(&mut self, requests: u64) {
+    pub fn note_window(&mut self, requests: u64, input_bytes: usize) {
         self.totals.requests += requests;
         self.short_read_windows = self.short_read_windows.saturating_sub(1);
+        // A large value that arrived all at once has been copied from buffer to buffer.
+        if input_bytes > READ_AHEAD_BYTES && requests == 1 {
+            self.note_large_value();
+        }
     }
 
     pub fn refuse_next_value(&mut self) {

@@ -10,8 +10,9 @@ use crate::op::Time;
 use crate::shard::host::Network;
 use crate::shard::ids::ConnId;
 
-/// A spare buffer is freed after one to two of these without use.
-const TRIM_INTERVAL: Duration = Duration::from_millis(500);
+/// A spare buffer is freed after one to two of these without use. The page faults of a new one cost
+/// more than the request that needs it, so it should outlast a client's short pauses.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Timers {

@@ -72,7 +72,7 @@ impl Windows {
             }
         }
         let (requests, now) = (u64::from(extent.reads + extent.writes), self.context().clock.now);
-        conn.note_window(requests);
+        conn.note_window(requests, extent.input_bytes);
         journal.counters.received_calls += requests;
         journal.counters.forwarded_calls += u64::from(extent.foreign);
         let ready = conn.last_active();
