@@ -1,8 +1,9 @@
 //! A shard's dispatch while it follows a source, or has the socket of another shard's link.
 
 use super::Shard;
+use super::backend::Backend;
 use super::connection::AdminEvent;
-use super::follow::{Errand, LinkInput, LinkOutput, Passed};
+use super::follow::{Errand, LinkInput, Passed};
 use super::message::Content;
 use super::window::Effect;
 
@@ -10,57 +11,37 @@ impl Shard {
     /// In Pass, windows go down the link and not to the owners of their keys. One without a key
     /// must not wait out a hold, since it may lead to the command that ends the hold.
     #[cold]
-    pub(super) fn schedule_passing(&mut self) {
-        let Self { frontend, lender, router, outbox, .. } = self;
-        let (Some(backend), clock) = (lender.backend(), frontend.clock()) else { return };
+    pub(super) fn schedule_passing(&mut self, backend: &mut Backend) {
+        let Self { frontend, router, outbox, .. } = self;
+        let clock = frontend.clock();
         frontend.schedule(|window| {
             match window.unanswered().iter().any(|entry| entry.effect != Effect::Answered) {
                 true => backend.following().0.pass(Errand::Window(window)),
                 false => outbox.dispatch(window, clock, router),
             }
         });
-        self.attend();
+        self.attend(backend);
     }
 
-    /// Deals with an event that concerns following, and gives any other back.
-    pub(super) fn divert(&mut self, event: AdminEvent) -> Option<AdminEvent> {
-        let (AdminEvent::Due(conn) | AdminEvent::Abandoned(conn) | AdminEvent::LinkInput(conn)) =
-            event
-        else {
-            return Some(event);
-        };
-        if self.link_sockets.contains(conn) {
-            let input = self.link_sockets.handle_event(conn, &event, &mut self.frontend);
-            self.send_link_input(input);
-            return None;
-        }
-        let following = self.lender.backend().map(|backend| backend.following().0);
-        let is_due = matches!(event, AdminEvent::Due(_));
-        let Some(following) = following.filter(|it| is_due && it.is_passing()) else {
-            return Some(event);
-        };
-        match self.coordinator.word_for_source(conn, following.source_kind(), self.frontend.clock())
-        {
-            None => return Some(event),
+    /// In Pass, sends an admin command that acts on items down the link. Says whether it did.
+    #[cold]
+    pub(super) fn pass_admin_command(&mut self, event: &AdminEvent, backend: &mut Backend) -> bool {
+        let (Self { frontend, coordinator, .. }, (following, _)) =
+            (&mut *self, backend.following());
+        let (&AdminEvent::Due(conn), true) = (event, following.is_passing()) else { return false };
+        match coordinator.word_for_source(conn, following.source_kind(), frontend.clock()) {
+            None => return false,
             Some(Ok(command)) => following.pass(Errand::Admin(conn, command)),
-            Some(Err(refusal)) => {
-                self.coordinator.answer_for_source(conn, refusal, &mut self.frontend)
-            }
+            Some(Err(refusal)) => coordinator.answer_for_source(conn, refusal, frontend),
         }
-        self.attend();
-        None
-    }
-
-    pub(super) fn handle_link_output(&mut self, output: LinkOutput) {
-        let input = self.link_sockets.handle_output(output, &mut self.frontend);
-        self.send_link_input(input);
+        self.attend(backend);
+        true
     }
 
     /// Hands back the errands that are done, and sends on what the link has for its socket.
     #[cold]
-    pub(super) fn attend_to_link(&mut self) {
-        let Self { lender, frontend, coordinator, outbox, .. } = self;
-        let Some(backend) = lender.backend() else { return };
+    pub(super) fn attend_to_link(&mut self, backend: &mut Backend) {
+        let Self { frontend, coordinator, outbox, .. } = self;
         let (clock, (following, _)) = (backend.clock(), backend.following());
         while let Some(passed) = following.poll_passed(clock) {
             match passed {
@@ -80,7 +61,7 @@ impl Shard {
         }
     }
 
-    fn send_link_input(&mut self, input: Option<LinkInput>) {
+    pub(super) fn send_link_input(&mut self, input: Option<LinkInput>) {
         let Some(input) = input else { return };
         let (id, is_last) = (input.id, input.is_last);
         self.outbox.send(id.shard, Content::LinkInput(Box::new(input)));

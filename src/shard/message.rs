@@ -60,24 +60,11 @@ pub struct Outbox {
     pub jobs: Vec<Job>,
     pub(super) own: VecDeque<Content>,
     pub foreign: Vec<(ShardId, Message)>,
-    /// What waits for the backend to come back from a borrower.
-    pub(super) deferred: VecDeque<Content>,
 }
 
 impl Outbox {
     pub fn new(id: ShardId) -> Self {
-        Self {
-            id,
-            jobs: Vec::new(),
-            own: VecDeque::new(),
-            foreign: Vec::new(),
-            deferred: VecDeque::new(),
-        }
-    }
-
-    #[inline]
-    pub fn needs_backend(&self) -> bool {
-        !(self.jobs.is_empty() && self.deferred.is_empty())
+        Self { id, jobs: Vec::new(), own: VecDeque::new(), foreign: Vec::new() }
     }
 
     /// Sends a window that is leaving home on its first step.

@@ -63,7 +63,7 @@ const COMMANDS: [(&[&str], &str); 4] = [
         "flush_all; flush_all 9; delete_prefix k; stats reset; stats detail on; stats detail off; \
          stats cachedump 1 0; lru_crawler metadump all; lru_crawler mgdump all; \
          lru_crawler crawl all; lru_crawler enable; cache_memlimit 32; slabs automove 0; \
-         verbosity 0; refresh_certs; check_logins; follow describe; follow take; follow end 1; \
+         verbosity 0; refresh_certs; check_logins; follow describe; follow take 1 0 0; follow end 1; \
          shutdown",
     ),
 ];

@@ -17,7 +17,8 @@ use crate::runtime::mesh::lending::Borrower;
 use crate::runtime::net::acceptor::{Accepted, Acceptor};
 use crate::runtime::net::sockets::{Arrival, Sockets};
 use crate::runtime::shared::Shared;
-use crate::shard::{Action, Message, Shard};
+use crate::shard::{Action, Backend, Lender, Message, Shard};
+use crate::store::Store;
 
 /// Under load, maintenance gets one slice in this time. An idle core gives it every turn.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(1);
@@ -61,6 +62,9 @@ pub struct Driver<I: Io> {
     id: ShardId,
     shared: Arc<Shared<I::Socket>>,
     io: I,
+    shard: Shard,
+    /// Has the shard's backend, which only under `--lend` is ever away.
+    lender: Lender,
     channels: Channels<Envelope<I::Socket>>,
     /// Takes turns with the shard's list of messages.
     outgoing: Vec<(ShardId, Message)>,
@@ -88,6 +92,7 @@ impl<I: Io> Driver<I> {
     pub fn new(
         id: ShardId,
         io: I,
+        (shard, backend): (Shard, Backend),
         shared: Arc<Shared<I::Socket>>,
         channels: Channels<Envelope<I::Socket>>,
         draining_token: Sender<()>,
@@ -97,6 +102,8 @@ impl<I: Io> Driver<I> {
             acceptor: Acceptor::new(shared.listeners.len()),
             shared,
             io,
+            shard,
+            lender: Lender::new(backend),
             channels,
             borrower: Borrower::new(id),
             sockets: Sockets::new(),
@@ -144,8 +151,8 @@ impl<I: Io> Driver<I> {
 
     /// Runs one turn, and returns whether maintenance should have a slice before the next.
     #[inline]
-    pub fn turn(&mut self, shard: &mut Shard) -> io::Result<bool> {
-        let wait = self.plan_wait(shard);
+    pub fn turn(&mut self) -> io::Result<bool> {
+        let wait = self.plan_wait();
         let completions = self.io.enter(wait)?;
         self.slept = wait != Some(Duration::ZERO);
         if self.slept {
@@ -153,18 +160,21 @@ impl<I: Io> Driver<I> {
         }
         let clock = self.io.clock();
         self.now = clock.now;
-        shard.handle_time(clock, self.slept);
+        self.shard.handle_time(clock, self.slept);
         // First, since an ack frees its connection for the request that may have woken us.
-        let mut messages = self.receive(shard);
+        let mut messages = self.receive();
         for _ in 0..completions {
             if let Some(event) = self.io.next_event() {
-                self.handle(event, shard);
+                self.handle(event);
             }
         }
-        self.reloads.deliver(shard);
-        shard.schedule();
-        messages += self.exchange(shard);
-        while let Some(action) = shard.poll_action() {
+        self.reloads.deliver(&mut self.shard);
+        match self.lender.backend() {
+            Some(backend) => self.shard.schedule(backend),
+            None => self.shard.schedule_connections(),
+        }
+        messages += self.exchange();
+        while let Some(action) = self.shard.coordinator.poll_action() {
             self.act(action);
         }
 
@@ -173,14 +183,15 @@ impl<I: Io> Driver<I> {
             self.backoff.review_slices(self.now, &mut self.io);
         }
         self.backoff.note_events(completions + messages);
-        self.tend(completions + messages > 0, shard);
-        self.sockets.update(shard, &mut self.io, || self.shared.census.leave(self.id));
+        self.tend(completions + messages > 0);
+        let frontend = &mut self.shard.frontend;
+        self.sockets.update(frontend, &mut self.io, || self.shared.census.leave(self.id));
         self.draining_token
-            .take_if(|_| matches!(self.life, Life::Draining) && self.sockets.is_empty());
+            .take_if(|_| matches!(self.life, Life::Draining) && self.sockets.are_drained(frontend));
 
         let may_maintain = self.last_busy < self.now
             || self.now.since(self.last_maintained) >= MAINTENANCE_INTERVAL;
-        let maintain = may_maintain && shard.is_maintenance_due();
+        let maintain = may_maintain && self.is_maintenance_due();
         if maintain {
             self.last_maintained = self.now;
             self.io.flush_wake_ups();
@@ -188,23 +199,68 @@ impl<I: Io> Driver<I> {
         Ok(maintain)
     }
 
+    /// Does one short slice of the store's background work.
+    pub fn maintain(&mut self) {
+        self.lender.backend().into_iter().for_each(|backend| self.shard.maintain(backend));
+    }
+
+    /// Grants no more intents and starts no more admin commands, and says whether none is left. A
+    /// server halts only once that holds for all its shards, or it would keep a part of a run of
+    /// writes or of a `flush_all`.
+    pub fn settle(&mut self) -> bool {
+        if self.lender.backend().is_none() {
+            self.shard.call_owner(self.id);
+        }
+        self.shard.coordinator.settle() & self.lender.backend().is_some_and(Backend::settle)
+    }
+
+    /// Gives up the store, once every core has halted.
+    pub fn take_store(&mut self) -> Store {
+        self.reclaim_backend();
+        self.lender.take().expect("a core that has halted borrows nothing").into_store()
+    }
+
+    /// Panics if the store's accounts are off, or if anything is still held with no connection left.
+    pub fn check(&mut self) {
+        self.reclaim_backend();
+        self.lender.backend().into_iter().for_each(|backend| backend.store().check());
+        self.shard.frontend.check();
+    }
+
+    fn reclaim_backend(&mut self) {
+        if let Some(slots) = &self.shared.slots {
+            slots.reclaim(self.id, &mut self.lender, &mut self.shard);
+        }
+    }
+
+    #[inline]
+    fn is_maintenance_due(&mut self) -> bool {
+        self.lender.backend().and_then(|it| it.attention_due()).is_some_and(|due| due <= self.now)
+    }
+
     /// Runs jobs in rounds, for as long as windows can go on without waiting for a peer. Returns the
     /// count of messages read.
     #[inline]
-    fn exchange(&mut self, shard: &mut Shard) -> usize {
+    fn exchange(&mut self) -> usize {
         let mut messages = 0;
         for round in 0..=MOST_ROUNDS {
             // Peers get their jobs first, so that they work while we do.
-            self.publish(shard);
-            messages += self.receive(shard);
-            if let Some(slots) = self.shared.slots.as_ref().filter(|_| shard.misses_backend()) {
-                slots.reclaim(self.id, shard);
+            self.publish();
+            messages += self.receive();
+            if self.lender.is_missed(&self.shard) {
+                self.reclaim_backend();
             }
-            if round == MOST_ROUNDS || !shard.has_jobs() {
+            let (backend, shard) = (self.lender.backend(), &mut self.shard);
+            if round == MOST_ROUNDS
+                || !(shard.has_events() || backend.is_some() && shard.has_jobs())
+            {
                 break;
             }
             self.io.flush_wake_ups();
-            shard.run();
+            match backend {
+                Some(backend) => shard.run(backend),
+                None => self.lender.run_without_backend(shard),
+            }
         }
         messages
     }
@@ -221,12 +277,16 @@ impl<I: Io> Driver<I> {
 
     /// Decides how long the core may sleep, where `None` is until it is woken. Unless that is
     /// zero, the core is parked, and peers with messages for it will wake it.
-    fn plan_wait(&mut self, shard: &mut Shard) -> Option<Duration> {
-        while let Some(request) = shard.poll_disk() {
-            self.io.transfer(request);
+    fn plan_wait(&mut self) -> Option<Duration> {
+        let mut has_work = self.shard.has_work();
+        if let Some(backend) = self.lender.backend() {
+            while let Some(request) = backend.store().poll_disk() {
+                self.io.transfer(request);
+            }
+            has_work |= self.shard.has_jobs() || backend.has_runnable();
         }
         let spinning = self.now.since(self.last_busy) < self.shared.spin;
-        if spinning || shard.has_work() || self.sockets.has_starved() {
+        if spinning || has_work || self.sockets.has_starved() {
             return Some(Duration::ZERO);
         }
         let expects_events = self.io.expects_events();
@@ -239,13 +299,17 @@ impl<I: Io> Driver<I> {
         }
         // An idle core lends its backend even before it sends, since a send may cost it the CPU.
         if let Some(slots) = self.shared.slots.as_ref().filter(|_| self.slept || !expects_events) {
-            slots.lay_out(self.id, shard);
+            slots.lay_out(self.id, &mut self.lender, self.now);
         }
-        if expects_events || self.give_way(shard) {
+        if expects_events || self.give_way() {
             return Some(Duration::ZERO);
         }
         let deadlines = [
-            shard.poll_timeout(),
+            self.shard.frontend.poll_timeout(),
+            match self.lender.backend() {
+                Some(backend) => backend.attention_due(),
+                None => self.lender.next_deadline(&self.shard),
+            },
             self.acceptor.next_deadline(),
             self.sockets.next_deadline(),
             self.reloads.next_deadline(self.now),
@@ -260,7 +324,7 @@ impl<I: Io> Driver<I> {
             },
         ];
         let wait = deadlines.into_iter().flatten().min().map(|deadline| deadline.since(self.now));
-        let least = if shard.awaits_acks() { Urgency::Ack } else { Urgency::Urgent };
+        let least = if self.shard.frontend.awaits_acks() { Urgency::Ack } else { Urgency::Urgent };
         if wait != Some(Duration::ZERO) && self.channels.receiver().park(least) {
             return wait;
         }
@@ -270,19 +334,20 @@ impl<I: Io> Driver<I> {
 
     /// Offers the CPU to its other threads after a busy spell, and between slices of maintenance.
     /// After a lone request that would only delay the next.
-    fn give_way(&mut self, shard: &Shard) -> bool {
+    fn give_way(&mut self) -> bool {
         let was_busy = self.backoff.end_spell();
-        (was_busy || shard.is_maintenance_due()) && self.backoff.give_way(self.now, &mut self.io)
+        (was_busy || self.is_maintenance_due()) && self.backoff.give_way(self.now, &mut self.io)
     }
 
     #[inline]
-    fn handle(&mut self, event: Event<I>, shard: &mut Shard) {
+    fn handle(&mut self, event: Event<I>) {
+        let frontend = &mut self.shard.frontend;
         match event {
             Event::Received { conn, result, last } => {
-                self.sockets.received(conn, result, last, shard, &mut self.io)
+                self.sockets.received(conn, result, last, frontend, &mut self.io)
             }
             Event::Sent { conn, payload, result } => {
-                self.sockets.sent(conn, payload, result, shard, &mut self.io)
+                self.sockets.sent(conn, payload, result, frontend, &mut self.io)
             }
             Event::Accepted { listener, result, last } => {
                 if last {
@@ -290,14 +355,14 @@ impl<I: Io> Driver<I> {
                 }
                 match self.acceptor.accepted(listener, result, self.now, &self.shared) {
                     Accepted::For(core, arrival) if core == self.id => {
-                        self.sockets.adopt(arrival, shard);
+                        self.sockets.adopt(arrival, frontend);
                     }
                     Accepted::For(core, arrival) => self.channels.send(
                         core,
                         Urgency::Urgent,
                         Envelope::Connection(Box::new(arrival)),
                     ),
-                    Accepted::Rejected => shard.handle_rejection(),
+                    Accepted::Rejected => frontend.handle_rejection(),
                     Accepted::Nothing => {}
                 }
             }
@@ -305,25 +370,32 @@ impl<I: Io> Driver<I> {
                 self.acceptor.stop(&self.shared, &mut self.io);
                 self.life = Life::LastCall { until: self.now + LAST_CALL };
             }
-            Event::HungUp { conn, .. } => shard.handle_hang_up(conn),
-            Event::Transferred { request, result } => shard.handle_disk(request, result),
+            Event::HungUp { conn, .. } => frontend.handle_hang_up(conn),
+            Event::Transferred { request, result } => {
+                let backend =
+                    self.lender.backend().expect("a backend that awaits the disk is not lent");
+                self.shard.handle_disk(request, result, backend)
+            }
             Event::Nothing => {}
         }
     }
 
-    fn receive(&mut self, shard: &mut Shard) -> usize {
+    fn receive(&mut self) -> usize {
         self.channels.receiver().receive(|envelope| match envelope {
             Envelope::Shard(message) => {
                 self.polling.expect_message(message.has_several_steps());
-                shard.handle_message(message)
+                self.shard.handle_message(message)
             }
-            Envelope::Connection(arrival) => _ = self.sockets.adopt(*arrival, shard),
+            Envelope::Connection(arrival) => {
+                _ = self.sockets.adopt(*arrival, &mut self.shard.frontend)
+            }
         })
     }
 
     /// Sends the shard's messages. A job that it can borrow for runs here, and may lead to more.
     #[inline]
-    fn publish(&mut self, shard: &mut Shard) {
+    fn publish(&mut self) {
+        let shard = &mut self.shard;
         while shard.poll_messages(&mut self.outgoing) {
             for (to, message) in self.outgoing.drain(..) {
                 let message = match &self.shared.slots {
@@ -344,10 +416,14 @@ impl<I: Io> Driver<I> {
     }
 
     /// Does what is due by the clock.
-    fn tend(&mut self, busy: bool, shard: &mut Shard) {
+    fn tend(&mut self, busy: bool) {
         if let Some(orders) = self.orders.as_mut().filter(|orders| orders.are_pending()) {
             let (acceptor, sockets, io) = (&mut self.acceptor, &mut self.sockets, &mut self.io);
-            orders.carry_out(Core { shared: &self.shared, acceptor, sockets, shard, io }, self.now);
+            let frontend = &mut self.shard.frontend;
+            orders.carry_out(
+                Core { shared: &self.shared, acceptor, sockets, frontend, io },
+                self.now,
+            );
         }
         self.acceptor.resume(self.now, &self.shared, &mut self.io);
         self.sockets.recheck(self.now);
@@ -359,12 +435,14 @@ impl<I: Io> Driver<I> {
         match self.life {
             Life::LastCall { until } if until <= self.now => {
                 self.life = Life::Draining;
-                self.sockets.drain();
+                self.sockets.drain(&self.shard.frontend);
             }
             Life::Draining if self.halt.as_deref().is_some_and(Halt::is_due) => self.halt(),
-            Life::Settling if shard.settle() => {
-                self.life = Life::Settled;
-                self.channels.settle();
+            Life::Settling => {
+                if self.settle() {
+                    self.life = Life::Settled;
+                    self.channels.settle();
+                }
             }
             Life::Settled if self.channels.are_all_settled() => self.life = Life::Halted,
             _ => {}

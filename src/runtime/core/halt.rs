@@ -7,9 +7,6 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use crate::op::ShardId;
-use crate::runtime::mesh::lending::Slots;
-use crate::shard::Shard;
 use crate::store::Store;
 
 pub struct Halt {
@@ -34,11 +31,9 @@ impl Halt {
         self.is_due.load(Ordering::Relaxed)
     }
 
-    pub fn give_up_store(&self, id: ShardId, mut shard: Shard, slots: Option<&Slots>) {
+    /// Waits until every core has halted, and only then takes the store.
+    pub fn give_up_store(&self, take_store: impl FnOnce() -> Store) {
         self.all_halted.wait();
-        if let Some(slots) = slots {
-            slots.reclaim(id, &mut shard);
-        }
-        drop(self.stores.send(shard.into_store().expect("a core that has halted borrows nothing")));
+        drop(self.stores.send(take_store()));
     }
 }

@@ -15,7 +15,7 @@ use crate::op::{KeyHasher, ShardId};
 use crate::runtime::io::Io;
 use crate::runtime::mesh::channels::Channels;
 use crate::runtime::shared::Shared;
-use crate::shard::{self, Shard};
+use crate::shard::{self, Backend, Shard};
 use crate::store::Store;
 
 pub struct Launch {
@@ -38,17 +38,24 @@ impl Launch {
             slots.set_node(self.id, host::numa_node());
         }
         let machine = Rc::new(Machine::new(self.shared.clone(), io.now()));
-        let shard = Shard::with_store(self.id, self.settings, self.hasher, machine, self.store);
-        let mut driver =
-            Driver::new(self.id, io, self.shared.clone(), self.channels, self.draining_token)
-                .taking(self.orders)
-                .halting_on(Some(self.halt.clone()));
+        let backend = Backend::new(self.store, &self.settings);
+        let shard = Shard::new(self.id, self.settings, self.hasher, machine);
+        let driver = Driver::new(
+            self.id,
+            io,
+            (shard, backend),
+            self.shared.clone(),
+            self.channels,
+            self.draining_token,
+        )
+        .taking(self.orders)
+        .halting_on(Some(self.halt.clone()));
         self.all_ready.wait();
         // The keys of a stopped shard would leave every other core's clients hanging.
-        let shard = executor
-            .run(&mut driver, shard)
+        let mut driver = executor
+            .run(driver)
             .unwrap_or_else(|error| panic!("a shard's {} failed: {error}", E::IO_DRIVER));
-        self.halt.give_up_store(self.id, shard, self.shared.slots.as_ref());
+        self.halt.give_up_store(|| driver.take_store());
         // The kernel may still have operations on the driver's buffers.
         std::mem::forget(driver);
     }

@@ -14,7 +14,7 @@ use crate::runtime::io::Io;
 use crate::runtime::net::acceptor::Acceptor;
 use crate::runtime::net::sockets::{Arrival, Departure, Sockets};
 use crate::runtime::shared::Shared;
-use crate::shard::{ClientPause, Obstacle, Shard};
+use crate::shard::{ClientPause, Frontend, Obstacle};
 
 /// How long the other clients wait for one that is listing keys.
 const GRACE: Duration = Duration::from_millis(100);
@@ -126,7 +126,7 @@ pub struct Core<'a, I: Io> {
     pub shared: &'a Shared<I::Socket>,
     pub acceptor: &'a mut Acceptor,
     pub sockets: &'a mut Sockets<I>,
-    pub shard: &'a mut Shard,
+    pub frontend: &'a mut Frontend,
     pub io: &'a mut I,
 }
 
@@ -143,13 +143,13 @@ impl<S> Orders<S> {
 
     #[cold]
     pub fn carry_out<I: Io<Socket = S>>(&mut self, core: Core<I>, now: Time) {
-        let Core { shared, acceptor, sockets, shard, io } = core;
+        let Core { shared, acceptor, sockets, frontend, io } = core;
         self.has_news.swap(false, Ordering::Acquire);
         for order in self.inbox.try_iter() {
             match order {
-                Order::Pause(pause, answer) => _ = answer.send(shard.set_pause(pause)),
+                Order::Pause(pause, answer) => _ = answer.send(frontend.set_pause(pause)),
                 Order::Detach { departures, accepting } => {
-                    shard.set_pause(ClientPause::Final);
+                    frontend.set_pause(ClientPause::Final);
                     acceptor.hold(shared, io);
                     let (accepting, late_at) = (Some(accepting), now + GRACE);
                     self.detaching =
@@ -157,14 +157,14 @@ impl<S> Orders<S> {
                 }
                 Order::Attach(client) => {
                     let dialects = shared.listeners[client.listener].rules.dialects;
-                    sockets.attach(client, dialects, (shard, io));
+                    sockets.attach(client, dialects, (frontend, io));
                 }
                 Order::Connect(socket) => {
                     let arrival = Arrival { socket, tls: None, dialects: None, listener: None };
-                    sockets.adopt(arrival, shard);
+                    sockets.adopt(arrival, frontend);
                 }
                 Order::Resume => {
-                    shard.set_pause(ClientPause::Off);
+                    frontend.set_pause(ClientPause::Off);
                     acceptor.release();
                     self.detaching = None;
                 }
@@ -173,7 +173,7 @@ impl<S> Orders<S> {
         let Some(detaching) = &mut self.detaching else { return };
         let Detaching { departures, accepting, late_at, has_clients } = detaching;
         accepting.take_if(|_| acceptor.is_idle(shared));
-        *has_clients = sockets.detach_clients((shard, io), *late_at <= now, |client| {
+        *has_clients = sockets.detach_clients((frontend, io), *late_at <= now, |client| {
             drop(departures.send(client));
             shared.census.leave(self.id);
         });

@@ -30,7 +30,7 @@ impl Reloads {
                 Err(TryRecvError::Empty) => return true,
                 Err(TryRecvError::Disconnected) => Err("the server is stopping".into()),
             };
-            shard.handle_reloaded(*conn, outcome);
+            shard.coordinator.handle_reloaded(*conn, outcome, &mut shard.frontend);
             false
         });
     }

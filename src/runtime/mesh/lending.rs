@@ -6,8 +6,8 @@
 use std::sync::OnceLock;
 
 use super::slot::Slot;
-use crate::op::ShardId;
-use crate::shard::{Loan, Message, Shard};
+use crate::op::{ShardId, Time};
+use crate::shard::{Lender, Loan, Message, Shard};
 
 /// A larger job is worth a wake-up, and would keep its owner from its store for too long.
 const MOST_CALLS: usize = 64;
@@ -36,17 +36,23 @@ impl Slots {
         self.0[core.index()].node.get_or_init(|| node);
     }
 
+    /// Offers a core's backend to its peers, if the core can do without it.
     #[inline]
-    pub(in crate::runtime) fn lay_out(&self, core: ShardId, shard: &mut Shard) {
-        if let Some(loan) = shard.lend_backend() {
+    pub(in crate::runtime) fn lay_out(&self, core: ShardId, lender: &mut Lender, now: Time) {
+        if let Some(loan) = lender.lend(now) {
             self.0[core.index()].slot.lay_out(loan);
         }
     }
 
     /// Brings a core's backend home. If it is borrowed, a message will come when it is free.
-    pub fn reclaim(&self, core: ShardId, shard: &mut Shard) {
+    pub(in crate::runtime) fn reclaim(
+        &self,
+        core: ShardId,
+        lender: &mut Lender,
+        shard: &mut Shard,
+    ) {
         if let Some(loan) = self.0[core.index()].slot.reclaim() {
-            shard.handle_backend(loan);
+            lender.take_back(loan, shard);
         }
     }
 }
@@ -80,7 +86,7 @@ impl Borrower {
             job.call_count(owner) <= MOST_CALLS
                 && (here.node.get() == there.node.get() || job.only_reads(owner))
         });
-        let Some((job, loan)) = job.and_then(|job| Some((job, there.slot.borrow()?))) else {
+        let Some((job, mut loan)) = job.and_then(|job| Some((job, there.slot.borrow()?))) else {
             return Some(message);
         };
         loan.prefetch_buckets(job);
@@ -94,11 +100,11 @@ impl Borrower {
     /// Runs the messages that it has kept, and gives the backends back.
     #[inline]
     pub fn run(&mut self, slots: &Slots, shard: &mut Shard) {
-        for (_, message, loan) in &self.loans {
+        for (_, message, loan) in &mut self.loans {
             message.job().inspect(|job| loan.prefetch_items(job));
         }
         for (owner, message, mut loan) in self.loans.drain(..) {
-            let needs_owner = shard.run_borrowed(message, &mut loan);
+            let needs_owner = loan.run(message, shard);
             if slots.0[owner.index()].slot.give_back(loan) | needs_owner {
                 shard.call_owner(owner);
             }

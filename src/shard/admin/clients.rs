@@ -11,8 +11,8 @@ pub struct ClientList(Clients);
 impl Task for ClientList {
     /// Takes a shard in one go, so that a connection that closes meanwhile counts exactly once.
     fn visit(&mut self, parts: &mut Parts, _: &mut Controls, _: &mut Response) -> Visit {
-        self.0.merge(parts.frontend.past_clients());
-        let connections = parts.frontend.connections();
+        self.0.merge(&parts.frontend.journal.clients);
+        let connections = &parts.frontend.connections;
         for conn in connections.ids().filter_map(|id| connections.get(id)) {
             if !conn.origin().internal {
                 self.0.add_connection(conn.peer(), &conn.totals, conn.last_active(), true);
@@ -45,8 +45,8 @@ impl Task for ClientList {
 }
 
 pub fn disconnect_removed_users(Parts { frontend, host, .. }: &mut Parts) {
-    for id in frontend.connections().ids() {
-        if let Some(conn) = frontend.connections().get(id)
+    for id in frontend.connections.ids() {
+        if let Some(conn) = frontend.connections.get(id)
             && let Some(user) = &conn.totals.user
             && conn.phase() != Phase::Closed
             && host.role(user).is_none()

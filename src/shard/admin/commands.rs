@@ -49,7 +49,7 @@ impl Request {
     ) -> Result<Start, AdminError> {
         let Self { conn, admin, argument, .. } = self;
         controls.counts.flushes += u64::from(matches!(admin, Admin::Flush(_)));
-        let (client, now) = (&frontend.connections()[conn], frontend.clock().now);
+        let (client, now) = (&frontend.connections[conn], frontend.clock().now);
         // The process may hand itself over whatever the flags say.
         let is_handover = client.origin().internal && matches!(admin, Admin::Follow(_));
         if !is_handover && !is_enabled(admin, &controls.settings) {
@@ -101,7 +101,7 @@ impl Request {
                 parts.backend.observers().reset();
                 *parts.backend.intent_counts() = Default::default();
                 parts.backend.following().0.reset_counters();
-                parts.frontend.reset_counters();
+                parts.frontend.journal.reset();
                 (controls.counts, *parts.activity) = Default::default();
             }),
             Admin::Detail(DetailCommand::Dump) => Box::new(DetailList::default()),

@@ -81,7 +81,7 @@ impl Task for ConnectionList {
                 response.row_of(socket.0, "state", "conn_listening");
             }
         }
-        let (connections, now) = (parts.frontend.connections(), parts.frontend.clock().now);
+        let (connections, now) = (&parts.frontend.connections, parts.frontend.clock().now);
         for id in connections.ids().skip(self.passed) {
             self.passed += 1;
             if let Some(conn) = connections.get(id).filter(|conn| !conn.origin().internal) {

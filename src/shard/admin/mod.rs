@@ -219,7 +219,7 @@ impl Coordinator {
         frontend: &mut Frontend,
     ) -> Option<Box<Broadcast>> {
         let Broadcast { conn, ref mut task, ref mut response, .. } = *stream;
-        if !frontend.connections()[conn].is_open() {
+        if !frontend.connections[conn].is_open() {
             task.hang_up();
             return Some(stream);
         }

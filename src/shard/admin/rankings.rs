@@ -55,7 +55,7 @@ pub struct LatencyRanking {
 
 impl Task for LatencyRanking {
     fn visit(&mut self, parts: &mut Parts, _: &mut Controls, _: &mut Response) -> Visit {
-        let (latency, now) = (parts.frontend.latency(), parts.backend.clock().now);
+        let (latency, now) = (&parts.frontend.journal.latency, parts.backend.clock().now);
         self.times.iter_mut().zip(latency.times()).for_each(|(sum, times)| sum.merge(times));
         self.slowest.extend(latency.slowest(now));
         self.slowest.sort_by_key(|slow| std::cmp::Reverse(slow.took));

@@ -109,14 +109,14 @@ impl Task for SettingsRows {
 
 /// One shard's part of the sums in `stats`.
 fn general_figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
-    let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let (counters, gauges) = (parts.frontend.journal.counters, parts.frontend.gauges());
     // Every shard knows of every watcher, so only the first counts them.
     let watchers = parts.backend.observers().feeds.watchers() as u64;
     vec![
         ("curr_connections", gauges.clients as u64),
         ("total_connections", counters.total_connections),
         ("rejected_connections", counters.rejected_connections),
-        ("connection_structures", parts.frontend.connections().ids().count() as u64),
+        ("connection_structures", parts.frontend.connections.ids().count() as u64),
         ("conn_yields", counters.conn_yields),
         ("idle_kicks", counters.idle_kicks),
         ("auth_cmds", counters.auth_cmds),
@@ -134,7 +134,7 @@ fn general_figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str,
 
 /// One shard's part of the sums in `stats utsuwa`.
 fn own_figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64)> {
-    let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let (counters, gauges) = (parts.frontend.journal.counters, parts.frontend.gauges());
     let intents = *parts.backend.intent_counts();
     let mut figures = vec![
         ("slow_kicks", counters.slow_kicks),
@@ -158,7 +158,7 @@ fn own_figures(controls: &Controls, parts: &mut Parts) -> Vec<(&'static str, u64
 
 fn shard_rows(ShardId(id): ShardId, parts: &mut Parts, response: &mut Response) {
     let (now, usage) = (parts.backend.clock().now, parts.host.usage());
-    let (counters, gauges) = (parts.frontend.counters(), parts.frontend.gauges());
+    let (counters, gauges) = (parts.frontend.journal.counters, parts.frontend.gauges());
     let report = parts.backend.store().report(now);
     response.row_of(id, "requests", parts.backend.observers().requests());
     response.row_of(id, "received", counters.received_calls);

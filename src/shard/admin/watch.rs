@@ -111,5 +111,8 @@ impl Task for Watch {
 
 /// A frontend reports its connections only while somebody watches them.
 fn tell_frontend(parts: &mut Parts) {
-    parts.frontend.report_connections(parts.backend.observers().watches(Topic::Connections));
+    parts
+        .frontend
+        .journal
+        .report_connections(parts.backend.observers().watches(Topic::Connections));
 }

@@ -1,13 +1,11 @@
 //! The side of a shard that owns keys: it runs the steps of windows against the store.
 //!
-//! A backend holds nothing of the thread that it runs on, so it can be lent to another core. It
-//! never blocks: a job that cannot go on stays here, and runs again when it can.
+//! A backend holds nothing of the thread that it runs on. It never blocks: a job that cannot go on stays here, and runs again when it can.
 
 mod allowance;
 mod call_log;
 mod deletions;
 mod intents;
-mod lender;
 mod runner;
 mod stream;
 mod waiters;
@@ -17,7 +15,6 @@ use std::io;
 
 pub use self::allowance::Note;
 pub use self::intents::IntentCounts;
-pub use self::lender::{Lender, Loan};
 
 use self::allowance::Allowance;
 use self::intents::Intents;
@@ -141,12 +138,12 @@ impl Backend {
     }
 
     #[inline]
-    pub(super) fn has_runnable(&self) -> bool {
+    pub fn has_runnable(&self) -> bool {
         !self.runnable.is_empty()
     }
 
     /// Grants no more intents, and says whether none is left.
-    pub(super) fn settle(&mut self) -> bool {
+    pub fn settle(&mut self) -> bool {
         self.intents.close();
         self.intents.is_empty()
     }
@@ -207,7 +204,7 @@ impl Backend {
 
     /// When its own core must next attend to it, for maintenance or to pass on notices.
     #[inline]
-    pub(super) fn attention_due(&self) -> Option<Time> {
+    pub fn attention_due(&self) -> Option<Time> {
         if self.has_runnable() || self.allowance.has_notes() || self.observers.feeds.have_news() {
             Some(Time::START)
         } else {
@@ -253,7 +250,7 @@ impl Backend {
         self.clock
     }
 
-    pub(super) fn store(&mut self) -> &mut Store {
+    pub fn store(&mut self) -> &mut Store {
         &mut self.store
     }
 
@@ -265,14 +262,14 @@ impl Backend {
         &mut self.observers
     }
 
-    pub(super) fn into_store(self) -> Store {
+    pub fn into_store(self) -> Store {
         self.store
     }
 
     /// An item from the source that lacks memory waits as a job does, for the answer to an ask.
     #[cold]
     fn review_following(&mut self) {
-        if self.following.advance(&mut self.store, self.clock.now) {
+        if self.following.advance(&mut self.store, self.clock) {
             self.waiters.wake(Ticket::SOURCE, &mut self.runnable);
         }
         self.allowance.review(&self.store, self.clock.now);

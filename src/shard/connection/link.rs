@@ -9,12 +9,17 @@ use crate::shard::window::Window;
 impl Frontend {
     /// Ends the parsing of a connection whose `follow link` has been granted. From now on it tells
     /// of all input by an event, and is due for output as a stream is.
-    pub fn turn_into_link(&mut self, id: ConnId) {
+    pub(in crate::shard) fn turn_into_link(&mut self, id: ConnId) {
         self.connections[id].set_link();
         self.handle_admin_reply(id, &[], true);
     }
 
-    pub fn take_link_input(&mut self, id: ConnId) -> Vec<u8> {
+    /// Whether the connection carries a link, which must outlast the clients when the server stops.
+    pub fn is_link(&self, id: ConnId) -> bool {
+        self.connections[id].is_link()
+    }
+
+    pub(in crate::shard) fn take_link_input(&mut self, id: ConnId) -> Vec<u8> {
         let inbox = &mut self.connections[id].inbox;
         let bytes = inbox.to_vec();
         inbox.clear(&mut self.budget);
@@ -23,13 +28,18 @@ impl Frontend {
     }
 
     /// Takes back a window with the `replies` to its next so many calls.
-    pub fn handle_passed(&mut self, mut window: Window, calls: usize, replies: &[u8]) {
+    pub(in crate::shard) fn handle_passed(
+        &mut self,
+        mut window: Window,
+        calls: usize,
+        replies: &[u8],
+    ) {
         window.parts().2.push_passed(calls, replies, &mut self.budget);
         self.handle_window(window);
     }
 
     /// Takes back a window that will never have its replies, and closes its connection.
-    pub fn handle_lost(&mut self, window: Window) {
+    pub(in crate::shard) fn handle_lost(&mut self, window: Window) {
         let (conn, calls) =
             (&mut self.connections[window.body().caller().conn], window.unanswered().len());
         conn.close_write();

@@ -34,13 +34,13 @@ use crate::protocol::watch::CloseReason;
 use crate::shard::budget::{Budget, Buffer, ReservationQueue};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
-use crate::shard::observe::{Clients, Counters, Gauges, Latency};
+use crate::shard::observe::Gauges;
 use crate::shard::settings::Settings;
 use crate::shard::window::{Return, Window};
 
 pub struct Frontend {
     host: Rc<dyn Host>,
-    connections: Connections,
+    pub(super) connections: Connections,
     /// Those that need nothing but their turn.
     ready: VecDeque<ConnId>,
     windows: Windows,
@@ -48,7 +48,7 @@ pub struct Frontend {
     waiting: ReservationQueue,
     slow_clients: SlowClients,
     timers: Timers,
-    journal: Journal,
+    pub(super) journal: Journal,
     pause: ClientPause,
 }
 
@@ -89,10 +89,12 @@ impl Frontend {
         id
     }
 
+    /// Counts a client that was turned away at the connection limit.
     pub fn handle_rejection(&mut self) {
         self.journal.counters.rejected_connections += 1;
     }
 
+    /// Takes bytes from a client, whatever [`Self::intake`] says: a read cannot be stopped at once.
     #[inline]
     pub fn handle_input(&mut self, id: ConnId, bytes: &[u8]) {
         let (now, conn) = (self.clock().now, &mut self.connections[id]);
@@ -103,6 +105,8 @@ impl Frontend {
         }
     }
 
+    /// Lets a connection that awaits a large value read some of it straight into its buffer. Call
+    /// it only for a plain socket with no receive under way.
     pub fn receive_value(&mut self, id: ConnId) {
         let (now, conn) = (self.clock().now, &mut self.connections[id]);
         let (Phase::Reading { need }, socket) = (conn.phase(), conn.origin().socket) else {
@@ -115,6 +119,7 @@ impl Frontend {
         }
     }
 
+    /// Notes that no more input will come. The commands that are complete still run.
     pub fn handle_input_end(&mut self, id: ConnId) {
         self.handle_hang_up(id);
         self.connections[id].end_input(Input::Ended);
@@ -124,6 +129,7 @@ impl Frontend {
         }
     }
 
+    /// Notes that a client has closed its side, although its input has not all been read.
     pub fn handle_hang_up(&mut self, id: ConnId) {
         self.connections[id].end_input(Input::HungUp);
         match self.connections[id].phase() {
@@ -133,6 +139,7 @@ impl Frontend {
         }
     }
 
+    /// Notes that the socket took `len` bytes of the output.
     #[inline]
     pub fn handle_progress(&mut self, id: ConnId, len: usize) {
         let now = self.clock().now;
@@ -153,7 +160,7 @@ impl Frontend {
 
     /// Takes back a window, with all its replies or as many as its output holds.
     #[inline]
-    pub fn handle_window(&mut self, mut window: Window) {
+    pub(super) fn handle_window(&mut self, mut window: Window) {
         let (id, now) = (window.body().caller().conn, self.clock().now);
         let Return { output, scratch, sent_bytes, acked_at } = window.arrive();
         self.budget.put(scratch);
@@ -174,7 +181,7 @@ impl Frontend {
     }
 
     /// Ends a [`Self::suspend`], unless the connection has gone on or gone since.
-    pub fn handle_resume(&mut self, id: ConnId) {
+    pub(super) fn handle_resume(&mut self, id: ConnId) {
         if self.connections.get(id).is_some_and(|conn| conn.phase() == Phase::Suspended) {
             self.end_turn(id);
         }
@@ -182,7 +189,7 @@ impl Frontend {
 
     /// Sends the reply to an admin command, or a part of it if there is `more`. Returns whether
     /// [`AdminEvent::Due`] will ask for the rest.
-    pub fn handle_admin_reply(&mut self, id: ConnId, bytes: &[u8], more: bool) -> bool {
+    pub(super) fn handle_admin_reply(&mut self, id: ConnId, bytes: &[u8], more: bool) -> bool {
         let conn = &mut self.connections[id];
         let wants_more = more && (bytes.is_empty() || !conn.is_write_closed());
         conn.set_admin(conn.admin().filter(|_| wants_more));
@@ -192,21 +199,17 @@ impl Frontend {
     }
 
     /// Lets an admin command wait for [`Self::handle_resume`], or for its client to go.
-    pub fn suspend(&mut self, id: ConnId) {
+    pub(super) fn suspend(&mut self, id: ConnId) {
         self.connections.enter(id, Phase::Suspended);
     }
 
-    pub fn report_connections(&mut self, is_wanted: bool) {
-        self.journal.report_connections(is_wanted);
-    }
-
     /// Closes a connection once its replies so far are sent.
-    pub fn quit(&mut self, id: ConnId) {
+    pub(super) fn quit(&mut self, id: ConnId) {
         self.connections[id].end_input(Input::Quit);
     }
 
     /// Closes a connection without waiting for its client. Only what it has started still runs.
-    pub fn disconnect(&mut self, id: ConnId) {
+    pub(super) fn disconnect(&mut self, id: ConnId) {
         self.quit(id);
         match self.connections[id].phase() {
             Phase::Reading { .. } | Phase::Sending { .. } => self.close_for(id, CloseReason::Error),
@@ -218,7 +221,7 @@ impl Frontend {
     /// gets their windows. Call it after the turn's events, which may show that a client is neither
     /// idle nor stalled.
     #[inline]
-    pub fn schedule(&mut self, mut depart: impl FnMut(Window)) {
+    pub(super) fn schedule(&mut self, mut depart: impl FnMut(Window)) {
         self.run_timers();
         let mut turns = self.ready.len();
         loop {
@@ -237,27 +240,26 @@ impl Frontend {
 
     /// Brings the core under pressure or out of it, as its buffers call for.
     #[inline]
-    pub fn review_pressure(&mut self) {
+    pub(super) fn review_pressure(&mut self) {
         if self.budget.review(!self.waiting.is_empty()) {
             self.slow_clients.ration(&mut self.connections);
         }
     }
 
-    #[inline]
-    pub fn poll_event(&mut self) -> Option<AdminEvent> {
-        self.journal.poll_event()
-    }
-
+    /// A connection for which [`Self::poll_output`], [`Self::intake`] or [`Self::is_closed`] may
+    /// have a new answer.
     #[inline]
     pub fn poll_changed(&mut self) -> Option<ConnId> {
         self.connections.poll_changed()
     }
 
+    /// The bytes to send next. No more come until they are back by [`Self::handle_output_done`].
     #[inline]
     pub fn poll_output(&mut self, id: ConnId) -> Option<Buffer> {
         self.connections[id].output.take()
     }
 
+    /// When a turn must run at the latest.
     pub fn poll_timeout(&self) -> Option<Time> {
         // A window that is away may have come back as an ack, for which nobody wakes us.
         let may_trim =
@@ -271,19 +273,21 @@ impl Frontend {
         self.connections[id].intake(self.budget.is_under_pressure())
     }
 
+    /// Whether the connection is done with, and waits for [`Self::release`].
+    #[inline]
+    pub fn is_closed(&self, id: ConnId) -> bool {
+        self.connections[id].phase() == Phase::Closed
+    }
+
+    /// Frees the id of a closed connection, of which no more events will come.
     pub fn release(&mut self, id: ConnId) {
         self.journal.note_release(&self.connections[id]);
         self.connections.remove(id);
     }
 
-    #[inline]
-    pub fn has_events(&self) -> bool {
-        self.journal.has_events()
-    }
-
     /// Whether [`Self::schedule`] would give a connection a turn.
     #[inline]
-    pub fn has_runnable(&self) -> bool {
+    pub(super) fn has_runnable(&self) -> bool {
         !self.ready.is_empty() || self.waiting.has_next(&self.budget)
     }
 
@@ -296,25 +300,7 @@ impl Frontend {
             || self.connections.any_input_pending()
     }
 
-    #[inline]
-    pub fn connections(&self) -> &Connections {
-        &self.connections
-    }
-
-    pub fn counters(&self) -> Counters {
-        self.journal.counters
-    }
-
-    pub fn latency(&self) -> &Latency {
-        &self.journal.latency
-    }
-
-    /// What the connections that have been released did.
-    pub fn past_clients(&self) -> &Clients {
-        &self.journal.clients
-    }
-
-    pub fn gauges(&mut self) -> Gauges {
+    pub(super) fn gauges(&mut self) -> Gauges {
         self.review_pressure();
         Gauges {
             clients: self.connections.clients(),
@@ -322,10 +308,6 @@ impl Frontend {
             buffer_waiters: self.waiting.len(),
             under_pressure: self.budget.is_under_pressure(),
         }
-    }
-
-    pub fn reset_counters(&mut self) {
-        self.journal.reset();
     }
 
     /// Panics if anything is still held with no connection left.

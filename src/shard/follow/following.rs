@@ -190,7 +190,7 @@ impl Following {
 
     /// Does what the time and the link's input call for. Returns whether the calls that wait for
     /// [`Ticket::SOURCE`] should try again.
-    pub fn advance(&mut self, store: &mut Store, now: Time) -> bool {
+    pub fn advance(&mut self, store: &mut Store, Clock { now, unix_micros }: Clock) -> bool {
         let is_passing = self.is_passing();
         let Some(link) = self.link.as_mut() else { return false };
         link.handle_time(now);
@@ -202,6 +202,9 @@ impl Following {
         let wakes_calls = taker.advance(&mut at);
         if taker.has_finished(at.link) {
             at.link.close("all items have moved");
+        } else if at.link.ending().is_some() && taker.awaits_description() {
+            // Clients hold CAS values of the source's, which none of this shard's may equal.
+            at.store.raise_cas(unix_micros);
         }
         wakes_calls || at.link.ending().is_some()
     }

@@ -58,7 +58,7 @@ impl LinkSockets {
         let index = self.0.iter().position(|socket| socket.conn == conn)?;
         let (socket, mut bytes) = (&mut self.0[index], Vec::new());
         match event {
-            AdminEvent::Due(_) if !frontend.connections()[conn].is_open() => {
+            AdminEvent::Due(_) if !frontend.connections[conn].is_open() => {
                 bytes = frontend.take_link_input(conn);
                 frontend.quit(conn);
                 frontend.handle_admin_reply(conn, &[], false);

@@ -137,6 +137,11 @@ impl Taker {
         self.is_ending && link.unanswered() == 0 && self.postponed.is_none()
     }
 
+    /// Whether it has yet to learn where the source's CAS values end.
+    pub fn awaits_description(&self) -> bool {
+        self.awaits_description
+    }
+
     /// Lets an item that waits for this ticket be tried again.
     pub fn handle_ticket(&mut self, ticket: Ticket) {
         self.postponed.iter_mut().for_each(|(.., awaited)| _ = awaited.take_if(|it| *it == ticket));

@@ -2,8 +2,8 @@
 //! the memory of the two processes together near `-m`.
 //!
 //! Each list of keys comes with the memory that both processes hold. Past `-m` and a 32nd, the old
-//! one is asked to evict. Past a 16th, writes wait for that. Under `-M` nothing is evicted, so a
-//! write is refused unless it leaves room for all items that have yet to move.
+//! one evicts as much as clients have written, and writes that get too far ahead of it wait. Under
+//! `-M` nothing is evicted, so a write is refused unless it leaves room for all items yet to move.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -36,8 +36,9 @@ pub struct Upgrade {
     pause: Duration,
     /// What this shard's writes may take until the next list. Unknown before the first.
     credit_bytes: Option<i64>,
-    /// The least that both processes have held so far, which is above `-m` after `-m` was lowered.
-    least_total_bytes: i64,
+    /// What they have taken, and the old process has not yet been asked to evict for.
+    owed_bytes: i64,
+    /// What the next list asks it to evict.
     evict_bytes: i64,
     /// Whether the old process's items were within this one's `-m` at the start.
     should_fit: Option<bool>,
@@ -49,7 +50,7 @@ impl Upgrade {
             next_list: Some(Time::START),
             pause: Duration::ZERO,
             credit_bytes: None,
-            least_total_bytes: i64::MAX,
+            owed_bytes: 0,
             evict_bytes: 0,
             should_fit: None,
         }
@@ -75,16 +76,22 @@ impl Upgrade {
         let shards = i64::from(settings.shards);
         let limit = settings.limit_bytes as i64 * shards;
         self.should_fit.get_or_insert(total <= limit + limit / 32);
-        self.least_total_bytes = self.least_total_bytes.min(total);
-        let (target, ceiling) = match settings.evict {
+        let free_bytes = match settings.evict {
             // Items that find no memory go to flash, so none need be evicted for them.
-            _ if settings.flash.is_some() => (i64::MAX, i64::MAX),
-            true => (limit + limit / 32, limit.max(self.least_total_bytes) + limit / 16),
+            _ if settings.flash.is_some() => limit,
+            true => limit + limit / 32 - total,
             // Neither process counts the items that are on their way.
-            false => (i64::MAX, limit - (shards * LIST_BYTES as i64).min(limit / 8)),
+            false => limit - (shards * LIST_BYTES as i64).min(limit / 8) - total,
         };
-        self.credit_bytes = Some((ceiling - total) / shards);
-        self.evict_bytes = ((total - target) / shards).clamp(0, MOST_EVICTED_BYTES);
+        // Two processes have more part-empty pages than one. No item is evicted for those.
+        self.owed_bytes = self.owed_bytes.min((-free_bytes).max(0));
+        let credit_bytes = match settings.evict {
+            true => (free_bytes.max(0) + limit / 32) / shards - self.owed_bytes,
+            false => free_bytes / shards,
+        };
+        self.credit_bytes = Some(credit_bytes);
+        self.evict_bytes = if settings.evict { self.owed_bytes.min(MOST_EVICTED_BYTES) } else { 0 };
+        self.owed_bytes -= self.evict_bytes;
         let idle_pause = (2 * self.pause).clamp(IDLE_PAUSES.0, IDLE_PAUSES.1);
         self.pause = if has_keys { Duration::ZERO } else { idle_pause };
         self.next_list = Some(now + self.pause);
@@ -96,6 +103,7 @@ impl Upgrade {
         match &mut self.credit_bytes {
             Some(credit) if *credit > if evicts { 0 } else { bytes as i64 } => {
                 *credit -= bytes as i64;
+                self.owed_bytes += bytes as i64;
                 Headroom::Enough
             }
             Some(_) if !evicts => Headroom::Refused,

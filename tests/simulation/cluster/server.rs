@@ -8,7 +8,7 @@ use std::time::Duration;
 use utsuwa::op::{KeyHasher, ShardId, Time};
 use utsuwa::runtime::parts::{Census, Commander, Driver, Shared, Slots, mesh};
 use utsuwa::runtime::{Listener, Rules};
-use utsuwa::shard::{Settings, Shard};
+use utsuwa::shard::{Backend, Settings, Shard};
 use utsuwa::store::compression::Trainer;
 use utsuwa::store::{self, Store};
 
@@ -18,11 +18,10 @@ use super::io::{Descriptor, SimulatedIo};
 use super::kernel::Kernel;
 use super::thread::Thread;
 
-type Halted = Option<(Driver<SimulatedIo>, Shard)>;
+type Halted = Option<Driver<SimulatedIo>>;
 
 pub struct Server {
     kernel: Kernel,
-    shared: Arc<Shared<Descriptor>>,
     pub commander: Commander<Descriptor>,
     threads: Vec<RefCell<Thread>>,
     /// Under `--compress`, and the count of the cores' runs, which times it.
@@ -57,8 +56,6 @@ impl Server {
         let mut links = links.into_iter().flatten();
         let start = |((id, channels), orders): ((ShardId, _), _)| {
             let io = ios.next().unwrap_or_else(|| SimulatedIo::new(kernel.clone(), id.index()));
-            let mut driver =
-                Driver::new(id, io, shared.clone(), channels, mpsc::channel().0).taking(orders);
             let (settings, hasher, host) =
                 (settings.clone(), hasher.clone(), Rc::new(kernel.clone()));
             let kept = stores.next();
@@ -71,7 +68,11 @@ impl Server {
             if settings.compress && is_first_server && !hash_seed.is_multiple_of(4) {
                 store.adopt_dictionaries(&DICTIONARY, Time::START);
             }
-            let mut shard = Shard::with_store(id, settings, hasher, host, store);
+            let backend = Backend::new(store, &settings);
+            let halves = (Shard::new(id, settings, hasher, host), backend);
+            let mut driver =
+                Driver::new(id, io, halves, shared.clone(), channels, mpsc::channel().0)
+                    .taking(orders);
             let (shared, kernel) = (shared.clone(), kernel.clone());
             let (must_halt, halted) = (must_halt.clone(), halted.clone());
             RefCell::new(Thread::new(move || {
@@ -79,19 +80,19 @@ impl Server {
                 let mut looks = shared.slots.is_none() && hash_seed.is_multiple_of(2);
                 while !driver.has_halted() {
                     if must_halt.get() {
-                        if std::mem::take(&mut looks) && !shard.settle() {
+                        if std::mem::take(&mut looks) && !driver.settle() {
                             kernel.state().halts_between_rounds += 1;
                         }
                         driver.halt();
                     }
-                    serve(id, &mut driver, &mut shard, shared.slots.as_ref(), &kernel);
+                    serve(id, &mut driver, &kernel);
                 }
-                halted[id.index()].replace(Some((driver, shard)));
+                halted[id.index()].replace(Some(driver));
             }))
         };
         let threads = (0..).map(ShardId).zip(mesh(cores)).zip(orders).map(start).collect();
         let trainer = RefCell::new((trainer, 0));
-        Self { kernel: kernel.clone(), shared, commander, threads, trainer, must_halt, halted }
+        Self { kernel: kernel.clone(), commander, threads, trainer, must_halt, halted }
     }
 
     pub fn cores(&self) -> usize {
@@ -117,26 +118,18 @@ impl Server {
 
     /// Takes the I/O and the store of a core, once all have halted. Its sockets close.
     pub fn dismantle(&self, core: usize) -> (SimulatedIo, Store) {
-        let (mut driver, mut shard) = self.halted[core].take().expect("the core has halted");
-        self.shared.slots.iter().for_each(|slots| slots.reclaim(ShardId(core as u16), &mut shard));
+        let mut driver = self.halted[core].take().expect("the core has halted");
         let io = std::mem::replace(driver.io(), SimulatedIo::new(self.kernel.clone(), core));
-        (io, shard.into_store().expect("a core that has halted borrows nothing"))
+        (io, driver.take_store())
     }
 }
 
 /// What a core's executor does for one turn.
-fn serve(
-    id: ShardId,
-    driver: &mut Driver<SimulatedIo>,
-    shard: &mut Shard,
-    slots: Option<&Slots>,
-    kernel: &Kernel,
-) {
-    if driver.turn(shard).expect("the simulated kernel does not fail") {
-        shard.maintain();
+fn serve(id: ShardId, driver: &mut Driver<SimulatedIo>, kernel: &Kernel) {
+    if driver.turn().expect("the simulated kernel does not fail") {
+        driver.maintain();
     }
     if std::mem::take(&mut kernel.state().cores[id.index()].audit_due) {
-        slots.iter().for_each(|slots| slots.reclaim(id, shard));
-        shard.check();
+        driver.check();
     }
 }

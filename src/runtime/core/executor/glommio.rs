@@ -25,7 +25,6 @@ use crate::op::ShardId;
 use crate::runtime::core::driver::Driver;
 use crate::runtime::io::{Common, Refusal, Ring, unregister_buffers_made_by};
 use crate::runtime::start_error::StartError;
-use crate::shard::Shard;
 
 const MAINTENANCE_SHARES: usize = 50;
 
@@ -101,24 +100,24 @@ impl Executor for Glommio {
         StartError::Uring(Refusal::of(&error))
     }
 
-    fn run(self, driver: &mut Driver<Ring>, shard: Shard) -> io::Result<Shard> {
-        let (shard, baton) = (Rc::new(RefCell::new(shard)), Rc::new(Baton::default()));
+    fn run(self, driver: Driver<Ring>) -> io::Result<Driver<Ring>> {
+        let (driver, baton) = (Rc::new(RefCell::new(driver)), Rc::new(Baton::default()));
         self.0.run(async move {
             let shares = Shares::Static(MAINTENANCE_SHARES);
             let queue =
                 glommio::executor().create_task_queue(shares, Latency::NotImportant, "maintenance");
             let maintenance =
-                glommio::spawn_local_into(maintain(Rc::downgrade(&shard), baton.clone()), queue)
+                glommio::spawn_local_into(maintain(Rc::downgrade(&driver), baton.clone()), queue)
                     .map_err(|error| io::Error::other(error.to_string()))?;
-            while !driver.has_halted() {
-                let wants_maintenance = driver.turn(&mut shard.borrow_mut())?;
+            while !driver.borrow().has_halted() {
+                let wants_maintenance = driver.borrow_mut().turn()?;
                 if wants_maintenance {
                     baton.pass_to(Task::Maintenance);
                     baton.reaches(Task::Driver).await;
                 }
             }
             drop(maintenance);
-            Ok(Rc::into_inner(shard).expect("maintenance holds it only for a slice").into_inner())
+            Ok(Rc::into_inner(driver).expect("maintenance holds it only for a slice").into_inner())
         })
     }
 }
@@ -149,11 +148,11 @@ fn free_buffers() {
     }
 }
 
-async fn maintain(shard: Weak<RefCell<Shard>>, baton: Rc<Baton>) {
+async fn maintain(driver: Weak<RefCell<Driver<Ring>>>, baton: Rc<Baton>) {
     loop {
         baton.reaches(Task::Maintenance).await;
-        if let Some(shard) = shard.upgrade() {
-            shard.borrow_mut().maintain();
+        if let Some(driver) = driver.upgrade() {
+            driver.borrow_mut().maintain();
         }
         baton.pass_to(Task::Driver);
     }

@@ -12,7 +12,6 @@ use super::driver::Driver;
 use crate::op::ShardId;
 use crate::runtime::io::{AttachFiles, Common, Epoll, Io};
 use crate::runtime::start_error::StartError;
-use crate::shard::Shard;
 
 pub trait Executor: Sized + 'static {
     type Io: Io<Socket = Socket> + AttachFiles;
@@ -27,7 +26,7 @@ pub trait Executor: Sized + 'static {
     fn explain(error: io::Error) -> StartError;
 
     /// Serves until the driver halts, the I/O fails or the process ends.
-    fn run(self, driver: &mut Driver<Self::Io>, shard: Shard) -> io::Result<Shard>;
+    fn run(self, driver: Driver<Self::Io>) -> io::Result<Driver<Self::Io>>;
 }
 
 pub struct PlainLoop;
@@ -44,12 +43,12 @@ impl Executor for PlainLoop {
         StartError::Thread(error)
     }
 
-    fn run(self, driver: &mut Driver<Epoll>, mut shard: Shard) -> io::Result<Shard> {
+    fn run(self, mut driver: Driver<Epoll>) -> io::Result<Driver<Epoll>> {
         while !driver.has_halted() {
-            if driver.turn(&mut shard)? {
-                shard.maintain();
+            if driver.turn()? {
+                driver.maintain();
             }
         }
-        Ok(shard)
+        Ok(driver)
     }
 }

@@ -7,7 +7,7 @@ use super::{Arrival, Entry, Receiving, Sockets};
 use crate::protocol::Dialects;
 use crate::runtime::io::{Io, Payload};
 use crate::runtime::net::tls::Session;
-use crate::shard::{ConnId, Detached, Shard};
+use crate::shard::{ConnId, Detached, Frontend};
 
 /// A client between two servers.
 pub struct Departure<S> {
@@ -33,7 +33,7 @@ impl<I: Io> Sockets<I> {
     #[cold]
     pub fn detach_clients(
         &mut self,
-        (shard, io): (&mut Shard, &mut I),
+        (frontend, io): (&mut Frontend, &mut I),
         is_late: bool,
         mut depart: impl FnMut(Departure<I::Socket>),
     ) -> bool {
@@ -41,20 +41,19 @@ impl<I: Io> Sockets<I> {
         for (id, slot) in (0..).map(ConnId).zip(&mut self.entries) {
             let Some(entry) = slot else { continue };
             let Some(listener) = entry.listener else { continue };
-            if !shard.is_closed(id)
-                && entry.wind_down(id, shard, io)
-                && let Some(state) = shard.detach(id, is_late)
+            if !frontend.is_closed(id)
+                && entry.wind_down(id, frontend, io)
+                && let Some(state) = frontend.detach(id, is_late)
             {
                 let Entry { socket, tls, leaving, .. } = slot.take().expect("it was just there");
                 let Unsent { records, output } = *leaving.unwrap_or_default();
                 io.forget(id, &socket);
-                self.open -= 1;
-                shard.release(id);
+                frontend.release(id);
                 let state = Detached { output, ..state };
                 depart(Departure { socket, listener, tls, records, state });
                 continue;
             }
-            if entry.leaving.take_if(|_| shard.is_closed(id)).is_some() {
+            if entry.leaving.take_if(|_| frontend.is_closed(id)).is_some() {
                 self.changed.push(id);
             }
             is_any_left = true;
@@ -68,10 +67,10 @@ impl<I: Io> Sockets<I> {
         &mut self,
         Departure { socket, listener, tls, records, state }: Departure<I::Socket>,
         dialects: Option<Dialects>,
-        (shard, io): (&mut Shard, &mut I),
+        (frontend, io): (&mut Frontend, &mut I),
     ) {
-        let id = self.adopt(Arrival { socket, tls, dialects, listener: Some(listener) }, shard);
-        shard.attach(id, state);
+        let id = self.adopt(Arrival { socket, tls, dialects, listener: Some(listener) }, frontend);
+        frontend.attach(id, state);
         if let Some(entry) = self.entries[id.index()].as_mut().filter(|_| !records.is_empty()) {
             entry.sending = true;
             io.send(id, &entry.socket, Payload::Records(records, 0));
@@ -82,7 +81,7 @@ impl<I: Io> Sockets<I> {
 impl<I: Io> Entry<I> {
     /// Stops receiving, and collects the output in place of sending it. Returns whether the kernel
     /// has no more operations on the socket.
-    fn wind_down(&mut self, id: ConnId, shard: &mut Shard, io: &mut I) -> bool {
+    fn wind_down(&mut self, id: ConnId, frontend: &mut Frontend, io: &mut I) -> bool {
         self.watch(id, false, io);
         let unsent = self.leaving.get_or_insert_default();
         self.receiving = match self.receiving {
@@ -103,9 +102,9 @@ impl<I: Io> Entry<I> {
             self.sending = false;
         }
         let output = output.or_else(|| self.tls.as_mut()?.output.take());
-        if let Some(output) = output.or_else(|| shard.poll_output(id)) {
+        if let Some(output) = output.or_else(|| frontend.poll_output(id)) {
             unsent.output.extend_from_slice(output.pending());
-            shard.handle_sent(id, output);
+            frontend.handle_output_done(id, output, true);
         }
         self.receiving == Receiving::Ended
     }

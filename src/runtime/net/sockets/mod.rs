@@ -1,4 +1,4 @@
-//! Keeps each socket's operations in step with what the shard wants of it.
+//! Keeps each socket's operations in step with what the frontend wants of it.
 //!
 //! A socket has at most one receive and one send in flight, and is closed only when it has
 //! neither, so a completion can never meet a reused descriptor or id.
@@ -16,7 +16,7 @@ use super::tls::Session;
 use crate::op::Time;
 use crate::protocol::Dialects;
 use crate::runtime::io::{Buffers, Io, Payload, Received, Socket};
-use crate::shard::{ConnId, Intake, Origin, Shard};
+use crate::shard::{ConnId, Frontend, Intake, Origin};
 
 /// How many buffers for TLS records are kept for reuse.
 const SPARE_RECORDS: usize = 32;
@@ -68,7 +68,6 @@ struct Entry<I: Io> {
 
 pub struct Sockets<I: Io> {
     entries: Vec<Option<Entry<I>>>,
-    open: usize,
     /// Sockets to look at for reasons of their own, beside those that the shard names.
     changed: Vec<ConnId>,
     starved: VecDeque<ConnId>,
@@ -83,7 +82,6 @@ impl<I: Io> Sockets<I> {
     pub fn new() -> Self {
         Self {
             entries: Vec::new(),
-            open: 0,
             changed: Vec::new(),
             starved: VecDeque::new(),
             to_recheck: Vec::new(),
@@ -96,9 +94,9 @@ impl<I: Io> Sockets<I> {
     pub fn adopt(
         &mut self,
         Arrival { socket, tls, dialects, listener }: Arrival<I::Socket>,
-        shard: &mut Shard,
+        frontend: &mut Frontend,
     ) -> ConnId {
-        let id = shard.handle_open(Origin {
+        let id = frontend.handle_open(Origin {
             socket: socket.id(),
             dialects,
             encrypted: tls.is_some(),
@@ -118,12 +116,15 @@ impl<I: Io> Sockets<I> {
             draining: self.draining,
             leaving: None,
         });
-        self.open += 1;
         id
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.open == 0
+    /// Whether every connection is closed, but for the links to a source.
+    pub fn are_drained(&self, frontend: &Frontend) -> bool {
+        (0..)
+            .map(ConnId)
+            .zip(&self.entries)
+            .all(|(id, entry)| entry.is_none() || frontend.is_link(id))
     }
 
     pub fn has_starved(&self) -> bool {
@@ -152,9 +153,13 @@ impl<I: Io> Sockets<I> {
         }
     }
 
-    pub fn drain(&mut self) {
+    /// Stops reading from clients. Links stay open, or this server would begin to answer the last
+    /// calls by itself while its source still answers others.
+    pub fn drain(&mut self, frontend: &Frontend) {
         self.draining = true;
-        self.entries.iter_mut().flatten().for_each(|entry| entry.draining = true);
+        for (id, entry) in (0..).map(ConnId).zip(&mut self.entries) {
+            entry.iter_mut().for_each(|entry| entry.draining = !frontend.is_link(id));
+        }
         self.changed.extend((0..self.entries.len() as u32).map(ConnId));
     }
 
@@ -169,7 +174,7 @@ impl<I: Io> Sockets<I> {
         id: ConnId,
         result: Received<<I::Buffers as Buffers>::Filled>,
         last: bool,
-        shard: &mut Shard,
+        frontend: &mut Frontend,
         io: &mut I,
     ) {
         let Some(entry) = &mut self.entries[id.index()] else { return };
@@ -181,17 +186,17 @@ impl<I: Io> Sockets<I> {
                     self.to_recheck.push(id);
                 }
                 io.buffers().consume(filled, |bytes| match &mut entry.tls {
-                    None => shard.handle_input(id, bytes),
+                    None => frontend.handle_input(id, bytes),
                     Some(session) => {
-                        if !session.decrypt(bytes, |plain| shard.handle_input(id, plain)) {
-                            shard.handle_input_end(id);
+                        if !session.decrypt(bytes, |plain| frontend.handle_input(id, plain)) {
+                            frontend.handle_input_end(id);
                         }
                         self.changed.push(id);
                     }
                 })
             }
             Received::End => {
-                shard.handle_input_end(id);
+                frontend.handle_input_end(id);
                 next = Receiving::Ended;
             }
             Received::NoBuffer => {
@@ -213,7 +218,7 @@ impl<I: Io> Sockets<I> {
         id: ConnId,
         mut payload: Payload,
         result: io::Result<usize>,
-        shard: &mut Shard,
+        frontend: &mut Frontend,
         io: &mut I,
     ) {
         let Some(entry) = &mut self.entries[id.index()] else { return };
@@ -226,7 +231,7 @@ impl<I: Io> Sockets<I> {
             Ok(len) => len,
         };
         payload.advance(len);
-        shard.handle_progress(id, len);
+        frontend.handle_progress(id, len);
         if len > 0 && !payload.pending().is_empty() {
             return io.send(id, &entry.socket, payload);
         }
@@ -243,10 +248,8 @@ impl<I: Io> Sockets<I> {
                 })
             }
         };
-        match output {
-            Some(output) if len > 0 => shard.handle_sent(id, output),
-            Some(output) => shard.handle_send_failure(id, output),
-            None => {}
+        if let Some(output) = output {
+            frontend.handle_output_done(id, output, len > 0);
         }
         if entry.tls.is_some() || entry.shut_down || entry.receiving != Receiving::Continuously {
             self.changed.push(id);
@@ -255,38 +258,37 @@ impl<I: Io> Sockets<I> {
 
     /// Starts, stops and closes what the turn calls for. `leave` is told of each client that goes,
     /// before the client can know.
-    pub fn update(&mut self, shard: &mut Shard, io: &mut I, mut leave: impl FnMut()) {
-        self.feed_starved(shard, io);
-        while let Some(id) = shard.poll_changed().or_else(|| self.changed.pop()) {
+    pub fn update(&mut self, frontend: &mut Frontend, io: &mut I, mut leave: impl FnMut()) {
+        self.feed_starved(frontend, io);
+        while let Some(id) = frontend.poll_changed().or_else(|| self.changed.pop()) {
             let Some(entry) = &mut self.entries[id.index()] else { continue };
             if entry.leaving.is_some() {
                 continue;
-            } else if !shard.is_closed(id) {
-                entry.send(id, &mut self.spare_records, shard, io);
-                entry.receive(id, shard.intake(id), shard, io);
-            } else if entry.close(id, shard, io, &mut leave)
+            } else if !frontend.is_closed(id) {
+                entry.send(id, &mut self.spare_records, frontend, io);
+                entry.receive(id, frontend.intake(id), frontend, io);
+            } else if entry.close(id, frontend, io, &mut leave)
                 && let Some(entry) = self.entries[id.index()].take()
             {
                 io.close(id, entry.socket);
-                self.open -= 1;
-                shard.release(id);
+                frontend.release(id);
             }
         }
     }
 
     /// Gives the sockets that found no buffer first claim on the next turn's, one each. Receiving
     /// continuously, the first with a long stream would take them all, turn after turn.
-    fn feed_starved(&mut self, shard: &mut Shard, io: &mut I) {
+    fn feed_starved(&mut self, frontend: &mut Frontend, io: &mut I) {
         for _ in 0..io.buffers().count() {
             let Some(id) = self.starved.pop_front() else { return };
             let Some(entry) = &mut self.entries[id.index()] else { continue };
-            if entry.receiving == Receiving::Starved && !shard.is_closed(id) {
-                let intake = match shard.intake(id) {
+            if entry.receiving == Receiving::Starved && !frontend.is_closed(id) {
+                let intake = match frontend.intake(id) {
                     Intake::Open if !self.starved.is_empty() => Intake::Metered(usize::MAX),
                     intake => intake,
                 };
                 entry.receiving = Receiving::No;
-                entry.receive(id, intake, shard, io);
+                entry.receive(id, intake, frontend, io);
             }
         }
     }
@@ -298,20 +300,20 @@ impl<I: Io> Entry<I> {
         &mut self,
         id: ConnId,
         spare_records: &mut Vec<Vec<u8>>,
-        shard: &mut Shard,
+        frontend: &mut Frontend,
         io: &mut I,
     ) {
         if self.sending {
             return;
         }
         let payload = match &mut self.tls {
-            None => shard.poll_output(id).map(Payload::Plain),
+            None => frontend.poll_output(id).map(Payload::Plain),
             Some(session) => {
-                session.output = session.output.take().or_else(|| shard.poll_output(id));
+                session.output = session.output.take().or_else(|| frontend.poll_output(id));
                 let mut records = spare_records.pop().unwrap_or_default();
                 let failed = session.encrypt(&mut records).is_none();
                 if let Some(output) = session.output.take_if(|_| failed || records.is_empty()) {
-                    shard.handle_send_failure(id, output);
+                    frontend.handle_output_done(id, output, false);
                 }
                 if records.is_empty() {
                     return spare_records.push(records);
@@ -326,7 +328,7 @@ impl<I: Io> Entry<I> {
     }
 
     #[inline(always)]
-    fn receive(&mut self, id: ConnId, intake: Intake, shard: &mut Shard, io: &mut I) {
+    fn receive(&mut self, id: ConnId, intake: Intake, frontend: &mut Frontend, io: &mut I) {
         let draining = self.draining;
         let intake = if draining { Intake::Paused } else { intake };
         self.watch(id, intake == Intake::Paused, io);
@@ -338,13 +340,13 @@ impl<I: Io> Entry<I> {
             (Receiving::No, Intake::Metered(most_bytes)) => {
                 let least_bytes = if self.tls.is_some() { TLS_RECORD_BYTES } else { 0 };
                 if self.tls.is_none() {
-                    shard.receive_value(id);
+                    frontend.receive_value(id);
                 }
                 io.receive_once(id, &self.socket, most_bytes.max(least_bytes));
                 Receiving::Once
             }
             (Receiving::No, _) if draining => {
-                shard.handle_input_end(id);
+                frontend.handle_input_end(id);
                 Receiving::Ended
             }
             (Receiving::Continuously, Intake::Metered(_) | Intake::Paused)
@@ -369,7 +371,7 @@ impl<I: Io> Entry<I> {
     fn close(
         &mut self,
         id: ConnId,
-        shard: &mut Shard,
+        frontend: &mut Frontend,
         io: &mut I,
         leave: &mut impl FnMut(),
     ) -> bool {
@@ -386,7 +388,7 @@ impl<I: Io> Entry<I> {
                 self.socket.send_last_words(&session.farewell());
             }
             if let Some(output) = unsent {
-                shard.handle_send_failure(id, output);
+                frontend.handle_output_done(id, output, false);
             }
             self.socket.shut_down(Shutdown::Both);
         }
@@ -417,13 +419,13 @@ mod tests {
     /// How much one read takes of a long input, when the shard allows 4 bytes.
     fn metered_read_bytes(tls: Option<Box<Session>>) -> usize {
         let (id, hasher) = (ShardId(0), KeyHasher::new(1));
-        let mut shard = Shard::new(id, Settings::default(), hasher, Rc::new(NoHost)).unwrap();
+        let mut frontend = Frontend::new(id, &Settings::default(), hasher, Rc::new(NoHost));
         let (mut io, mut sockets) = (Epoll::new(id, common()).unwrap(), Sockets::new());
         let (socket, client) = unix_pair();
         client.send(&noise(2 * TLS_RECORD_BYTES)).unwrap();
-        sockets.adopt(Arrival { socket, tls, dialects: None, listener: Some(0) }, &mut shard);
+        sockets.adopt(Arrival { socket, tls, dialects: None, listener: Some(0) }, &mut frontend);
         let entry = sockets.entries[0].as_mut().unwrap();
-        entry.receive(ConnId(0), Intake::Metered(4), &mut shard, &mut io);
+        entry.receive(ConnId(0), Intake::Metered(4), &mut frontend, &mut io);
         let mut input = Vec::new();
         io.receipt(&mut input);
         input.len()
