@@ -346,7 +346,7 @@ impl<'a> Runner<'a> {
         match self.following.before_call(&request, self.store, now) {
             Gate::Open => {}
             Gate::Closed => return Err(Stop::Pause(Pause::Until(Ticket::SOURCE))),
-            Gate::NoMemory => return Ok(refuse(&call, self.clock, space)),
+            Gate::NoMemory => return Ok(self.refuse(&call, entry, caller, space)),
         }
         let record_head;
         if call.style == Style::Record
@@ -400,6 +400,16 @@ impl<'a> Runner<'a> {
         Ok(reply.written_bytes())
     }
 
+    /// Fails a write that may have no memory, and returns the length of its reply.
+    #[cold]
+    fn refuse(&mut self, call: &Call, entry: &Entry, caller: &Caller, space: &mut [u8]) -> usize {
+        let (outcome, mut reply) = (Outcome::<&[u8]>::OutOfMemory, Writer::new(space));
+        self.observers.before_call(call, self.store, self.clock.now);
+        self.observers.observe(entry.hash, call, &outcome, caller.socket, &self.clock);
+        call.answer(&outcome, self.clock, &mut reply);
+        reply.written_bytes()
+    }
+
     /// Whether a repeated get that may write has already run on the item that its key holds now.
     #[cold]
     fn has_run_on_its_item(&mut self, key: &[u8], entry: &Entry) -> bool {
@@ -433,14 +443,6 @@ impl<'a> Runner<'a> {
         }
         pause
     }
-}
-
-/// Words the failure of a write that may have no memory, and returns the length of that reply.
-#[cold]
-fn refuse(call: &Call, clock: Clock, space: &mut [u8]) -> usize {
-    let mut reply = Writer::new(space);
-    call.answer(&Outcome::<&[u8]>::OutOfMemory, clock, &mut reply);
-    reply.written_bytes()
 }
 
 /// Lets the options of a get be changed. A plain read is first turned into the get that it stands for.
