@@ -432,17 +432,16 @@ impl<I: Io> Driver<I> {
         } else if !self.buffers_released && self.now.since(self.last_busy) >= QUIET {
             self.buffers_released = self.io.release_buffers();
         }
-        match self.life {
+        let life = self.life;
+        match life {
             Life::LastCall { until } if until <= self.now => {
                 self.life = Life::Draining;
                 self.sockets.drain(&self.shard.frontend);
             }
             Life::Draining if self.halt.as_deref().is_some_and(Halt::is_due) => self.halt(),
-            Life::Settling => {
-                if self.settle() {
-                    self.life = Life::Settled;
-                    self.channels.settle();
-                }
+            Life::Settling if self.settle() => {
+                self.life = Life::Settled;
+                self.channels.settle();
             }
             Life::Settled if self.channels.are_all_settled() => self.life = Life::Halted,
             _ => {}
