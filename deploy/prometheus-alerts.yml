@@ -57,8 +57,8 @@ groups:
         expr: increase(utsuwa_follow_failures_total{job="utsuwa"}[30m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: Following another server ended early, so its remaining items are misses
-          description: The log names the cause. The source may hold old values, so do not follow it again.
+          summary: A migration or an upgrade lost its source, so the items that had yet to move are misses
+          description: The log names the cause. Keep all clients on this server, and stop the old one.
 
       - alert: UtsuwaRejectingConnections
         expr: increase(memcached_connections_rejected_total{job="utsuwa"}[5m]) > 0

@@ -158,14 +158,14 @@ pub const RESTART: &[Metric] = metrics! {
 /// About following another server.
 pub const FOLLOWING: &[Metric] = metrics! {
     gauge utsuwa_following = following, "1 while a source is attached.";
-    counter utsuwa_follow_fetches_total = follow_fetches, "Keys asked of the source.";
+    counter utsuwa_follow_passed_total = follow_passed, "Calls passed on to the source.";
+    counter utsuwa_follow_fetches_total = follow_fetches, "Moves that a client waited for.";
     counter utsuwa_follow_hits_total = follow_hits, "Fetches that brought an item.";
-    counter utsuwa_follow_timeouts_total = follow_timeouts, "Fetches that took too long.";
-    counter utsuwa_follow_deletes_total = follow_deletes, "Deletes sent to the source.";
+    counter utsuwa_follow_deletes_total = follow_deletes, "Deletes that the source has answered.";
     counter utsuwa_follow_copied_total = follow_copied, "Items that the bulk copy stored.";
-    counter utsuwa_follow_refused_total = follow_refused, "Items that did not fit.";
-    gauge utsuwa_follow_backlog = follow_backlog, "Keys that the source has yet to confirm.";
-    counter utsuwa_follow_failures_total = follow_failures, "Times that following failed.";
+    counter utsuwa_follow_refused_total = follow_refused, "Items that did not fit or were unreadable.";
+    gauge utsuwa_follow_backlog = follow_backlog, "Commands that the source has yet to answer.";
+    counter utsuwa_follow_failures_total = follow_failures, "Links lost while items were moving.";
 };
 
 /// Only under `--compress`, or if the server has loaded packed items.

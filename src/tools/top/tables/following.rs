@@ -10,12 +10,12 @@ pub fn following(timeline: &Timeline) -> DataTable {
     let rate = |field| timeline.rate(field);
     let row = (level("following") == Some(1.0)).then(|| {
         vec![
+            ("passed_per_sec", "passed/s", Count(rate("follow_passed"))),
             ("copied", "copied", Count(level("follow_copied"))),
             ("copied_per_sec", "copied/s", Count(rate("follow_copied"))),
             ("fetches_per_sec", "fetches/s", Count(rate("follow_fetches"))),
             ("hit_ratio", "found", Ratio(share(rate("follow_hits"), rate("follow_fetches")))),
             ("deletes_per_sec", "deletes/s", Count(rate("follow_deletes"))),
-            ("timeouts", "timed out", Count(level("follow_timeouts"))),
             ("refused", "did not fit", Count(level("follow_refused"))),
             ("backlog", "backlog", Count(level("follow_backlog"))),
         ]
