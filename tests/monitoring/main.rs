@@ -9,9 +9,11 @@ mod secured;
 mod terminal;
 mod watch;
 
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use common::{Port, Server, eventually};
 use terminal::Top;
@@ -142,13 +144,14 @@ fn it_shows_following_and_its_failure() {
     from.connect().set("key", "value");
     let addresses = [&from, &to].map(|server| server.addr().to_string());
     let mut copy = common::command();
-    copy.args(["copy", "--follow", "--for", "10m"])
-        .args(&addresses)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    let mut copy = copy.spawn().unwrap();
+    copy.args(["copy", "--follow", "--for", "10m"]).args(&addresses);
+    let mut copy = copy.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(copy.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().starts_with("following"));
     let top = Top::start(&[&addresses[1]], None);
-    top.wait_for("fetches/s");
+    top.wait_for("passed/s");
+    kill(Pid::from_raw(copy.id().cast_signed()), Signal::SIGUSR1).unwrap();
+    assert!(lines.any(|line| line.contains("has taken over")));
     drop(from);
     to.connect().get("key");
     assert!(!copy.wait().unwrap().success());

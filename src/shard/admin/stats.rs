@@ -46,7 +46,9 @@ impl Task for Sums {
         };
         self.figures.resize(figures.len(), ("", 0));
         for (sum, (name, figure)) in self.figures.iter_mut().zip(figures) {
-            *sum = (name, sum.1 + figure);
+            // These two say whether something holds for any shard.
+            let is_flag = matches!(name, "following" | "written");
+            *sum = (name, if is_flag { sum.1 | figure } else { sum.1 + figure });
         }
         Visit::Complete
     }

@@ -3,6 +3,7 @@
 use super::{Tool, for_each_pair};
 use crate::common::{Server, eventually};
 use crate::copy::{assert_ends, copy};
+use crate::fill;
 
 #[track_caller]
 fn assert_refused(from: &Server, to: &Server, flags: &[&str], words: &str) {
@@ -16,9 +17,14 @@ fn a_server_that_clients_have_written_to_does_not_follow() {
     for_each_pair(&[], |_, from, to| {
         let mut target = to.connect();
         from.connect().set("session", "in");
-        drop(Tool::start(from, to, &[]));
+        let tool = Tool::start(from, to, &[]);
+        assert_eq!(target.stats().number("following"), 1);
+        drop(tool);
         eventually("following ends", || target.stats().number("following") == 0);
         assert_eq!(target.ask("delete session"), "NOT_FOUND");
+        assert_refused(from, to, &[], "restart it empty");
+        fill(&mut target, 0..100, 10);
+        assert_eq!(target.stats().number("written"), 1);
         assert_refused(from, to, &[], "restart it empty");
         assert_eq!(target.get("session"), None);
     });
