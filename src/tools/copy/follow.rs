@@ -43,7 +43,7 @@ pub fn run(source: &SourceServer, to: &Connector, schedule: &Schedule) -> Result
         let cause = migration.links.check().err().unwrap_or(error);
         Error(format!("{cause}. No item has moved: send all clients to {old}"))
     })?;
-    say(format_args!("{new} has taken over: no client may go back to {old}"));
+    say(format_args!("{new} has taken over, so it is now too late to roll back"));
     let ended_early = |error| {
         Error(format!("{error}. {new} goes on alone, without the items that had yet to move"))
     };
@@ -105,7 +105,9 @@ impl<'a> Migration<'a> {
         let (before, settings) = to.inspect()?;
         check_target(source, &to, &before, &settings)?;
         // Only an admin may send this. It does nothing, since FROM has no such session.
-        if let Some(denial) = from.connection.ask("follow end 0").err().filter(is_denial) {
+        if !source.is_memcached()
+            && let Some(denial) = from.connection.ask("follow end 0").err().filter(is_denial)
+        {
             return Err(from.broken(&denial));
         }
         let (session, mut links) = (fastrand::u64(..), LinkThreads::default());
