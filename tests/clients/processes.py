@@ -1,5 +1,6 @@
 """Servers and client programs as child processes, which never outlive a test."""
 
+import getpass
 import socket
 import subprocess
 import time
@@ -68,6 +69,29 @@ def utsuwa(*flags: object) -> Iterator[Daemon]:
         daemon(port, "utsuwa", "-l", "127.0.0.1", "-p", port, "-t", 4, *flags) as server,
     ):
         yield server
+
+
+@contextmanager
+def memcached(*flags: object) -> Iterator[Daemon]:
+    with reserved_port() as port:
+        common = ["-l", "127.0.0.1", "-p", port, "-u", getpass.getuser()]
+        with daemon(port, "memcached", *common, *flags) as server:
+            yield server
+
+
+@contextmanager
+def following(*arguments: object) -> Iterator[subprocess.Popen[str]]:
+    """`utsuwa copy --follow`, once clients may be switched."""
+    command = ["utsuwa", "copy", "--follow", *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+    ) as tool:
+        try:
+            assert tool.stdout
+            assert tool.stdout.readline().startswith("following")
+            yield tool
+        finally:
+            tool.kill()
 
 
 def run(*command: object, check: bool = True) -> str:

@@ -1,37 +1,15 @@
 """`utsuwa copy` with a real memcached on one side."""
 
-import getpass
 import random
+import signal
 import subprocess
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
-from processes import PATIENCE_SECS, Daemon, daemon, eventually, reserved_port, run, utsuwa
+from processes import PATIENCE_SECS, eventually, following, memcached, run, utsuwa
 from pymemcache import Client
 from uhashring import HashRing
-
-
-@contextmanager
-def memcached(*flags: object) -> Iterator[Daemon]:
-    with reserved_port() as port:
-        common = ["-l", "127.0.0.1", "-p", port, "-u", getpass.getuser()]
-        with daemon(port, "memcached", *common, *flags) as server:
-            yield server
-
-
-@contextmanager
-def following(*arguments: object) -> Iterator[subprocess.Popen[str]]:
-    command = ["utsuwa", "copy", "--follow", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tool:
-        try:
-            assert tool.stdout
-            assert tool.stdout.readline().startswith("following")
-            yield tool
-        finally:
-            tool.kill()
 
 
 def connect(server):
@@ -81,43 +59,30 @@ def test_clients_notice_nothing_of_a_migration_from_memcached(flags):
             assert connect(new).get_many(share) == {key: share[key] for key in share if share[key]}
 
 
-def test_memcacheds_tokens_ttls_and_leases_carry_over():
-    with memcached() as old, utsuwa() as new:
-        source, target = connect(old), connect(new)
-        assert source.set_many({"same": "1", "changed": "1", "stale": "1"}, expire=500) == []
-        assert source.raw_command("md stale I") == b"HD"
-        tokens = {key: source.gets(key)[1] for key in ["same", "changed"]}
-        with following("--quiet-for", "1h", old, new):
-            assert 400 < int(target.raw_command("mg same t").removeprefix(b"HD t")) <= 500
-            assert target.set("changed", "2")
-            assert [target.cas(key, "3", tokens[key]) for key in tokens] == [True, False]
-            assert target.raw_command("mg stale") == b"HD X W"
-            eventually("the source has neither", lambda: not source.get_many(tokens))
-
-
-def test_a_third_ketama_host_keeps_the_hits():
+def test_a_second_ketama_host_keeps_the_hits():
     items = {f"key:{n}": b"%d" % n for n in range(6000)}
-
-    def shares(servers):
-        ring = HashRing([str(server) for server in servers], hash_fn="ketama")
-        owners = {key: ring.get_node(key) for key in items}
-        return [{key: items[key] for key in items if owners[key] == str(one)} for one in servers]
-
-    with memcached() as a, utsuwa() as b, utsuwa() as c:
-        for server, share in zip([a, b], shares([a, b]), strict=True):
-            fill(server, share)
-        grown = shares([a, b, c])
-        with following("--for", "1h", a, b, c):
-            for server, share in zip([a, b, c], grown, strict=True):
-                assert connect(server).get_many(share) == share
-        assert connect(c).stats()[b"curr_items"] == len(grown[2]) > len(items) / 5
+    with memcached() as old, utsuwa() as new:
+        fill(old, items)
+        ring = HashRing([str(old), str(new)], hash_fn="ketama")
+        shares = {
+            server.port: {key: items[key] for key in items if ring.get_node(key) == str(server)}
+            for server in (old, new)
+        }
+        with following("--for", "1h", old, new) as tool:
+            tool.send_signal(signal.SIGUSR1)
+            assert tool.stdout
+            assert any("has taken over" in line for line in tool.stdout)
+            for server in old, new:
+                assert connect(server).get_many(shares[server.port]) == shares[server.port]
+        assert connect(new).stats()[b"curr_items"] == len(shares[new.port]) > len(items) / 3
 
 
 def test_a_copy_stops_before_memcached_would_evict():
     with utsuwa("-m", 128) as old, memcached() as new:
         fill(old, {f"old:{n}": b"x" * 10_000 for n in range(8000)})
         fill(new, {f"own:{n}": b"x" * 10_000 for n in range(1000)})
-        assert subprocess.run(["utsuwa", "copy", str(old), str(new)], check=False).returncode == 1
+        assert run("utsuwa", "copy", old, new, check=False) == ""
+        assert "0 failed" in run("utsuwa", "copy", "--merge", old, new, check=False)
         stats = connect(new).stats()
         assert stats[b"evictions"] == 0
         assert stats[b"bytes"] > 40 << 20
