@@ -103,6 +103,16 @@ fn stalled_readers_keep_nobody_waiting_and_get_their_values_whatever_is_written(
     });
 }
 
+#[test]
+fn the_kernel_is_given_little_for_clients_that_do_not_read() {
+    const READERS: usize = 20;
+    let mut rig = Rig::start(Transport::Plain, 1, &[]);
+    rig.observer.set("large", value(0, LARGE_BYTES));
+    let _readers: Vec<_> = (0..READERS).map(|_| stalled_reader(&rig)).collect();
+    rig.wait_for("pins", READERS as u64);
+    assert!(rig.stat("bytes_written") < (READERS * MIB / 2) as u64);
+}
+
 /// One such value takes the whole of a small budget, and far more than a socket holds.
 const HUGE_BYTES: usize = 16 * MIB;
 

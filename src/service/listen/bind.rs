@@ -183,6 +183,8 @@ fn bind_tcp(address: SocketAddr, backlog: i32) -> io::Result<Socket> {
 /// Accepted sockets inherit these options, which saves two system calls a connection.
 fn tuned(socket: Socket) -> io::Result<Socket> {
     socket.set_tcp_nodelay(true)?;
+    // Otherwise the kernel would queue megabytes of replies for each client that does not read.
+    socket.set_tcp_notsent_lowat(128 << 10)?;
     socket.set_keepalive(true).map(|()| socket)
 }
 
