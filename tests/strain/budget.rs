@@ -109,7 +109,7 @@ fn the_kernel_is_given_little_for_clients_that_do_not_read() {
     let mut rig = Rig::start(Transport::Plain, 1, &[]);
     rig.observer.set("large", value(0, LARGE_BYTES));
     let _readers: Vec<_> = (0..READERS).map(|_| stalled_reader(&rig)).collect();
-    rig.wait_for("pins", READERS as u64);
+    rig.wait_for("pins", READERS);
     assert!(rig.stat("bytes_written") < (READERS * MIB / 2) as u64);
 }
 
