@@ -85,7 +85,12 @@ fn check_counts(history: &History, server: &Server, calls: &[&Call]) {
             let (least, most) = &mut bounds[server.owners[key.0]];
             *least +=
                 u64::from(is_before && call.fate == Fate::Ran && has_one_server(history, call));
-            *most += u64::from(may_be_before);
+            // A read that ran ahead of its turn runs again after a handover, and counts again.
+            let is_read =
+                matches!(call.action, Action::Get { .. } | Action::Touch(_) | Action::Lease(_));
+            let spans = |at: &&u64| is_read && (call.start..=call.end).contains(at);
+            let reruns = history.failed_handovers.iter().filter(spans).count() as u64;
+            *most += u64::from(may_be_before) * (1 + reruns);
         }
         for (shard, (figures, (least, most))) in shards.iter().zip(bounds).enumerate() {
             assert!(

@@ -261,6 +261,8 @@ pub struct History {
     /// From each of these moments on, how far the wall clock was ahead of the monotonic one.
     pub wall_offsets: Vec<(Micros, Micros)>,
     pub servers: Vec<Server>,
+    /// When a server took its clients back, because its successor had given up.
+    pub failed_handovers: Vec<Micros>,
     /// Whether a full cache refuses writes, as under `-M`.
     pub may_refuse: bool,
     pub halts_between_rounds: u64,

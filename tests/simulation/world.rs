@@ -281,6 +281,8 @@ impl World {
             self.replace_server();
         } else {
             self.scenario.restarts_left -= 1;
+            let now = self.at.now();
+            self.at.history.failed_handovers.push(now);
         }
         self.at.cluster.resume();
         let now = self.at.now();

@@ -366,7 +366,7 @@ impl<I: Io> Driver<I> {
                     Accepted::Nothing => {}
                 }
             }
-            Event::Stop => {
+            Event::Stop if matches!(self.life, Life::Serving) => {
                 self.acceptor.stop(&self.shared, &mut self.io);
                 self.life = Life::LastCall { until: self.now + LAST_CALL };
             }
@@ -376,7 +376,7 @@ impl<I: Io> Driver<I> {
                     self.lender.backend().expect("a backend that awaits the disk is not lent");
                 self.shard.handle_disk(request, result, backend)
             }
-            Event::Nothing => {}
+            Event::Stop | Event::Nothing => {}
         }
     }
 

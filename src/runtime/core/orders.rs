@@ -1,8 +1,7 @@
 //! Orders from the main thread to the cores: to pause, to let go of all clients, and to take
 //! connections on.
 //!
-//! A core looks for orders in each turn, but is not woken for them. Whoever gives one then has to
-//! send a command that visits every shard.
+//! A core looks for orders in each turn. Whoever gives one then rings the `Bell` to wake the cores.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -55,7 +55,7 @@ pub enum Event<I: Io> {
         request: DiskRequest,
         result: io::Result<usize>,
     },
-    /// The server is to stop. This comes once.
+    /// The server is to stop. This may come twice, at nearly the same time.
     Stop,
     /// A wake-up, or a step within an operation.
     Nothing,

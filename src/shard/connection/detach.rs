@@ -89,19 +89,16 @@ impl Frontend {
         obstacle.or((streaming_bytes > MOST_STREAMING_BYTES / 4).then_some(Obstacle::Streams))
     }
 
-    /// Closes a connection of a paused core and returns its state, if it has come to rest. Its
-    /// admin command is finished first. A `watch` never finishes, so its connection closes for
-    /// good, as does that of a listing once the detaching `is_late`.
+    /// Closes a connection of a paused core and returns its state, if it has come to rest. Its admin
+    /// command is finished first. But a `watch`, or a listing once the detaching `is_late`, is cut
+    /// off, and its client gets no more replies.
     pub fn detach(&mut self, id: ConnId, is_late: bool) -> Option<Detached> {
         let conn = &mut self.connections[id];
-        if let Some(kind) = next_admin(conn) {
-            if conn.phase() == Phase::Suspended {
-                self.close(id);
-            } else if is_late && kind == AdminKind::Listing {
-                conn.close_write();
-            }
-            return None;
-        } else if !matches!(conn.phase(), Phase::Reading { .. } | Phase::Suspended) {
+        let (admin, phase) = (next_admin(conn), conn.phase());
+        if admin == Some(AdminKind::Listing) && (is_late || phase == Phase::Suspended) {
+            conn.close_write();
+        }
+        if !matches!(phase, Phase::Reading { .. } | Phase::Suspended) {
             return None;
         }
         // A `quit` behind calls that have not run is parsed again with them.
@@ -118,6 +115,11 @@ impl Frontend {
         });
         self.close(id);
         detached
+    }
+
+    /// Whether a connection has lost a reply. Its socket must then take no later one from any server.
+    pub fn is_cut_off(&self, id: ConnId) -> bool {
+        self.connections[id].is_write_closed()
     }
 
     /// Closes a connection whatever it is still owed.

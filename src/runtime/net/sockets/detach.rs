@@ -3,9 +3,11 @@
 //! Nothing here waits for a client. Half a request and the replies that a socket has not taken both
 //! leave with their connection.
 
+use std::net::Shutdown;
+
 use super::{Arrival, Entry, Receiving, Sockets};
 use crate::protocol::Dialects;
-use crate::runtime::io::{Io, Payload};
+use crate::runtime::io::{Io, Payload, Socket};
 use crate::runtime::net::tls::Session;
 use crate::shard::{ConnId, Detached, Frontend};
 
@@ -47,6 +49,9 @@ impl<I: Io> Sockets<I> {
             {
                 let Entry { socket, tls, leaving, .. } = slot.take().expect("it was just there");
                 let Unsent { records, output } = *leaving.unwrap_or_default();
+                if frontend.is_cut_off(id) {
+                    socket.shut_down(Shutdown::Write);
+                }
                 io.forget(id, &socket);
                 frontend.release(id);
                 let state = Detached { output, ..state };
