@@ -9,9 +9,9 @@ use super::layout::{self, Placement};
 use super::sources::Variables;
 use super::values::anchor;
 use crate::client::prefixes;
-use crate::protocol::{self, Counters};
+use crate::protocol::{self, CounterRules};
 use crate::service::MemoryFileSettings;
-use crate::service::{self, Host, Listen, PasswordFile};
+use crate::service::{self, HostCpus, Listen, PasswordFile};
 use crate::{shard, store};
 
 /// What HOT and WARM may take together. The rest is COLD, which eviction draws on.
@@ -20,7 +20,7 @@ const MAX_HOT_AND_WARM_PERCENT: u8 = 95;
 pub fn settings(
     flags: &Flags,
     variables: &mut Variables,
-    host: &Host,
+    host: &HostCpus,
 ) -> Result<service::Settings, String> {
     let extended = Extended::parse(&flags.extended)?;
     refuse_conflicts(flags)?;
@@ -108,7 +108,7 @@ fn notices(flags: &Flags, extended: &Extended) -> Vec<String> {
         (!inert.is_empty(), tuning.as_str()),
         (unix && !flags.listen.is_empty(), "ignoring -l, since -s turns TCP off"),
         (
-            flags.counter_ttl.is_some() && flags.counters == Counters::Memcached,
+            flags.counter_ttl.is_some() && flags.counters == CounterRules::Memcached,
             "ignoring --counter-ttl: only --counters create and signed create counters",
         ),
     ]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, value_parser};
 
 use super::{listeners, values};
-use crate::protocol::{Counters, Dialects};
+use crate::protocol::{CounterRules, Dialects};
 use crate::runtime::IoChoice;
 use crate::service::Endpoint;
 
@@ -95,7 +95,7 @@ pub struct Flags {
     /// How text incr and decr count: create and signed take a missing key as 0
     #[arg(long, value_name = "MODE", default_value = "memcached", ignore_case = true)]
     #[arg(value_parser = values::counters())]
-    pub counters: Counters,
+    pub counters: CounterRules,
 
     /// Lifetime of the counters that incr and decr create [default: no expiry]
     #[arg(long, value_name = "SECONDS")]
@@ -151,7 +151,7 @@ pub struct Flags {
     #[arg(ignore_case = true, value_parser = values::dialects())]
     pub protocol: Dialects,
 
-    /// Refuse flush_all
+    /// Refuse flush_all and delete_prefix
     #[arg(short = 'F', long, help_heading = ACCESS)]
     pub disable_flush_all: bool,
 

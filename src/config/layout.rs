@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use super::flags::Flags;
 use super::values::{MIB, format_size};
-use crate::service::{CpuList, Host};
+use crate::service::{CpuList, HostCpus};
 use crate::store;
 
 pub struct Placement {
@@ -35,7 +35,7 @@ impl Placement {
 /// the items on flash.
 pub fn place_shards(
     flags: &Flags,
-    host: &Host,
+    host: &HostCpus,
     flash_shards: Option<usize>,
     notices: &mut Vec<String>,
 ) -> Result<Placement, String> {

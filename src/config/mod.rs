@@ -29,7 +29,7 @@ use clap::{
 use self::flags::Flags;
 use self::sources::{Arguments, Variables};
 use crate::protocol;
-use crate::service::{self, Host, SYSTEM_ERROR};
+use crate::service::{self, HostCpus, SYSTEM_ERROR};
 use crate::tools::{copy, estimate, ping, top, watch};
 
 // Exit statuses. The last is from sysexits.h, as memcached uses it.
@@ -82,7 +82,7 @@ enum Invocation {
 pub fn run() -> ExitCode {
     service::start_logging();
     let variables = Variables::new(std::env::vars_os());
-    let status = match interpret(std::env::args_os(), variables, &Host::detect()) {
+    let status = match interpret(std::env::args_os(), variables, &HostCpus::detect()) {
         Ok(Invocation::Serve(settings)) => {
             service::serve(*settings).unwrap_or_else(fail(SYSTEM_ERROR))
         }
@@ -112,7 +112,7 @@ fn run_tool(tool: Tool) -> ExitCode {
 fn interpret(
     arguments: impl IntoIterator<Item = OsString>,
     mut variables: Variables,
-    host: &Host,
+    host: &HostCpus,
 ) -> Result<Invocation, String> {
     let arguments = Arguments::new(arguments);
     let mut command = CommandLine::command();

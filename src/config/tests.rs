@@ -2,18 +2,18 @@ use std::time::Duration;
 
 use super::values::MIB;
 use super::*;
-use crate::protocol::{Counters, Dialects};
+use crate::protocol::{CounterRules, Dialects};
 use crate::runtime::ClientCertificates;
 use crate::service::{PasswordFile, Security, Settings, TlsVersion};
 
-fn host(cpus: usize) -> Host {
-    Host { cpus: (0..cpus).collect(), usable_cores: cpus }
+fn host(cpus: usize) -> HostCpus {
+    HostCpus { cpus: (0..cpus).collect(), usable_cores: cpus }
 }
 
 fn configure(
     arguments: &[&str],
     variables: &[(&str, &str)],
-    host: &Host,
+    host: &HostCpus,
 ) -> Result<Settings, String> {
     let variables =
         Variables::new(variables.iter().map(|&(name, value)| (name.into(), value.into())));
@@ -69,7 +69,7 @@ fn each_flag_reaches_its_setting() {
     assert_eq!((store.evict, store.cas, store.huge_pages), (false, false, true));
     assert_eq!((store.hot_percent, store.warm_percent, store.temporary_ttl_secs), (20, 40, 0));
     assert_eq!((store.max_value_bytes, protocol.max_value_bytes), (2 * MIB, 2 * MIB));
-    assert_eq!((protocol.dialects, protocol.counters), (Dialects::Binary, Counters::Signed));
+    assert_eq!((protocol.dialects, protocol.counters), (Dialects::Binary, CounterRules::Signed));
     assert_eq!(protocol.counter_ttl_secs, 30);
 }
 
@@ -185,13 +185,13 @@ fn more_shards_than_cpus_get_a_warning() {
     }
     assert!(flags("-t 5").warnings[0].starts_with("5 shards share 4 CPUs"));
     assert!(flags("-t 2 --cpus 3").warnings[0].contains("use -t 1"));
-    let container = Host { usable_cores: 2, ..host(64) };
+    let container = HostCpus { usable_cores: 2, ..host(64) };
     assert!(configure(&["-t4"], &[], &container).unwrap().warnings[0].contains("use -t 2"));
 }
 
 #[test]
 fn shards_take_the_cpus_in_turn() {
-    let sparse = Host { cpus: vec![2, 5], usable_cores: 2 };
+    let sparse = HostCpus { cpus: vec![2, 5], usable_cores: 2 };
     assert_eq!(configure(&["-t3"], &[], &sparse).unwrap().cpus, [Some(2), Some(5), Some(2)]);
     assert_eq!(flags("--cpus 3,0-1,3").cpus, [Some(3), Some(0), Some(1)]);
     assert_eq!(flags("--no-pin -t 2").cpus, [None, None]);
@@ -224,7 +224,7 @@ fn memcacheds_password_variable_counts_only_with_sasl_and_without_a_password_fla
 
 #[test]
 fn a_cpu_quota_sets_the_count_and_leaves_placement_to_the_kernel() {
-    let container = Host { usable_cores: 2, ..host(64) };
+    let container = HostCpus { usable_cores: 2, ..host(64) };
     assert_eq!(configure(&[], &[], &container).unwrap().cpus, [None, None]);
     assert_eq!(configure(&["--cpus=9"], &[], &container).unwrap().cpus, [Some(9)]);
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::op::ShardId;
-use crate::protocol::{Counters, Dialects};
+use crate::protocol::{CounterRules, Dialects};
 use crate::runtime::IoChoice;
-use crate::service::Host;
+use crate::service::HostCpus;
 use crate::store;
 
 const KIB: usize = 1 << 10;
@@ -149,11 +149,11 @@ pub fn delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
-pub fn counters() -> impl TypedValueParser<Value = Counters> {
+pub fn counters() -> impl TypedValueParser<Value = CounterRules> {
     one_of([
-        ("memcached", Counters::Memcached),
-        ("create", Counters::Create),
-        ("signed", Counters::Signed),
+        ("memcached", CounterRules::Memcached),
+        ("create", CounterRules::Create),
+        ("signed", CounterRules::Signed),
     ])
 }
 
@@ -177,13 +177,16 @@ where
 
 /// A list such as `0-3,8`, in the order given and without repeats.
 pub fn cpus(text: &str) -> Result<Vec<usize>, String> {
-    let number = |text: &str| text.trim().parse().ok().filter(|&cpu| cpu < Host::CPU_LIMIT);
+    let number = |text: &str| text.trim().parse().ok().filter(|&cpu| cpu < HostCpus::CPU_LIMIT);
     let mut cpus = Vec::new();
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let range = number(first).zip(number(last)).filter(|(first, last)| first <= last);
         let (first, last) = range.ok_or_else(|| {
-            format!("use CPU numbers below {} and rising ranges, such as 0-3,8", Host::CPU_LIMIT)
+            format!(
+                "use CPU numbers below {} and rising ranges, such as 0-3,8",
+                HostCpus::CPU_LIMIT
+            )
         })?;
         for cpu in first..=last {
             if !cpus.contains(&cpu) {

@@ -5,7 +5,7 @@ use crate::op::Ttl;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
-    pub state: State,
+    pub state: ParserState,
     /// Bytes to throw away first: the value behind a refused header.
     pub skip_bytes: u32,
     pub role: Role,
@@ -19,7 +19,7 @@ impl Cursor {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum ParserState {
     /// The first byte will settle the protocol.
     Fresh,
     Line,

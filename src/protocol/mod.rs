@@ -46,7 +46,7 @@ pub use position::{Place, Position};
 pub use reply::{Reply, VERSION};
 pub use role::Role;
 pub use scan::find_any;
-pub use settings::{Counters, Dialects, Settings};
+pub use settings::{CounterRules, Dialects, Settings};
 pub use source::{SourceReply, exptime, write_meta};
 pub use text::LONGEST_BUFFERED_LINE_BYTES;
 pub use wire::{Output, Writer};

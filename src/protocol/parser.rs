@@ -3,7 +3,7 @@
 use super::call::{Call, PlainGet};
 use super::command::{Command, Parsed};
 use super::context::Context;
-use super::cursor::{Cursor, State};
+use super::cursor::{Cursor, ParserState};
 use super::line::well_formed_key;
 use super::packet::REQUEST_MAGIC;
 use super::role::{self, Role};
@@ -73,9 +73,9 @@ impl Parser {
     /// A parser for a client of a listener that has its own rule for protocols.
     pub fn speaking(dialects: Dialects, context: &Context) -> Self {
         let state = match dialects {
-            Dialects::Any => State::Fresh,
-            Dialects::Text => State::Line,
-            Dialects::Binary => State::Packet,
+            Dialects::Any => ParserState::Fresh,
+            Dialects::Text => ParserState::Line,
+            Dialects::Binary => ParserState::Packet,
         };
         let role = if context.logins { Role::Anonymous } else { Role::Admin };
         Self { cursor: Cursor { state, skip_bytes: 0, role } }
@@ -83,7 +83,7 @@ impl Parser {
 
     /// A parser for the process's own connections, which speak text and need no login.
     pub fn trusted() -> Self {
-        Self { cursor: Cursor { state: State::Line, skip_bytes: 0, role: Role::Admin } }
+        Self { cursor: Cursor { state: ParserState::Line, skip_bytes: 0, role: Role::Admin } }
     }
 
     /// Records the verdict on a [`Command::Login`].
@@ -93,13 +93,13 @@ impl Parser {
 
     /// Whether what comes next goes on with a retrieval's keys, and so starts no new command.
     pub fn is_among_keys(&self) -> bool {
-        matches!(self.cursor.state, State::Keys(_))
+        matches!(self.cursor.state, ParserState::Keys(_))
     }
 
     /// Reads the next key of a text retrieval, if that comes next and nothing about it is unusual.
     #[inline(always)]
     pub fn next_key<'a>(&mut self, input: &'a [u8]) -> Option<(usize, PlainGet<'a>)> {
-        let State::Keys(retrieval) = self.cursor.state else { return None };
+        let ParserState::Keys(retrieval) = self.cursor.state else { return None };
         let cursor = &mut self.cursor;
         cursor.role.may_use_items().then(|| text::retrieval::plain_key(retrieval, cursor, input))?
     }
@@ -108,8 +108,10 @@ impl Parser {
     #[inline(always)]
     pub fn between_commands(&self) -> Option<PlainParser> {
         let Cursor { state, skip_bytes, role } = self.cursor;
-        (matches!(state, State::Line | State::Packet) && skip_bytes == 0 && role.may_use_items())
-            .then_some(PlainParser { is_binary: state == State::Packet })
+        (matches!(state, ParserState::Line | ParserState::Packet)
+            && skip_bytes == 0
+            && role.may_use_items())
+        .then_some(PlainParser { is_binary: state == ParserState::Packet })
     }
 
     /// The template of the `call` that it has just read from the bytes of `command`. There is none if
@@ -122,7 +124,7 @@ impl Parser {
         call: &Call,
     ) -> Option<Template<'a>> {
         let is_fit = *self == before
-            && self.cursor.state != State::Packet
+            && self.cursor.state != ParserState::Packet
             && !matches!(call.op, Op::Put(_) | Op::Oversize { .. })
             && command.len() <= Template::LONGEST_BYTES
             && call.key != Template::NOREPLY;
@@ -142,22 +144,23 @@ impl Parser {
             cursor.skip_bytes -= skipped as u32;
             return Parsed::Took(skipped, Command::Nothing);
         }
-        if cursor.state == State::Fresh {
-            cursor.state = if first == REQUEST_MAGIC { State::Packet } else { State::Line };
+        if cursor.state == ParserState::Fresh {
+            cursor.state =
+                if first == REQUEST_MAGIC { ParserState::Packet } else { ParserState::Line };
         }
         let mut step = match cursor.state {
-            State::Fresh | State::Line => text::parse(cursor, input, context),
-            State::Keys(retrieval) => text::retrieval::next_key(retrieval, cursor, input, 0),
-            State::RestOfLine => text::retrieval::skip_line(cursor, input),
-            State::Packet => binary::parse(cursor, input, context),
+            ParserState::Fresh | ParserState::Line => text::parse(cursor, input, context),
+            ParserState::Keys(retrieval) => text::retrieval::next_key(retrieval, cursor, input, 0),
+            ParserState::RestOfLine => text::retrieval::skip_line(cursor, input),
+            ParserState::Packet => binary::parse(cursor, input, context),
         };
         if cursor.role != Role::Admin
             && let Parsed::Took(_, command) = &mut step
             && role::enforce(cursor.role, command)
-            && let State::Keys(_) = cursor.state
+            && let ParserState::Keys(_) = cursor.state
         {
             // A retrieval gets one denial for all its keys.
-            cursor.state = State::RestOfLine;
+            cursor.state = ParserState::RestOfLine;
         }
         step
     }

@@ -1,7 +1,7 @@
 //! Where a parser stands in its input, in terms that another process can go on from.
 
 use super::context::Context;
-use super::cursor::{Retrieval, State};
+use super::cursor::{ParserState, Retrieval};
 use super::parser::Parser;
 use crate::op::{Clock, Ttl};
 
@@ -32,13 +32,13 @@ impl Parser {
     /// Nothing for a source in the middle of a block, which cannot go on elsewhere.
     pub fn position(&self, context: &Context) -> Option<Position> {
         let place = match self.cursor.state {
-            State::Fresh => Place::Start,
-            State::Line => Place::Line,
-            State::Keys(Retrieval { cas, touch }) => {
+            ParserState::Fresh => Place::Start,
+            ParserState::Line => Place::Line,
+            ParserState::Keys(Retrieval { cas, touch }) => {
                 Place::Keys { cas, exptime: touch.map(|ttl| exptime(ttl, context.clock)) }
             }
-            State::RestOfLine => Place::RestOfLine,
-            State::Packet => Place::Packet,
+            ParserState::RestOfLine => Place::RestOfLine,
+            ParserState::Packet => Place::Packet,
         };
         Some(Position { place, skip_bytes: self.cursor.skip_bytes })
     }
@@ -48,12 +48,13 @@ impl Parser {
         self.cursor.skip_bytes = skip_bytes;
         self.cursor.state = match place {
             Place::Start => self.cursor.state,
-            Place::Line => State::Line,
-            Place::Keys { cas, exptime } => {
-                State::Keys(Retrieval { cas, touch: exptime.map(|exptime| context.ttl(exptime)) })
-            }
-            Place::RestOfLine => State::RestOfLine,
-            Place::Packet => State::Packet,
+            Place::Line => ParserState::Line,
+            Place::Keys { cas, exptime } => ParserState::Keys(Retrieval {
+                cas,
+                touch: exptime.map(|exptime| context.ttl(exptime)),
+            }),
+            Place::RestOfLine => ParserState::RestOfLine,
+            Place::Packet => ParserState::Packet,
         };
     }
 

@@ -4,7 +4,7 @@
 pub struct Settings {
     pub dialects: Dialects,
     pub max_value_bytes: usize,
-    pub counters: Counters,
+    pub counters: CounterRules,
     /// The lifetime of a counter that text `incr` or `decr` creates; 0 is forever.
     pub counter_ttl_secs: u32,
 }
@@ -19,7 +19,7 @@ pub enum Dialects {
 
 /// How text `incr` and `decr` count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Counters {
+pub enum CounterRules {
     /// Unsigned, and a missing key is not found.
     Memcached,
     /// Unsigned, and a missing key counts as 0.
@@ -33,13 +33,13 @@ impl Default for Settings {
         Self {
             dialects: Dialects::Any,
             max_value_bytes: 1 << 20,
-            counters: Counters::Memcached,
+            counters: CounterRules::Memcached,
             counter_ttl_secs: 0,
         }
     }
 }
 
-impl Counters {
+impl CounterRules {
     pub fn name(self) -> &'static str {
         match self {
             Self::Memcached => "memcached",

@@ -10,7 +10,9 @@ mod start_error;
 
 pub use self::core::{Cores, Standby};
 pub(crate) use self::net::tls;
-pub use self::plan::{ClientCertificates, IoChoice, Listener, Origin, Plan, Rules, Services};
+pub use self::plan::{
+    ClientCertificates, IoChoice, Listener, Plan, Rules, Services, StartingPoint,
+};
 pub use self::start_error::StartError;
 
 /// The parts of a core that the simulation runs over an [`io::Io`] of its own.

@@ -12,7 +12,7 @@ use crate::shard;
 
 pub struct Plan {
     pub shard: shard::Settings,
-    pub origin: Origin,
+    pub origin: StartingPoint,
     /// One entry a shard: the CPU to pin it to, if any.
     pub cpus: Vec<Option<usize>>,
     pub listeners: Vec<Listener>,
@@ -31,12 +31,12 @@ pub struct Plan {
 
 /// What a server's hash and clock begin with. One that keeps another's items takes both over.
 #[derive(Clone, Copy, Debug)]
-pub struct Origin {
+pub struct StartingPoint {
     pub hash_seed: u64,
     pub started: Instant,
 }
 
-impl Origin {
+impl StartingPoint {
     /// What the cores' clock reads at `instant`.
     pub fn time_at(self, instant: Instant) -> Time {
         Time::START + (instant - self.started)

@@ -23,7 +23,7 @@ use super::settings::Settings;
 use crate::op::ShardId;
 use crate::runtime::io::transfer_now;
 use crate::store::Store;
-use crate::store::flash::{self, AlignedBuffer, Label, Layout};
+use crate::store::flash::{self, AlignedBuffer, FileLabel, Layout};
 
 /// A server that is stopping keeps its lock while it drains, and the kernel keeps the lock of one
 /// that was killed until its last writes have ended.
@@ -65,7 +65,7 @@ impl FlashFiles {
                 Some(file) => share(file).map_err(failure("open", path))?,
                 None => lock(path)?,
             };
-            let label = Label { file_bytes: &settings.file_bytes, shards, file: index };
+            let label = FileLabel { file_bytes: &settings.file_bytes, shards, file: index };
             let bytes = settings.file_bytes[index];
             let block = (found_bytes == Some(bytes)).then(|| first_block(&file)).transpose();
             let block = block.map_err(failure("read", path))?;
@@ -151,7 +151,7 @@ impl Drop for FlashFiles {
 pub fn labelled_shards(paths: &[PathBuf], file_bytes: &[u64]) -> Option<u16> {
     let path = paths.first().filter(|path| path.is_file())?;
     let file = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(path).ok()?;
-    Label::shards_of(&first_block(&file).ok()?, file_bytes)
+    FileLabel::shards_of(&first_block(&file).ok()?, file_bytes)
 }
 
 fn share(file: &File) -> io::Result<(File, Option<u64>)> {

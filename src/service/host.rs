@@ -5,14 +5,14 @@ use std::fs;
 use std::path::Path;
 
 #[derive(Clone, Debug)]
-pub struct Host {
+pub struct HostCpus {
     /// The CPUs in the process's affinity mask.
     pub cpus: Vec<usize>,
     /// How many of them the cgroup's quota can keep busy; at least 1.
     pub usable_cores: usize,
 }
 
-impl Host {
+impl HostCpus {
     /// The size of an affinity mask.
     pub const CPU_LIMIT: usize = libc::CPU_SETSIZE as usize;
 

@@ -32,7 +32,7 @@ use std::process::ExitCode;
 pub use self::error::{Error, SYSTEM_ERROR};
 pub use self::flash::labelled_shards;
 use self::handover::{Predecessor, Search};
-pub use self::host::{CpuList, Host};
+pub use self::host::{CpuList, HostCpus};
 pub use self::log::{flush_log, start_logging};
 pub use self::settings::{Endpoint, Listen, MemoryFileSettings, PasswordFile, Security, Settings};
 use self::start::Ready;

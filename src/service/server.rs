@@ -8,13 +8,13 @@ use tokio::task::AbortHandle;
 use super::duties::Duties;
 use super::error::Error;
 use super::flash::FlashFiles;
-use super::handover::{self, Control, Door, Holdings, Items, Succession};
+use super::handover::{self, Control, Door, Holdings, ItemRoute, Succession};
 use super::listen::Listening;
 use super::memory_file::{self, MemoryFile};
 use super::placement::CpuClaims;
 use super::process::{DRAIN_LIMIT, OwnedFile};
 use super::supervisor::{self, Wakeup};
-use crate::runtime::{Cores, Origin};
+use crate::runtime::{Cores, StartingPoint};
 use crate::store::Store;
 
 /// How long a stopping server keeps its ports. The next server waits longer than this for them.
@@ -22,7 +22,7 @@ const PORT_LIMIT: Duration = Duration::from_millis(100);
 
 pub struct Server {
     pub cores: Cores,
-    pub origin: Origin,
+    pub origin: StartingPoint,
     pub fingerprint: u64,
     pub cpus: Vec<Option<usize>>,
     pub duties: Duties,
@@ -76,13 +76,13 @@ impl Server {
         drop((self.memory_file, self.cpu_claims));
         let signals = self.duties.into_signals();
         let outcome = match items {
-            Items::Move => {
+            ItemRoute::Move => {
                 let left = control.wait_until_emptied();
                 // A process that stays on must not keep its memory.
                 drop(carriers.is_some().then(|| self.cores.halt()));
                 Ok(left)
             }
-            Items::Save(file, _channel) => {
+            ItemRoute::Save(file, _channel) => {
                 let stores = halt(self.cores, self.flash_files.as_ref());
                 memory_file::save(&file, stores, self.origin, &self.cpus).1.map(|()| 0)
             }

@@ -27,7 +27,7 @@ use super::server::Server;
 use super::settings::Settings;
 use super::supervisor::{self, Signals};
 use super::{log, preflight, process, report};
-use crate::runtime::{Origin, Plan, Standby};
+use crate::runtime::{Plan, Standby, StartingPoint};
 use crate::shard;
 use crate::snapshot::LoadCounts;
 use crate::store::Store;
@@ -42,7 +42,7 @@ pub struct Ready {
     cpu_claims: CpuClaims,
     memory_file: Option<MemoryFile>,
     flash_files: Option<FlashFiles>,
-    origin: Origin,
+    origin: StartingPoint,
     standby: Standby,
     stores: Vec<Store>,
     own_clients: OwnClients,
@@ -94,7 +94,7 @@ impl Ready {
 
         let origin = (predecessor.as_ref().map(|it| it.origin))
             .or_else(|| memory_file.as_ref()?.origin())
-            .unwrap_or(Origin { hash_seed: random()?, started: Instant::now() });
+            .unwrap_or(StartingPoint { hash_seed: random()?, started: Instant::now() });
         let watchdog = sd_notify::watchdog_enabled().or_else(|| predecessor.as_ref()?.watchdog);
         let (listeners, metrics) = listening.duplicate().map_err(system("share the listeners"))?;
         let (own_clients, internal) =

@@ -4,7 +4,7 @@ use super::Shard;
 use super::backend::Backend;
 use super::connection::AdminEvent;
 use super::follow::{Errand, LinkInput, Passed};
-use super::message::Content;
+use super::message::MessageBody;
 use super::window::Effect;
 
 impl Shard {
@@ -57,16 +57,16 @@ impl Shard {
             }
         }
         if let Some((home, output)) = following.poll_output() {
-            outbox.send(home, Content::LinkOutput(Box::new(output)));
+            outbox.send(home, MessageBody::LinkOutput(Box::new(output)));
         }
     }
 
     pub(super) fn send_link_input(&mut self, input: Option<LinkInput>) {
         let Some(input) = input else { return };
         let (id, is_last) = (input.id, input.is_last);
-        self.outbox.send(id.shard, Content::LinkInput(Box::new(input)));
+        self.outbox.send(id.shard, MessageBody::LinkInput(Box::new(input)));
         if is_last && let Some(cut) = self.coordinator.cut(id.session, self.frontend.clock()) {
-            self.outbox.send(cut.destination(), Content::Broadcast(cut));
+            self.outbox.send(cut.destination(), MessageBody::Broadcast(cut));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::Shard;
 use super::backend::Backend;
-use super::message::{Content, Message};
+use super::message::{Message, MessageBody};
 use super::window::Job;
 use crate::op::{ShardId, Time};
 
@@ -34,7 +34,7 @@ impl Loan {
     /// Runs a message's job, which was meant for this backend, on the core of `borrower`. Returns
     /// whether the backend now needs its own core sooner than that core knows.
     pub fn run(&mut self, Message(content): Message, borrower: &mut Shard) -> bool {
-        let Content::Job(job) = content else { unreachable!("only jobs are borrowed for") };
+        let MessageBody::Job(job) = content else { unreachable!("only jobs are borrowed for") };
         borrower.spare_jobs.push(job);
         borrower.run_jobs(&mut self.backend);
         self.backend.review();
@@ -59,7 +59,7 @@ pub struct Lender {
     /// When the backend was due for attention as it left.
     attention_due: Option<Time>,
     /// The messages that wait for the backend to come back.
-    deferred: VecDeque<Content>,
+    deferred: VecDeque<MessageBody>,
 }
 
 impl Lender {
@@ -124,6 +124,6 @@ impl Lender {
 impl Shard {
     /// Tells a shard, which may be this one, to take its backend home and attend to it.
     pub fn call_owner(&mut self, owner: ShardId) {
-        self.outbox.send(owner, Content::Attend);
+        self.outbox.send(owner, MessageBody::Attend);
     }
 }

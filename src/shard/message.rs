@@ -9,9 +9,9 @@ use super::window::{Job, Next, PinNote, Router, Window};
 use crate::op::{Clock, ShardId};
 use crate::protocol::watch::ConnectionEvent;
 
-pub struct Message(pub(super) Content);
+pub struct Message(pub(super) MessageBody);
 
-pub(super) enum Content {
+pub(super) enum MessageBody {
     Job(Job),
     /// A window of the receiver's, on its way home.
     Window(Window),
@@ -37,7 +37,7 @@ impl Message {
     /// not be woken for that, unless it awaits acks.
     #[inline]
     pub fn is_ack(&self) -> bool {
-        matches!(&self.0, Content::Window(window) if window.is_ack())
+        matches!(&self.0, MessageBody::Window(window) if window.is_ack())
     }
 
     /// Whether it is a job of a window that must visit its owners one after another.
@@ -49,7 +49,7 @@ impl Message {
     /// Its job, which the sender may run on the receiver's backend if it can borrow that.
     #[inline]
     pub fn job(&self) -> Option<&Job> {
-        if let Content::Job(job) = &self.0 { Some(job) } else { None }
+        if let MessageBody::Job(job) = &self.0 { Some(job) } else { None }
     }
 }
 
@@ -58,7 +58,7 @@ pub struct Outbox {
     id: ShardId,
     /// For its own backend, whoever has sent them.
     pub jobs: Vec<Job>,
-    pub(super) own: VecDeque<Content>,
+    pub(super) own: VecDeque<MessageBody>,
     pub foreign: Vec<(ShardId, Message)>,
 }
 
@@ -71,16 +71,16 @@ impl Outbox {
     #[inline(always)]
     pub fn dispatch(&mut self, window: Window, clock: Clock, router: &mut Router) {
         router.route(window, clock, |next| match next {
-            Next::Job(to, job) => self.send(to, Content::Job(job)),
-            Next::Home(window) => self.own.push_back(Content::Window(window)),
+            Next::Job(to, job) => self.send(to, MessageBody::Job(job)),
+            Next::Home(window) => self.own.push_back(MessageBody::Window(window)),
         })
     }
 
     #[inline(always)]
-    pub(super) fn send(&mut self, to: ShardId, content: Content) {
+    pub(super) fn send(&mut self, to: ShardId, content: MessageBody) {
         match content {
             content if to != self.id => self.foreign.push((to, Message(content))),
-            Content::Job(job) => self.jobs.push(job),
+            MessageBody::Job(job) => self.jobs.push(job),
             content => self.own.push_back(content),
         }
     }

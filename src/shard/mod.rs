@@ -46,7 +46,7 @@ use self::admin::{Activity, Coordinator, Parts};
 use self::backend::Notice;
 use self::connection::AdminEvent;
 use self::follow::LinkSockets;
-use self::message::{Content, Outbox};
+use self::message::{MessageBody, Outbox};
 use self::window::{Job, Next, Router, Window};
 use crate::op::{Clock, KeyHasher, ShardId};
 use crate::store::flash::DiskRequest;
@@ -110,7 +110,7 @@ impl Shard {
     #[inline]
     pub fn handle_message(&mut self, Message(content): Message) {
         match content {
-            Content::Window(window) => self.frontend.handle_window(window),
+            MessageBody::Window(window) => self.frontend.handle_window(window),
             content => self.outbox.send(self.id, content),
         }
     }
@@ -199,8 +199,10 @@ impl Shard {
     #[cold]
     fn handle_admin_event(&mut self, event: AdminEvent) {
         match event {
-            AdminEvent::Connection(event) => self.outbox.send(self.id, Content::Connection(event)),
-            AdminEvent::Pin(owner, note) => self.outbox.send(owner, Content::Pin(note)),
+            AdminEvent::Connection(event) => {
+                self.outbox.send(self.id, MessageBody::Connection(event))
+            }
+            AdminEvent::Pin(owner, note) => self.outbox.send(owner, MessageBody::Pin(note)),
             AdminEvent::Due(conn) | AdminEvent::Abandoned(conn) | AdminEvent::LinkInput(conn)
                 if self.link_sockets.contains(conn) =>
             {
@@ -209,22 +211,22 @@ impl Shard {
             }
             event => {
                 if let Some(broadcast) = self.coordinator.handle_event(event, &mut self.frontend) {
-                    self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
+                    self.outbox.send(broadcast.destination(), MessageBody::Broadcast(broadcast));
                 }
             }
         }
     }
 
     /// Deals with a message for the core's connections, and gives any other back.
-    fn handle_in_frontend(&mut self, content: Content) -> Option<Content> {
+    fn handle_in_frontend(&mut self, content: MessageBody) -> Option<MessageBody> {
         let Self { frontend, coordinator, host, link_sockets, .. } = self;
         match content {
-            Content::Window(window) => frontend.handle_window(window),
-            Content::News(news) => coordinator.handle_news(news, frontend),
-            Content::Broadcast(broadcast) if broadcast.is_homeward() => {
+            MessageBody::Window(window) => frontend.handle_window(window),
+            MessageBody::News(news) => coordinator.handle_news(news, frontend),
+            MessageBody::Broadcast(broadcast) if broadcast.is_homeward() => {
                 coordinator.handle_return(broadcast, frontend, (&**host, link_sockets))
             }
-            Content::LinkOutput(output) => {
+            MessageBody::LinkOutput(output) => {
                 let input = link_sockets.handle_output(*output, frontend);
                 self.send_link_input(input);
             }
@@ -233,20 +235,20 @@ impl Shard {
         None
     }
 
-    fn handle_in_backend(&mut self, content: Content, backend: &mut Backend) {
+    fn handle_in_backend(&mut self, content: MessageBody, backend: &mut Backend) {
         backend.handle_time(self.frontend.clock());
         match content {
-            Content::Broadcast(mut broadcast) => {
+            MessageBody::Broadcast(mut broadcast) => {
                 backend.handle_time(broadcast.clock());
                 let Self { frontend, activity, host, coordinator, .. } = self;
                 let parts = &mut Parts { frontend, backend, activity, host: &**host };
                 coordinator.handle_visit(&mut broadcast, parts);
-                self.outbox.send(broadcast.destination(), Content::Broadcast(broadcast));
+                self.outbox.send(broadcast.destination(), MessageBody::Broadcast(broadcast));
             }
-            Content::Note(from, note) => backend.handle_note(from, note),
-            Content::Pin(note) => backend.handle_pin_note(note),
-            Content::Connection(event) => backend.handle_connection(*event),
-            Content::LinkInput(input) => backend.following().0.handle_input(*input),
+            MessageBody::Note(from, note) => backend.handle_note(from, note),
+            MessageBody::Pin(note) => backend.handle_pin_note(note),
+            MessageBody::Connection(event) => backend.handle_connection(*event),
+            MessageBody::LinkInput(input) => backend.following().0.handle_input(*input),
             _ => {}
         }
         self.attend(backend);
@@ -258,8 +260,10 @@ impl Shard {
         backend.review();
         while let Some(notice) = backend.poll_notice() {
             match notice {
-                Notice::Note(peer, note) => self.outbox.send(peer, Content::Note(self.id, note)),
-                Notice::News(shard, id) => self.outbox.send(shard, Content::News(id)),
+                Notice::Note(peer, note) => {
+                    self.outbox.send(peer, MessageBody::Note(self.id, note))
+                }
+                Notice::News(shard, id) => self.outbox.send(shard, MessageBody::News(id)),
             }
         }
         if backend.following().0.is_active() {
@@ -282,13 +286,13 @@ impl Post<'_> {
     #[inline]
     fn pass_on(&mut self, window: Window, clock: Clock, router: &mut Router) {
         router.route(window, clock, |next| match next {
-            Next::Job(to, job) => self.outbox.send(to, Content::Job(job)),
+            Next::Job(to, job) => self.outbox.send(to, MessageBody::Job(job)),
             Next::Home(window) if window.body().caller().home == self.id => {
                 self.frontend.handle_window(window)
             }
             Next::Home(mut window) => {
                 window.try_to_ack(self.host, self.may_ack);
-                self.outbox.send(window.body().caller().home, Content::Window(window));
+                self.outbox.send(window.body().caller().home, MessageBody::Window(window));
             }
         });
     }

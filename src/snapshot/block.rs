@@ -17,7 +17,7 @@ use bytes::{Buf, BufMut};
 use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::checksum::{checksum, seal, unseal};
-use super::header::{ALIGNMENT, Header};
+use super::header::{ALIGNMENT, FileHeader};
 use crate::op::ShardId;
 
 pub const LABEL_BYTES: usize = 32;
@@ -34,7 +34,7 @@ pub enum BlockKind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Label {
+pub struct BlockLabel {
     pub kind: BlockKind,
     pub shard: ShardId,
     /// Blocks are loaded in order of this, which never falls within a shard.
@@ -42,7 +42,7 @@ pub struct Label {
     pub records: u32,
 }
 
-impl Label {
+impl BlockLabel {
     /// Fills in the first [`LABEL_BYTES`] of a block that is to lie at `offset`.
     pub fn stamp(self, block: &mut [u8], nonce: u64, offset: u64) {
         let (place, payload) = block.split_at_mut(LABEL_BYTES);
@@ -61,7 +61,7 @@ impl Label {
 /// A block in a file, whose label checks.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
-    pub label: Label,
+    pub label: BlockLabel,
     offset: u64,
     pub payload_bytes: usize,
     payload_checksum: u64,
@@ -72,10 +72,11 @@ impl Block {
     /// have been passed.
     pub fn find_all(
         file: &File,
-        header: &Header,
+        header: &FileHeader,
         mut advance: impl FnMut(u64),
     ) -> io::Result<Vec<Self>> {
-        let (size, mut offset, mut blocks) = (file.metadata()?.len(), Header::BYTES, Vec::new());
+        let (size, mut offset, mut blocks) =
+            (file.metadata()?.len(), FileHeader::BYTES, Vec::new());
         while offset < size {
             let block = Self::at(file, header, offset)
                 .filter(|block| offset + (LABEL_BYTES + block.payload_bytes) as u64 <= size);
@@ -86,12 +87,12 @@ impl Block {
         Ok(blocks)
     }
 
-    fn at(file: &File, header: &Header, offset: u64) -> Option<Self> {
+    fn at(file: &File, header: &FileHeader, offset: u64) -> Option<Self> {
         let mut bytes = [0; LABEL_BYTES];
         read_at(file, &mut bytes, offset)?;
         let mut fields = unseal(header.nonce ^ offset, &bytes)?;
         let kind = fields.get_u16_le();
-        let label = Label {
+        let label = BlockLabel {
             kind: [
                 BlockKind::Items,
                 BlockKind::FlashState,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::header::Header;
+use super::header::FileHeader;
 use crate::op::Time;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +15,7 @@ pub struct Gap {
 impl Gap {
     /// Starts the new clock within its first second, in step with the old one. Deadlines then
     /// round to the same ticks as before, so that no number of restarts lengthens a TTL.
-    pub fn after(header: &Header, down: Duration) -> Self {
+    pub fn after(header: &FileHeader, down: Duration) -> Self {
         Self { down, now: Time::from_micros((header.now + down).micros() % 1_000_000) }
     }
 

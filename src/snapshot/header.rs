@@ -29,7 +29,7 @@ const NO_FLUSH: u64 = u64::MAX;
 
 /// How far the last server to hold the file got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
+pub enum FileState {
     /// The file holds no items.
     #[default]
     Serving = 0,
@@ -41,7 +41,7 @@ pub enum State {
     Loading = 4,
 }
 
-impl State {
+impl FileState {
     const ALL: [Self; 5] =
         [Self::Serving, Self::Stopping, Self::Saving, Self::Saved, Self::Loading];
 }
@@ -68,8 +68,8 @@ impl Moment {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Header {
-    pub state: State,
+pub struct FileHeader {
+    pub state: FileState,
     pub shards: u16,
     /// Random and secret. It seeds the blocks' checksums, so that neither a block of another save
     /// nor a client's value can pass for one of this file's.
@@ -99,7 +99,7 @@ pub enum Unreadable {
     Io(#[from] io::Error),
 }
 
-impl Header {
+impl FileHeader {
     /// The file's size before its first block.
     pub const BYTES: u64 = 2 * ALIGNMENT as u64;
 
@@ -107,7 +107,7 @@ impl Header {
     pub fn new(summaries: &[Summary], hash_seed: u64, nonce: u64, now: Time, at: Moment) -> Self {
         let flush = summaries.iter().filter_map(|summary| summary.pending_flush).min();
         Self {
-            state: State::Saving,
+            state: FileState::Saving,
             shards: summaries.len() as u16,
             nonce,
             hash_seed,
@@ -163,7 +163,9 @@ impl Header {
         let sealed = page.get(..SEALED_BYTES + size_of::<u64>());
         sealed.and_then(|sealed| unseal(0, sealed)).ok_or(Unreadable::Damaged)?;
         let header = Self {
-            state: *State::ALL.get(usize::from(rest.get_u16_le())).ok_or(Unreadable::Damaged)?,
+            state: *FileState::ALL
+                .get(usize::from(rest.get_u16_le()))
+                .ok_or(Unreadable::Damaged)?,
             shards: rest.get_u16_le(),
             nonce: rest.get_u64_le(),
             hash_seed: rest.get_u64_le(),

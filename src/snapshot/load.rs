@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use super::block::{Block, BlockKind};
 use super::counts::LoadCounts;
 use super::gap::Gap;
-use super::header::{Header, hash_check};
+use super::header::{FileHeader, hash_check};
 use super::quota::Quota;
 use super::record;
 use crate::op::{KeyHasher, ShardId};
@@ -32,7 +32,7 @@ const GROUP: usize = 32;
 /// About what an item takes in a store beyond its record: its place in the index, and rounding.
 const STORED_EXTRA_BYTES: usize = 10;
 
-struct Entry {
+struct BlockEntry {
     block: Block,
     /// The shards that may own some of its keys.
     readers: Range<u16>,
@@ -42,12 +42,12 @@ struct Entry {
 /// One load, which all shards share.
 pub struct Loader<'f> {
     file: &'f File,
-    header: Header,
+    header: FileHeader,
     gap: Gap,
     hasher: KeyHasher,
     shards: u16,
     /// Hottest first.
-    entries: Vec<Entry>,
+    entries: Vec<BlockEntry>,
     /// What each shard saved beside its items, if the shards own the same keys as they did then.
     notes: Vec<Block>,
     /// By the shard that saved them.
@@ -63,14 +63,19 @@ pub struct Loader<'f> {
 impl<'f> Loader<'f> {
     /// Finds the blocks. The stores must hash with the header's seed, and each start out with
     /// `settings`.
-    pub fn new(file: &'f File, header: Header, gap: Gap, settings: &Settings) -> io::Result<Self> {
+    pub fn new(
+        file: &'f File,
+        header: FileHeader,
+        gap: Gap,
+        settings: &Settings,
+    ) -> io::Result<Self> {
         Self::with_progress(file, header, gap, settings, |_| {})
     }
 
     /// The same, and tells `advance` how many bytes of the file it has scanned.
     pub fn with_progress(
         file: &'f File,
-        header: Header,
+        header: FileHeader,
         gap: Gap,
         settings: &Settings,
         advance: impl FnMut(u64),
@@ -106,7 +111,7 @@ impl<'f> Loader<'f> {
                 true => block.label.shard.heirs(header.shards, shards),
                 false => 0..shards,
             };
-            Entry { block, readers_left: readers.len().into(), readers }
+            BlockEntry { block, readers_left: readers.len().into(), readers }
         };
         Ok(Self {
             file,
@@ -151,7 +156,7 @@ impl<'f> Loader<'f> {
 
         let (mut buffer, mut counts) = (Vec::new(), LoadCounts::default());
         for round in self.entries.chunks(self.entries.len().div_ceil(ROUNDS).max(1)) {
-            for Entry { block, readers, readers_left } in round {
+            for BlockEntry { block, readers, readers_left } in round {
                 if !readers.contains(&shard.0) {
                     continue;
                 }
@@ -206,7 +211,7 @@ impl<'f> Loader<'f> {
 
 fn read_note(
     file: &File,
-    header: &Header,
+    header: &FileHeader,
     notes: &[Block],
     kind: BlockKind,
     shard: ShardId,
@@ -216,7 +221,7 @@ fn read_note(
     block.read(file, header.nonce, &mut Vec::new()).map(<[u8]>::to_vec)
 }
 
-fn is_flushed(header: &Header, gap: Gap) -> bool {
+fn is_flushed(header: &FileHeader, gap: Gap) -> bool {
     header.flush_in.is_some_and(|left| left <= gap.down)
 }
 

@@ -21,6 +21,6 @@ mod save;
 
 pub use counts::LoadCounts;
 pub use gap::Gap;
-pub use header::{Header, Moment, State, Unreadable};
+pub use header::{FileHeader, FileState, Moment, Unreadable};
 pub use load::Loader;
 pub use save::Saver;

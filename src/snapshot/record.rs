@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut};
 
 use super::gap::Gap;
 use crate::op::{MAX_KEY_BYTES, Time, Value};
-use crate::store::{Marks, Queue, SavedItem};
+use crate::store::{Marks, SavedItem, SavedQueue};
 
 pub const FIXED_BYTES: usize = 32;
 
@@ -19,7 +19,8 @@ pub const FIXED_BYTES: usize = 32;
 const FOREVER: u64 = u64::MAX;
 
 /// The queues by their numbers in the file. LOCK is TEMP with a mark, which earlier releases ignore.
-const QUEUES: [Queue; 5] = [Queue::Hot, Queue::Warm, Queue::Cold, Queue::Temp, Queue::Flash];
+const QUEUES: [SavedQueue; 5] =
+    [SavedQueue::Hot, SavedQueue::Warm, SavedQueue::Cold, SavedQueue::Temp, SavedQueue::Flash];
 
 /// The marks take a bit each from 0 up. The hits are in the byte above them.
 const HITS_SHIFT: u32 = 8;
@@ -39,10 +40,10 @@ pub fn encode(item: &SavedItem<'_, impl Value>, now: Time, out: &mut Vec<u8>) {
 #[inline]
 pub fn head<V>(item: &SavedItem<'_, V>, now: Time) -> [u8; FIXED_BYTES] {
     let Marks { fetched, stale, leased, binary_key, was_warm, packed, hits } = item.marks;
-    let is_lock = item.queue == Queue::Lock;
+    let is_lock = item.queue == SavedQueue::Lock;
     let bits = (0..).zip([fetched, stale, leased, binary_key, was_warm, is_lock, packed]);
     let marks = bits.fold(u16::from(hits) << HITS_SHIFT, |all, (at, on)| all | u16::from(on) << at);
-    let numbered = if is_lock { Queue::Temp } else { item.queue };
+    let numbered = if is_lock { SavedQueue::Temp } else { item.queue };
     let queue = QUEUES.iter().take_while(|&&queue| queue != numbered).count();
 
     let mut fixed = [0; FIXED_BYTES];
@@ -66,7 +67,7 @@ pub fn decode<'a>(payload: &mut &'a [u8], gap: Gap) -> Option<SavedItem<'a, &'a 
     let marks = fields.get_u16_le();
     let [fetched, stale, leased, binary_key, was_warm, is_lock, packed] =
         std::array::from_fn(|at| marks >> at & 1 == 1);
-    let queue = if is_lock && queue == Queue::Temp { Queue::Lock } else { queue };
+    let queue = if is_lock && queue == SavedQueue::Temp { SavedQueue::Lock } else { queue };
     let value_bytes = fields.get_u32_le() as usize;
     let down_secs = gap.down.as_secs().try_into().unwrap_or(u32::MAX);
     Some(SavedItem {

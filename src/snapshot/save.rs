@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::block::{BlockKind, LABEL_BYTES, Label};
-use super::header::{ALIGNMENT, Header, State};
+use super::block::{BlockKind, BlockLabel, LABEL_BYTES};
+use super::header::{ALIGNMENT, FileHeader, FileState};
 use super::record;
 use crate::op::ShardId;
 use crate::store::Store;
@@ -21,7 +21,7 @@ const BLOCKS_PER_STORE: usize = 256;
 /// One save, which all shards share.
 pub struct Saver<'f> {
     file: &'f File,
-    header: Header,
+    header: FileHeader,
     /// Where the next block goes.
     end: AtomicU64,
     items: AtomicU64,
@@ -29,9 +29,9 @@ pub struct Saver<'f> {
 
 impl<'f> Saver<'f> {
     /// Writes the header first, so that the blocks of a save that is cut short can be loaded.
-    pub fn begin(file: &'f File, header: Header) -> io::Result<Self> {
+    pub fn begin(file: &'f File, header: FileHeader) -> io::Result<Self> {
         header.write(file)?;
-        Ok(Self { file, header, end: Header::BYTES.into(), items: 0.into() })
+        Ok(Self { file, header, end: FileHeader::BYTES.into(), items: 0.into() })
     }
 
     pub fn saved_items(&self) -> u64 {
@@ -56,7 +56,8 @@ impl<'f> Saver<'f> {
         let mut drain = store.drain(now);
         let mut block = Vec::with_capacity(block_bytes);
         loop {
-            let mut label = Label { kind: BlockKind::Items, shard, rank: drain.rank(), records: 0 };
+            let mut label =
+                BlockLabel { kind: BlockKind::Items, shard, rank: drain.rank(), records: 0 };
             block.resize(LABEL_BYTES, 0);
             drain.take_while(|item| {
                 let fits = label.records == 0 || block.len() + record::len(item) <= block_bytes;
@@ -75,16 +76,17 @@ impl<'f> Saver<'f> {
 
     /// Saves what a shard has beside its items.
     fn save_note(&self, kind: BlockKind, shard: ShardId, bytes: &[u8]) -> io::Result<()> {
-        let label = Label { kind, shard, rank: 0, records: 0 };
+        let label = BlockLabel { kind, shard, rank: 0, records: 0 };
         self.append(label, &mut [&[0; LABEL_BYTES], bytes].concat())
     }
 
     /// Marks the save as complete. Every shard's part must be.
     pub fn finish(&self) -> io::Result<()> {
-        Header { state: State::Saved, items: self.saved_items(), ..self.header }.write(self.file)
+        FileHeader { state: FileState::Saved, items: self.saved_items(), ..self.header }
+            .write(self.file)
     }
 
-    fn append(&self, label: Label, block: &mut [u8]) -> io::Result<()> {
+    fn append(&self, label: BlockLabel, block: &mut [u8]) -> io::Result<()> {
         let offset = self.end.fetch_add(block.len().next_multiple_of(ALIGNMENT) as u64, Relaxed);
         label.stamp(block, self.header.nonce, offset);
         self.file.write_all_at(block, offset)?;

@@ -47,7 +47,7 @@ pub use persist::drain::Drain;
 pub use persist::insert::NotRestored;
 pub use persist::layout::SavedLayout;
 pub use persist::restore::{FIRST_RESTORE_BYTES, Restore};
-pub use persist::saved::{Marks, Queue, SavedItem, Summary};
+pub use persist::saved::{Marks, SavedItem, SavedQueue, Summary};
 pub use persist::transfer::Admission;
 pub use reclaim::Shrunk;
 pub use settings::Settings;
@@ -68,7 +68,7 @@ use crate::op::{ItemInfo, KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Outcome, Reques
 
 /// What [`Store::read`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Read<'a> {
+pub enum QuickRead<'a> {
     /// A live item with no mark that a meta reply shows, whose value lies in one piece and fits.
     Hit {
         flags: u32,
@@ -172,14 +172,14 @@ impl Store {
 
     /// Runs [`Op::Read`] in its usual cases, with less work than [`Self::execute`].
     #[inline(always)]
-    pub fn read(&mut self, key: &[u8], hash: KeyHash, space_bytes: usize) -> Read<'_> {
+    pub fn read(&mut self, key: &[u8], hash: KeyHash, space_bytes: usize) -> QuickRead<'_> {
         let Self { items, sizing, .. } = self;
         let Some(chunk) = items.find(key, hash) else {
             items.count(Stat::GetMiss);
             if sizing.is_sampled(hash, 0) {
                 sizing.observe_read(items, hash, None);
             }
-            return Read::Miss;
+            return QuickRead::Miss;
         };
         let item = items.item(chunk);
         let (header, flags) = (*item.header, item.flags());
@@ -190,7 +190,7 @@ impl Store {
             return if is_packed {
                 Self::read_packed(items, sizing, chunk, hash, space_bytes)
             } else {
-                Read::Other
+                QuickRead::Other
             };
         }
         let value = header.inline_range();
@@ -199,7 +199,7 @@ impl Store {
         if sizing.is_sampled(hash, header.inline_len() as u32) {
             sizing.observe_read(items, hash, Some(chunk));
         }
-        Read::Hit { flags, cas: header.cas, value: &items.slab().bytes(chunk)[value] }
+        QuickRead::Hit { flags, cas: header.cas, value: &items.slab().bytes(chunk)[value] }
     }
 
     /// The rest of [`Self::read`] for an item in memory whose value is packed.
@@ -210,17 +210,17 @@ impl Store {
         chunk: Chunk,
         hash: KeyHash,
         space_bytes: usize,
-    ) -> Read<'a> {
+    ) -> QuickRead<'a> {
         let item = items.item(chunk);
         let (header, flags, len) = (*item.header, item.flags(), item.len());
         let fits = item.trailer().filter(|trailer| usize::from(trailer.len) <= space_bytes);
-        let Some(trailer) = fits else { return Read::Other };
+        let Some(trailer) = fits else { return QuickRead::Other };
         items.count_hit(Segment::of(&header), item.footprint_bytes());
         items.note_fetch(chunk);
         if sizing.is_sampled(hash, len as u32) {
             sizing.observe_read(items, hash, Some(chunk));
         }
-        Read::Hit { flags, cas: header.cas, value: items.unpack(chunk, trailer).1 }
+        QuickRead::Hit { flags, cas: header.cas, value: items.unpack(chunk, trailer).1 }
     }
 
     /// Starts the disk read that a request will need, and changes nothing else. The value that it

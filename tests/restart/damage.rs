@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 use utsuwa::op::{KeyHasher, Op, Outcome, Put, PutMode, Request, Time, Ttl, Value};
-use utsuwa::snapshot::{Gap, Header, LoadCounts};
+use utsuwa::snapshot::{FileHeader, Gap, LoadCounts};
 use utsuwa::store::compression::Trainer;
 use utsuwa::store::{Settings, Store};
 
@@ -28,7 +28,7 @@ pub fn sample_value(id: usize) -> Vec<u8> {
 pub fn load_sample(file: &[u8], shards: u16) -> (usize, LoadCounts) {
     let mut copy = tempfile::tempfile().unwrap();
     copy.write_all(file).unwrap();
-    let (header, down) = (Header::read(&copy).unwrap().unwrap(), Duration::ZERO);
+    let (header, down) = (FileHeader::read(&copy).unwrap().unwrap(), Duration::ZERO);
     let settings = Settings { shards, limit_bytes: 2 << 20, ..Settings::default() };
     let (mut stores, counts) = forge::load(&copy, header, down, &settings);
     let mut is_there = |&id: &usize| {

@@ -8,9 +8,9 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use utsuwa::op::{KeyHasher, Op, Outcome, Request, Value};
-use utsuwa::snapshot::{Gap, Header, LoadCounts};
+use utsuwa::snapshot::{FileHeader, Gap, LoadCounts};
 use utsuwa::store::Settings;
-use utsuwa::store::flash::{self, Label, Transfer};
+use utsuwa::store::flash::{self, FileLabel, Transfer};
 
 use crate::forge;
 
@@ -28,10 +28,10 @@ fn every_value_of_a_version_1_flash_file_comes_back() {
         previous_run: None,
     };
     tier.previous_run =
-        Label { file_bytes: &tier.file_bytes, shards: 1, file: 0 }.run_of(&FLASH[..4096]);
+        FileLabel { file_bytes: &tier.file_bytes, shards: 1, file: 0 }.run_of(&FLASH[..4096]);
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(SAVED).unwrap();
-    let (header, down) = (Header::read(&file).unwrap().unwrap(), Duration::from_secs(10));
+    let (header, down) = (FileHeader::read(&file).unwrap().unwrap(), Duration::from_secs(10));
     let settings = Settings { flash: Some(tier), ..Settings::default() };
     let (mut stores, counts) = forge::load(&file, header, down, &settings);
     assert_eq!(counts, LoadCounts { restored: 8, ..LoadCounts::default() });

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use twox_hash::XxHash3_64;
 use utsuwa::op::{KeyHasher, ShardId};
-use utsuwa::snapshot::{Gap, Header, LoadCounts, Loader};
+use utsuwa::snapshot::{FileHeader, Gap, LoadCounts, Loader};
 use utsuwa::store::{Settings, Store};
 
 const START: &[u8] = b"\x89utsuwa cache\r\n\x1a\x01\0\0\0";
@@ -17,7 +17,7 @@ const FIELDS_BYTES: usize = 92;
 /// Loads all stores on this thread, one after another, and audits them.
 pub fn load(
     file: &File,
-    header: Header,
+    header: FileHeader,
     down: Duration,
     settings: &Settings,
 ) -> (Vec<Store>, LoadCounts) {
@@ -41,7 +41,7 @@ pub fn play(mut input: &[u8]) -> Option<LoadCounts> {
     let sealed = |seed, bytes: &[u8]| [bytes, &checksum(seed, bytes)].concat();
     let file = tempfile::tempfile().unwrap();
     file.write_all_at(&sealed(0, &[START, fields].concat()), 0).unwrap();
-    let mut offset = Header::BYTES;
+    let mut offset = FileHeader::BYTES;
     while let Some((label, [low, high])) = input.split_off(..14).and_then(<[u8]>::split_last_chunk)
     {
         let payload =
@@ -61,7 +61,7 @@ pub fn play(mut input: &[u8]) -> Option<LoadCounts> {
         ..Settings::default()
     };
     let down = Duration::from_millis(1 << (choice >> 3)) / 2;
-    Some(load(&file, Header::read(&file).ok()??, down, &settings).1)
+    Some(load(&file, FileHeader::read(&file).ok()??, down, &settings).1)
 }
 
 fn checksum(seed: u64, bytes: &[u8]) -> [u8; 8] {

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use utsuwa::op::{
     Delete, KeyHasher, Op, Outcome, Put, PutMode, Request, ShardId, Time, Ttl, Value,
 };
-use utsuwa::snapshot::{Gap, Header, LoadCounts, Moment, Saver, State};
-use utsuwa::store::{Marks, Queue, Settings, Store};
+use utsuwa::snapshot::{FileHeader, FileState, Gap, LoadCounts, Moment, Saver};
+use utsuwa::store::{Marks, SavedQueue, Settings, Store};
 
 use crate::forge;
 
@@ -22,7 +22,7 @@ struct Seen {
     cas: u64,
     ttl: Option<Duration>,
     idle_secs: u32,
-    queue: Queue,
+    queue: SavedQueue,
     marks: Marks,
 }
 
@@ -53,8 +53,8 @@ fn a_file_of_version_1_loads_whole() {
     for shards in [1, 2, 5] {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(include_bytes!("samples/version-1")).unwrap();
-        let header = Header::read(&file).unwrap().unwrap();
-        assert_eq!((header.state, header.shards), (State::Saved, 2));
+        let header = FileHeader::read(&file).unwrap().unwrap();
+        assert_eq!((header.state, header.shards), (FileState::Saved, 2));
         let down = Duration::from_secs(10);
         let (stores, counts) =
             forge::load(&file, header, down, &Settings { shards, ..Settings::default() });
@@ -87,7 +87,10 @@ fn a_file_of_version_1_loads_whole() {
                 (item.flags, item.ttl.map(|ttl| ttl.as_secs()), item.marks),
                 (flags, ttl_secs, marks)
             );
-            assert_eq!(item.queue, if key == b"brief" { Queue::Temp } else { Queue::Hot });
+            assert_eq!(
+                item.queue,
+                if key == b"brief" { SavedQueue::Temp } else { SavedQueue::Hot }
+            );
             assert!((11..=12).contains(&item.idle_secs));
             assert!(if key == b"chosen" {
                 item.cas == 123_456_789
@@ -126,18 +129,18 @@ fn aged(settings: &Settings) -> Store {
     store
 }
 
-fn save(store: Store, now: Time) -> (File, Header) {
+fn save(store: Store, now: Time) -> (File, FileHeader) {
     save_all(vec![store], now)
 }
 
-fn save_all(stores: Vec<Store>, now: Time) -> (File, Header) {
+fn save_all(stores: Vec<Store>, now: Time) -> (File, FileHeader) {
     let file = tempfile::tempfile().unwrap();
     let summaries: Vec<_> = stores.iter().map(|store| store.summary(now)).collect();
-    let header = Header::new(&summaries, SEED, 99, now, Moment::default());
+    let header = FileHeader::new(&summaries, SEED, 99, now, Moment::default());
     let saver = Saver::begin(&file, header).unwrap();
     stores.into_iter().for_each(|store| saver.save(store).unwrap());
     saver.finish().unwrap();
-    let header = Header::read(&file).unwrap().unwrap();
+    let header = FileHeader::read(&file).unwrap().unwrap();
     (file, header)
 }
 
@@ -214,7 +217,7 @@ fn no_number_of_restarts_changes_an_item_its_deadline_or_the_order_of_eviction()
         (now, elapsed) = (Gap::after(&header, down).now, elapsed + down);
     }
     let [kept, twin] = [contents(store, now), contents(aged(&settings), END + elapsed)];
-    for queue in [Queue::Hot, Queue::Warm, Queue::Cold, Queue::Temp] {
+    for queue in [SavedQueue::Hot, SavedQueue::Warm, SavedQueue::Cold, SavedQueue::Temp] {
         assert!(twin.iter().any(|item| item.queue == queue), "no item is in {queue:?}");
     }
     assert_eq!(kept.len(), twin.len());
@@ -227,7 +230,7 @@ fn a_build_that_hashes_otherwise_still_finds_every_key() {
         Settings { limit_bytes: 1 << 20, max_value_bytes: 50_000, ..Settings::default() };
     let (file, header) = save(aged(&settings), END);
     // All the keys now look as if they came from the first of four shards.
-    let header = Header { shards: 4, hash_check: !header.hash_check, ..header };
+    let header = FileHeader { shards: 4, hash_check: !header.hash_check, ..header };
     let (_, counts) =
         forge::load(&file, header, Duration::ZERO, &Settings { shards: 4, ..settings });
     assert_eq!(counts, LoadCounts { restored: header.items, ..LoadCounts::default() });

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use utsuwa::snapshot::State;
+use utsuwa::snapshot::FileState;
 
 use crate::common::eventually;
 use crate::rig::{Rig, stop};
@@ -191,7 +191,7 @@ fn a_client_that_never_reads_is_cut_off_and_a_successor_waits_for_the_save() {
     client.send("get key:0\r\n".repeat(200));
     client.expect("VALUE key:0");
     old.signal(Signal::SIGTERM);
-    eventually("the old server stops", || rig.header().state != State::Serving);
+    eventually("the old server stops", || rig.header().state != FileState::Serving);
 
     let new = rig.start("-t 3");
     assert_eq!(present(&mut new.connect(), 0..10, 1_000_000).len(), 10);

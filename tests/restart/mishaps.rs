@@ -7,7 +7,7 @@ use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 
 use nix::sys::resource::{Resource, setrlimit};
-use utsuwa::snapshot::{Header, State};
+use utsuwa::snapshot::{FileHeader, FileState};
 
 use crate::common::{self, Client, Server};
 use crate::rig::{Rig, stop};
@@ -49,12 +49,12 @@ fn damage_costs_only_the_blocks_that_it_touches() {
 #[test]
 fn a_cut_file_or_an_unfinished_save_or_load_gives_what_is_left() {
     for (state, words) in [
-        (State::Saved, "the file is damaged"),
-        (State::Saving, "the save was cut short"),
-        (State::Loading, "an earlier load was cut short"),
+        (FileState::Saved, "the file is damaged"),
+        (FileState::Saving, "the save was cut short"),
+        (FileState::Loading, "an earlier load was cut short"),
     ] {
         let rig = Rig::saved(ITEMS, LEN);
-        Header { state, ..rig.header() }.write(&rig.file()).unwrap();
+        FileHeader { state, ..rig.header() }.write(&rig.file()).unwrap();
         rig.file().set_len(2_000_001).unwrap();
         assert!((1700..2000).contains(&survivors(&rig, "-t 2", "loaded", words)));
     }
@@ -80,7 +80,7 @@ fn a_full_disk_keeps_what_there_was_room_for() {
 fn a_crash_after_a_load_brings_no_old_value_back() {
     let rig = Rig::saved(ITEMS, LEN);
     assert_eq!(survivors(&rig, "-t 2", "loaded", "restored"), ITEMS);
-    assert_eq!(rig.file().metadata().unwrap().len(), Header::BYTES);
+    assert_eq!(rig.file().metadata().unwrap().len(), FileHeader::BYTES);
     assert_eq!(survivors(&rig, "-t 2", "not_saved", "the last server ended without saving"), 0);
 }
 
@@ -100,7 +100,7 @@ fn an_old_file_is_passed_over_for_good() {
         header.write(&rig.file()).unwrap();
         let words = if status == "loaded" { "restored" } else { "past --memory-file-max-age" };
         survivors(&rig, flags, status, words);
-        assert_eq!(rig.header().state, State::Serving);
+        assert_eq!(rig.header().state, FileState::Serving);
     }
 }
 
@@ -120,7 +120,7 @@ fn a_newer_releases_file_is_emptied_so_that_it_cannot_come_back_stale() {
         rig.file().write_all_at(&[200], version_offset).unwrap();
     }
     assert_eq!(survivors(&rig, "", "too_new", "a newer release wrote it, in format 200"), 0);
-    assert_eq!(rig.header().state, State::Serving);
+    assert_eq!(rig.header().state, FileState::Serving);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
-use utsuwa::snapshot::Header;
+use utsuwa::snapshot::FileHeader;
 
 use crate::common::Server;
 use crate::fill;
@@ -42,8 +42,8 @@ impl Rig {
         File::options().read(true).write(true).open(self.path()).unwrap()
     }
 
-    pub fn header(&self) -> Header {
-        Header::read(&self.file()).unwrap().unwrap()
+    pub fn header(&self) -> FileHeader {
+        FileHeader::read(&self.file()).unwrap().unwrap()
     }
 
     #[track_caller]

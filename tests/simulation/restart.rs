@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use utsuwa::op::{KeyHasher, ShardId, Time};
-use utsuwa::snapshot::{Gap, Header, Moment, Saver};
+use utsuwa::snapshot::{FileHeader, Gap, Moment, Saver};
 use utsuwa::store::{self, DumpCursor, Store};
 
 use crate::client::Surroundings;
@@ -107,11 +107,11 @@ pub fn describe(cluster: &Cluster, scenario: &Scenario) -> Server {
     }
 }
 
-fn save(file: &File, stores: Vec<Store>, (seed, nonce): (u64, u64), now: Time) -> Header {
+fn save(file: &File, stores: Vec<Store>, (seed, nonce): (u64, u64), now: Time) -> FileHeader {
     let summaries: Vec<_> = stores.iter().map(|store| store.summary(now)).collect();
-    let header = Header::new(&summaries, seed, nonce, now, Moment::default());
+    let header = FileHeader::new(&summaries, seed, nonce, now, Moment::default());
     let saver = Saver::begin(file, header).unwrap();
     stores.into_iter().for_each(|store| saver.save(store).unwrap());
     saver.finish().unwrap();
-    Header::read(file).unwrap().expect("the file has a header")
+    FileHeader::read(file).unwrap().expect("the file has a header")
 }

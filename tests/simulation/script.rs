@@ -14,7 +14,7 @@
 
 use std::time::Duration;
 
-use utsuwa::protocol::{self, Counters, Dialects};
+use utsuwa::protocol::{self, CounterRules, Dialects};
 use utsuwa::shard::Settings;
 use utsuwa::store;
 
@@ -88,9 +88,9 @@ fn settings(dialects: Dialects, switches: u8) -> Settings {
     // A line feed, with which a plain seed ends, chooses the defaults.
     let is_on = |bit: u8| (switches ^ b'\n') >> bit & 1 == 1;
     let counters = match (is_on(0), is_on(1)) {
-        (false, _) => Counters::Memcached,
-        (true, false) => Counters::Create,
-        (true, true) => Counters::Signed,
+        (false, _) => CounterRules::Memcached,
+        (true, false) => CounterRules::Create,
+        (true, true) => CounterRules::Signed,
     };
     let max_value_bytes = MAX_VALUE_BYTES;
     Settings {

@@ -26,7 +26,7 @@ pub fn write(
     clock: Clock,
     out: &mut impl Output,
 ) {
-    let reply = Reply { call, style, clock };
+    let reply = MetaReply { call, style, clock };
     let failed = match call.op {
         Op::Put(_) => Facts::Put { cas: 0, len: call.value.len() },
         _ => Facts::None,
@@ -95,13 +95,13 @@ impl MetaStyle {
     }
 }
 
-struct Reply<'a> {
+struct MetaReply<'a> {
     call: &'a Call<'a>,
     style: MetaStyle,
     clock: Clock,
 }
 
-impl Reply<'_> {
+impl MetaReply<'_> {
     /// Writes the return flags and ends the line.
     fn flags(&self, facts: Facts, out: &mut impl Output) {
         // Flags act from left to right, so `t` tells of the last `T` or `N` before it.

@@ -15,7 +15,7 @@ const BAD_PREFIX: &str = "CLIENT_ERROR a prefix is one word of 1 to 250 bytes";
 const BAD_SAMPLE: &str = "CLIENT_ERROR sample= takes a whole number from 1";
 
 /// A command, or the line that answers it outright.
-type Parsed = Result<Admin, &'static str>;
+type AdminOrLine = Result<Admin, &'static str>;
 
 pub fn parse<'a>(verb: &[u8], mut words: Words<'a>, context: &Context) -> Command<'a> {
     let noreply = verb != b"stats" && words.end_in_noreply();
@@ -73,7 +73,7 @@ fn is_prefix(word: &[u8]) -> bool {
     (1..=MAX_KEY_BYTES).contains(&word.len())
 }
 
-fn watch<'a>(words: Words<'a>, prefix: &mut &'a [u8]) -> Parsed {
+fn watch<'a>(words: Words<'a>, prefix: &mut &'a [u8]) -> AdminOrLine {
     let (mut topics, mut one_in) = (None, NonZeroU32::MIN);
     for word in words {
         if let Some(start) = word.strip_prefix(b"prefix=") {
@@ -87,7 +87,7 @@ fn watch<'a>(words: Words<'a>, prefix: &mut &'a [u8]) -> Parsed {
     Ok(Admin::Watch(Filter { topics: topics.unwrap_or(Topics::only(Topic::Fetchers)), one_in }))
 }
 
-fn stats(mut words: Words) -> Parsed {
+fn stats(mut words: Words) -> AdminOrLine {
     // memcached takes any beginning of these groups' names, and of no others.
     let abbreviable = &["reset", "detail", "settings", "cachedump", "conns"];
     match (words.next().map(|group| unabbreviated(group, abbreviable)), words.next(), words.next())
@@ -112,7 +112,7 @@ fn unabbreviated<'a>(word: &'a [u8], names: &[&'static str]) -> &'a [u8] {
     names.iter().map(|name| name.as_bytes()).find(|name| name.starts_with(word)).unwrap_or(word)
 }
 
-fn crawler(mut words: Words) -> Parsed {
+fn crawler(mut words: Words) -> AdminOrLine {
     let dump =
         |listing, list| Ok(Admin::Dump { listing, classes: classes(list)?, limit: u64::MAX });
     match (words.next(), words.next(), words.next()) {

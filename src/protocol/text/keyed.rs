@@ -6,7 +6,7 @@ use crate::protocol::command::{Command, Parsed};
 use crate::protocol::context::Context;
 use crate::protocol::cursor::Cursor;
 use crate::protocol::line::{Line, declared_len, well_formed_key};
-use crate::protocol::settings::Counters;
+use crate::protocol::settings::CounterRules;
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed, unsigned};
 
 /// Reads a `set` that is all there, with single spaces and no signs, as every client writes it.
@@ -103,7 +103,7 @@ fn touch(exptime: &[u8], context: &Context) -> Result<Op, &'static str> {
 
 fn count(direction: Direction, delta: &[u8], context: &Context) -> Result<Op, &'static str> {
     let counters = context.settings.counters;
-    let signed = counters == Counters::Signed;
+    let signed = counters == CounterRules::Signed;
     let (direction, delta) = match (delta, direction) {
         ([b'-', digits @ ..], Direction::Up) if signed => (Direction::Down, digits),
         ([b'-', digits @ ..], Direction::Down) if signed => (Direction::Up, digits),
@@ -111,7 +111,7 @@ fn count(direction: Direction, delta: &[u8], context: &Context) -> Result<Op, &'
     };
     let delta = unsigned(delta).ok_or("CLIENT_ERROR invalid numeric delta argument")?;
     let missing = match (counters, context.settings.counter_ttl_secs) {
-        (Counters::Memcached, _) => Missing::Miss,
+        (CounterRules::Memcached, _) => Missing::Miss,
         (_, 0) => Missing::FromZero(Ttl::FOREVER),
         (_, secs) => Missing::FromZero(Ttl::Secs(secs)),
     };

@@ -4,7 +4,7 @@ use crate::op::{Get, MAX_KEY_BYTES, Op};
 use crate::protocol::call::{Call, PlainGet, Style};
 use crate::protocol::command::{Command, Parsed};
 use crate::protocol::context::Context;
-use crate::protocol::cursor::{Cursor, Retrieval, State};
+use crate::protocol::cursor::{Cursor, ParserState, Retrieval};
 use crate::protocol::line::{LONGEST_WORD_BYTES, Line, well_formed_key, word_at};
 use crate::protocol::wire::{BAD_EXPTIME, BAD_FORMAT, Words, signed};
 
@@ -38,7 +38,7 @@ pub(super) fn begin<'a>(
         Err(error) => return line.means(Command::line(error, false)),
     };
     let keys_at = verb.len() + line.words.rest().len() - words.rest().len();
-    cursor.state = State::Keys(retrieval);
+    cursor.state = ParserState::Keys(retrieval);
     next_key(retrieval, cursor, line.input, keys_at)
 }
 
@@ -47,8 +47,8 @@ pub(super) fn stream<'a>(cursor: &mut Cursor, front: &'a [u8], context: &Context
     let mut words = Words::new(front);
     let verb = words.next().unwrap_or_default();
     let (state, command) = match read_options(verb, &mut words, context) {
-        Ok(retrieval) => (State::Keys(retrieval), Command::Nothing),
-        Err(error) => (State::RestOfLine, Command::line(error, false)),
+        Ok(retrieval) => (ParserState::Keys(retrieval), Command::Nothing),
+        Err(error) => (ParserState::RestOfLine, Command::line(error, false)),
     };
     cursor.state = state;
     Parsed::Took(front.len() - words.rest().len(), command)
@@ -58,7 +58,7 @@ pub fn skip_line<'a>(cursor: &mut Cursor, input: &[u8]) -> Parsed<'a> {
     let Some(newline) = memchr::memchr(b'\n', input) else {
         return Parsed::Took(input.len(), Command::Nothing);
     };
-    cursor.state = State::Line;
+    cursor.state = ParserState::Line;
     Parsed::Took(newline + 1, Command::Nothing)
 }
 
@@ -95,7 +95,7 @@ pub fn plain_key<'a>(
 ) -> Option<(usize, PlainGet<'a>)> {
     let (key, last, len) = retrieval.touch.is_none().then(|| well_formed_key(input))??;
     if last {
-        cursor.state = State::Line;
+        cursor.state = ParserState::Line;
     }
     Some((len, PlainGet { key, style: Style::Values { cas: retrieval.cas, last }, flags_len: 0 }))
 }
@@ -117,9 +117,9 @@ pub fn next_key<'a>(
         None => return Parsed::Need(input.len() + 1),
     };
     if last {
-        cursor.state = State::Line;
+        cursor.state = ParserState::Line;
     } else if key.len() > MAX_KEY_BYTES {
-        cursor.state = State::RestOfLine;
+        cursor.state = ParserState::RestOfLine;
     }
     let command = match key.len() {
         0 => Command::line("END", false),

@@ -51,7 +51,7 @@ pub fn ring() -> Option<Ring> {
     Ring::new(ShardId(0), common()).inspect_err(say_not_run).ok()
 }
 
-pub trait Waiting: Io {
+pub trait WaitForEvents: Io {
     fn poll(&mut self) -> usize {
         self.enter(Some(Duration::ZERO)).unwrap()
     }
@@ -93,4 +93,4 @@ pub trait Waiting: Io {
     }
 }
 
-impl<I: Io> Waiting for I {}
+impl<I: Io> WaitForEvents for I {}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::rig::{CONN, PATIENCE, Waiting, common, noise, ring, tcp_pair, unix_pair};
+use super::rig::{CONN, PATIENCE, WaitForEvents, common, noise, ring, tcp_pair, unix_pair};
 use super::{Common, Epoll, Event, HangUp, Io, Payload, Received, Ring};
 use crate::op::ShardId;
 use crate::shard::ConnId;

@@ -13,7 +13,7 @@ use crate::op::ShardId;
 /// A core that is this far behind gains nothing from more.
 const QUEUE_SLOTS: usize = 512;
 
-struct Peer<T> {
+struct PeerSender<T> {
     sender: Sender<T>,
     /// How many messages in `Channels::unsent` are for it, and the highest urgency among them.
     unsent: u32,
@@ -23,7 +23,7 @@ struct Peer<T> {
 /// One core's ends of the channels.
 pub struct Channels<T> {
     receiver: Receiver<T>,
-    peers: Box<[Peer<T>]>,
+    peers: Box<[PeerSender<T>]>,
     unsent: Vec<(ShardId, T)>,
     /// The peers with unsent messages.
     addressed: Vec<ShardId>,
@@ -36,7 +36,8 @@ pub struct Channels<T> {
 /// Joins `cores` cores, each to each.
 pub fn mesh<T>(cores: u16) -> Vec<Channels<T>> {
     let receivers: Vec<_> = (0..cores).map(|_| Receiver::new(QUEUE_SLOTS)).collect();
-    let peer = |to: &Receiver<T>| Peer { sender: to.sender(), unsent: 0, urgency: Urgency::Ack };
+    let peer =
+        |to: &Receiver<T>| PeerSender { sender: to.sender(), unsent: 0, urgency: Urgency::Ack };
     let peers: Vec<_> = (0..cores).map(|_| receivers.iter().map(peer).collect()).collect();
     let unsettled = Arc::new(AtomicU16::new(cores));
     let ends = |(receiver, peers)| Channels {

@@ -17,18 +17,18 @@ const MOST_LOANS: usize = 8;
 
 /// Aligned so that no two cores' slots share a cache line or a prefetched pair of them.
 #[repr(align(128))]
-struct Place {
+struct LendingSlot {
     slot: Slot<Loan>,
     /// The NUMA node of a core that is pinned.
     node: OnceLock<u32>,
 }
 
 /// Every core's slot.
-pub struct Slots(Box<[Place]>);
+pub struct Slots(Box<[LendingSlot]>);
 
 impl Slots {
     pub fn new(cores: u16) -> Self {
-        Self((0..cores).map(|_| Place { slot: Slot::new(), node: OnceLock::new() }).collect())
+        Self((0..cores).map(|_| LendingSlot { slot: Slot::new(), node: OnceLock::new() }).collect())
     }
 
     /// Notes where a core's memory lies, before any core serves.

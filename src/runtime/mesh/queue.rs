@@ -30,7 +30,7 @@ const AWAKE: u8 = u8::MAX;
 #[repr(align(128))]
 struct Padded<T>(T);
 
-struct Slot<T> {
+struct QueueSlot<T> {
     /// One more than the position of the message that was last put here.
     stamp: AtomicU64,
     message: UnsafeCell<MaybeUninit<T>>,
@@ -42,7 +42,7 @@ pub struct Queue<T> {
     door: Padded<(AtomicU64, AtomicU8)>,
     /// The first position whose message has not been taken.
     head: Padded<AtomicU64>,
-    slots: Box<[Slot<T>]>,
+    slots: Box<[QueueSlot<T>]>,
 }
 
 // SAFETY: a slot is written by the one sender that has claimed it, and then read by the one receiver.
@@ -66,8 +66,10 @@ impl<T> Receiver<T> {
     /// `slots` must be a power of two.
     pub fn new(slots: usize) -> Self {
         assert!(slots.is_power_of_two(), "a position's low bits name its slot");
-        let slot =
-            |_| Slot { stamp: AtomicU64::new(0), message: UnsafeCell::new(MaybeUninit::uninit()) };
+        let slot = |_| QueueSlot {
+            stamp: AtomicU64::new(0),
+            message: UnsafeCell::new(MaybeUninit::uninit()),
+        };
         let door = Padded((AtomicU64::new(0), AtomicU8::new(AWAKE)));
         let slots = (0..slots).map(slot).collect();
         Self { queue: Arc::new(Queue { door, head: Padded(AtomicU64::new(0)), slots }), head: 0 }
@@ -168,7 +170,7 @@ pub fn publish() {
 
 impl<T> Queue<T> {
     #[inline]
-    fn slot(&self, position: u64) -> &Slot<T> {
+    fn slot(&self, position: u64) -> &QueueSlot<T> {
         &self.slots[position as usize & (self.slots.len() - 1)]
     }
 }

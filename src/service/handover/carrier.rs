@@ -25,11 +25,11 @@ const IDLE_BUFFER_BYTES: usize = 1 << 10;
 /// One carried connection.
 pub struct Tunnel {
     session: Box<Session>,
-    client: End,
-    server: End,
+    client: CarriedSocket,
+    server: CarriedSocket,
 }
 
-struct End {
+struct CarriedSocket {
     socket: Socket,
     /// Bytes that the socket has not taken. No more are read for it until it has.
     unsent: Vec<u8>,
@@ -94,7 +94,7 @@ impl Tunnel {
         records: Vec<u8>,
         server: UnixStream,
     ) -> Self {
-        let end = |socket, unsent| End { socket, unsent, has_input_ended: false };
+        let end = |socket, unsent| CarriedSocket { socket, unsent, has_input_ended: false };
         Self { session, client: end(client, records), server: end(server.into(), Vec::new()) }
     }
 
@@ -129,7 +129,7 @@ impl Tunnel {
     }
 }
 
-impl End {
+impl CarriedSocket {
     /// Returns nothing if there is no news, and no bytes when the input ends or fails.
     fn read<'b>(&mut self, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         if self.has_input_ended {

@@ -12,7 +12,7 @@ use nix::sys::socket::{
 };
 use socket2::Socket;
 
-use super::message::Message;
+use super::message::HandoverMessage;
 
 pub struct Channel {
     socket: Socket,
@@ -28,7 +28,7 @@ impl Channel {
         Ok(Self { peer: getsockopt(&socket, sockopt::PeerCredentials)?, socket })
     }
 
-    pub fn send(&self, message: &Message, fd: Option<BorrowedFd>) -> io::Result<()> {
+    pub fn send(&self, message: &HandoverMessage, fd: Option<BorrowedFd>) -> io::Result<()> {
         let (frame, fd) = (message.to_frame(), fd.map(|fd| [fd.as_raw_fd()]));
         let rights = fd.as_ref().map(|fd| ControlMessage::ScmRights(fd));
         let (socket, pieces) = (self.socket.as_raw_fd(), [IoSlice::new(&frame)]);
@@ -36,7 +36,7 @@ impl Channel {
         uninterrupted(send).and_then(|len| (&self.socket).write_all(&frame[len..])).map_err(explain)
     }
 
-    pub fn receive(&self) -> io::Result<(Message, Option<OwnedFd>)> {
+    pub fn receive(&self) -> io::Result<(HandoverMessage, Option<OwnedFd>)> {
         let read = || {
             let (mut len, mut body) = ([0; 4], Vec::new());
             let (received, fd) = uninterrupted(|| self.receive_with_descriptor(&mut len))?;
@@ -46,13 +46,13 @@ impl Channel {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
             let malformed = || io::Error::new(ErrorKind::InvalidData, "a message is malformed");
-            Ok((Message::decode(&body).ok_or_else(malformed)?, fd))
+            Ok((HandoverMessage::decode(&body).ok_or_else(malformed)?, fd))
         };
         read().map_err(explain)
     }
 
     /// Receives a message that has no fields, and returns its descriptor.
-    pub fn expect(&self, expected: &Message) -> io::Result<Option<OwnedFd>> {
+    pub fn expect(&self, expected: &HandoverMessage) -> io::Result<Option<OwnedFd>> {
         let (message, fd) = self.receive()?;
         if message == *expected { Ok(fd) } else { Err(out_of_turn()) }
     }

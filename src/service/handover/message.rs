@@ -17,7 +17,7 @@ pub const VERSION: u32 = 2;
 const MAGIC: &[u8; 16] = b"utsuwa handover\n";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Message {
+pub enum HandoverMessage {
     /// Under `--if-changed`, the new process names its [`fingerprint`]. Otherwise that is 0.
     Hello {
         version: u32,
@@ -77,7 +77,7 @@ pub fn fingerprint(settings: &Settings) -> u64 {
     hasher.finish() | 1
 }
 
-impl Message {
+impl HandoverMessage {
     /// Its length and its bytes.
     pub fn to_frame(&self) -> Vec<u8> {
         let mut out = vec![0; 4];
@@ -224,22 +224,22 @@ mod tests {
         };
         for (message, bytes) in [
             (
-                Message::Refusal { may_retry: true, reason: "no".into() },
+                HandoverMessage::Refusal { may_retry: true, reason: "no".into() },
                 &b"\x02\x01\x02\0\0\0no"[..],
             ),
             (
-                Message::Offer(offer),
+                HandoverMessage::Offer(offer),
                 b"\x03\x01\x02\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\x05\0\0\0\0\0\0\0",
             ),
             (
-                Message::Connection { listener: 7, state },
+                HandoverMessage::Connection { listener: 7, state },
                 b"\x09\x07\0\0\0\x02\x01\x01\0\x01\xff\xff\xff\xff\xff\xff\xff\xff\x09\0\0\0\
                   \x03\0\0\0ann\x09\0\0\x001.2.3.4:5\x02\0\0\0in\x03\0\0\0out",
             ),
         ] {
             assert_eq!(&message.to_frame()[4..], bytes, "{message:?}");
-            assert_eq!(Message::decode(bytes), Some(message));
-            assert!((0..bytes.len()).all(|len| Message::decode(&bytes[..len]).is_none()));
+            assert_eq!(HandoverMessage::decode(bytes), Some(message));
+            assert!((0..bytes.len()).all(|len| HandoverMessage::decode(&bytes[..len]).is_none()));
         }
     }
 }

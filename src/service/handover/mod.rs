@@ -29,4 +29,4 @@ pub use self::control::Control;
 pub use self::door::Door;
 pub use self::message::fingerprint;
 pub use self::predecessor::{Predecessor, Search};
-pub use self::successor::{Holdings, Items, Succession, hand_over};
+pub use self::successor::{Holdings, ItemRoute, Succession, hand_over};

@@ -14,8 +14,8 @@ use socket2::{SockAddr, Socket};
 use super::channel::{Channel, needed, out_of_turn};
 use super::control::Control;
 use super::door::Door;
-use super::message::{Message, Offer, VERSION};
-use crate::runtime::Origin;
+use super::message::{HandoverMessage, Offer, VERSION};
+use crate::runtime::StartingPoint;
 use crate::runtime::parts::Departure;
 use crate::service::error::Error;
 use crate::service::listen::{Listening, Offered};
@@ -33,7 +33,7 @@ pub struct Predecessor {
     path: PathBuf,
     /// Its hash seed, and a clock whose seconds begin when its own do, so that both servers round
     /// deadlines alike.
-    pub origin: Origin,
+    pub origin: StartingPoint,
     /// How far its own clock is ahead of that one.
     offset_micros: i64,
     pub watchdog: Option<Duration>,
@@ -112,7 +112,7 @@ impl Predecessor {
     ) -> Result<Inheritance, Error> {
         let mut take = || {
             for end in control.open_links(shards)? {
-                self.channel.send(&Message::Link, Some(end.as_fd()))?;
+                self.channel.send(&HandoverMessage::Link, Some(end.as_fd()))?;
             }
             self.take_clients(None, listening)
         };
@@ -144,22 +144,23 @@ impl Predecessor {
             (Vec::from_iter(self.listeners.iter().map(admit)), Vec::new());
         // Keeps a descriptor free for the door, which comes when it is too late to give up.
         let spare = self.channel.as_fd().try_clone_to_owned()?;
-        self.channel.send(&Message::Ready, file.map(AsFd::as_fd))?;
+        self.channel.send(&HandoverMessage::Ready, file.map(AsFd::as_fd))?;
         loop {
             match self.channel.receive()? {
-                (Message::Connection { listener, state }, fd) => {
+                (HandoverMessage::Connection { listener, state }, fd) => {
                     if let Some(&Some(listener)) = own_listeners.get(listener as usize) {
                         let (socket, records) = (needed(fd)?, Vec::new());
                         clients.push(Departure { socket, listener, tls: None, records, state });
                     }
                 }
-                (Message::Done, _) => break,
+                (HandoverMessage::Done, _) => break,
                 _ => return Err(out_of_turn()),
             }
         }
         drop(spare);
-        self.channel.send(&Message::Taken, None)?;
-        let door = Door::inherit(needed(self.channel.expect(&Message::Commit)?)?, &self.path)?;
+        self.channel.send(&HandoverMessage::Taken, None)?;
+        let door =
+            Door::inherit(needed(self.channel.expect(&HandoverMessage::Commit)?)?, &self.path)?;
         Ok(Inheritance { clients, door })
     }
 
@@ -209,11 +210,11 @@ fn greet(path: &Path, own_uid: u32, fingerprint: u64) -> io::Result<Search> {
         return Err(io::Error::other(format!("it runs as uid {uid}, and this one as {own_uid}")));
     }
     // If this fails, the server has hung up. Its refusal may still be there to read.
-    let _ = channel.send(&Message::Hello { version: VERSION, fingerprint }, None);
+    let _ = channel.send(&HandoverMessage::Hello { version: VERSION, fingerprint }, None);
     let offer = match channel.receive() {
-        Ok((Message::Offer(offer), _)) => offer,
-        Ok((Message::Unchanged, _)) => return Ok(Search::Unchanged),
-        Ok((Message::Refusal { may_retry, reason }, _)) => {
+        Ok((HandoverMessage::Offer(offer), _)) => offer,
+        Ok((HandoverMessage::Unchanged, _)) => return Ok(Search::Unchanged),
+        Ok((HandoverMessage::Refusal { may_retry, reason }, _)) => {
             let kind = if may_retry { ErrorKind::ResourceBusy } else { ErrorKind::Other };
             return Err(io::Error::new(kind, reason));
         }
@@ -228,21 +229,22 @@ fn greet(path: &Path, own_uid: u32, fingerprint: u64) -> io::Result<Search> {
     let (mut listeners, mut files) = (Vec::new(), Vec::new());
     loop {
         match channel.receive()? {
-            (Message::Listener { strictness }, fd) => {
+            (HandoverMessage::Listener { strictness }, fd) => {
                 let socket: Socket = needed(fd)?;
                 listeners.push((socket.local_addr()?, strictness));
                 offered.listeners.push(socket);
             }
-            (Message::MetricsListener, fd) => offered.metrics.push(needed(fd)?),
-            (Message::File, fd) => files.push(needed(fd)?),
-            (Message::Done, _) => break,
+            (HandoverMessage::MetricsListener, fd) => offered.metrics.push(needed(fd)?),
+            (HandoverMessage::File, fd) => files.push(needed(fd)?),
+            (HandoverMessage::Done, _) => break,
             _ => return Err(out_of_turn()),
         }
     }
     let (Offer { hash_seed, now_micros, boot_micros, watchdog_micros, .. }, (moment, instant)) =
         (offer, clock::now());
     let micros = now_micros.wrapping_add(moment.boot_micros.saturating_sub(boot_micros));
-    let origin = Origin { hash_seed, started: instant - Duration::from_micros(micros % 1_000_000) };
+    let origin =
+        StartingPoint { hash_seed, started: instant - Duration::from_micros(micros % 1_000_000) };
     let offset_micros = micros.wrapping_sub(origin.time_at(instant).micros()).cast_signed();
     let watchdog = (watchdog_micros > 0).then(|| Duration::from_micros(watchdog_micros));
     let path = path.into();

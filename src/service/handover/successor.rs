@@ -13,8 +13,8 @@ use super::carrier::{self, Tunnel};
 use super::channel::{Channel, needed, out_of_turn};
 use super::control::Control;
 use super::door::Door;
-use super::message::{Message, Offer, VERSION};
-use crate::runtime::Origin;
+use super::message::{HandoverMessage, Offer, VERSION};
+use crate::runtime::StartingPoint;
 use crate::runtime::parts::Departure;
 use crate::service::duties::Duties;
 use crate::service::listen::Listening;
@@ -33,7 +33,7 @@ pub struct Holdings<'a> {
     pub listening: &'a Listening,
     /// The flash files and the memory file.
     pub files: Vec<&'a File>,
-    pub origin: Origin,
+    pub origin: StartingPoint,
     pub watchdog: Option<Duration>,
     pub fingerprint: u64,
     pub shards: usize,
@@ -41,13 +41,13 @@ pub struct Holdings<'a> {
 
 /// What is left to do for a server whose successor has taken over.
 pub struct Succession {
-    pub items: Items,
+    pub items: ItemRoute,
     /// Hangs up when no TLS connection needs this process any more. Absent if none ever did.
     pub carriers: Option<io::PipeReader>,
 }
 
 /// How the items get to the successor.
-pub enum Items {
+pub enum ItemRoute {
     /// The successor takes them over its links.
     Move,
     /// The successor loads this file once the channel closes.
@@ -78,24 +78,28 @@ pub fn hand_over(
 /// Answers `Hello`, and returns whether the answer was an offer.
 fn greet(channel: &Channel, holdings: &Holdings, control: &mut Control) -> io::Result<bool> {
     let refuse = |reason: String| {
-        channel.send(&Message::Refusal { may_retry: false, reason: reason.clone() }, None)?;
+        channel
+            .send(&HandoverMessage::Refusal { may_retry: false, reason: reason.clone() }, None)?;
         Err(io::Error::other(reason))
     };
     let uid = channel.peer.uid();
     if uid != 0 && uid != geteuid().as_raw() {
         return refuse(format!("only its own user or root may take over, not uid {uid}"));
     }
-    let (Message::Hello { version, fingerprint }, _) = channel.receive()? else {
+    let (HandoverMessage::Hello { version, fingerprint }, _) = channel.receive()? else {
         return Err(out_of_turn());
     };
     let answer = if version != VERSION {
         return refuse(format!("it speaks version {VERSION} of the handover, not {version}"));
     } else if fingerprint == holdings.fingerprint {
-        Message::Unchanged
+        HandoverMessage::Unchanged
     } else if std::process::id() == 1 {
         return refuse("it is process 1, so its container would end with it".into());
     } else if control.is_following() {
-        Message::Refusal { may_retry: true, reason: "it is still following another server".into() }
+        HandoverMessage::Refusal {
+            may_retry: true,
+            reason: "it is still following another server".into(),
+        }
     } else {
         return offer(channel, holdings).map(|()| true);
     };
@@ -111,16 +115,19 @@ fn offer(channel: &Channel, holdings: &Holdings) -> io::Result<()> {
         boot_micros: moment.boot_micros,
         watchdog_micros: holdings.watchdog.map_or(0, |timeout| timeout.as_micros() as u64),
     };
-    channel.send(&Message::Offer(offer), None)?;
+    channel.send(&HandoverMessage::Offer(offer), None)?;
     for listener in listening.listeners() {
         let strictness = listener.rules.strictness();
-        channel.send(&Message::Listener { strictness }, Some(listener.socket.as_fd()))?;
+        channel.send(&HandoverMessage::Listener { strictness }, Some(listener.socket.as_fd()))?;
     }
     if let Some(socket) = listening.metrics() {
-        channel.send(&Message::MetricsListener, Some(socket.as_fd()))?;
+        channel.send(&HandoverMessage::MetricsListener, Some(socket.as_fd()))?;
     }
-    holdings.files.iter().try_for_each(|file| channel.send(&Message::File, Some(file.as_fd())))?;
-    channel.send(&Message::Done, None)
+    holdings
+        .files
+        .iter()
+        .try_for_each(|file| channel.send(&HandoverMessage::File, Some(file.as_fd())))?;
+    channel.send(&HandoverMessage::Done, None)
 }
 
 /// Waits until the successor is ready, and gives it the clients. After an error this server has
@@ -137,8 +144,8 @@ fn transfer(
     let mut links = Vec::new();
     let file = loop {
         match channel.receive()? {
-            (Message::Link, fd) => links.push(needed(fd)?),
-            (Message::Ready, fd) => break fd.map(File::from),
+            (HandoverMessage::Link, fd) => links.push(needed(fd)?),
+            (HandoverMessage::Ready, fd) => break fd.map(File::from),
             _ => return Err(out_of_turn()),
         }
     };
@@ -167,7 +174,7 @@ fn transfer(
     let tunnels: Vec<_> = encrypted.zip(tunnel_ends).map(tunnel).collect();
     let (pid, carried) = (channel.peer.pid(), tunnels.len());
     supervisor::announce_successor(pid.cast_unsigned());
-    match channel.send(&Message::Commit, Some(door.as_fd())) {
+    match channel.send(&HandoverMessage::Commit, Some(door.as_fd())) {
         Ok(()) => tracing::info!("process {pid} has taken over"),
         Err(error) => tracing::error!("process {pid} has taken the clients and left ({error})"),
     }
@@ -176,7 +183,7 @@ fn transfer(
         tracing::info!("staying on to carry {carried} TLS connections until they close");
         started.inspect_err(|error| tracing::error!("cannot carry them ({error})")).ok()
     });
-    let items = file.map_or(Items::Move, |file| Items::Save(file, channel));
+    let items = file.map_or(ItemRoute::Move, |file| ItemRoute::Save(file, channel));
     Ok(Succession { items, carriers })
 }
 
@@ -188,9 +195,9 @@ fn send_clients(channel: &Channel, clients: &[Departure<Socket>]) -> io::Result<
         let pair = client.tls.is_some().then(UnixStream::pair).transpose()?;
         let socket = pair.as_ref().map_or(client.socket.as_fd(), |(_, far)| far.as_fd());
         let (listener, state) = (client.listener as u32, client.state.clone());
-        channel.send(&Message::Connection { listener, state }, Some(socket))?;
+        channel.send(&HandoverMessage::Connection { listener, state }, Some(socket))?;
         tunnel_ends.extend(pair.map(|(near, _)| near));
     }
-    channel.send(&Message::Done, None)?;
-    channel.expect(&Message::Taken).map(|_| tunnel_ends)
+    channel.send(&HandoverMessage::Done, None)?;
+    channel.expect(&HandoverMessage::Taken).map(|_| tunnel_ends)
 }

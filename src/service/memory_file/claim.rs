@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::service::private_file::{MODE, close_to_others, find_file, is_own, is_trusted};
 use crate::service::progress::Progress;
-use crate::snapshot::{Header, State, Unreadable};
+use crate::snapshot::{FileHeader, FileState, Unreadable};
 
 /// What is added to the name of a file that is somebody else's, to name the one beside it.
 const EXTENSION: &str = "utsuwa";
@@ -106,8 +106,8 @@ impl Claim {
         if self.is_shared {
             return Ok(());
         }
-        Header::default().write(&self.file)?;
-        self.file.set_len(Header::BYTES)?;
+        FileHeader::default().write(&self.file)?;
+        self.file.set_len(FileHeader::BYTES)?;
         self.file.sync_data()
     }
 
@@ -119,8 +119,8 @@ impl Claim {
             fs::metadata(&self.path).map(identity).ok() == Some(identity(self.file.metadata()?));
         let kept = is_in_place.then_some(self).and_then(|claim| claim.unless_foreign().ok());
         let claim = kept.map_or_else(|| Self::take(path, &[]), Ok)?;
-        Header { state: State::Stopping, ..Header::default() }.write(&claim.file)?;
-        claim.file.set_len(Header::BYTES)?;
+        FileHeader { state: FileState::Stopping, ..FileHeader::default() }.write(&claim.file)?;
+        claim.file.set_len(FileHeader::BYTES)?;
         Ok(claim)
     }
 
@@ -132,7 +132,7 @@ impl Claim {
     }
 
     fn unless_foreign(self) -> Result<Self, Denied> {
-        match Header::read(&self.file) {
+        match FileHeader::read(&self.file) {
             Err(Unreadable::Foreign) => Err(Denied::Foreign),
             Err(Unreadable::Io(error)) => Err(error.into()),
             Ok(_) | Err(Unreadable::Newer(_) | Unreadable::Damaged) => Ok(self),
@@ -153,9 +153,9 @@ fn lock(file: &File) -> Result<(), Denied> {
         if std::mem::replace(&mut size, file.metadata()?.len()) < size {
             last_change = Instant::now();
         }
-        let patience = match Header::read(file).ok().flatten().map(|header| header.state) {
-            Some(State::Stopping | State::Saving | State::Saved) => SAVE_PATIENCE,
-            Some(State::Serving | State::Loading) | None => STOP_PATIENCE,
+        let patience = match FileHeader::read(file).ok().flatten().map(|header| header.state) {
+            Some(FileState::Stopping | FileState::Saving | FileState::Saved) => SAVE_PATIENCE,
+            Some(FileState::Serving | FileState::Loading) | None => STOP_PATIENCE,
         };
         if last_change.elapsed() > patience {
             return Err(Denied::Busy);

@@ -14,12 +14,12 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use self::claim::{Claim, Denied};
-use self::outcome::Outcome;
+use self::outcome::LoadOutcome;
 use super::progress::Progress;
 use super::settings::MemoryFileSettings;
 use crate::op::Time;
-use crate::runtime::{Origin, StartError};
-use crate::snapshot::{Gap, Header, LoadCounts, Loader, Saver, State};
+use crate::runtime::{StartError, StartingPoint};
+use crate::snapshot::{FileHeader, FileState, Gap, LoadCounts, Loader, Saver};
 use crate::store::Store;
 
 pub struct MemoryFile {
@@ -27,7 +27,7 @@ pub struct MemoryFile {
     path: PathBuf,
     claim: Result<Claim, Denied>,
     /// What there is to load, until that is done.
-    found: Result<(Header, Gap), Outcome>,
+    found: Result<(FileHeader, Gap), LoadOutcome>,
     found_at: Instant,
 }
 
@@ -36,26 +36,26 @@ impl MemoryFile {
     pub fn claim(settings: &MemoryFileSettings, holds: &[File]) -> Self {
         let claim = Claim::take(&settings.path, holds);
         let (moment, found_at) = clock::now();
-        let found = match claim.as_ref().map(|claim| Header::read(claim.file())) {
-            Err(_) => Err(Outcome::Denied),
-            Ok(Err(why)) => Err(Outcome::Unreadable(why)),
-            Ok(Ok(None)) => Err(Outcome::Empty),
-            Ok(Ok(Some(Header { state: State::Serving | State::Stopping, .. }))) => {
-                Err(Outcome::Crashed)
-            }
+        let found = match claim.as_ref().map(|claim| FileHeader::read(claim.file())) {
+            Err(_) => Err(LoadOutcome::Denied),
+            Ok(Err(why)) => Err(LoadOutcome::Unreadable(why)),
+            Ok(Ok(None)) => Err(LoadOutcome::Empty),
+            Ok(Ok(Some(FileHeader {
+                state: FileState::Serving | FileState::Stopping, ..
+            }))) => Err(LoadOutcome::Crashed),
             Ok(Ok(Some(header))) => match moment.since(header.stopped) {
                 Some(down) if down <= settings.max_age => Ok((header, Gap::after(&header, down))),
-                age => Err(Outcome::TooOld(age)),
+                age => Err(LoadOutcome::TooOld(age)),
             },
         };
         Self { path: settings.path.clone(), claim, found, found_at }
     }
 
     /// The hash seed and the clock that the server must begin with, if there is a cache to load.
-    pub fn origin(&self) -> Option<Origin> {
+    pub fn origin(&self) -> Option<StartingPoint> {
         let (header, gap) = self.found.as_ref().ok()?;
         let started = self.found_at - gap.now.since(Time::START);
-        Some(Origin { hash_seed: header.hash_seed, started })
+        Some(StartingPoint { hash_seed: header.hash_seed, started })
     }
 
     /// Fills the empty `stores`, each on its CPU. The file is empty afterwards.
@@ -75,8 +75,8 @@ impl MemoryFile {
 
     /// Takes the place of a load where a predecessor has the items, since any in the file are older.
     pub fn skip_load(&mut self, counts: LoadCounts) {
-        let outcome = Outcome::HandedOver(counts);
-        self.found = Err(if self.claim.is_ok() { outcome } else { Outcome::Denied });
+        let outcome = LoadOutcome::HandedOver(counts);
+        self.found = Err(if self.claim.is_ok() { outcome } else { LoadOutcome::Denied });
         self.clear();
     }
 
@@ -87,7 +87,7 @@ impl MemoryFile {
     /// What `stats` says of the load.
     pub fn rows(&self) -> Vec<(&'static str, String)> {
         let mut rows = vec![("memory_file_usable", u8::from(self.claim.is_ok()).to_string())];
-        rows.extend(self.found.as_ref().err().into_iter().flat_map(Outcome::rows));
+        rows.extend(self.found.as_ref().err().into_iter().flat_map(LoadOutcome::rows));
         rows
     }
 
@@ -99,7 +99,7 @@ impl MemoryFile {
             tracing::info!("notice: using {path}, since {named} is or was somebody else's file");
         }
         match &self.found {
-            Ok(_) | Err(Outcome::Denied) => {}
+            Ok(_) | Err(LoadOutcome::Denied) => {}
             Err(outcome) if outcome.is_trouble() => tracing::warn!("{path}: {outcome}"),
             Err(outcome) => tracing::info!("{path}: {outcome}"),
         }
@@ -127,7 +127,7 @@ impl MemoryFile {
     }
 
     /// Saves the stores of the halted cores, each on its CPU, and logs how that went.
-    pub fn save(self, stores: Vec<Store>, origin: Origin, cpus: &[Option<usize>]) {
+    pub fn save(self, stores: Vec<Store>, origin: StartingPoint, cpus: &[Option<usize>]) {
         let Ok(claim) = &self.claim else { return };
         let (begun, path) = (Instant::now(), claim.path().display());
         match save(claim.file(), stores, origin, cpus) {
@@ -154,18 +154,18 @@ impl MemoryFile {
 
 /// What `stats` says of a handover, on a server without `-e`.
 pub fn handover_rows(counts: LoadCounts) -> Vec<(&'static str, String)> {
-    Outcome::HandedOver(counts).rows()
+    LoadOutcome::HandedOver(counts).rows()
 }
 
 /// Fills the empty `stores` from a file to which a predecessor has saved, and logs how that went.
 pub fn load_handed_over(
     file: &File,
     stores: Vec<Store>,
-    origin: Origin,
+    origin: StartingPoint,
     cpus: &[Option<usize>],
 ) -> Result<(Vec<Store>, LoadCounts), StartError> {
     let (moment, instant) = clock::now();
-    let (stores, outcome) = match Header::read(file) {
+    let (stores, outcome) = match FileHeader::read(file) {
         Ok(Some(header)) => {
             // The gap assumes a clock in its first second. This one has run for whole seconds more.
             let mut gap = Gap::after(&header, moment.since(header.stopped).unwrap_or_default());
@@ -173,8 +173,8 @@ pub fn load_handed_over(
             gap.now = gap.now + Duration::from_secs(secs.as_secs());
             load(file, (header, gap), stores, cpus)?
         }
-        Ok(None) => (stores, Outcome::Crashed),
-        Err(why) => (stores, Outcome::Unreadable(why)),
+        Ok(None) => (stores, LoadOutcome::Crashed),
+        Err(why) => (stores, LoadOutcome::Unreadable(why)),
     };
     match outcome.is_trouble() {
         true => tracing::warn!("{outcome}"),
@@ -187,7 +187,7 @@ pub fn load_handed_over(
 pub fn save(
     file: &File,
     stores: Vec<Store>,
-    origin: Origin,
+    origin: StartingPoint,
     cpus: &[Option<usize>],
 ) -> (u64, io::Result<()>) {
     let (moment, instant) = clock::now();
@@ -196,7 +196,7 @@ pub fn save(
     let mut saved = 0;
     let save = || {
         let nonce = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let header = Header::new(&summaries, origin.hash_seed, nonce, now, moment);
+        let header = FileHeader::new(&summaries, origin.hash_seed, nonce, now, moment);
         let saver = Saver::begin(file, header)?;
         let progress = ("saving", header.items, || saver.saved_items());
         let parts = jobs::run(cpus, stores, |store| saver.save(store), progress)?;
@@ -210,19 +210,19 @@ pub fn save(
 
 fn load(
     file: &File,
-    (header, gap): (Header, Gap),
+    (header, gap): (FileHeader, Gap),
     stores: Vec<Store>,
     cpus: &[Option<usize>],
-) -> Result<(Vec<Store>, Outcome), StartError> {
+) -> Result<(Vec<Store>, LoadOutcome), StartError> {
     let begun = Instant::now();
     let mut progress = Progress::new();
     let scanned = |bytes| progress.tick(format_args!("scanning the cache: {} MiB", bytes >> 20));
     let loader = match Loader::with_progress(file, header, gap, stores[0].settings(), scanned) {
         Ok(loader) => loader,
-        Err(error) => return Ok((stores, Outcome::Unreadable(error.into()))),
+        Err(error) => return Ok((stores, LoadOutcome::Unreadable(error.into()))),
     };
     // This only lets the next start explain a load that was cut short.
-    if let Err(error) = (Header { state: State::Loading, ..header }).write(file) {
+    if let Err(error) = (FileHeader { state: FileState::Loading, ..header }).write(file) {
         tracing::warn!("cannot mark the saved cache as being loaded ({error})");
     }
 
@@ -236,5 +236,5 @@ fn load(
     let parts = jobs::run(cpus, stores, load, ("loading", header.items, || loader.read_items()));
     let (stores, tallies): (_, Vec<_>) = parts.map_err(StartError::Thread)?.into_iter().unzip();
     let counts = loader.counts(tallies);
-    Ok((stores, Outcome::Loaded { counts, state: header.state, took: begun.elapsed() }))
+    Ok((stores, LoadOutcome::Loaded { counts, state: header.state, took: begun.elapsed() }))
 }

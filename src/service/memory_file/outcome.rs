@@ -3,9 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::snapshot::{LoadCounts, State, Unreadable};
+use crate::snapshot::{FileState, LoadCounts, Unreadable};
 
-pub enum Outcome {
+pub enum LoadOutcome {
     /// The server has no claim on the file.
     Denied,
     Empty,
@@ -17,12 +17,12 @@ pub enum Outcome {
     TooOld(Option<Duration>),
     Loaded {
         counts: LoadCounts,
-        state: State,
+        state: FileState,
         took: Duration,
     },
 }
 
-impl Outcome {
+impl LoadOutcome {
     /// Whether the operator lost items that a restart should have kept.
     pub fn is_trouble(&self) -> bool {
         match self {
@@ -53,17 +53,17 @@ impl Outcome {
         let counts = self.counts();
         let counts = [("restored_items", counts.restored)]
             .into_iter()
-            .chain(left_out(&counts, State::Saved).map(|(name, items, _)| (name, items)));
+            .chain(left_out(&counts, FileState::Saved).map(|(name, items, _)| (name, items)));
         let counts = counts.map(|(name, items)| (name, items.to_string()));
         [("restore_status", status.to_owned())].into_iter().chain(counts).collect()
     }
 }
 
 /// Each reason why items did not come back: its field in `stats`, its count, and its words.
-fn left_out(counts: &LoadCounts, state: State) -> [(&'static str, u64, &'static str); 6] {
+fn left_out(counts: &LoadCounts, state: FileState) -> [(&'static str, u64, &'static str); 6] {
     let how_lost = match state {
-        State::Saving => "were lost, as the save was cut short",
-        State::Loading => "were lost, as an earlier load was cut short",
+        FileState::Saving => "were lost, as the save was cut short",
+        FileState::Loading => "were lost, as an earlier load was cut short",
         _ => "were lost, as the file is damaged",
     };
     [
@@ -76,7 +76,7 @@ fn left_out(counts: &LoadCounts, state: State) -> [(&'static str, u64, &'static 
     ]
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for LoadOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const EMPTY: &str = "starting empty, since";
         match self {

@@ -24,7 +24,7 @@ use crate::shard::host::Action;
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
 
-pub struct Request {
+pub struct AdminRequest {
     pub conn: ConnId,
     pub admin: Admin,
     pub format: ReplyFormat,
@@ -40,7 +40,7 @@ pub enum Start {
     Done,
 }
 
-impl Request {
+impl AdminRequest {
     pub fn start(
         self,
         controls: &mut Controls,

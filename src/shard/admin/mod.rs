@@ -24,8 +24,8 @@ use bytes::BytesMut;
 pub use self::broadcast::Broadcast;
 pub use self::task::{Activity, Parts};
 
-use self::commands::{Request, Start};
-use self::task::{Conclusion, Controls, Home, Next, Response};
+use self::commands::{AdminRequest, Start};
+use self::task::{Conclusion, Controls, Home, Response, StreamStep};
 use crate::op::{Clock, ShardId};
 use crate::protocol::{AdminError, ReplyFormat, SourceKind};
 use crate::shard::backend::News;
@@ -36,9 +36,9 @@ use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
 
 /// A command that is on the shard of its connection.
-enum Waiting {
+enum PendingCommand {
     /// For the commands before it.
-    Turn(Request),
+    Turn(AdminRequest),
     /// For the process to read its files.
     Reload(ReplyFormat),
     /// For its output to be sent, or for news.
@@ -49,7 +49,7 @@ enum Waiting {
 /// all of them visit.
 pub struct Coordinator {
     controls: Controls,
-    waiting: HashMap<ConnId, Waiting>,
+    waiting: HashMap<ConnId, PendingCommand>,
     /// For each stream, the shards that have more for it.
     news: HashMap<ConnId, BTreeSet<ShardId>>,
     /// How many of its broadcasts are under way.
@@ -72,18 +72,20 @@ impl Coordinator {
         let mut broadcast = match event {
             _ if self.is_closed => return None,
             AdminEvent::Read(conn, admin, format, argument) => {
-                let request = Request { conn, admin, format, argument };
-                self.waiting.insert(conn, Waiting::Turn(request));
+                let request = AdminRequest { conn, admin, format, argument };
+                self.waiting.insert(conn, PendingCommand::Turn(request));
                 return None;
             }
             AdminEvent::Due(conn) => match self.waiting.remove(&conn)? {
-                Waiting::Turn(request) => self.start(request, frontend)?,
-                Waiting::Client(stream) if stream.is_stream() => self.resume(stream, frontend)?,
-                Waiting::Client(listing) => listing,
-                Waiting::Reload(_) => return None,
+                PendingCommand::Turn(request) => self.start(request, frontend)?,
+                PendingCommand::Client(stream) if stream.is_stream() => {
+                    self.resume(stream, frontend)?
+                }
+                PendingCommand::Client(listing) => listing,
+                PendingCommand::Reload(_) => return None,
             },
             AdminEvent::Abandoned(conn) => match self.waiting.remove(&conn)? {
-                Waiting::Client(stream) if stream.is_stream() => stream.abandon(),
+                PendingCommand::Client(stream) if stream.is_stream() => stream.abandon(),
                 _ => return None,
             },
             AdminEvent::Connection(_) | AdminEvent::Pin(..) | AdminEvent::LinkInput(_) => {
@@ -139,7 +141,7 @@ impl Coordinator {
             }
         };
         if goes_on {
-            self.waiting.insert(conn, Waiting::Client(broadcast));
+            self.waiting.insert(conn, PendingCommand::Client(broadcast));
         }
     }
 
@@ -160,13 +162,13 @@ impl Coordinator {
         kind: Option<SourceKind>,
         clock: Clock,
     ) -> Option<Result<BytesMut, &'static [u8]>> {
-        let Waiting::Turn(request) = self.waiting.get(&conn)? else { return None };
+        let PendingCommand::Turn(request) = self.waiting.get(&conn)? else { return None };
         request.word_for_source(kind, &self.controls.settings, clock)
     }
 
     /// Ends such a command with this line.
     pub fn answer_for_source(&mut self, conn: ConnId, line: &[u8], frontend: &mut Frontend) {
-        let Some(Waiting::Turn(request)) = self.waiting.remove(&conn) else { return };
+        let Some(PendingCommand::Turn(request)) = self.waiting.remove(&conn) else { return };
         let (mut response, line) = (Response::new(request.format), String::from_utf8_lossy(line));
         match (request.format, line.contains("ERROR")) {
             (ReplyFormat::Binary(_), true) => response.error(&AdminError::FlushDisabled),
@@ -181,7 +183,7 @@ impl Coordinator {
         result: Result<(), String>,
         frontend: &mut Frontend,
     ) {
-        let Some(Waiting::Reload(format)) = self.waiting.remove(&conn) else { return };
+        let Some(PendingCommand::Reload(format)) = self.waiting.remove(&conn) else { return };
         let mut response = Response::new(format);
         match result {
             Ok(()) => response.status("OK"),
@@ -195,14 +197,14 @@ impl Coordinator {
         self.controls.actions.pop_front()
     }
 
-    fn start(&mut self, request: Request, frontend: &mut Frontend) -> Option<Box<Broadcast>> {
+    fn start(&mut self, request: AdminRequest, frontend: &mut Frontend) -> Option<Box<Broadcast>> {
         let (conn, mut response) = (request.conn, Response::new(request.format));
         match request.start(&mut self.controls, frontend, &mut response) {
             Ok(Start::Broadcast(task)) => {
                 return Some(Broadcast::new(self.controls.id, conn, task, response));
             }
             Ok(Start::Reload) => {
-                self.waiting.insert(conn, Waiting::Reload(response.format));
+                self.waiting.insert(conn, PendingCommand::Reload(response.format));
                 return None;
             }
             Ok(Start::Done) => {}
@@ -226,13 +228,13 @@ impl Coordinator {
         let next = task.resume(&mut self.controls, frontend.clock().now, response);
         if !response.output.is_empty() {
             response.send(conn, true, frontend);
-        } else if self.news.contains_key(&conn) || next == Next::Round {
+        } else if self.news.contains_key(&conn) || next == StreamStep::Round {
             task.handle_news(self.news.remove(&conn).unwrap_or_default(), frontend.clock().now);
             return Some(stream);
         } else {
             frontend.suspend(conn);
         }
-        self.waiting.insert(conn, Waiting::Client(stream));
+        self.waiting.insert(conn, PendingCommand::Client(stream));
         None
     }
 }

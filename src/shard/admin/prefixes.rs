@@ -21,14 +21,14 @@ pub struct PrefixSurvey {
     level: Level,
     /// Of the shard that it is visiting.
     survey: Option<Survey>,
-    table: Table,
+    table: PrefixTable,
 }
 
 impl PrefixSurvey {
     /// Lists the level below `parent`, which is escaped as the rows are.
     pub fn new(parent: &[u8], delimiter: u8) -> Self {
         let level = Level::below(percent_decode(parent).collect(), delimiter);
-        Self { level, survey: None, table: Table::default() }
+        Self { level, survey: None, table: PrefixTable::default() }
     }
 }
 
@@ -86,9 +86,9 @@ struct Figures {
 
 /// Figures by prefix, in bounded memory.
 #[derive(Default)]
-struct Table(BTreeMap<Box<[u8]>, Figures>);
+struct PrefixTable(BTreeMap<Box<[u8]>, Figures>);
 
-impl Table {
+impl PrefixTable {
     fn add(&mut self, prefix: &[u8], add: impl FnOnce(&mut Figures)) {
         if let Some(figures) = self.0.get_mut(prefix) {
             return add(figures);

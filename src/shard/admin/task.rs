@@ -35,8 +35,13 @@ pub trait Task: Send {
 
     /// Lets a stream write its next output, once the last has been sent. If it writes none, the
     /// result says what it does instead.
-    fn resume(&mut self, _controls: &mut Controls, _now: Time, _response: &mut Response) -> Next {
-        Next::AwaitNews
+    fn resume(
+        &mut self,
+        _controls: &mut Controls,
+        _now: Time,
+        _response: &mut Response,
+    ) -> StreamStep {
+        StreamStep::AwaitNews
     }
 
     /// Tells a stream which shards have more for its next round.
@@ -70,7 +75,7 @@ pub enum Conclusion {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Next {
+pub enum StreamStep {
     Round,
     /// Makes its next round when a shard says that it has more.
     AwaitNews,

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::task::{Conclusion, Controls, Home, Next, Parts, Response, Task, Visit};
+use super::task::{Conclusion, Controls, Home, Parts, Response, StreamStep, Task, Visit};
 use crate::op::Time;
 use crate::protocol::AdminError;
 use crate::protocol::watch::{self, Filter, Topic};
@@ -85,7 +85,12 @@ impl Task for Watch {
         Conclusion::Open
     }
 
-    fn resume(&mut self, controls: &mut Controls, now: Time, response: &mut Response) -> Next {
+    fn resume(
+        &mut self,
+        controls: &mut Controls,
+        now: Time,
+        response: &mut Response,
+    ) -> StreamStep {
         let (counts, out) = (&mut controls.counts, &mut response.output);
         while out.len() < SLICE_BYTES
             && let Some(line) =
@@ -101,7 +106,7 @@ impl Task for Watch {
             watch::write_skipped(std::mem::take(&mut self.skipped), out);
         }
         self.round_began = now;
-        if self.lines.is_empty() { Next::AwaitNews } else { Next::Round }
+        if self.lines.is_empty() { StreamStep::AwaitNews } else { StreamStep::Round }
     }
 
     fn hang_up(&mut self) {

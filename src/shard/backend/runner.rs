@@ -11,7 +11,7 @@ use crate::shard::window::{
     Caller, Calls, Effect, Entry, Job, LARGE_VALUE_BYTES, Part, Replies, Round, Window,
 };
 use crate::snapshot::record;
-use crate::store::{PinId, Read, Store};
+use crate::store::{PinId, QuickRead, Store};
 
 /// What the jobs of one round may cost, in the store's unit of about one byte copied. Past it, each
 /// further job still gets the lesser amount, so that a costly client cannot starve those behind it.
@@ -275,11 +275,11 @@ impl<'a> Runner<'a> {
         let key = calls.key(entry);
         let value_bytes = space.len().checked_sub(Style::hit_overhead_bytes(key.len()))?;
         let (found_bytes, len) = match self.store.read(key, entry.hash, value_bytes) {
-            Read::Hit { flags, cas, value } => {
+            QuickRead::Hit { flags, cas, value } => {
                 (Some(value.len()), entry.style.write_hit(key, flags, cas, value, space))
             }
-            Read::Miss => (None, entry.style.write_miss(key, space)),
-            Read::Other => return None,
+            QuickRead::Miss => (None, entry.style.write_miss(key, space)),
+            QuickRead::Other => return None,
         };
         self.observers.observe_read(entry.hash, key, found_bytes, self.clock.now);
         Some(len)
@@ -292,11 +292,11 @@ impl<'a> Runner<'a> {
         let (key, asked) = (style.is_plain.then(|| calls.key(entry))?, calls.flags(entry));
         let value_bytes = space.len().checked_sub(entry.style.overhead_bytes(key.len()))?;
         let (found_bytes, len) = match self.store.read(key, entry.hash, value_bytes) {
-            Read::Hit { flags, cas, value } => {
+            QuickRead::Hit { flags, cas, value } => {
                 (Some(value.len()), style.write_hit((key, asked), (flags, cas, value), space))
             }
-            Read::Miss => (None, style.write_miss((key, asked), space)),
-            Read::Other => return None,
+            QuickRead::Miss => (None, style.write_miss((key, asked), space)),
+            QuickRead::Other => return None,
         };
         self.observers.observe_read(entry.hash, key, found_bytes, self.clock.now);
         self.observers.count_meta_read();

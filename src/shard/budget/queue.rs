@@ -13,7 +13,7 @@ use crate::shard::ids::ConnId;
 const NEWCOMER_CHECKS: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
-struct Waiter {
+struct WaitingConnection {
     conn: ConnId,
     bytes: usize,
     newcomer_checks: u8,
@@ -22,7 +22,7 @@ struct Waiter {
 
 #[derive(Debug, Default)]
 pub struct ReservationQueue {
-    waiters: VecDeque<Waiter>,
+    waiters: VecDeque<WaitingConnection>,
     /// How many are newcomers, and how many have hung up.
     newcomers: usize,
     hung_up: usize,
@@ -51,7 +51,7 @@ impl ReservationQueue {
     }
 
     pub fn push(&mut self, conn: ConnId, bytes: usize, hung_up: bool) {
-        let entry = Waiter { conn, bytes, newcomer_checks: NEWCOMER_CHECKS, hung_up };
+        let entry = WaitingConnection { conn, bytes, newcomer_checks: NEWCOMER_CHECKS, hung_up };
         self.waiters.push_back(entry);
         self.newcomers += 1;
         self.hung_up += usize::from(hung_up);

@@ -8,7 +8,7 @@ use crate::protocol::watch::{CloseReason, ConnectionEvent};
 use crate::protocol::{Admin, ReplyFormat};
 use crate::shard::host::Host;
 use crate::shard::ids::ConnId;
-use crate::shard::observe::{Clients, Counters, Latency};
+use crate::shard::observe::{Clients, FrontendCounters, Latency};
 use crate::shard::window::{PinNote, Window};
 
 /// What a frontend tells the rest of its shard, which is mostly about admin commands.
@@ -29,7 +29,7 @@ pub enum AdminEvent {
 }
 
 pub struct Journal {
-    pub counters: Counters,
+    pub counters: FrontendCounters,
     pub latency: Latency,
     /// The connections that have been released.
     pub clients: Clients,
@@ -39,13 +39,13 @@ pub struct Journal {
 
 impl Journal {
     pub fn new() -> Self {
-        let (counters, latency) = (Counters::default(), Latency::new());
+        let (counters, latency) = (FrontendCounters::default(), Latency::new());
         let clients = Clients::default();
         Self { counters, latency, clients, reports_connections: false, events: VecDeque::new() }
     }
 
     pub fn reset(&mut self) {
-        (self.counters, self.latency) = (Counters::default(), Latency::new());
+        (self.counters, self.latency) = (FrontendCounters::default(), Latency::new());
         self.clients = Clients::default();
     }
 

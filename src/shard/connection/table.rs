@@ -7,7 +7,7 @@ use super::state::{Connection, Phase};
 use crate::shard::ids::ConnId;
 
 #[derive(Default)]
-struct Entry {
+struct ConnectionEntry {
     connection: Option<Connection>,
     /// Whether it is in `Connections::changed`.
     changed: bool,
@@ -17,7 +17,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Connections {
-    entries: Vec<Entry>,
+    entries: Vec<ConnectionEntry>,
     free: Vec<ConnId>,
     changed: VecDeque<ConnId>,
     clients: usize,
@@ -29,7 +29,7 @@ impl Connections {
     pub fn insert(&mut self, connection: Connection) -> ConnId {
         self.clients += usize::from(!connection.origin().internal);
         let id = self.free.pop().unwrap_or_else(|| {
-            self.entries.push(Entry::default());
+            self.entries.push(ConnectionEntry::default());
             ConnId(self.entries.len() as u32 - 1)
         });
         self.entries[id.index()].connection = Some(connection);

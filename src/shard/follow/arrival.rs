@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::op::Time;
 use crate::protocol::{SourceKind, SourceReply};
 use crate::snapshot::{self, Gap};
-use crate::store::{Marks, Queue, SavedItem};
+use crate::store::{Marks, SavedItem, SavedQueue};
 
 /// The source's clock, as far as a follower can know it.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ pub fn read<'a>(
     let mut value = reply.value()?;
     if kind == SourceKind::Utsuwa {
         let item = snapshot::record::decode(&mut value, clock.gap_since(reply.number(2)?))?;
-        return (item.key == key && item.queue != Queue::Flash).then_some(item);
+        return (item.key == key && item.queue != SavedQueue::Flash).then_some(item);
     }
     let fetched = reply.flag_number(b'h') == Some(1);
     Some(SavedItem {
@@ -53,7 +53,7 @@ pub fn read<'a>(
             }
         },
         idle_secs: reply.flag_number(b'l').and_then(|secs| secs.try_into().ok()).unwrap_or(0),
-        queue: if fetched { Queue::Warm } else { Queue::Hot },
+        queue: if fetched { SavedQueue::Warm } else { SavedQueue::Hot },
         // A `W` says that our own read has won the lease, which no client has yet.
         marks: Marks {
             fetched,

@@ -7,7 +7,7 @@ use crate::shard::host::Peer;
 
 /// Counts since start-up or `stats reset`.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counters {
+pub struct FrontendCounters {
     pub total_connections: u64,
     pub rejected_connections: u64,
     pub auth_cmds: u64,

@@ -22,7 +22,7 @@ const KEPT_PER_SEC: f64 = 0.7;
 const LEAST_SECS: f64 = 0.1;
 
 /// What is counted for each name.
-pub trait Counts: Copy + Default {
+pub trait FadingCounts: Copy + Default {
     fn fade(&mut self, kept: f64);
 }
 
@@ -65,7 +65,7 @@ pub struct HeavyHitters<C> {
     rng: fastrand::Rng,
 }
 
-impl<C: Counts> HeavyHitters<C> {
+impl<C: FadingCounts> HeavyHitters<C> {
     pub fn new() -> Self {
         Self {
             sets: Vec::new(),

@@ -1,6 +1,6 @@
 //! The keys that a shard has lately been asked for most, by requests or by bytes.
 
-use super::heavy_hitters::{Counts, HeavyHitters};
+use super::heavy_hitters::{FadingCounts, HeavyHitters};
 use super::sampler::Sample;
 use crate::op::{KeyHash, Time};
 
@@ -26,7 +26,7 @@ struct Load {
     variance: f64,
 }
 
-impl Counts for Load {
+impl FadingCounts for Load {
     fn fade(&mut self, kept: f64) {
         self.requests *= kept;
         self.bytes *= kept;

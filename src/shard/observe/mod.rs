@@ -13,7 +13,7 @@ mod prefixes;
 mod sampler;
 
 pub use self::clients::Clients;
-pub use self::counters::{Counters, Gauges, Totals};
+pub use self::counters::{FrontendCounters, Gauges, Totals};
 pub use self::detail::DetailStats;
 pub use self::feeds::{LogLine, Watcher};
 pub use self::hot_keys::HotKey;

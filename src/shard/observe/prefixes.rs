@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
 
-use super::heavy_hitters::{Counts, HeavyHitters};
+use super::heavy_hitters::{FadingCounts, HeavyHitters};
 use crate::op::Time;
 use crate::protocol;
 
@@ -59,7 +59,7 @@ impl PrefixEvents {
     }
 }
 
-impl Counts for PrefixEvents {
+impl FadingCounts for PrefixEvents {
     fn fade(&mut self, kept: f64) {
         let Self { gets, misses, sets, evictions } = self;
         [gets, misses, sets, evictions].into_iter().for_each(|count| *count *= kept);

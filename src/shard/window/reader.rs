@@ -123,7 +123,7 @@ impl Reader {
         // A reservation is for one value. Its window must not hold it while waiting for another.
         let is_single = input.is_reserved() || limits.refuses_value;
         let Range { start, end: input_end } = input.pending_range();
-        let mut progress = Progress {
+        let mut progress = ReaderCursor {
             at: start,
             last_start: input_end.min(start + limits.input_bytes),
             commands_left: if is_single { 1 } else { self.most_commands },
@@ -158,7 +158,7 @@ impl Reader {
         input: &[u8],
         calls: &mut Calls,
         parser: &mut Parser,
-        so_far: &mut Progress,
+        so_far: &mut ReaderCursor,
     ) {
         // A copy, which can stay in registers.
         let (mut progress, mut gets) = (*so_far, 0);
@@ -198,7 +198,7 @@ impl Reader {
         input: &[u8],
         (len, get): (usize, PlainGet),
         calls: &mut Calls,
-        progress: &mut Progress,
+        progress: &mut ReaderCursor,
     ) {
         let (hash, owner) = self.locate(get.key);
         calls.push_get(input, get, hash, owner);
@@ -213,7 +213,7 @@ impl Reader {
         calls: &mut Calls,
         client: &mut impl ReaderHost,
         limits: Limits,
-        progress: &mut Progress,
+        progress: &mut ReaderCursor,
     ) -> Option<WindowEnd> {
         progress.weight_left -= LEAST_WEIGHT as isize;
         let (bytes, start) = (&input.whole()[..input.pending_range().end], progress.at);
@@ -291,7 +291,7 @@ impl Reader {
         (template, weight): (Template, isize),
         calls: &mut Calls,
         parser: &Parser,
-        progress: &mut Progress,
+        progress: &mut ReaderCursor,
     ) -> u32 {
         let mut count = 0;
         while progress.has_space(parser)
@@ -315,7 +315,7 @@ impl Reader {
 
 /// How far the reading of one window has got.
 #[derive(Clone, Copy)]
-struct Progress {
+struct ReaderCursor {
     at: usize,
     /// No command begins here or later.
     last_start: usize,
@@ -326,7 +326,7 @@ struct Progress {
     extent: Extent,
 }
 
-impl Progress {
+impl ReaderCursor {
     #[inline(always)]
     fn advance(&mut self, len: usize, weight: isize, is_foreign: bool) {
         (self.at, self.weight_left) = (self.at + len, self.weight_left - weight);

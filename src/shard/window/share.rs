@@ -13,14 +13,14 @@ use super::atomic::{AtomicU32, Ordering};
 
 /// Every core writes these, so they keep away from the cache lines that it only reads.
 #[repr(align(64))]
-struct Counts {
+struct ShareCounts {
     unfinished: AtomicU32,
     /// The scratch buffer up to here belongs to shares.
     claimed_bytes: AtomicU32,
 }
 
 struct Inner<T, S> {
-    counts: Counts,
+    counts: ShareCounts,
     /// The usable front of `scratch`, while the value is split.
     regions: NonNull<[u8]>,
     value: T,
@@ -43,7 +43,8 @@ unsafe impl<T: Send + Sync, S: Send> Send for Share<T, S> {}
 
 impl<T, S: AsMut<[u8]>> Whole<T, S> {
     pub fn new(value: T, scratch: S) -> Self {
-        let counts = Counts { unfinished: AtomicU32::new(0), claimed_bytes: AtomicU32::new(0) };
+        let counts =
+            ShareCounts { unfinished: AtomicU32::new(0), claimed_bytes: AtomicU32::new(0) };
         Self(Box::new(Inner { counts, regions: NonNull::from(&mut [][..]), value, scratch }))
     }
 
@@ -68,7 +69,7 @@ impl<T, S: AsMut<[u8]>> Whole<T, S> {
         // SAFETY: the box has just been given up, and no share exists yet.
         let Inner { counts, regions, scratch, .. } = unsafe { inner.as_mut() };
         *regions = NonNull::from(&mut scratch.as_mut()[..limit_bytes as usize]);
-        *counts = Counts {
+        *counts = ShareCounts {
             unfinished: AtomicU32::new(shares.expect("a split has shares")),
             claimed_bytes: AtomicU32::new(claimed_bytes as u32),
         };
@@ -153,7 +154,7 @@ impl<T, S> Share<T, S> {
     }
 
     #[inline]
-    fn counts(&self) -> &Counts {
+    fn counts(&self) -> &ShareCounts {
         // SAFETY: as in `value`.
         unsafe { &(*self.inner.as_ptr()).counts }
     }

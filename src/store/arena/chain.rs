@@ -15,13 +15,13 @@ use crate::op::{Value, bulk};
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-struct Link {
+struct ChainLink {
     /// For the first link, the item. An orphan, whose item has gone, has none.
     prev: Chunk,
     next: Chunk,
 }
 
-const _: () = assert!(size_of::<Link>() == LINK_BYTES);
+const _: () = assert!(size_of::<ChainLink>() == LINK_BYTES);
 
 /// A value where it lies in the store.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl Value for StoredValue<'_> {
             prefetch_blocks(self.slab, first);
             for link in links(self.slab, self.first) {
                 // The processor would begin to load the next link only once its copy has begun.
-                self.slab.prefetch(self.slab.get::<Link>(link).next, BLOCK_BYTES / LINE_BYTES);
+                self.slab.prefetch(self.slab.get::<ChainLink>(link).next, BLOCK_BYTES / LINE_BYTES);
                 each(data(self.slab, link));
             }
         }
@@ -74,7 +74,7 @@ pub(super) fn links(slab: &Slab, first: Option<Chunk>) -> impl Iterator<Item = C
 /// places where later links are likely to be.
 #[inline]
 pub(super) fn next(slab: &Slab, link: Chunk) -> Chunk {
-    let next = slab.get::<Link>(link).next;
+    let next = slab.get::<ChainLink>(link).next;
     if next.some().is_some_and(|next| next.page() != link.page()) {
         slab.prefetch(link.extrapolate(next), 1);
         prefetch_blocks(slab, next);
@@ -110,7 +110,7 @@ pub(super) fn free(slab: &mut Slab, first: Option<Chunk>) -> usize {
 
 /// Makes an orphan of the chain that begins with `first`.
 pub(super) fn disown(slab: &mut Slab, first: Chunk) {
-    slab.get_mut::<Link>(first).prev = Chunk::NONE;
+    slab.get_mut::<ChainLink>(first).prev = Chunk::NONE;
 }
 
 /// Copies the whole pages of `value` to a new orphan. Returns its first link and the rest.
@@ -118,10 +118,10 @@ pub(super) fn write_orphan<'v>(slab: &mut Slab, value: &'v [u8]) -> (Chunk, &'v 
     let (pages, rest) = value.as_chunks::<PAGE_DATA_BYTES>();
     let first = pages.iter().rfold(Chunk::NONE, |next, page| {
         let link = slab.allocate(SizeClass::WHOLE_PAGE);
-        *slab.get_mut(link) = Link { prev: Chunk::NONE, next };
+        *slab.get_mut(link) = ChainLink { prev: Chunk::NONE, next };
         bulk::copy(&mut slab.bytes_mut(link)[LINK_BYTES..PAGE_BYTES], page);
         if let Some(next) = next.some() {
-            slab.get_mut::<Link>(next).prev = link;
+            slab.get_mut::<ChainLink>(next).prev = link;
         }
         link
     });
@@ -131,25 +131,25 @@ pub(super) fn write_orphan<'v>(slab: &mut Slab, value: &'v [u8]) -> (Chunk, &'v 
 /// Follows an item that was copied to `new`.
 pub fn item_moved(slab: &mut Slab, new: Chunk) {
     if let Some(first) = Item::at(slab, new).first_link() {
-        slab.get_mut::<Link>(first).prev = new;
+        slab.get_mut::<ChainLink>(first).prev = new;
     }
 }
 
 /// Follows a link that was copied to `new`.
 pub fn link_moved(slab: &mut Slab, new: Chunk) {
-    let Link { prev, next } = *slab.get(new);
+    let ChainLink { prev, next } = *slab.get(new);
     if let Some(prev) = prev.some() {
         point(slab, prev, new);
     }
     if let Some(next) = next.some() {
-        slab.get_mut::<Link>(next).prev = new;
+        slab.get_mut::<ChainLink>(next).prev = new;
     }
 }
 
 /// A chunk in use, and if it is a link those before it, back to its item if it has one.
 pub fn toward_item(slab: &Slab, from: Chunk) -> impl Iterator<Item = Chunk> {
     let before =
-        |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<Link>(chunk).prev)?.some();
+        |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<ChainLink>(chunk).prev)?.some();
     std::iter::successors(Some(from), before)
 }
 
@@ -161,7 +161,7 @@ pub fn is_item(slab: &Slab, chunk: Chunk) -> bool {
 fn point(slab: &mut Slab, from: Chunk, link: Chunk) {
     match is_item(slab, from) {
         true => item::set_first_link(slab, from, link),
-        false => slab.get_mut::<Link>(from).next = link,
+        false => slab.get_mut::<ChainLink>(from).next = link,
     }
 }
 
@@ -178,7 +178,7 @@ pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> KeptPages
     let item = Item::at(slab, chunk);
     let (first, count) = (item.first_link(), item.shape().pages);
     let last = links(slab, first).take(count).last();
-    let blocks = last.map_or(first, |last| slab.get::<Link>(last).next.some());
+    let blocks = last.map_or(first, |last| slab.get::<ChainLink>(last).next.some());
     links(slab, blocks).for_each(|block| rest.extend_from_slice(data(slab, block)));
     rest.extend_from_slice(item.inline());
     free(slab, blocks);
@@ -187,7 +187,7 @@ pub fn dismantle(slab: &mut Slab, chunk: Chunk, rest: &mut Vec<u8>) -> KeptPages
 
 /// Fills in the value of a newly laid out item, taking links as it reaches them.
 #[derive(Debug)]
-pub struct Writer {
+pub struct ChainWriter {
     item: Chunk,
     /// The last link so far, or the item.
     last: Chunk,
@@ -198,7 +198,7 @@ pub struct Writer {
     inline_written: usize,
 }
 
-impl Writer {
+impl ChainWriter {
     pub fn new(item: Chunk, shape: &Shape) -> Self {
         let (pages_left, blocks_left) = (shape.pages, shape.blocks);
         Self { item, last: item, pages_left, blocks_left, space: 0..0, inline_written: 0 }
@@ -221,7 +221,7 @@ impl Writer {
         if pages.count > 0 {
             item::set_first_link(slab, self.item, pages.first);
             item_moved(slab, self.item);
-            slab.get_mut::<Link>(pages.last).next = Chunk::NONE;
+            slab.get_mut::<ChainLink>(pages.last).next = Chunk::NONE;
             self.last = pages.last;
             self.pages_left -= pages.count;
         }
@@ -232,7 +232,7 @@ impl Writer {
         let mut page = pages.first;
         for _ in 0..pages.count {
             let data: [u8; PAGE_BYTES] = *slab.bytes(page).first_chunk().expect("a whole page");
-            let next = slab.get::<Link>(page).next;
+            let next = slab.get::<ChainLink>(page).next;
             slab.free(std::mem::replace(&mut page, next));
             self.write(slab, &data[LINK_BYTES..]);
         }
@@ -246,7 +246,7 @@ impl Writer {
         };
         *left -= 1;
         let link = slab.allocate(class);
-        *slab.get_mut(link) = Link { prev: self.last, next: Chunk::NONE };
+        *slab.get_mut(link) = ChainLink { prev: self.last, next: Chunk::NONE };
         point(slab, self.last, link);
         (self.last, self.space) = (link, LINK_BYTES..class.chunk_bytes());
         true
@@ -266,7 +266,7 @@ pub fn check(slab: &Slab, chunk: Chunk, owned: &mut Vec<Chunk>) {
     for link in links(slab, item.first_link()) {
         let class = if count < shape.pages { SizeClass::WHOLE_PAGE } else { SizeClass::BLOCK };
         assert_eq!(
-            (slab.use_of(link.page()), slab.get::<Link>(link).prev),
+            (slab.use_of(link.page()), slab.get::<ChainLink>(link).prev),
             (PageUse::Chunks(class), prev)
         );
         owned.push(link);

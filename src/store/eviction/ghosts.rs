@@ -14,14 +14,14 @@ use crate::store::index::table::Table;
 const WAYS: usize = 8;
 
 /// Newest first; 0 is an empty place. The lowest bit of an entry says that it was in WARM.
-type Bucket = [u16; WAYS];
+type GhostBucket = [u16; WAYS];
 
 /// The ghost list never takes more than `1 / MOST_SHARE` of the limit.
 const MOST_SHARE: usize = 64;
 
 #[derive(Debug)]
 pub struct GhostList {
-    table: Table<Bucket>,
+    table: Table<GhostBucket>,
     ideal_buckets: usize,
     affordable_buckets: usize,
 }
@@ -46,7 +46,7 @@ impl GhostList {
     }
 
     pub fn set_limit(&mut self, limit_bytes: usize) {
-        self.affordable_buckets = limit_bytes / MOST_SHARE / size_of::<Bucket>();
+        self.affordable_buckets = limit_bytes / MOST_SHARE / size_of::<GhostBucket>();
         self.ideal_buckets = self.ideal_buckets.min(self.affordable_buckets);
     }
 
@@ -68,7 +68,7 @@ impl GhostList {
     ) {
         let was_warm = header.is(Field::WAS_WARM);
         if balance.note_eviction(was_warm) && self.table.len() > 0 {
-            let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
+            let bucket: &mut GhostBucket = slab.get_mut(self.table.home(hash.store_bits()));
             bucket.copy_within(..WAYS - 1, 1);
             bucket[0] = fingerprint(hash) | u16::from(was_warm);
         }
@@ -89,7 +89,7 @@ impl GhostList {
         if self.table.len() == 0 {
             return false;
         }
-        let bucket: &mut Bucket = slab.get_mut(self.table.home(hash.store_bits()));
+        let bucket: &mut GhostBucket = slab.get_mut(self.table.home(hash.store_bits()));
         let is_match = |entry: &u16| entry & !1 == fingerprint(hash);
         // Most keys are not here, and this test of all entries compiles to vector instructions.
         if !bucket.iter().fold(false, |found, entry| found | is_match(entry)) {
@@ -127,15 +127,15 @@ impl GhostList {
     /// Adds a bucket. A fingerprint does not tell which half it belongs to, so both keep it.
     pub fn grow(&mut self, slab: &mut Slab) {
         let bucket = match self.table.len() {
-            0 => Bucket::default(),
-            len => *slab.get(self.table.bucket(Table::<Bucket>::parent(len))),
+            0 => GhostBucket::default(),
+            len => *slab.get(self.table.bucket(Table::<GhostBucket>::parent(len))),
         };
         self.table.push(slab, bucket);
     }
 
     /// Forgets up to a page of buckets.
     pub fn shrink(&mut self, slab: &mut Slab) {
-        let len = self.table.len().saturating_sub(Table::<Bucket>::PER_PAGE);
+        let len = self.table.len().saturating_sub(Table::<GhostBucket>::PER_PAGE);
         self.table.truncate(slab, len.max(self.most_buckets()));
     }
 

@@ -12,36 +12,36 @@ use crate::store::arena::region::Region;
 const FAN_OUT: usize = 128;
 
 /// Coarse ticks with their bits inverted: earlier is greater, and untouched memory means never.
-type Urgency = u32;
+type Earliness = u32;
 
 #[inline]
-fn urgency_of(deadline: Deadline) -> Urgency {
+fn earliness_of(deadline: Deadline) -> Earliness {
     let ticks = deadline.time().micros().div_ceil(Deadline::COARSE_TICK_MICROS);
     !u32::try_from(ticks).unwrap_or(u32::MAX)
 }
 
 #[inline]
-fn deadline_of(urgency: Urgency) -> Deadline {
-    match urgency {
+fn deadline_of(earliness: Earliness) -> Deadline {
+    match earliness {
         0 => Deadline::NEVER,
-        _ => Deadline::at(Time::from_micros(u64::from(!urgency) * Deadline::COARSE_TICK_MICROS)),
+        _ => Deadline::at(Time::from_micros(u64::from(!earliness) * Deadline::COARSE_TICK_MICROS)),
     }
 }
 
 #[derive(Debug)]
 pub struct Deadlines {
-    pages: Region<Urgency>,
-    groups: Vec<Urgency>,
-    regions: Vec<Urgency>,
-    root: Urgency,
+    pages: Region<Earliness>,
+    groups: Vec<Earliness>,
+    regions: Vec<Earliness>,
+    root: Earliness,
 }
 
-fn children(level: &[Urgency], parent: usize) -> &[Urgency] {
+fn children(level: &[Earliness], parent: usize) -> &[Earliness] {
     level.chunks(FAN_OUT).nth(parent).unwrap_or_default()
 }
 
-fn most(urgencies: &[Urgency]) -> Urgency {
-    urgencies.iter().fold(0, |most, &urgency| most.max(urgency))
+fn most(nodes: &[Earliness]) -> Earliness {
+    nodes.iter().fold(0, |most, &earliness| most.max(earliness))
 }
 
 impl Deadlines {
@@ -66,7 +66,7 @@ impl Deadlines {
 
     /// Whether the page comes up in time for an item with this deadline.
     pub fn covers(&self, page: PageId, deadline: Deadline) -> bool {
-        self.pages[page.index()] >= urgency_of(deadline)
+        self.pages[page.index()] >= earliness_of(deadline)
     }
 
     /// A page with the earliest deadline of all.
@@ -87,20 +87,20 @@ impl Deadlines {
     }
 
     fn bring_forward(&mut self, page: PageId, deadline: Deadline) {
-        let (page, urgency) = (page.index(), urgency_of(deadline));
-        if urgency > self.pages[page] {
-            self.pages[page] = urgency;
+        let (page, earliness) = (page.index(), earliness_of(deadline));
+        if earliness > self.pages[page] {
+            self.pages[page] = earliness;
             let (group, region) = (page / FAN_OUT, page / FAN_OUT / FAN_OUT);
             for node in [&mut self.groups[group], &mut self.regions[region], &mut self.root] {
-                *node = urgency.max(*node);
+                *node = earliness.max(*node);
             }
         }
     }
 
     pub fn set(&mut self, page: PageId, deadline: Deadline) {
-        if self.pages[page.index()] != urgency_of(deadline) {
+        if self.pages[page.index()] != earliness_of(deadline) {
             let (group, region) = (page.index() / FAN_OUT, page.index() / FAN_OUT / FAN_OUT);
-            self.pages[page.index()] = urgency_of(deadline);
+            self.pages[page.index()] = earliness_of(deadline);
             self.groups[group] = most(children(&self.pages, group));
             self.regions[region] = most(children(&self.groups, region));
             self.root = most(&self.regions);

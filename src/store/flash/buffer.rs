@@ -11,19 +11,19 @@ pub const BLOCK_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(4096))]
-struct Block([u8; BLOCK_BYTES]);
+struct AlignedBlock([u8; BLOCK_BYTES]);
 
 /// Whole blocks, which stay put on the heap while their owner moves.
 #[derive(Default)]
 pub struct AlignedBuffer {
-    blocks: Vec<Block>,
+    blocks: Vec<AlignedBlock>,
     len: usize,
 }
 
 impl AlignedBuffer {
     /// A buffer of zeroes.
     pub fn one_block() -> Self {
-        Self { blocks: vec![Block::zeroed()], len: BLOCK_BYTES }
+        Self { blocks: vec![AlignedBlock::zeroed()], len: BLOCK_BYTES }
     }
 
     /// The memory that a buffer of `len` bytes takes. It is a power of two, so that it can be reused.
@@ -62,7 +62,7 @@ impl fmt::Debug for AlignedBuffer {
 }
 
 #[derive(Debug)]
-pub struct Pool {
+pub struct BufferPool {
     /// Idle buffers, by the logarithm of their capacity.
     idle: [Vec<AlignedBuffer>; u32::BITS as usize],
     /// The capacity of all buffers, idle or not.
@@ -71,7 +71,7 @@ pub struct Pool {
     limit_bytes: usize,
 }
 
-impl Pool {
+impl BufferPool {
     pub fn new(limit_bytes: usize) -> Self {
         Self { idle: Default::default(), bytes: 0, limit_bytes }
     }
@@ -82,7 +82,7 @@ impl Pool {
         let capacity = AlignedBuffer::capacity_for(len);
         let mut buffer =
             self.idle[capacity.ilog2() as usize].pop().or_else(|| self.allocate(capacity))?;
-        buffer.blocks.resize(buffer.blocks.len().max(len / BLOCK_BYTES), Block::zeroed());
+        buffer.blocks.resize(buffer.blocks.len().max(len / BLOCK_BYTES), AlignedBlock::zeroed());
         buffer.len = len;
         Some(buffer)
     }

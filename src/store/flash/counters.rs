@@ -34,9 +34,9 @@ pub enum Counter {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Counters([u64; Counter::SkippedThrottled as usize + 1]);
+pub struct FlashCounters([u64; Counter::SkippedThrottled as usize + 1]);
 
-impl Counters {
+impl FlashCounters {
     pub fn count(&mut self, counter: Counter) {
         self.add(counter, 1);
     }

@@ -70,7 +70,7 @@ impl Span {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Extent {
+struct FileExtent {
     file: usize,
     offset: u64,
     len: u64,
@@ -78,7 +78,7 @@ struct Extent {
 
 #[derive(Debug)]
 pub struct Layout {
-    extents: Vec<Extent>,
+    extents: Vec<FileExtent>,
     log_bytes: u64,
     shortest_bytes: u64,
 }
@@ -96,7 +96,7 @@ impl Layout {
         let extent = |(file, &bytes): (usize, &u64)| {
             assert!(bytes >= Self::least_file_bytes(shards));
             let len = (bytes - BLOCK) / u64::from(shards) / BLOCK * BLOCK;
-            Extent { file, offset: BLOCK + u64::from(shard.0) * len, len }
+            FileExtent { file, offset: BLOCK + u64::from(shard.0) * len, len }
         };
         let mut extents: Vec<_> = file_bytes.iter().enumerate().map(extent).collect();
         extents.rotate_left(shard.index() % file_bytes.len());
@@ -147,7 +147,7 @@ impl Layout {
         position - inside + extent.len
     }
 
-    fn extent_at(&self, position: u64) -> (Extent, u64) {
+    fn extent_at(&self, position: u64) -> (FileExtent, u64) {
         let mut inside = position % self.log_bytes;
         for &extent in &self.extents {
             match inside.checked_sub(extent.len) {
@@ -161,14 +161,14 @@ impl Layout {
 
 /// The first block of a file, which says who wrote the rest and how it is divided.
 #[derive(Clone, Copy, Debug)]
-pub struct Label<'a> {
+pub struct FileLabel<'a> {
     /// The size of each of the tier's files.
     pub file_bytes: &'a [u64],
     pub shards: u16,
     pub file: usize,
 }
 
-impl Label<'_> {
+impl FileLabel<'_> {
     pub fn encode(self, run: u64) -> AlignedBuffer {
         let sizes = self.file_bytes;
         let numbers =
@@ -189,7 +189,7 @@ impl Label<'_> {
     pub fn shards_of(block: &[u8], file_bytes: &[u64]) -> Option<u16> {
         let shards = Self::number(block, 1)?.try_into().ok()?;
         let fits = |&bytes: &u64| shards > 0 && bytes >= Layout::least_file_bytes(shards);
-        let label = Label { file_bytes, shards, file: 0 };
+        let label = FileLabel { file_bytes, shards, file: 0 };
         (label.run_of(block).is_some() && file_bytes.iter().all(fits)).then_some(shards)
     }
 

@@ -34,8 +34,8 @@ pub use self::buffer::AlignedBuffer;
 use self::counters::Counter;
 pub use self::disk::{DiskRequest, Transfer};
 pub(super) use self::layout::Span;
-pub use self::layout::{Label, Layout};
-pub(super) use self::report::Report;
+pub use self::layout::{FileLabel, Layout};
+pub(super) use self::report::FlashReport;
 pub use self::settings::Settings;
 pub(super) use self::stubs::demote::{
     Demotion, LEAST_RESIDENT_SHARE, demote, is_congested, next_loss, spare_pages,

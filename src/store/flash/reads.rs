@@ -12,8 +12,8 @@ use std::collections::{HashMap, VecDeque};
 
 use foldhash::fast::FixedState;
 
-use super::buffer::{AlignedBuffer, Pool};
-use super::counters::{Counter, Counters};
+use super::buffer::{AlignedBuffer, BufferPool};
+use super::counters::{Counter, FlashCounters};
 use super::disk::{DiskRequest, Transfer};
 use super::layout::{Layout, Span};
 use crate::op::Ticket;
@@ -25,7 +25,7 @@ const TIMEOUT_TICKS: u32 = 20;
 const MOST_SET_ASIDE: usize = 4;
 
 #[derive(Debug)]
-enum State {
+enum ReadState {
     /// Waits for its share of the budget.
     Queued,
     Reading,
@@ -55,8 +55,8 @@ impl Purpose {
 }
 
 #[derive(Debug)]
-struct Read {
-    state: State,
+struct DiskRead {
+    state: ReadState,
     purpose: Purpose,
     /// Rises from one read to the next.
     ticket: Ticket,
@@ -68,18 +68,25 @@ struct Read {
     age_ticks: u32,
 }
 
-impl Read {
+impl DiskRead {
     fn new(purpose: Purpose, ticket: Ticket) -> Self {
-        Self { state: State::Queued, purpose, ticket, claims: 0, is_obsolete: false, age_ticks: 0 }
+        Self {
+            state: ReadState::Queued,
+            purpose,
+            ticket,
+            claims: 0,
+            is_obsolete: false,
+            age_ticks: 0,
+        }
     }
 
-    fn enter(&mut self, state: State) {
+    fn enter(&mut self, state: ReadState) {
         (self.state, self.age_ticks) = (state, 0);
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Progress<'a> {
+pub enum ReadProgress<'a> {
     Pending,
     Done(&'a [u8]),
     Failed,
@@ -91,7 +98,7 @@ fn cost_bytes(span: Span) -> usize {
 
 #[derive(Debug)]
 pub struct Reads {
-    reads: HashMap<Span, Read, FixedState>,
+    reads: HashMap<Span, DiskRead, FixedState>,
     queued: VecDeque<Span>,
     unsubmitted: VecDeque<(Span, AlignedBuffer)>,
     /// Reads that have ended and that somebody waits for.
@@ -106,7 +113,7 @@ pub struct Reads {
     /// By [`Purpose`].
     held_bytes: [usize; 3],
     half_budget_bytes: usize,
-    pool: Pool,
+    pool: BufferPool,
 }
 
 impl Reads {
@@ -122,7 +129,7 @@ impl Reads {
             held_bytes: [0; 3],
             unfetched: Vec::new(),
             half_budget_bytes: budget_bytes / 2,
-            pool: Pool::new(budget_bytes),
+            pool: BufferPool::new(budget_bytes),
         }
     }
 
@@ -131,25 +138,28 @@ impl Reads {
     }
 
     pub fn in_flight(&self) -> usize {
-        let has_ended = |read: &&Read| matches!(read.state, State::Done(_) | State::Failed);
+        let has_ended =
+            |read: &&DiskRead| matches!(read.state, ReadState::Done(_) | ReadState::Failed);
         self.reads.len() - self.reads.values().filter(has_ended).count()
     }
 
     /// `None` if nobody has asked for the span, or its bytes have been dropped.
-    pub fn progress(&self, span: Span) -> Option<Progress<'_>> {
+    pub fn progress(&self, span: Span) -> Option<ReadProgress<'_>> {
         Some(match &self.reads.get(&span)?.state {
-            State::Queued | State::Reading => Progress::Pending,
-            State::Done(buffer) => Progress::Done(&buffer[span.within(span.blocks().position)]),
-            State::Overdue | State::Failed => Progress::Failed,
+            ReadState::Queued | ReadState::Reading => ReadProgress::Pending,
+            ReadState::Done(buffer) => {
+                ReadProgress::Done(&buffer[span.within(span.blocks().position)])
+            }
+            ReadState::Overdue | ReadState::Failed => ReadProgress::Failed,
         })
     }
 
     /// Starts or joins a read that has not ended. [`Self::poll_ticket`] will report it.
-    pub fn claim(&mut self, span: Span, counters: &mut Counters) -> Ticket {
+    pub fn claim(&mut self, span: Span, counters: &mut FlashCounters) -> Ticket {
         let read = self.reads.entry(span).or_insert_with(|| {
             self.queued.push_back(span);
             self.last_ticket += 1;
-            Read::new(Purpose::Awaited, Ticket(self.last_ticket))
+            DiskRead::new(Purpose::Awaited, Ticket(self.last_ticket))
         });
         read.claims += 1;
         let ticket = read.ticket;
@@ -158,7 +168,7 @@ impl Reads {
     }
 
     /// Starts a read that nobody waits for yet. Returns false if it cannot start now.
-    pub fn read_ahead(&mut self, span: Span, counters: &mut Counters) -> bool {
+    pub fn read_ahead(&mut self, span: Span, counters: &mut FlashCounters) -> bool {
         self.start_queued(counters);
         if self.reads.contains_key(&span) {
             return true;
@@ -166,7 +176,7 @@ impl Reads {
         let can_start = self.queued.is_empty() && self.can_afford(Purpose::Ahead, span);
         if can_start {
             self.last_ticket += 1;
-            self.reads.insert(span, Read::new(Purpose::Ahead, Ticket(self.last_ticket)));
+            self.reads.insert(span, DiskRead::new(Purpose::Ahead, Ticket(self.last_ticket)));
             self.start(span, counters);
         }
         can_start
@@ -187,19 +197,19 @@ impl Reads {
     pub fn forget(&mut self, span: Span) {
         let Some(read) = self.reads.get_mut(&span) else { return };
         match read.state {
-            State::Reading | State::Overdue => read.is_obsolete = true,
-            State::Queued => {
+            ReadState::Reading | ReadState::Overdue => read.is_obsolete = true,
+            ReadState::Queued => {
                 self.ended.push_back(read.ticket);
                 self.remove(span);
             }
-            State::Done(_) | State::Failed => self.remove(span),
+            ReadState::Done(_) | ReadState::Failed => self.remove(span),
         }
     }
 
     pub fn poll_request(
         &mut self,
         layout: &Layout,
-        counters: &mut Counters,
+        counters: &mut FlashCounters,
     ) -> Option<DiskRequest> {
         self.start_queued(counters);
         if !self.unfetched.is_empty() && self.ended.is_empty() {
@@ -221,12 +231,12 @@ impl Reads {
             self.ended.push_back(read.ticket);
         }
         if succeeded {
-            read.enter(State::Done(buffer));
+            read.enter(ReadState::Done(buffer));
             if matches!(read.purpose, Purpose::Awaited) {
                 self.unfetched.push(span);
             }
         } else {
-            read.enter(State::Failed);
+            read.enter(ReadState::Failed);
             self.held_bytes[read.purpose as usize] -= cost_bytes(span);
             self.pool.give(buffer);
         }
@@ -238,32 +248,32 @@ impl Reads {
     /// Gives up on what has taken too long, and returns the age of the longest overdue read.
     ///
     /// A long queue before a healthy disk is not a failure. It is one only behind an overdue read.
-    pub fn tick(&mut self, counters: &mut Counters) -> u32 {
+    pub fn tick(&mut self, counters: &mut FlashCounters) -> u32 {
         self.drop_served();
-        let overdue = self.reads.values().filter(|read| matches!(read.state, State::Overdue));
+        let overdue = self.reads.values().filter(|read| matches!(read.state, ReadState::Overdue));
         let longest = overdue.map(|read| read.age_ticks).max();
         let (first_answered, has_queue) = (self.first_answered.take(), !self.queued.is_empty());
         self.reads.retain(|&span, read| {
             let waits_its_turn = match read.state {
-                State::Queued | State::Reading => {
+                ReadState::Queued | ReadState::Reading => {
                     first_answered.is_some_and(|it| it < read.ticket.0)
                 }
                 // Its client may be in the queue, and nothing could use the memory meanwhile.
-                State::Done(_) => has_queue && matches!(read.purpose, Purpose::Ahead),
-                State::Overdue | State::Failed => false,
+                ReadState::Done(_) => has_queue && matches!(read.purpose, Purpose::Ahead),
+                ReadState::Overdue | ReadState::Failed => false,
             };
             read.age_ticks = if waits_its_turn { 0 } else { read.age_ticks + 1 };
             let is_late = read.age_ticks > TIMEOUT_TICKS;
             let failure = match &mut read.state {
-                State::Reading if is_late => State::Overdue,
-                State::Queued if is_late && longest.is_some() => State::Failed,
-                State::Done(buffer) if read.age_ticks > read.purpose.kept_ticks() => {
+                ReadState::Reading if is_late => ReadState::Overdue,
+                ReadState::Queued if is_late && longest.is_some() => ReadState::Failed,
+                ReadState::Done(buffer) if read.age_ticks > read.purpose.kept_ticks() => {
                     self.held_bytes[read.purpose as usize] -= cost_bytes(span);
                     self.pool.give(std::mem::take(buffer));
                     counters.count(Counter::Abandoned);
                     return false;
                 }
-                State::Failed => return !is_late,
+                ReadState::Failed => return !is_late,
                 _ => return true,
             };
             read.enter(failure);
@@ -275,7 +285,7 @@ impl Reads {
     }
 
     fn set_aside(&mut self) {
-        let is_done = |read: &Read| matches!(read.state, State::Done(_));
+        let is_done = |read: &DiskRead| matches!(read.state, ReadState::Done(_));
         self.unfetched.retain(|span| self.reads.get(span).is_some_and(is_done));
         for &span in self.unfetched.iter().take(MOST_SET_ASIDE) {
             let read = self.reads.get_mut(&span).expect("it was just found");
@@ -285,10 +295,10 @@ impl Reads {
         }
     }
 
-    fn start_queued(&mut self, counters: &mut Counters) {
+    fn start_queued(&mut self, counters: &mut FlashCounters) {
         self.drop_served();
         while let Some(&span) = self.queued.front() {
-            if self.reads.get(&span).is_some_and(|read| matches!(read.state, State::Queued)) {
+            if self.reads.get(&span).is_some_and(|read| matches!(read.state, ReadState::Queued)) {
                 if !self.can_afford(Purpose::Awaited, span) {
                     break;
                 }
@@ -303,21 +313,22 @@ impl Reads {
         held == 0 || held + cost_bytes(span) <= self.half_budget_bytes
     }
 
-    fn start(&mut self, span: Span, counters: &mut Counters) {
+    fn start(&mut self, span: Span, counters: &mut FlashCounters) {
         let read = self.reads.get_mut(&span).expect("a read is entered before it starts");
         if let Some(buffer) = self.pool.take(span.blocks().len as usize) {
-            read.enter(State::Reading);
+            read.enter(ReadState::Reading);
             self.held_bytes[read.purpose as usize] += cost_bytes(span);
             self.unsubmitted.push_back((span, buffer));
         } else {
-            read.enter(State::Failed);
+            read.enter(ReadState::Failed);
             self.ended.push_back(read.ticket);
             counters.count(Counter::NoMemory);
         }
     }
 
     fn drop_served(&mut self) {
-        let is_spent = |read: &Read| read.claims == 0 && matches!(read.state, State::Done(_));
+        let is_spent =
+            |read: &DiskRead| read.claims == 0 && matches!(read.state, ReadState::Done(_));
         if let Some(span) = self.served.take()
             && self.reads.get(&span).is_some_and(is_spent)
         {
@@ -326,7 +337,9 @@ impl Reads {
     }
 
     fn remove(&mut self, span: Span) {
-        if let Some(Read { state: State::Done(buffer), purpose, .. }) = self.reads.remove(&span) {
+        if let Some(DiskRead { state: ReadState::Done(buffer), purpose, .. }) =
+            self.reads.remove(&span)
+        {
             self.held_bytes[purpose as usize] -= cost_bytes(span);
             self.pool.give(buffer);
         }

@@ -5,13 +5,13 @@
 
 use std::fmt;
 
-use super::counters::{Counter, Counters};
+use super::counters::{Counter, FlashCounters};
 
 const PAGE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
-pub struct Report {
-    pub(super) counters: Counters,
+pub struct FlashReport {
+    pub(super) counters: FlashCounters,
     pub(super) limit_bytes: u64,
     /// From the tail to the head, live or not.
     pub(super) occupied_bytes: u64,
@@ -22,7 +22,7 @@ pub struct Report {
     pub(super) shards_off: u64,
 }
 
-impl Report {
+impl FlashReport {
     pub fn merge(&mut self, other: &Self) {
         self.counters.merge(&other.counters);
         self.limit_bytes += other.limit_bytes;

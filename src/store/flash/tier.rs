@@ -5,17 +5,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::buffer::BLOCK_BYTES;
-use super::counters::{Counter, Counters};
+use super::counters::{Counter, FlashCounters};
 use super::disk::{DiskRequest, Transfer};
 use super::health::{Failure, Health};
 use super::layout::{Layout, SavedState, Span};
-use super::reads::{Progress, Reads};
+use super::reads::{ReadProgress, Reads};
 use super::record;
-use super::report::Report;
+use super::report::FlashReport;
 use super::rereads::Rereads;
 use super::settings::Settings;
 use super::throttle::Throttle;
-use super::writes::{AppendError, Source, Writes};
+use super::writes::{AppendError, RecordOrigin, Writes};
 use crate::op::{ShardId, Ticket, Time, Value};
 
 /// What a request waits for while the write buffers are full. No read's ticket comes near it.
@@ -68,7 +68,7 @@ pub struct Tier {
     next_tick: Time,
     /// The records that stubs point at.
     live_bytes: u64,
-    counters: Counters,
+    counters: FlashCounters,
 }
 
 impl Tier {
@@ -91,7 +91,7 @@ impl Tier {
             ends_hold: false,
             next_tick: Time::START,
             live_bytes: 0,
-            counters: Counters::default(),
+            counters: FlashCounters::default(),
         }
     }
 
@@ -100,12 +100,12 @@ impl Tier {
         self.item_bytes
     }
 
-    pub fn counters(&mut self) -> &mut Counters {
+    pub fn counters(&mut self) -> &mut FlashCounters {
         &mut self.counters
     }
 
     pub fn reset_counters(&mut self) {
-        self.counters = Counters::default();
+        self.counters = FlashCounters::default();
     }
 
     pub fn is_off(&self) -> bool {
@@ -125,12 +125,12 @@ impl Tier {
 
     /// Whether a record would be taken now.
     pub fn admits(&self, now: Time) -> bool {
-        !self.is_off() && self.throttle.allows(now) && !self.writes.is_busy(Source::Memory)
+        !self.is_off() && self.throttle.allows(now) && !self.writes.is_busy(RecordOrigin::Memory)
     }
 
     /// Whether the write buffers are full, and the disk is quick enough to be worth waiting for.
     pub fn is_congested(&self) -> bool {
-        self.writes.is_busy(Source::Memory)
+        self.writes.is_busy(RecordOrigin::Memory)
             && self.writes.age_ticks() <= SLOW_WRITE_TICKS
             && !self.is_off()
     }
@@ -158,7 +158,7 @@ impl Tier {
         }
         let (head, bound) = (self.writes.head(), self.bound(tail));
         let fill = |bytes: &mut [u8], position| record::write(bytes, position, key, value);
-        let appended = self.writes.append(&self.layout, len, (Source::Memory, bound), fill);
+        let appended = self.writes.append(&self.layout, len, (RecordOrigin::Memory, bound), fill);
         if appended == Err(AppendError::Busy) {
             self.counters.count(Counter::SkippedBusy);
         }
@@ -202,14 +202,14 @@ impl Tier {
             return Fetch::Ready;
         }
         match self.reads.progress(span) {
-            Some(Progress::Done(bytes)) if record::is_intact(bytes, span.position, key) => {
+            Some(ReadProgress::Done(bytes)) if record::is_intact(bytes, span.position, key) => {
                 self.health.note_success();
                 return Fetch::Ready;
             }
-            Some(Progress::Done(_)) => self.note_damage(),
-            Some(Progress::Failed) => {}
+            Some(ReadProgress::Done(_)) => self.note_damage(),
+            Some(ReadProgress::Failed) => {}
             _ if self.is_off() => {}
-            Some(Progress::Pending) | None => {
+            Some(ReadProgress::Pending) | None => {
                 return Fetch::Pending(self.reads.claim(span, &mut self.counters));
             }
         }
@@ -227,7 +227,7 @@ impl Tier {
     /// The value of a record that was just fetched.
     pub fn value(&self, span: Span, key_len: usize) -> &[u8] {
         let record = self.writes.get(span).or_else(|| match self.reads.progress(span) {
-            Some(Progress::Done(bytes)) => Some(bytes),
+            Some(ReadProgress::Done(bytes)) => Some(bytes),
             _ => None,
         });
         &record.expect("a value is fetched before it is used")[record::overhead_bytes(key_len)..]
@@ -273,9 +273,9 @@ impl Tier {
     pub fn rescue(&mut self, tail: Span, key: &[u8], now: Time) -> Rescue {
         let read = self.read_tail(tail);
         let old = match self.reads.progress(read) {
-            Some(Progress::Done(bytes)) => &bytes[tail.within(read.position)],
-            Some(Progress::Failed) => return self.fail_rescue(),
-            Some(Progress::Pending) | None => {
+            Some(ReadProgress::Done(bytes)) => &bytes[tail.within(read.position)],
+            Some(ReadProgress::Failed) => return self.fail_rescue(),
+            Some(ReadProgress::Pending) | None => {
                 self.reads.claim(read, &mut self.counters);
                 self.rescue_waits = true;
                 return Rescue::Waiting;
@@ -289,7 +289,8 @@ impl Tier {
         let value = &old[record::overhead_bytes(key.len())..];
         let (head, bound) = (self.writes.head(), self.bound(Some(tail)));
         let fill = |bytes: &mut [u8], position| record::write(bytes, position, key, &value);
-        let appended = self.writes.append(&self.layout, old.len(), (Source::Rescue, bound), fill);
+        let appended =
+            self.writes.append(&self.layout, old.len(), (RecordOrigin::Rescue, bound), fill);
         match self.count_append(appended, head, now) {
             Ok(span) => {
                 self.counters.count(Counter::Rescued);
@@ -441,9 +442,9 @@ impl Tier {
         self.live_bytes += u64::from(span.len);
     }
 
-    pub fn report(&self, items: usize, tail: Option<Span>) -> Report {
+    pub fn report(&self, items: usize, tail: Option<Span>) -> FlashReport {
         let log_bytes = self.layout.log_bytes();
-        Report {
+        FlashReport {
             counters: self.counters.clone(),
             limit_bytes: log_bytes,
             occupied_bytes: tail.map_or(0, |tail| log_bytes - self.free_bytes(tail)),

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::buffer::{AlignedBuffer, BLOCK_BYTES, Pool};
+use super::buffer::{AlignedBuffer, BLOCK_BYTES, BufferPool};
 use super::disk::{DiskRequest, Transfer};
 use super::layout::{Layout, Span};
 
@@ -27,7 +27,7 @@ pub enum AppendError {
 
 /// Rescued records get one buffer more, so that a stream of new ones cannot shut them out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum RecordOrigin {
     Memory,
     Rescue,
 }
@@ -49,13 +49,13 @@ pub struct Writes {
     /// How many of `sealed` have been handed out.
     submitted: usize,
     buffer_bytes: usize,
-    pool: Pool,
+    pool: BufferPool,
 }
 
 impl Writes {
     pub fn new(layout: &Layout, head: u64) -> Self {
         let buffer_bytes = layout.write_bytes();
-        let pool = Pool::new((DEPTH + 2) * buffer_bytes);
+        let pool = BufferPool::new((DEPTH + 2) * buffer_bytes);
         Self { head, open: None, sealed: VecDeque::new(), submitted: 0, buffer_bytes, pool }
     }
 
@@ -82,8 +82,8 @@ impl Writes {
     }
 
     /// Two writes may always be under way, however large, so that the disk never waits for us.
-    pub fn is_busy(&self, source: Source) -> bool {
-        let extra = usize::from(source == Source::Rescue);
+    pub fn is_busy(&self, source: RecordOrigin) -> bool {
+        let extra = usize::from(source == RecordOrigin::Rescue);
         let bytes: usize = self.sealed.iter().map(|sealed| sealed.buffer.len()).sum();
         self.sealed.len() >= 2 + extra && bytes >= (DEPTH + extra) * self.buffer_bytes
     }
@@ -93,7 +93,7 @@ impl Writes {
         &mut self,
         layout: &Layout,
         len: usize,
-        (source, bound): (Source, u64),
+        (source, bound): (RecordOrigin, u64),
         fill: impl FnOnce(&mut [u8], u64),
     ) -> Result<Span, AppendError> {
         let left = self.open.as_ref().map(|(start, open)| start + open.len() as u64 - self.head);
@@ -202,7 +202,7 @@ mod tests {
         let (end, block) = (2 * layout.log_bytes(), BLOCK_BYTES as u64);
         let mut writes = Writes::new(&layout, end - 2 * block);
         let appended =
-            writes.append(&layout, 3 * BLOCK_BYTES, (Source::Memory, end - block), |_, _| {});
+            writes.append(&layout, 3 * BLOCK_BYTES, (RecordOrigin::Memory, end - block), |_, _| {});
         assert_eq!((appended, writes.head()), (Err(AppendError::LogFull), end - 2 * block));
     }
 }

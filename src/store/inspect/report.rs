@@ -7,7 +7,7 @@ use crate::op::Time;
 use crate::store::arena::class::{PAGE_BYTES, ShownClass, SizeClass};
 use crate::store::arena::slab::PAGE_COST_BYTES;
 use crate::store::compression::{Compression, Savings};
-use crate::store::eviction::lru::{Moves, Segment};
+use crate::store::eviction::lru::{MoveCounts, Segment};
 use crate::store::flash;
 use crate::store::items::Items;
 use crate::store::items::stats::{self, AGE_BOUNDS, ClassStat, Sizes, Stat, StoreStats};
@@ -42,7 +42,7 @@ pub struct Report {
     items: Vec<[u64; Segment::COUNT]>,
     /// By [`SizeClass`].
     classes: Vec<Occupancy>,
-    moves: [Moves; ShownClass::END],
+    moves: [MoveCounts; ShownClass::END],
     sampled_misses: Misses,
     is_sweeping: bool,
     is_index_growing: bool,
@@ -55,7 +55,7 @@ pub struct Report {
     free_pages: u64,
     /// How long the item at the old end of each [`Segment`] has been idle.
     oldest_idle_secs: [u32; Segment::ALL.len()],
-    flash: Option<flash::Report>,
+    flash: Option<flash::FlashReport>,
     savings: Option<Savings>,
 }
 
@@ -154,7 +154,7 @@ impl Report {
     /// The store's rows of `stats`. Only names that memcached has belong here.
     pub fn general(&self, row: Row<'_>) {
         let (of, of_all) = (|stat| self.stats.of(stat), |stat| self.stats.of_all(stat));
-        let moves = |count: fn(&Moves) -> u64| self.moves.iter().map(count).sum();
+        let moves = |count: fn(&MoveCounts) -> u64| self.moves.iter().map(count).sum();
         let rows = [
             ("cmd_get", self.stats.hits() + of(Stat::GetMiss)),
             ("cmd_set", of_all(ClassStat::Put)),

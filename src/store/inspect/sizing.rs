@@ -14,7 +14,7 @@ use super::miniature::{Key, Miniature};
 use crate::op::{Deadline, Get, KeyHash, Op, Outcome, Put, PutMode, Request};
 use crate::store::arena::item::Shape;
 use crate::store::arena::slab::Chunk;
-use crate::store::items::{Items, Reply};
+use crate::store::items::{ChunkOutcome, Items};
 use crate::store::settings::Settings;
 
 /// The amounts of memory, in percent of the real one.
@@ -78,7 +78,7 @@ fn draw(id: u64) -> u64 {
 }
 
 #[inline(always)]
-fn len_in(outcome: &Reply) -> u32 {
+fn len_in(outcome: &ChunkOutcome) -> u32 {
     match *outcome {
         Outcome::Found(item, _) => item.len,
         Outcome::Stored { len, .. } => len,
@@ -136,7 +136,7 @@ impl Sizing {
 
     /// Takes note of a request that the store has run.
     #[inline(always)]
-    pub fn observe(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
+    pub fn observe(&mut self, items: &Items, request: &Request<'_>, outcome: &ChunkOutcome) {
         if self.is_sampled(request.hash, len_in(outcome)) {
             self.simulate(items, request, outcome);
         }
@@ -158,7 +158,7 @@ impl Sizing {
     }
 
     #[cold]
-    fn simulate(&mut self, items: &Items, request: &Request<'_>, outcome: &Reply) {
+    fn simulate(&mut self, items: &Items, request: &Request<'_>, outcome: &ChunkOutcome) {
         // A packed value is sampled by the memory that it takes.
         let outcome = &items.with_stored_sizes(request.key, request.hash, *outcome);
         if !self.is_sampled(request.hash, len_in(outcome)) || !self.make_miniatures(items) {
@@ -197,7 +197,7 @@ impl Sizing {
     }
 
     /// Where only a miniature misses, the client would have stored the item again.
-    fn get(&mut self, items: &Items, key: &Key, id: u64, get: &Get, outcome: &Reply) {
+    fn get(&mut self, items: &Items, key: &Key, id: u64, get: &Get, outcome: &ChunkOutcome) {
         let touch: Option<Deadline> = get.touch.map(|ttl| items.deadline(ttl));
         let weight = u64::from(touch.is_none() && draw(id) < self.threshold) << self.shift;
         let refill = match outcome {

@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 
 use super::{Items, tables};
 use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES, Value};
-use crate::store::arena::chain::{self, KeptPages, StoredValue, Writer};
+use crate::store::arena::chain::{self, ChainWriter, KeptPages, StoredValue};
 use crate::store::arena::class::{PAGE_BYTES, PAGE_DATA_BYTES};
 use crate::store::arena::item::{self, Field, Header, Item, Shape, Trailer};
 use crate::store::arena::slab::Chunk;
@@ -245,7 +245,7 @@ impl Items {
             inline.copy_from_slice(value);
             return chunk;
         }
-        let mut writer = Writer::new(chunk, shape);
+        let mut writer = ChainWriter::new(chunk, shape);
         match kept {
             None => writer.write(slab, value),
             Some((End::Back, pages)) => {

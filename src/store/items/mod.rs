@@ -38,7 +38,7 @@ use crate::store::settings::Settings;
 use crate::store::work::Meter;
 
 /// An outcome whose value is that of the item in the chunk.
-pub type Reply = Outcome<Chunk>;
+pub type ChunkOutcome = Outcome<Chunk>;
 
 #[derive(Debug)]
 pub struct Items {

@@ -9,7 +9,7 @@ use crate::store::arena::chain::StoredValue;
 use crate::store::arena::item::{self, Field, Header, Item, Trailer};
 use crate::store::arena::slab::{Chunk, Slab};
 use crate::store::compression::Compression;
-use crate::store::items::Reply;
+use crate::store::items::ChunkOutcome;
 
 impl Items {
     /// `None` unless the store packs values, or has loaded packed ones.
@@ -76,7 +76,12 @@ impl Items {
     }
 
     /// The outcome of a request for a key, with the sizes that its item has in memory.
-    pub fn with_stored_sizes(&self, key: &[u8], hash: KeyHash, outcome: Reply) -> Reply {
+    pub fn with_stored_sizes(
+        &self,
+        key: &[u8],
+        hash: KeyHash,
+        outcome: ChunkOutcome,
+    ) -> ChunkOutcome {
         let found = self.compression().and_then(|_| self.index.find(&self.slab, hash, key));
         let Some(len) = found.map(|chunk| self.item(chunk).len() as u32) else { return outcome };
         match outcome {

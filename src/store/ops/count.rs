@@ -4,7 +4,7 @@ use super::write::write;
 use crate::op::{Count, Direction, ItemInfo, Lease, Missing, Outcome, Request, Value};
 use crate::store::arena::slab::Chunk;
 use crate::store::items::stats::{ClassStat, Stat};
-use crate::store::items::{Content, Draft, Items, Reply};
+use crate::store::items::{ChunkOutcome, Content, Draft, Items};
 use crate::store::reclaim::Reclaimer;
 use crate::store::work::Work;
 
@@ -18,7 +18,7 @@ pub fn count(
     request: &Request<'_>,
     found: Option<Chunk>,
     count: &Count,
-) -> Reply {
+) -> ChunkOutcome {
     let outcome = match found {
         Some(chunk) => count_found(items, reclaimer, request, count, chunk),
         None => count_missing(items, reclaimer, request, count),
@@ -32,7 +32,7 @@ fn count_found(
     request: &Request<'_>,
     count: &Count,
     chunk: Chunk,
-) -> Result<Reply, Reply> {
+) -> Result<ChunkOutcome, ChunkOutcome> {
     let (info, class) = (items.describe(chunk), items.item(chunk).shown_class());
     if info.len > 0 && count.if_cas.is_some_and(|cas| cas.get() != info.cas) {
         return Err(Outcome::Exists);
@@ -69,7 +69,7 @@ fn count_missing(
     reclaimer: &mut Reclaimer,
     request: &Request<'_>,
     count: &Count,
-) -> Result<Reply, Reply> {
+) -> Result<ChunkOutcome, ChunkOutcome> {
     let start = match count.missing {
         Missing::Miss => None,
         Missing::Initial(initial, ttl) => Some((initial.into(), ttl)),

@@ -6,11 +6,16 @@ use crate::store::arena::item::Field;
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
 use crate::store::items::stats::{ClassStat, Stat};
-use crate::store::items::{Content, Draft, Items, Reply, describe_unpacked};
+use crate::store::items::{ChunkOutcome, Content, Draft, Items, describe_unpacked};
 use crate::store::reclaim::{Reclaimer, Shortage};
 
 #[inline(always)]
-pub fn read(items: &mut Items, found: Option<Chunk>, leases: bool, space_bytes: usize) -> Reply {
+pub fn read(
+    items: &mut Items,
+    found: Option<Chunk>,
+    leases: bool,
+    space_bytes: usize,
+) -> ChunkOutcome {
     let Some(chunk) = found else { return miss(items, Some(Stat::GetMiss)) };
     let mut info = items.describe(chunk);
     if info.len as usize > space_bytes {
@@ -31,7 +36,7 @@ pub fn get(
     found: Option<Chunk>,
     get: &Get,
     space_bytes: usize,
-) -> Reply {
+) -> ChunkOutcome {
     let missed = if get.touch.is_some() { Stat::TouchMiss } else { Stat::GetMiss };
     let missed = get.counted.then_some(missed);
     let (chunk, mut info) = match (found, get.vivify) {
@@ -80,7 +85,7 @@ pub fn get(
     Outcome::Found(info, with_value.then_some(chunk))
 }
 
-pub fn inspect(items: &Items, found: Option<Chunk>) -> Reply {
+pub fn inspect(items: &Items, found: Option<Chunk>) -> ChunkOutcome {
     let info = found.map(|chunk| describe_unpacked(items.item(chunk), items.epoch()));
     info.map_or(Outcome::Miss, |info| Outcome::Found(info, None))
 }
@@ -102,7 +107,7 @@ fn expires_within(items: &Items, deadline: Deadline, ttl: Ttl) -> bool {
 }
 
 #[inline]
-fn miss(items: &mut Items, stat: Option<Stat>) -> Reply {
+fn miss(items: &mut Items, stat: Option<Stat>) -> ChunkOutcome {
     stat.inspect(|&stat| items.count(stat));
     Outcome::Miss
 }

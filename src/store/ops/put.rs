@@ -6,7 +6,7 @@ use crate::store::arena::class::ShownClass;
 use crate::store::arena::item::{Field, Shape};
 use crate::store::arena::slab::Chunk;
 use crate::store::items::stats::{ClassStat, Stat};
-use crate::store::items::{Content, Draft, Items, Reply};
+use crate::store::items::{ChunkOutcome, Content, Draft, Items};
 use crate::store::reclaim::Reclaimer;
 
 #[inline(always)]
@@ -16,7 +16,7 @@ pub fn put(
     request: &Request<'_>,
     old: Option<Chunk>,
     put: &Put,
-) -> Reply {
+) -> ChunkOutcome {
     if request.value.len() > items.settings().max_value_bytes {
         return refuse_oversize(items, request, old, put.mode == PutMode::Set);
     }
@@ -42,7 +42,7 @@ fn put_if(
     old: Option<Chunk>,
     put: &Put,
     mut draft: Draft,
-) -> Reply {
+) -> ChunkOutcome {
     let old_class = old.map(|old| items.item(old).shown_class());
     let outcome = match judge(items, request, put.mode, old, &mut draft) {
         Ok(content) => carry_out(items, reclaimer, request, old, &draft, content),
@@ -75,7 +75,7 @@ fn judge<'a>(
     mode: PutMode,
     old: Option<Chunk>,
     draft: &mut Draft,
-) -> Result<Content<'a>, Reply> {
+) -> Result<Content<'a>, ChunkOutcome> {
     let whole = Ok(Content::Whole(request.value));
     let Some(chunk) = old else {
         draft.is_lock = mode == PutMode::Add;
@@ -122,7 +122,7 @@ fn carry_out(
     old: Option<Chunk>,
     draft: &Draft,
     content: Content<'_>,
-) -> Reply {
+) -> ChunkOutcome {
     if items.epoch().has_passed(draft.deadline) {
         // Nobody could ever read it, so nothing is evicted for it.
         old.inspect(|&old| items.delete(old, request.hash));
@@ -146,7 +146,7 @@ pub fn refuse_oversize(
     request: &Request<'_>,
     old: Option<Chunk>,
     evict: bool,
-) -> Reply {
+) -> ChunkOutcome {
     old.filter(|_| evict).inspect(|&old| items.delete(old, request.hash));
     items.count(Stat::TooLarge);
     Outcome::TooLarge
@@ -166,7 +166,7 @@ pub fn delete(
     request: &Request<'_>,
     found: Option<Chunk>,
     delete: &Delete,
-) -> Reply {
+) -> ChunkOutcome {
     let Some(mut chunk) = found else {
         items.count(Stat::DeleteMiss);
         return Outcome::Miss;

@@ -3,7 +3,7 @@
 //! Each queue goes from its new end to its old end, so that a loader which adds at the old end
 //! gets the same order back.
 
-use super::saved::{Marks, Queue, SavedItem};
+use super::saved::{Marks, SavedItem, SavedQueue};
 use crate::op::{Deadline, KeyHash};
 use crate::store::arena::chain::StoredValue;
 use crate::store::arena::item::{Field, Header};
@@ -16,7 +16,7 @@ use crate::store::work::Work;
 
 /// The part of a queue that a stage takes.
 #[derive(Clone, Copy)]
-enum Part {
+enum QueuePart {
     /// The newest items, as many as a running store would keep in memory beside its stubs.
     BesideStubs,
     /// Those that were used since they entered, or whose keys had earned WARM before.
@@ -26,17 +26,17 @@ enum Part {
 
 /// The order of a save. Stubs go early, since one value takes the memory of many. Items that were
 /// used in HOT or TEMP have shown their worth as WARM's have, and the others there have not.
-const STAGES: [(Segment, Part); 10] = [
-    (Segment::Lock, Part::Rest),
-    (Segment::Warm, Part::BesideStubs),
-    (Segment::Flash, Part::Rest),
-    (Segment::Hot, Part::Used),
-    (Segment::Temp, Part::Used),
-    (Segment::Warm, Part::Rest),
-    (Segment::Hot, Part::Rest),
-    (Segment::Temp, Part::Rest),
-    (Segment::Cold, Part::Rest),
-    (Segment::Retained, Part::Rest),
+const STAGES: [(Segment, QueuePart); 10] = [
+    (Segment::Lock, QueuePart::Rest),
+    (Segment::Warm, QueuePart::BesideStubs),
+    (Segment::Flash, QueuePart::Rest),
+    (Segment::Hot, QueuePart::Used),
+    (Segment::Temp, QueuePart::Used),
+    (Segment::Warm, QueuePart::Rest),
+    (Segment::Hot, QueuePart::Rest),
+    (Segment::Temp, QueuePart::Rest),
+    (Segment::Cold, QueuePart::Rest),
+    (Segment::Retained, QueuePart::Rest),
 ];
 
 /// A rank is the stage, and in this many bits below it the part of the stage that is done.
@@ -65,13 +65,13 @@ impl Drain {
         let lens = STAGES.map(|(segment, part)| {
             let left = &mut left[segment as usize];
             let len = match part {
-                Part::BesideStubs => {
+                QueuePart::BesideStubs => {
                     let bytes = items.lru().bytes_in(Segment::Flash) / (LEAST_RESIDENT_SHARE - 1);
                     let mean_bytes = items.lru().bytes_in(segment) / (*left).max(1);
                     (bytes / mean_bytes.max(1)).min(*left)
                 }
-                Part::Used => bring_used_forward(&mut items, segment),
-                Part::Rest => *left,
+                QueuePart::Used => bring_used_forward(&mut items, segment),
+                QueuePart::Rest => *left,
             };
             *left -= len;
             len
@@ -149,7 +149,7 @@ impl Drain {
 /// The queues in the order of a save, for a reader that needs values and not stubs. To that one,
 /// the items on flash are the coldest.
 pub(super) fn hottest_first() -> impl Iterator<Item = Segment> {
-    let whole = STAGES.into_iter().filter(|(_, part)| matches!(part, Part::Rest));
+    let whole = STAGES.into_iter().filter(|(_, part)| matches!(part, QueuePart::Rest));
     whole.map(|(segment, _)| segment).filter(|&it| it != Segment::Flash).chain([Segment::Flash])
 }
 
@@ -190,12 +190,12 @@ pub(super) fn describe(items: &Items, chunk: Chunk) -> SavedItem<'_, StoredValue
             .map(Deadline::time),
         idle_secs: items.epoch().idle_secs(header),
         queue: match Segment::of(header) {
-            Segment::Hot => Queue::Hot,
-            Segment::Warm => Queue::Warm,
-            Segment::Cold | Segment::Retained | Segment::Spared => Queue::Cold,
-            Segment::Flash => Queue::Flash,
-            Segment::Temp => Queue::Temp,
-            Segment::Lock => Queue::Lock,
+            Segment::Hot => SavedQueue::Hot,
+            Segment::Warm => SavedQueue::Warm,
+            Segment::Cold | Segment::Retained | Segment::Spared => SavedQueue::Cold,
+            Segment::Flash => SavedQueue::Flash,
+            Segment::Temp => SavedQueue::Temp,
+            Segment::Lock => SavedQueue::Lock,
         },
         marks: Marks::of(header),
     }

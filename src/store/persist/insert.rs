@@ -6,7 +6,7 @@
 use std::mem;
 use std::num::NonZeroU64;
 
-use super::saved::{Queue, SavedItem};
+use super::saved::{SavedItem, SavedQueue};
 use crate::op::{Deadline, KeyHash};
 use crate::store::arena::item::{Shape, Trailer};
 use crate::store::compression::SavedDictionaries;
@@ -49,7 +49,7 @@ pub fn check(
     let trailer = item.marks.packed.then(|| Trailer::decode(item.value).ok_or(NotRestored::Lost));
     let trailer = trailer.transpose()?;
     let body = &item.value[..item.value.len() - trailer.map_or(0, |_| Trailer::BYTES)];
-    let span = (item.queue == Queue::Flash)
+    let span = (item.queue == SavedQueue::Flash)
         .then(|| flash::saved_span(items, item.key, body).ok_or(NotRestored::NoFlash))
         .transpose()?;
     let stored_len = span.map_or(item.value.len(), |span| span.value_len(item.key.len()));

@@ -7,19 +7,19 @@ use crate::store::eviction::lru::Segment;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SavedItem<'a, V> {
     pub key: &'a [u8],
-    /// For an item in [`Queue::Flash`], what the flash tier needs to find the value.
+    /// For an item in [`SavedQueue::Flash`], what the flash tier needs to find the value.
     pub value: V,
     pub value_bytes: usize,
     pub flags: u32,
     pub cas: u64,
     pub expiry: Option<Time>,
     pub idle_secs: u32,
-    pub queue: Queue,
+    pub queue: SavedQueue,
     pub marks: Marks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Queue {
+pub enum SavedQueue {
     Hot,
     Warm,
     Cold,
@@ -28,7 +28,7 @@ pub enum Queue {
     Flash,
 }
 
-impl Queue {
+impl SavedQueue {
     pub(super) fn segment(self) -> Segment {
         match self {
             Self::Hot => Segment::Hot,

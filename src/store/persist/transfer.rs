@@ -2,7 +2,7 @@
 
 use super::drain::{self, describe};
 use super::insert::{self, NotRestored};
-use super::saved::{Marks, Queue, SavedItem};
+use super::saved::{Marks, SavedItem, SavedQueue};
 use crate::op::{KeyHash, Outcome, Time};
 use crate::store::Store;
 use crate::store::arena::item::Header;
@@ -40,7 +40,7 @@ impl Store {
         // Another server gets the real value.
         let (value_bytes, marks) =
             (self.items.item(chunk).value_len(), Marks { packed: false, ..marks });
-        let queue = if queue == Queue::Flash { Queue::Cold } else { queue };
+        let queue = if queue == SavedQueue::Flash { SavedQueue::Cold } else { queue };
         Some(SavedItem { key, value: (), value_bytes, flags, cas, expiry, idle_secs, queue, marks })
     }
 
@@ -89,7 +89,7 @@ impl Store {
             self.items.set_page_limit(limit).expect("a lower limit needs no address space");
         }
         if let Some(chunk) = self.live(item.key, hash, now).filter(|_| admission.is_needed) {
-            let queue = if item.queue == Queue::Cold { Queue::Hot } else { item.queue };
+            let queue = if item.queue == SavedQueue::Cold { SavedQueue::Hot } else { item.queue };
             self.items.requeue(chunk, queue.segment());
         }
         let stored = Outcome::Stored { cas: item.cas, len: item.value.len() as u32 };

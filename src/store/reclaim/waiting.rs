@@ -18,14 +18,14 @@ pub struct WriteId {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Waiter {
+struct WaitingWrite {
     write: WriteId,
     pages: usize,
     first_try: Time,
     last_try: Time,
 }
 
-impl Waiter {
+impl WaitingWrite {
     fn is_patient(&self, now: Time) -> bool {
         now.since(self.last_try) < PATIENCE
     }
@@ -33,7 +33,7 @@ impl Waiter {
 
 #[derive(Debug, Default)]
 pub struct WaitingWrites {
-    waiters: Vec<Waiter>,
+    waiters: Vec<WaitingWrite>,
 }
 
 impl WaitingWrites {
@@ -60,7 +60,7 @@ impl WaitingWrites {
     pub fn wait(&mut self, write: WriteId, pages: usize, now: Time) {
         match self.waiters.iter_mut().find(|waiter| waiter.write == write) {
             Some(waiter) => (waiter.pages, waiter.last_try) = (pages, now),
-            None => self.waiters.push(Waiter { write, pages, first_try: now, last_try: now }),
+            None => self.waiters.push(WaitingWrite { write, pages, first_try: now, last_try: now }),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::op::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct ModelItem {
     pub value: Vec<u8>,
     pub info: ItemInfo,
     used: Time,
@@ -18,7 +18,7 @@ pub struct Entry {
 
 #[derive(Debug, Default)]
 pub struct Model {
-    pub entries: BTreeMap<Vec<u8>, Entry>,
+    pub entries: BTreeMap<Vec<u8>, ModelItem>,
     pub max_value_bytes: usize,
     pub pending_flush: Option<Time>,
     pub now: Time,
@@ -39,7 +39,7 @@ impl Model {
         self.entries.retain(|_, entry| !flushes && !entry.info.deadline.has_passed(now));
     }
 
-    pub fn info(&self, entry: &Entry) -> ItemInfo {
+    pub fn info(&self, entry: &ModelItem) -> ItemInfo {
         let idle_secs = (self.now.secs() - entry.used.secs()) as u32;
         ItemInfo { len: entry.value.len() as u32, idle_secs, ..entry.info }
     }
@@ -68,7 +68,7 @@ impl Model {
         if self.has_cas { wish.map_or(self.chosen_cas, u64::from) } else { 0 }
     }
 
-    fn entry(&self, value: &[u8], flags: u32, ttl: Ttl, cas: Option<NonZeroU64>) -> Entry {
+    fn entry(&self, value: &[u8], flags: u32, ttl: Ttl, cas: Option<NonZeroU64>) -> ModelItem {
         let info = ItemInfo {
             len: 0,
             flags,
@@ -83,10 +83,10 @@ impl Model {
             class: 0,
             footprint_bytes: 0,
         };
-        Entry { value: value.to_vec(), info, used: self.now }
+        ModelItem { value: value.to_vec(), info, used: self.now }
     }
 
-    fn get(&self, slot: &mut Option<Entry>, get: Get) -> Answer {
+    fn get(&self, slot: &mut Option<ModelItem>, get: Get) -> Answer {
         let created = slot.is_none();
         if created {
             *slot = get.vivify.map(|ttl| self.entry(b"", 0, ttl, get.new_cas));
@@ -116,7 +116,7 @@ impl Model {
         Outcome::Found(seen, with_value.then(|| entry.value.clone()))
     }
 
-    fn put(&self, slot: &mut Option<Entry>, put: Put, value: &[u8]) -> Answer {
+    fn put(&self, slot: &mut Option<ModelItem>, put: Put, value: &[u8]) -> Answer {
         if value.len() > self.max_value_bytes {
             slot.take_if(|_| put.mode == PutMode::Set);
             return Outcome::TooLarge;
@@ -159,7 +159,7 @@ impl Model {
         Outcome::Stored { cas: new.info.cas, len: new.value.len() as u32 }
     }
 
-    fn delete(&self, slot: &mut Option<Entry>, delete: Delete) -> Answer {
+    fn delete(&self, slot: &mut Option<ModelItem>, delete: Delete) -> Answer {
         let Some(entry) = slot else { return Outcome::Miss };
         let old_cas = entry.info.cas;
         if delete.if_cas.is_some_and(|cas| cas != old_cas) {
@@ -179,7 +179,7 @@ impl Model {
         Outcome::Deleted
     }
 
-    fn count(&self, slot: &mut Option<Entry>, count: Count) -> Result<Answer, Answer> {
+    fn count(&self, slot: &mut Option<ModelItem>, count: Count) -> Result<Answer, Answer> {
         let Some(entry) = slot else {
             let (number, ttl) = match count.missing {
                 Missing::Miss => return Err(Outcome::Miss),

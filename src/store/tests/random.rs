@@ -27,7 +27,7 @@ struct Dump {
 }
 
 /// A client in the middle of a large value.
-struct Reader {
+struct SlowReader {
     pin: PinId,
     unread: Vec<u8>,
     is_stalled: bool,
@@ -43,7 +43,7 @@ struct Run {
     /// The evictions up to the last comparison, and the items found missing since.
     lost: u64,
     dump: Option<Dump>,
-    readers: Vec<Reader>,
+    readers: Vec<SlowReader>,
 }
 
 impl Run {
@@ -193,7 +193,7 @@ impl Run {
             && (value.len() > LONGEST_VALUE_BYTES || !self.compresses())
         {
             let pin = self.rig.store.pin(key, self.rig.hasher.hash(key), b"end");
-            self.readers.push(Reader {
+            self.readers.push(SlowReader {
                 pin,
                 unread: [value, &b"end"[..]].concat(),
                 is_stalled: false,

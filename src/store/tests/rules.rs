@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::op::{Count, Delete, Direction, End, Get, Missing, ShardId};
-use crate::store::Read;
+use crate::store::QuickRead;
 
 #[test]
 fn a_lock_with_a_ttl_of_one_lives_a_full_second_whenever_it_is_taken() {
@@ -227,12 +227,12 @@ fn the_short_way_to_read_answers_and_counts_as_the_general_one() {
         let expected = general.try_once(&key, Op::READ, &[], space_bytes);
         short.store.set_time(short.now);
         match (short.store.read(&key, short.hasher.hash(&key), space_bytes), expected) {
-            (Read::Hit { flags, cas, value }, Outcome::Found(item, Some(bytes))) => {
+            (QuickRead::Hit { flags, cas, value }, Outcome::Found(item, Some(bytes))) => {
                 assert_eq!((flags, cas, value, false), (item.flags, item.cas, &*bytes, item.stale));
                 seen[0] += 1;
             }
-            (Read::Miss, Outcome::Miss) => seen[1] += 1,
-            (Read::Other, expected) => {
+            (QuickRead::Miss, Outcome::Miss) => seen[1] += 1,
+            (QuickRead::Other, expected) => {
                 assert_eq!(short.try_once(&key, Op::READ, &[], space_bytes), expected);
                 seen[2] += 1;
             }

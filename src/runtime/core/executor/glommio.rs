@@ -42,7 +42,7 @@ const LEAST_MEMLOCK_BYTES: u64 = 512 << 10;
 const AMPLE_MEMLOCK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Task {
+enum ExecutorTask {
     #[default]
     Driver,
     Maintenance,
@@ -50,20 +50,20 @@ enum Task {
 
 #[derive(Default)]
 struct Baton {
-    holder: Cell<Task>,
+    holder: Cell<ExecutorTask>,
     /// The task that does not hold it.
     waiter: Cell<Option<Waker>>,
 }
 
 impl Baton {
-    fn pass_to(&self, task: Task) {
+    fn pass_to(&self, task: ExecutorTask) {
         self.holder.set(task);
         if let Some(waiter) = self.waiter.take() {
             waiter.wake();
         }
     }
 
-    fn reaches(&self, task: Task) -> impl Future<Output = ()> {
+    fn reaches(&self, task: ExecutorTask) -> impl Future<Output = ()> {
         poll_fn(move |context| {
             if self.holder.get() == task {
                 return Poll::Ready(());
@@ -112,8 +112,8 @@ impl Executor for Glommio {
             while !driver.borrow().has_halted() {
                 let wants_maintenance = driver.borrow_mut().turn()?;
                 if wants_maintenance {
-                    baton.pass_to(Task::Maintenance);
-                    baton.reaches(Task::Driver).await;
+                    baton.pass_to(ExecutorTask::Maintenance);
+                    baton.reaches(ExecutorTask::Driver).await;
                 }
             }
             drop(maintenance);
@@ -150,10 +150,10 @@ fn free_buffers() {
 
 async fn maintain(driver: Weak<RefCell<Driver<Ring>>>, baton: Rc<Baton>) {
     loop {
-        baton.reaches(Task::Maintenance).await;
+        baton.reaches(ExecutorTask::Maintenance).await;
         if let Some(driver) = driver.upgrade() {
             driver.borrow_mut().maintain();
         }
-        baton.pass_to(Task::Driver);
+        baton.pass_to(ExecutorTask::Driver);
     }
 }

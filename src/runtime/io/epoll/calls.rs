@@ -18,7 +18,7 @@ const EVENT_SLOTS: usize = 256;
 
 /// Whom an event is about. In `epoll_data`, the kind is the high half and the subject the low.
 #[derive(Clone, Copy)]
-pub enum Source {
+pub enum EventSource {
     Connection(ConnId),
     Listener(usize),
     Bell,
@@ -37,17 +37,17 @@ impl Poller {
         Ok(Self { fd, events: [libc::epoll_event { events: 0, u64: 0 }; EVENT_SLOTS].into() })
     }
 
-    pub fn add(&self, fd: RawFd, mask: i32, source: Source) -> io::Result<()> {
+    pub fn add(&self, fd: RawFd, mask: i32, source: EventSource) -> io::Result<()> {
         self.control(libc::EPOLL_CTL_ADD, fd, mask, source)
     }
 
-    pub fn modify(&self, fd: RawFd, mask: i32, source: Source) -> io::Result<()> {
+    pub fn modify(&self, fd: RawFd, mask: i32, source: EventSource) -> io::Result<()> {
         self.control(libc::EPOLL_CTL_MOD, fd, mask, source)
     }
 
     pub fn remove(&self, fd: RawFd) {
         // This fails only if the descriptor is not in the set, and it ignores the event.
-        let _ = self.control(libc::EPOLL_CTL_DEL, fd, 0, Source::Waker);
+        let _ = self.control(libc::EPOLL_CTL_DEL, fd, 0, EventSource::Waker);
     }
 
     /// Returns how many events there are. The time is rounded up to a whole millisecond.
@@ -65,23 +65,23 @@ impl Poller {
 
     /// One of the events of the latest wait, with its mask.
     #[inline]
-    pub fn event(&self, index: usize) -> (Source, i32) {
+    pub fn event(&self, index: usize) -> (EventSource, i32) {
         let libc::epoll_event { events, u64: data } = self.events[index];
         let source = match (data >> 32, data as u32) {
-            (0, conn) => Source::Connection(ConnId(conn)),
-            (1, listener) => Source::Listener(listener as usize),
-            (2, _) => Source::Bell,
-            _ => Source::Waker,
+            (0, conn) => EventSource::Connection(ConnId(conn)),
+            (1, listener) => EventSource::Listener(listener as usize),
+            (2, _) => EventSource::Bell,
+            _ => EventSource::Waker,
         };
         (source, events.cast_signed())
     }
 
-    fn control(&self, operation: i32, fd: RawFd, mask: i32, source: Source) -> io::Result<()> {
+    fn control(&self, operation: i32, fd: RawFd, mask: i32, source: EventSource) -> io::Result<()> {
         let (kind, subject) = match source {
-            Source::Connection(conn) => (0, conn.0.into()),
-            Source::Listener(listener) => (1, listener as u64),
-            Source::Bell => (2, 0),
-            Source::Waker => (3, 0),
+            EventSource::Connection(conn) => (0, conn.0.into()),
+            EventSource::Listener(listener) => (1, listener as u64),
+            EventSource::Bell => (2, 0),
+            EventSource::Waker => (3, 0),
         };
         let mut event =
             libc::epoll_event { events: mask.cast_unsigned(), u64: kind << 32 | subject };

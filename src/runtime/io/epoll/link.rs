@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use socket2::Socket;
 
-use super::calls::{self, Poller, Source};
+use super::calls::{self, EventSource, Poller};
 use crate::runtime::io::{HangUp, Payload, Received, kernel};
 use crate::shard::ConnId;
 
@@ -25,7 +25,7 @@ struct Receive {
 }
 
 #[derive(Default)]
-pub struct Link {
+pub struct SocketState {
     fd: Option<RawFd>,
     /// Every bit that epoll has ever reported.
     seen: i32,
@@ -40,12 +40,12 @@ pub struct Link {
     watched: bool,
 }
 
-impl Link {
+impl SocketState {
     #[inline]
     pub fn register(&mut self, conn: ConnId, socket: &Socket, poller: &Poller) {
         let fd = socket.as_raw_fd();
         if self.fd.replace(fd).is_none()
-            && let Err(error) = poller.add(fd, INPUT, Source::Connection(conn))
+            && let Err(error) = poller.add(fd, INPUT, EventSource::Connection(conn))
         {
             tracing::debug!("connection {fd} cannot be added to epoll: {error}");
             // Now no operation on it has to wait.
@@ -119,7 +119,7 @@ impl Link {
         let is_done = result.as_ref().is_ok_and(|&len| len == payload.pending().len());
         if (is_full && !self.awaits_space) || (is_done && self.awaits_space) {
             let mask = if is_full { INPUT | libc::EPOLLOUT } else { INPUT };
-            if let Err(error) = poller.modify(fd, mask, Source::Connection(conn)) {
+            if let Err(error) = poller.modify(fd, mask, EventSource::Connection(conn)) {
                 return Some((payload, Err(error)));
             }
             self.awaits_space = is_full;

@@ -23,9 +23,9 @@ use super::{AttachFiles, Buffers, Event, Io, Payload, Received};
 use crate::op::{Clock, ShardId, Time};
 use crate::shard::ConnId;
 use crate::store::flash::DiskRequest;
-use calls::{Poller, Source};
+use calls::{EventSource, Poller};
 use disk::Helpers;
-use link::Link;
+use link::SocketState;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -50,7 +50,7 @@ pub struct Epoll {
     helpers: Option<Helpers>,
     /// The listeners on which this core is accepting.
     listeners: Vec<Option<RawFd>>,
-    links: Vec<Link>,
+    links: Vec<SocketState>,
     due: VecDeque<Due>,
     buffer: ReadBuffer,
     turn_bytes: usize,
@@ -95,7 +95,7 @@ impl Io for Epoll {
         let mask = libc::EPOLLIN | libc::EPOLLEXCLUSIVE;
         let added = socket
             .set_nonblocking(true)
-            .and_then(|()| self.poller.add(fd, mask, Source::Listener(listener)));
+            .and_then(|()| self.poller.add(fd, mask, EventSource::Listener(listener)));
         if let Err(error) = added {
             self.end_accept(listener, error);
         }
@@ -149,7 +149,7 @@ impl Io for Epoll {
 
     fn forget(&mut self, conn: ConnId, socket: &Socket) {
         self.poller.remove(socket.as_raw_fd());
-        self.links.get_mut(conn.index()).into_iter().for_each(Link::clear);
+        self.links.get_mut(conn.index()).into_iter().for_each(SocketState::clear);
     }
 
     fn transfer(&mut self, request: DiskRequest) {
@@ -175,11 +175,13 @@ impl Io for Epoll {
             let wait = if self.due.is_empty() { wait } else { Some(Duration::ZERO) };
             for index in 0..self.poller.wait(wait)? {
                 match self.poller.event(index) {
-                    (Source::Connection(conn), mask) => self.note_readiness(conn, mask),
-                    (Source::Listener(listener), _) => self.accept_waiting(listener),
-                    (Source::Bell, _) if self.common.bell.is_stop() => self.report(Event::Stop),
-                    (Source::Bell, _) => {}
-                    (Source::Waker, _) => self.woken(),
+                    (EventSource::Connection(conn), mask) => self.note_readiness(conn, mask),
+                    (EventSource::Listener(listener), _) => self.accept_waiting(listener),
+                    (EventSource::Bell, _) if self.common.bell.is_stop() => {
+                        self.report(Event::Stop)
+                    }
+                    (EventSource::Bell, _) => {}
+                    (EventSource::Waker, _) => self.woken(),
                 }
             }
         }
@@ -217,8 +219,8 @@ impl Epoll {
     pub fn new(core: ShardId, common: Arc<Common>) -> io::Result<Self> {
         let poller = Poller::new()?;
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        poller.add(waker.as_raw_fd(), libc::EPOLLIN | libc::EPOLLET, Source::Waker)?;
-        poller.add(common.bell.fd.as_raw_fd(), libc::EPOLLIN | libc::EPOLLET, Source::Bell)?;
+        poller.add(waker.as_raw_fd(), libc::EPOLLIN | libc::EPOLLET, EventSource::Waker)?;
+        poller.add(common.bell.fd.as_raw_fd(), libc::EPOLLIN | libc::EPOLLET, EventSource::Bell)?;
         common.set_waker(core, waker.as_raw_fd());
         Ok(Self {
             common,
@@ -249,9 +251,9 @@ impl Epoll {
 
     /// Registers the socket if this is its first operation.
     #[inline(always)]
-    fn link(&mut self, conn: ConnId, socket: &Socket) -> &mut Link {
+    fn link(&mut self, conn: ConnId, socket: &Socket) -> &mut SocketState {
         if self.links.len() <= conn.index() {
-            self.links.resize_with(conn.index() + 1, Link::default);
+            self.links.resize_with(conn.index() + 1, SocketState::default);
         }
         let link = &mut self.links[conn.index()];
         link.register(conn, socket, &self.poller);

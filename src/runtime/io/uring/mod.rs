@@ -35,7 +35,7 @@ use crate::store::flash::DiskRequest;
 use buffers::{GROUP, ReceiveBuffers};
 use disk::Transfers;
 use polls::{PollId, Polls};
-use token::Token;
+use token::RingToken;
 
 const SUBMISSION_SLOTS: u32 = 256;
 
@@ -75,27 +75,27 @@ impl Io for Ring {
 
     fn accept(&mut self, listener: usize, socket: &Socket) {
         let accept = opcode::AcceptMulti::new(Fd(socket.as_raw_fd())).flags(libc::SOCK_CLOEXEC);
-        self.push(accept.build(), Token::Accept(listener));
+        self.push(accept.build(), RingToken::Accept(listener));
     }
 
     fn cancel_accept(&mut self, listener: usize) {
-        self.cancel(Token::Accept(listener));
+        self.cancel(RingToken::Accept(listener));
     }
 
     fn receive(&mut self, conn: ConnId, socket: &Socket) {
         let receive = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), GROUP);
-        self.push(receive.build(), Token::Receive(conn));
+        self.push(receive.build(), RingToken::Receive(conn));
     }
 
     fn receive_once(&mut self, conn: ConnId, socket: &Socket, most_bytes: usize) {
         let len = most_bytes.min(buffers::BUFFER_BYTES) as u32;
         let receive = opcode::Recv::new(Fd(socket.as_raw_fd()), std::ptr::null_mut(), len);
         let entry = receive.buf_group(GROUP).build().flags(squeue::Flags::BUFFER_SELECT);
-        self.push(entry, Token::Receive(conn));
+        self.push(entry, RingToken::Receive(conn));
     }
 
     fn cancel_receive(&mut self, conn: ConnId) {
-        self.cancel(Token::Receive(conn));
+        self.cancel(RingToken::Receive(conn));
     }
 
     #[inline]
@@ -111,7 +111,7 @@ impl Io for Ring {
 
     fn take_blocked_send(&mut self, conn: ConnId) -> Option<Payload> {
         let poll = self.blocked.stop(conn)?;
-        self.cancel(Token::Writable(poll));
+        self.cancel(RingToken::Writable(poll));
         self.payloads[conn.index()].take().map(|(_, payload)| payload)
     }
 
@@ -121,19 +121,19 @@ impl Io for Ring {
 
     fn unwatch_hang_up(&mut self, conn: ConnId) {
         if let Some(poll) = self.watched.stop(conn) {
-            self.cancel(Token::HangUp(poll));
+            self.cancel(RingToken::HangUp(poll));
         }
     }
 
     fn transfer(&mut self, request: DiskRequest) {
         let (entry, slot) = self.transfers.start(request);
-        self.push(entry, Token::Transfer(slot));
+        self.push(entry, RingToken::Transfer(slot));
     }
 
     fn wake(&mut self, peer: ShardId) {
         let Some(ring) = self.common.waker(peer) else { return };
-        let entry = opcode::MsgRingData::new(Fd(ring), 0, Token::Nothing.into(), None).build();
-        self.push(entry.flags(squeue::Flags::SKIP_SUCCESS), Token::Wake(peer));
+        let entry = opcode::MsgRingData::new(Fd(ring), 0, RingToken::Nothing.into(), None).build();
+        self.push(entry.flags(squeue::Flags::SKIP_SUCCESS), RingToken::Wake(peer));
         self.has_wake_ups = true;
     }
 
@@ -197,8 +197,8 @@ impl Io for Ring {
         let entry = self.ring.completion().next()?;
         let (code, last) = (entry.result(), !cqueue::more(entry.flags()));
         let result = usize::try_from(code).map_err(|_| io::Error::from_raw_os_error(-code));
-        Some(match Token::from(entry.user_data()) {
-            Token::Receive(conn) => {
+        Some(match RingToken::from(entry.user_data()) {
+            RingToken::Receive(conn) => {
                 let filled = cqueue::buffer_select(entry.flags())
                     .and_then(|id| self.buffers.claim(id, code));
                 let result = match (filled, -code) {
@@ -209,39 +209,39 @@ impl Io for Ring {
                 };
                 Event::Received { conn, result, last }
             }
-            Token::Send(conn) if code == -libc::EAGAIN => {
+            RingToken::Send(conn) if code == -libc::EAGAIN => {
                 self.poll_writable(conn);
                 Event::Nothing
             }
-            Token::Send(conn) => {
+            RingToken::Send(conn) => {
                 Event::Sent { conn, payload: self.payloads[conn.index()].take()?.1, result }
             }
-            Token::Writable(poll) => {
+            RingToken::Writable(poll) => {
                 self.resume_send(poll, code, last);
                 Event::Nothing
             }
-            Token::HangUp(poll) => self.hung_up(poll, code, last),
-            Token::Accept(listener) => {
+            RingToken::HangUp(poll) => self.hung_up(poll, code, last),
+            RingToken::Accept(listener) => {
                 // SAFETY: the result of an accept is a new descriptor that nothing else owns.
                 let result = result.map(|_| unsafe { Socket::from_raw_fd(code) });
                 Event::Accepted { listener, result, last }
             }
-            Token::Transfer(slot) => {
+            RingToken::Transfer(slot) => {
                 Event::Transferred { request: self.transfers.finish(slot)?, result }
             }
-            Token::Bell if self.common.bell.is_stop() => Event::Stop,
-            Token::Bell => {
+            RingToken::Bell if self.common.bell.is_stop() => Event::Stop,
+            RingToken::Bell => {
                 if last {
                     self.watch_bell();
                 }
                 Event::Nothing
             }
             // Only a failure is reported, and nobody else will wake that peer.
-            Token::Wake(peer) => {
+            RingToken::Wake(peer) => {
                 self.wake(peer);
                 Event::Nothing
             }
-            Token::Nothing => Event::Nothing,
+            RingToken::Nothing => Event::Nothing,
         })
     }
 
@@ -296,7 +296,7 @@ impl Ring {
 
     fn watch_bell(&mut self) {
         let poll = opcode::PollAdd::new(Fd(self.common.bell.fd.as_raw_fd()), libc::POLLIN as u32);
-        self.push(poll.multi(true).build(), Token::Bell);
+        self.push(poll.multi(true).build(), RingToken::Bell);
     }
 
     /// The send fails if the socket is full. Left to wait in the kernel, it would take a thread
@@ -307,28 +307,28 @@ impl Ring {
         let bytes = payload.pending();
         let len = bytes.len().min(i32::MAX as usize) as u32;
         let send = opcode::Send::new(Fd(*fd), bytes.as_ptr(), len).flags(SEND_FLAGS);
-        self.push(send.build(), Token::Send(conn));
+        self.push(send.build(), RingToken::Send(conn));
         self.has_new_sends = true;
     }
 
     fn poll_writable(&mut self, conn: ConnId) {
         let Some((fd, _)) = self.payloads[conn.index()] else { return };
         let poll = self.blocked.start(conn, fd);
-        self.push(polls::entry(fd, libc::EPOLLOUT), Token::Writable(poll));
+        self.push(polls::entry(fd, libc::EPOLLOUT), RingToken::Writable(poll));
     }
 
     fn resume_send(&mut self, poll: PollId, mask: i32, last: bool) {
         let is_ready = last || mask & (libc::EPOLLOUT | libc::EPOLLHUP | libc::EPOLLERR) != 0;
         if is_ready && self.blocked.descriptor(poll).is_some() {
             self.blocked.stop(poll.conn);
-            self.cancel(Token::Writable(poll));
+            self.cancel(RingToken::Writable(poll));
             self.try_send(poll.conn);
         }
     }
 
     fn poll_hang_up(&mut self, conn: ConnId, fd: RawFd) {
         let poll = self.watched.start(conn, fd);
-        self.push(polls::entry(fd, libc::EPOLLRDHUP), Token::HangUp(poll));
+        self.push(polls::entry(fd, libc::EPOLLRDHUP), RingToken::HangUp(poll));
     }
 
     fn hung_up(&mut self, poll: PollId, mask: i32, last: bool) -> Event<Self> {
@@ -352,15 +352,15 @@ impl Ring {
 
     /// Entries run in the order they were queued, so this cannot hit a later operation that
     /// happens to have the same token.
-    fn cancel(&mut self, token: Token) {
+    fn cancel(&mut self, token: RingToken) {
         self.push(
             opcode::AsyncCancel::new(token.into()).build().flags(squeue::Flags::SKIP_SUCCESS),
-            Token::Nothing,
+            RingToken::Nothing,
         );
     }
 
     #[inline]
-    fn push(&mut self, entry: squeue::Entry, token: Token) {
+    fn push(&mut self, entry: squeue::Entry, token: RingToken) {
         self.queue(entry.user_data(token.into()));
     }
 

@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use super::buffers::BUFFER_BYTES;
 use super::*;
 use crate::runtime::io::Buffers;
-use crate::runtime::io::rig::{CONN, PATIENCE, Waiting, noise, ring, tcp_pair, unix_pair};
+use crate::runtime::io::rig::{CONN, PATIENCE, WaitForEvents, noise, ring, tcp_pair, unix_pair};
 
 impl Ring {
     /// Leaves the completion queue full, and more completions in the kernel's overflow list.

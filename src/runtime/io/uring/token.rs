@@ -6,7 +6,7 @@ use crate::op::ShardId;
 use crate::shard::ConnId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Token {
+pub enum RingToken {
     Nothing,
     Receive(ConnId),
     Send(ConnId),
@@ -18,25 +18,25 @@ pub enum Token {
     Transfer(u32),
 }
 
-impl From<Token> for u64 {
+impl From<RingToken> for u64 {
     #[inline]
-    fn from(token: Token) -> Self {
+    fn from(token: RingToken) -> Self {
         let (kind, subject) = match token {
-            Token::Nothing => (0, 0),
-            Token::Receive(conn) => (1, conn.0),
-            Token::Send(conn) => (2, conn.0),
-            Token::Accept(listener) => (3, listener as u32),
-            Token::Wake(peer) => (4, peer.0.into()),
-            Token::Bell => (5, 0),
-            Token::Writable(poll) => (Self::from(poll.serial) << 16 | 6, poll.conn.0),
-            Token::HangUp(poll) => (Self::from(poll.serial) << 16 | 7, poll.conn.0),
-            Token::Transfer(slot) => (8, slot),
+            RingToken::Nothing => (0, 0),
+            RingToken::Receive(conn) => (1, conn.0),
+            RingToken::Send(conn) => (2, conn.0),
+            RingToken::Accept(listener) => (3, listener as u32),
+            RingToken::Wake(peer) => (4, peer.0.into()),
+            RingToken::Bell => (5, 0),
+            RingToken::Writable(poll) => (Self::from(poll.serial) << 16 | 6, poll.conn.0),
+            RingToken::HangUp(poll) => (Self::from(poll.serial) << 16 | 7, poll.conn.0),
+            RingToken::Transfer(slot) => (8, slot),
         };
         kind << 32 | Self::from(subject)
     }
 }
 
-impl From<u64> for Token {
+impl From<u64> for RingToken {
     #[inline]
     fn from(user_data: u64) -> Self {
         let subject = user_data as u32;

@@ -408,7 +408,7 @@ mod tests {
     use super::*;
     use crate::op::{KeyHasher, ShardId};
     use crate::runtime::io::Epoll;
-    use crate::runtime::io::rig::{Waiting, common, noise, unix_pair};
+    use crate::runtime::io::rig::{WaitForEvents, common, noise, unix_pair};
     use crate::shard::{Network, Process, Settings};
 
     struct NoHost;

@@ -15,7 +15,7 @@ const SHARE_BYTES: usize = 4 * MIB;
 static VALUE: [u8; MIB] = [0; MIB];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Answer {
+enum PutResult {
     Yes,
     No,
     Later,
@@ -94,14 +94,14 @@ impl Cache {
         panic!("the shards never come to rest");
     }
 
-    fn try_once(&mut self, shard: usize, id: usize, op: Op, len: usize) -> Answer {
+    fn try_once(&mut self, shard: usize, id: usize, op: Op, len: usize) -> PutResult {
         let key = format!("{id:020}").into_bytes();
         let request =
             Request { key: &key, hash: self.hasher.hash(&key), op: &op, value: &VALUE[..len] };
         let answer = match self.shards[shard].0.execute(request, MIB, self.now) {
-            Outcome::Postponed(Postponed::Evicting | Postponed::Pending(_)) => Answer::Later,
-            Outcome::OutOfMemory | Outcome::Miss => Answer::No,
-            _ => Answer::Yes,
+            Outcome::Postponed(Postponed::Evicting | Postponed::Pending(_)) => PutResult::Later,
+            Outcome::OutOfMemory | Outcome::Miss => PutResult::No,
+            _ => PutResult::Yes,
         };
         self.review(shard);
         answer
@@ -113,8 +113,8 @@ impl Cache {
             while !self.under_way.is_empty() {
                 self.deliver(0);
             }
-            if answer != Answer::Later {
-                return answer == Answer::Yes;
+            if answer != PutResult::Later {
+                return answer == PutResult::Yes;
             }
         }
         panic!("a write never ends");

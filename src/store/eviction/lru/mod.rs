@@ -49,7 +49,7 @@ struct Ends {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Queue {
+struct LruQueue {
     /// SPARED has a list for each band in place of this one.
     ends: Ends,
     len: u32,
@@ -59,7 +59,7 @@ struct Queue {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Moves {
+pub struct MoveCounts {
     pub to_cold: u64,
     pub to_warm: u64,
     pub within_warm: u64,
@@ -67,7 +67,7 @@ pub struct Moves {
 
 #[derive(Debug)]
 pub struct Lru {
-    queues: [Queue; Segment::COUNT],
+    queues: [LruQueue; Segment::COUNT],
     spared: [Ends; Band::COUNT],
     shelter: Shelter,
     /// The items of each class in each queue.
@@ -79,7 +79,7 @@ pub struct Lru {
     room_bytes: usize,
     balance: Balance,
     /// By class.
-    moves: [Moves; ShownClass::END],
+    moves: [MoveCounts; ShownClass::END],
 }
 
 impl Lru {
@@ -123,7 +123,7 @@ impl Lru {
         &mut self.balance
     }
 
-    pub fn moves(&self) -> [Moves; ShownClass::END] {
+    pub fn moves(&self) -> [MoveCounts; ShownClass::END] {
         self.moves
     }
 
@@ -262,7 +262,8 @@ impl Lru {
     #[inline(always)]
     fn move_on(&mut self, slab: &mut Slab, segment: Segment, most: usize) -> usize {
         for moved in 0..most {
-            let Queue { ends: Ends { oldest, .. }, len, bytes, share_bytes } = *self.queue(segment);
+            let LruQueue { ends: Ends { oldest, .. }, len, bytes, share_bytes } =
+                *self.queue(segment);
             if bytes <= share_bytes || len <= NEWEST_KEPT && bytes <= self.limit_bytes / 2 {
                 return moved;
             }
@@ -315,14 +316,14 @@ impl Lru {
 
     /// Returns the counts of the item's class.
     #[inline(always)]
-    fn move_to(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) -> &mut Moves {
+    fn move_to(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) -> &mut MoveCounts {
         let bytes = self.unlink(slab, chunk);
         self.link(slab, chunk, bytes, segment);
         &mut self.moves[ShownClass::of_item(bytes).index()]
     }
 
     #[inline(always)]
-    fn queue(&self, segment: Segment) -> &Queue {
+    fn queue(&self, segment: Segment) -> &LruQueue {
         &self.queues[segment as usize]
     }
 }

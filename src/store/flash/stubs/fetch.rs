@@ -9,7 +9,7 @@ use crate::op::{Get, Op, Outcome, Postponed, Put, PutMode, Request};
 use crate::store::arena::slab::Chunk;
 use crate::store::flash::Counter;
 use crate::store::flash::tier::Fetch;
-use crate::store::items::{Items, Reply};
+use crate::store::items::{ChunkOutcome, Items};
 use crate::store::reclaim::{Need, Reclaimer};
 
 /// An item comes back to memory if it is read twice while this part of the limit is read from flash.
@@ -66,7 +66,7 @@ pub fn fetch(
     request: &Request<'_>,
     stub: Chunk,
     space_bytes: usize,
-) -> Result<Option<Chunk>, Reply> {
+) -> Result<Option<Chunk>, ChunkOutcome> {
     let item = items.item(stub);
     let Some((span, usage)) = item.span().zip(use_of(items, request, stub)) else {
         return Ok(Some(stub));

@@ -9,7 +9,7 @@ pub mod demote;
 pub mod fetch;
 pub mod rescue;
 
-use super::{Counter, Report, Span, Tier};
+use super::{Counter, FlashReport, Span, Tier};
 use crate::store::arena::item::Header;
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::Segment;
@@ -24,7 +24,7 @@ pub fn saved_span(items: &Items, key: &[u8], value: &[u8]) -> Option<Span> {
     Span::decode(value).filter(|&span| tier.can_adopt(span, key.len(), tail_span(items)))
 }
 
-pub fn report(items: &Items) -> Option<Report> {
+pub fn report(items: &Items) -> Option<FlashReport> {
     Some(items.tier()?.report(items.lru().len(Segment::Flash), tail_span(items)))
 }
 
