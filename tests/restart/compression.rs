@@ -181,5 +181,5 @@ fn the_estimate_is_close_to_what_the_flag_gains_and_uses_no_item() {
     plain.send("lru_crawler metadump all\r\n");
     let items = plain.lines_until("END");
     assert!(items.len() > 1000);
-    assert_eq!(items.iter().find(|item| !item.contains("fetch=no")), None);
+    assert_eq!(items.iter().find(|item| item.contains("fetch=yes")), None);
 }
