@@ -8,8 +8,8 @@ use super::message::MessageBody;
 use super::window::Effect;
 
 impl Shard {
-    /// In Pass, windows go down the link and not to the owners of their keys. One without a key
-    /// must not wait out a hold, since it may lead to the command that ends the hold.
+    /// In Pass, sends windows down the link and not to the owners of their keys. A window without
+    /// keys runs here even during a hold, since the command that ends the hold may follow it.
     #[cold]
     pub(super) fn schedule_passing(&mut self, backend: &mut Backend) {
         let Self { frontend, router, outbox, .. } = self;

@@ -1,8 +1,8 @@
 //! What a shard needs of the machine it runs on.
 //!
 //! Whatever can wait for the end of a turn is an [`Action`], which the driver polls for. The two
-//! traits have what must be answered on the spot. Their defaults describe a machine with nothing
-//! to tell, as in a test.
+//! traits have what must be answered on the spot. Their default methods do nothing, which suits
+//! tests.
 
 use std::fmt;
 use std::io::IoSlice;
@@ -76,7 +76,7 @@ pub trait Process {
         Vec::new()
     }
 
-    /// Rows for `stats` that only the layers below know.
+    /// Rows for `stats` that only the runtime and the service know.
     fn rows(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
     }

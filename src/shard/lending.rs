@@ -12,19 +12,19 @@ use crate::op::{ShardId, Time};
 /// A backend on its way between cores.
 pub struct Loan {
     backend: Backend,
-    /// When its own core will next look at it unasked.
+    /// When its own core will take it back for maintenance, without being asked to.
     attention_due: Option<Time>,
 }
 
 impl Loan {
-    /// The first pass over a job's keys.
+    /// Starts loading the index buckets of a job's keys.
     #[inline]
     pub fn prefetch_buckets(&mut self, job: &Job) {
         let store = self.backend.store();
         job.each_call(store.settings().shard, |call| store.prefetch_bucket(call.hash));
     }
 
-    /// The second pass, by which time the buckets have arrived.
+    /// Starts loading their items. Call it once the buckets have had time to arrive.
     #[inline]
     pub fn prefetch_items(&mut self, job: &Job) {
         let store = self.backend.store();
@@ -73,7 +73,7 @@ impl Lender {
         self.home.as_mut().map(|loan| &mut loan.backend)
     }
 
-    /// Ends the backend's life on this core.
+    /// Removes the backend for good, when the core halts.
     pub fn take(&mut self) -> Option<Backend> {
         self.home.take().map(|loan| loan.backend)
     }
@@ -97,7 +97,8 @@ impl Lender {
                 || self.attention_due.is_some_and(|due| due <= shard.frontend.clock().now))
     }
 
-    /// When the shard will miss a backend that is away. Once it does, a message says that it is back.
+    /// When the shard will next need a backend that is away. `None` if it needs it already, since a
+    /// message will then announce its return.
     pub fn next_deadline(&self, shard: &Shard) -> Option<Time> {
         self.attention_due.filter(|_| !self.is_missed(shard))
     }

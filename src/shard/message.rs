@@ -18,7 +18,7 @@ pub(super) enum MessageBody {
     Broadcast(Box<Broadcast>),
     /// A shard has lines for a connection of the receiver to stream.
     News(News),
-    /// For the watchers of the receiver, which is also the sender.
+    /// A client has connected or left. A shard sends this to itself, for its watchers.
     Connection(Box<ConnectionEvent>),
     /// From that shard's allowance of memory to the receiver's.
     Note(ShardId, Note),
@@ -56,7 +56,7 @@ impl Message {
 /// The messages that a shard has yet to send, or to handle itself.
 pub struct Outbox {
     id: ShardId,
-    /// For its own backend, whoever has sent them.
+    /// The jobs for this shard's backend, from any shard.
     pub jobs: Vec<Job>,
     pub(super) own: VecDeque<MessageBody>,
     pub foreign: Vec<(ShardId, Message)>,

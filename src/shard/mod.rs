@@ -51,7 +51,8 @@ use self::window::{Job, Next, Router, Window};
 use crate::op::{Clock, KeyHasher, ShardId};
 use crate::store::flash::DiskRequest;
 
-/// A core that wakes up to more jobs than this has busy peers, which would gain nothing by acks.
+/// A core that wakes to more jobs than this sends no replies for its peers. They are busy, and
+/// would be awake anyway.
 const MOST_JOBS_OF_IDLE_CORE: usize = 4;
 
 pub struct Shard {
@@ -254,7 +255,7 @@ impl Shard {
         self.attend(backend);
     }
 
-    /// Passes on what the backend has to tell. Call it after any use.
+    /// Sends the backend's pending messages. Call it after any use of the backend.
     #[inline]
     fn attend(&mut self, backend: &mut Backend) {
         backend.review();
@@ -272,7 +273,7 @@ impl Shard {
     }
 }
 
-/// Where a window goes from a core that has finished one of its steps.
+/// Sends a window on, from a core that has finished one of its steps.
 struct Post<'a> {
     id: ShardId,
     host: &'a dyn Host,

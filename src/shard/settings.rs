@@ -18,7 +18,7 @@ pub struct Settings {
     pub buffer_budget_bytes: usize,
     /// Whether a sleeping core's backend may be borrowed.
     pub lend: bool,
-    /// Whether whoever makes the stores is to link them to a trainer of dictionaries.
+    /// Whether `--compress` is on, so that each store must be given a link to the trainer.
     pub compress: bool,
     pub idle_timeout: Option<Duration>,
     pub require_login: bool,
@@ -30,7 +30,7 @@ pub struct Settings {
     pub detail: bool,
     /// The byte that ends a key's prefix in `stats prefixes` and `stats detail`.
     pub prefix_delimiter: u8,
-    /// Further rows for `stats settings`: those that only the layers below know, such as `tcpport`.
+    /// Further rows for `stats settings`: those that only the service knows, such as `tcpport`.
     pub reported: Vec<(&'static str, String)>,
     /// Further rows for `stats`, which say how the server started.
     pub start_up_rows: Vec<(&'static str, String)>,

@@ -106,7 +106,8 @@ impl Store {
         self.items.enable_compression().start_learning(link, shard);
     }
 
-    /// The dictionaries that its live items may need, which are no bytes if there are none.
+    /// Encodes the dictionaries that its live items may need. The result is empty if there are
+    /// none.
     pub fn export_dictionaries(&mut self, now: Time) -> Vec<u8> {
         self.advance(now);
         self.items.compression().map(|it| it.slots().encode()).unwrap_or_default()
@@ -120,13 +121,14 @@ impl Store {
         SavedDictionaries::decode(bytes, &[]).into_iter().for_each(|it| compression.adopt(it, now));
     }
 
-    /// The first pass over a batch of requests.
+    /// Starts loading a key's index bucket. Call it for a whole batch before
+    /// [`Self::prefetch_items`].
     #[inline(always)]
     pub fn prefetch_bucket(&self, hash: KeyHash) {
         self.items.prefetch_bucket(hash);
     }
 
-    /// The second pass, by which time the buckets have arrived.
+    /// Starts loading the keys' items, once their buckets have had time to arrive.
     #[inline(always)]
     pub fn prefetch_items(&self, hashes: &[KeyHash]) {
         self.items.prefetch_items(hashes);
@@ -291,8 +293,9 @@ impl Store {
         self.items.set_share(self.settings().nearest_limit(limit_bytes)).is_ok()
     }
 
-    /// Moves the limit away from the even share that [`Self::set_limit`] gave, as far as there is
-    /// address space. Below that share, a large write may wait for [`Self::vital_bytes`].
+    /// Sets the limit to an allowance, which may differ from the even share of [`Self::set_limit`].
+    /// A rise needs address space. Below the share, a large write may have to wait for
+    /// [`Self::vital_bytes`].
     pub fn set_allowance(&mut self, bytes: usize) {
         let items = &mut self.items;
         let bytes = bytes.clamp(Settings::LEAST_LIMIT_BYTES, Settings::MAX_LIMIT_BYTES);
@@ -448,7 +451,7 @@ impl Store {
     }
 }
 
-/// The size class that clients see for an item of this make.
+/// The size class that clients see for an item with this key length, flags and value length.
 pub fn class_of(key_len: usize, flags: u32, len: usize) -> u8 {
     ShownClass::of_item(Shape::footprint(key_len, flags, len)).id()
 }

@@ -27,7 +27,7 @@ pub struct Settings {
     pub warm_percent: u8,
     /// Items that live at most this long enter TEMP; 0 turns TEMP off.
     pub temporary_ttl_secs: u32,
-    /// How many keys the index is sized for at first, as far as `limit_bytes` makes sense of it.
+    /// How many keys the index is sized for at first, within what `limit_bytes` allows.
     pub expected_items: usize,
     /// Asks for huge pages even where the store is too small to do so unasked.
     pub huge_pages: bool,

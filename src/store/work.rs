@@ -47,7 +47,7 @@ impl Work {
         (Self::REQUEST - self.left) as usize
     }
 
-    /// Whether less than half of what a request starts with is left.
+    /// Whether at most half of a request's allowance of work is left.
     #[inline]
     pub fn is_short(&self) -> bool {
         self.left <= Self::REQUEST / 2

@@ -7,9 +7,9 @@ use crate::shard::ids::ConnId;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lap {
     First,
-    /// A later one, which only a stream makes.
+    /// A later round. Only a stream, such as `watch`, has more than one.
     Streaming,
-    /// A stream's last, after its connection has been let go.
+    /// The round in which a stream cleans up, after its connection has closed.
     Abandoned,
 }
 
@@ -76,7 +76,7 @@ impl Broadcast {
         self
     }
 
-    /// Goes on with its round, or starts one.
+    /// Prepares to leave the home shard, to continue the current round or to start a new one.
     pub(super) fn leave_home(&mut self, clock: Clock) {
         self.next.get_or_insert_with(|| self.task.skip_to(ShardId(0)).unwrap_or(self.home));
         (self.left_home_at, self.is_homeward) = (clock, false);

@@ -9,7 +9,7 @@ use crate::shard::observe::Clients;
 pub struct ClientList(Clients);
 
 impl Task for ClientList {
-    /// Takes a shard in one go, so that a connection that closes meanwhile counts exactly once.
+    /// Reads a shard in one visit, so that a connection which closes meanwhile counts exactly once.
     fn visit(&mut self, parts: &mut Parts, _: &mut Controls, _: &mut Response) -> Visit {
         self.0.merge(&parts.frontend.journal.clients);
         let connections = &parts.frontend.connections;

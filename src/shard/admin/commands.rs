@@ -32,7 +32,7 @@ pub struct AdminRequest {
     pub argument: Box<[u8]>,
 }
 
-/// How a command goes on after its own shard has looked at it.
+/// What happens next, once the connection's own shard has accepted a command.
 pub enum Start {
     Broadcast(Box<dyn Task>),
     /// It waits for the outcome of an [`Action::Reload`].
@@ -50,7 +50,7 @@ impl AdminRequest {
         let Self { conn, admin, argument, .. } = self;
         controls.counts.flushes += u64::from(matches!(admin, Admin::Flush(_)));
         let (client, now) = (&frontend.connections[conn], frontend.clock().now);
-        // The process may hand itself over whatever the flags say.
+        // A handover's own `follow` commands are allowed even where the flags forbid them.
         let is_handover = client.origin().internal && matches!(admin, Admin::Follow(_));
         if !is_handover && !is_enabled(admin, &controls.settings) {
             return Err(admin.disabled());
@@ -114,7 +114,7 @@ impl AdminRequest {
             Admin::Automove(level) => {
                 on_each_shard("OK", move |_, controls| controls.automove = level)
             }
-            // The log is the whole process's, and with one writer its level needs no lock.
+            // The log level is global, and only one thread may set it at a time.
             Admin::Verbosity(level) => on_each_shard("OK", move |_, controls| {
                 if controls.id == ShardId(0) {
                     controls.actions.push_back(Action::SetVerbosity(level));
@@ -123,8 +123,8 @@ impl AdminRequest {
         }))
     }
 
-    /// The command as a source should get it, or the refusal if the source has no such command.
-    /// Returns nothing unless it acts on items and is allowed.
+    /// Rewrites the command for the source, or gives the refusal if the source lacks it. Returns
+    /// `None` if the command changes no items, or if the flags forbid it.
     pub fn word_for_source(
         &self,
         kind: Option<SourceKind>,
@@ -156,7 +156,7 @@ fn is_enabled(admin: Admin, settings: &Settings) -> bool {
         Admin::Watch(filter) => {
             settings.allow_watch && (settings.allow_dumps || !filter.topics.show_keys())
         }
-        // A link is shown keys and values, and a list of keys can evict.
+        // `follow` reveals keys and values, and `follow list` can also evict items.
         Admin::Follow(Follow::List(_)) => settings.allow_dumps && settings.allow_flush,
         Admin::Follow(_) => settings.allow_dumps,
         Admin::Shutdown { .. } => settings.allow_shutdown,
@@ -186,7 +186,7 @@ fn stats(group: Group, prefix: &[u8], settings: &Settings) -> Box<dyn Task> {
     }
 }
 
-/// Says who ran a command that can destroy items.
+/// Logs who ran a command that can destroy items.
 fn log_loss(client: &Connection, command: fmt::Arguments) {
     let user = client.totals.user_name().map(tracing::field::display);
     tracing::info!(user, peer = %client.peer(), "{command}");

@@ -9,14 +9,14 @@ use crate::protocol::{AdminError, Follow, KeyRequest, Output, SourceKind, Step};
 use crate::shard::follow::{LIST_BYTES, Link, LinkId};
 use crate::store::Store;
 
-/// The old process of an upgrade gives memory back once this much of a shard's is free.
+/// The old process of an upgrade releases a shard's memory once this much of it is free.
 const RELEASED_AT_ONCE_BYTES: usize = 1 << 20;
 
-/// The most that one list gives back beside what it evicts. Moves wait behind the list on its link,
-/// and a store that was largely deleted could take a second to compact.
+/// The most free memory that one `follow list` releases. Moves wait behind that command on the
+/// link, and compacting a nearly empty store at once could take a second.
 const MOST_RELEASED_BYTES: usize = 4 << 20;
 
-/// `home` has the connection of the command.
+/// `home` is the shard whose connection sent the command.
 pub fn task(follow: Follow, home: ShardId, shards: u16) -> Result<Box<dyn Task>, AdminError> {
     Ok(match follow {
         Follow::Link { shard, .. } if shard.0 >= shards => {
@@ -65,7 +65,7 @@ impl Task for Linking {
 /// the second does any run a call by itself.
 struct PhaseChange {
     session: u64,
-    /// `None` stands for a cut.
+    /// `None` means that a link has closed, so every shard must stop passing.
     step: Option<Step>,
     is_second_round: bool,
     figures: [(&'static str, u64); 3],
@@ -113,8 +113,9 @@ impl Task for PhaseChange {
     }
 }
 
-/// `VA <bytes> <highest CAS> <microseconds to a pending flush, or 0> <clock>`, and the dictionaries
-/// of `--compress`. Without those, a full cache would not fit its follower.
+/// Answers `follow describe` with
+/// `VA <bytes> <highest CAS> <microseconds to a pending flush, or 0> <clock>` and the dictionaries
+/// of `--compress`, without which a full cache would not fit its follower.
 #[derive(Default)]
 struct Description {
     last_cas: u64,
@@ -144,13 +145,14 @@ impl Task for Description {
     }
 }
 
-/// `VA <bytes> <memory of both processes> <items left>`, and the hottest keys of one shard of the
-/// new process, each behind its length. On the way it evicts as asked, and gives memory back.
+/// Answers `follow list` with `VA <bytes> <memory of both processes> <items left>` and the hottest
+/// keys for the *heir*, which is the new process's shard that asks. Each key follows its length.
+/// The task also evicts as much as it is asked to, and releases free memory.
 struct KeyList {
     request: KeyRequest,
     /// The shards here that own any of the heir's keys.
     owners: std::ops::Range<u16>,
-    /// What the shard that it is visiting must shrink to.
+    /// The size to which the store of the current shard must shrink.
     target_bytes: Option<usize>,
     keys: Vec<u8>,
     total_bytes: u64,
@@ -199,7 +201,7 @@ impl Task for KeyList {
                 is_heirs
             });
         }
-        // The first shard keeps what each heir has last reported.
+        // Shard 0 remembers the memory use that each heir has last reported.
         if controls.id == ShardId(0) {
             controls.heirs_bytes.resize(heirs.into(), 0);
             controls.heirs_bytes[heir.index()] = used_bytes.min(1 << 50);

@@ -9,7 +9,7 @@ use crate::shard::host::Host;
 use crate::shard::observe::DetailStats;
 use crate::store::DumpCursor;
 
-/// A list comes home when it has this much output.
+/// A listing returns to its connection to send its output whenever it has this much.
 const SLICE_BYTES: usize = 16 << 10;
 
 /// A slice makes at most this many steps through a store, however little it finds.
@@ -62,7 +62,7 @@ impl Task for ItemList {
 
 #[derive(Default)]
 pub struct ConnectionList {
-    /// How many of the present shard's ids it has passed.
+    /// How many of the current shard's connection ids it has already listed.
     passed: usize,
 }
 
@@ -113,7 +113,7 @@ fn connection_rows(conn: &Connection, host: &dyn Host, now: Time, response: &mut
     let (fd, local) = (conn.origin().socket.0, host.local_address(conn.origin().socket));
     let peer =
         conn.peer().0.map(|peer| format!("tcp{}:{peer}", if peer.is_ipv6() { "6" } else { "" }));
-    // The client of a Unix socket has no name, so it goes by the server's.
+    // The client of a Unix socket has no name, so the server's own address is shown.
     peer.as_ref().or(local.as_ref()).inspect(|address| response.row_of(fd, "addr", address));
     local.inspect(|address| response.row_of(fd, "listen_addr", address));
     response.row_of(fd, "state", state);

@@ -53,7 +53,7 @@ impl Task for MemoryLimit {
                 return Visit::Complete;
             }
             Pass::Undo => {
-                // Address space that cannot be given back costs nothing.
+                // A failure is harmless, since unused address space takes no memory.
                 let _ = parts.backend.store().reserve(0);
                 return Visit::Complete;
             }

@@ -1,9 +1,9 @@
 //! Admin commands. Each is a [`Task`](task::Task) with its own state, which a [`Broadcast`] carries
 //! to the shards in order and then home to the shard of its connection.
 //!
-//! One message under way bounds what a command can cost, and since all broadcasts take the same
-//! way, every shard sees two settings in the same order. A long listing comes home whenever it has
-//! a slice of output, and goes on from where it was once that has been sent.
+//! Each command has one message under way, which bounds its cost. All broadcasts visit the shards
+//! in the same order, so every shard applies two settings in the same order. A long listing returns
+//! home with each slice of output, and continues once that has been sent.
 
 mod broadcast;
 mod clients;
@@ -35,13 +35,13 @@ use crate::shard::host::{Action, Host};
 use crate::shard::ids::ConnId;
 use crate::shard::settings::Settings;
 
-/// A command that is on the shard of its connection.
+/// A command that waits on the shard of its connection.
 enum PendingCommand {
-    /// For the commands before it.
+    /// Waits for the connection's earlier commands.
     Turn(AdminRequest),
-    /// For the process to read its files.
+    /// Waits for the process to reload its certificates and passwords.
     Reload(ReplyFormat),
-    /// For its output to be sent, or for news.
+    /// Waits for its output to be sent, or for a shard to have more lines.
     Client(Box<Broadcast>),
 }
 
@@ -97,7 +97,7 @@ impl Coordinator {
         Some(broadcast)
     }
 
-    /// Lets no more broadcasts leave, and says whether all are home.
+    /// For a halt: starts no more broadcasts, and returns whether all have come back.
     pub fn settle(&mut self) -> bool {
         self.is_closed = true;
         self.away == 0
@@ -131,7 +131,7 @@ impl Coordinator {
             let clock = frontend.clock();
             match broadcast.conclude(&Home { controls: &self.controls, host, clock }) {
                 Conclusion::Done => broadcast.response.send(conn, false, frontend),
-                // Its output waits for `resume`, which first looks whether the client has gone.
+                // `resume` sends the output, after it has checked that the client is still there.
                 Conclusion::Open => frontend.handle_admin_reply(conn, &[], true),
                 Conclusion::Link(id) => return link_sockets.add(id, conn, frontend),
                 Conclusion::Close => {
@@ -155,7 +155,7 @@ impl Coordinator {
         Some(cut)
     }
 
-    /// In Pass, the connection's command if that is one for the source to run.
+    /// In the Pass phase, rewrites the connection's admin command if the source must run it.
     pub fn word_for_source(
         &self,
         conn: ConnId,
@@ -166,7 +166,7 @@ impl Coordinator {
         request.word_for_source(kind, &self.controls.settings, clock)
     }
 
-    /// Ends such a command with this line.
+    /// Ends a command that was meant for the source, with `line` as its reply.
     pub fn answer_for_source(&mut self, conn: ConnId, line: &[u8], frontend: &mut Frontend) {
         let Some(PendingCommand::Turn(request)) = self.waiting.remove(&conn) else { return };
         let (mut response, line) = (Response::new(request.format), String::from_utf8_lossy(line));

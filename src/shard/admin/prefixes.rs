@@ -9,7 +9,8 @@ use crate::protocol::Escaped;
 use crate::shard::observe::{Level, PrefixEvents};
 use crate::store::{DumpCursor, Survey};
 
-/// With this many over all shards, a tenth of the memory has a standard error of 2.4%.
+/// With this many probes over all shards, the estimate for a prefix that holds a tenth of the
+/// memory has a standard error of 2.4%.
 const PROBES: usize = 16384;
 const LEAST_PROBES_PER_SHARD: usize = 256;
 
@@ -19,7 +20,7 @@ const PREFIXES_SHOWN: usize = 50;
 
 pub struct PrefixSurvey {
     level: Level,
-    /// Of the shard that it is visiting.
+    /// The survey of the current shard.
     survey: Option<Survey>,
     table: PrefixTable,
 }
@@ -99,7 +100,7 @@ impl PrefixTable {
         add(self.0.entry(prefix.into()).or_default());
     }
 
-    /// Those that hold nothing come last, by their gets.
+    /// Sorts by bytes. Prefixes without items come last, in the order of their gets.
     fn take_largest(&mut self, count: usize) -> Vec<(Box<[u8]>, Figures)> {
         let mut all = Vec::from_iter(std::mem::take(&mut self.0));
         all.sort_by(|(_, a), (_, b)| {

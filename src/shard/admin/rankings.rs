@@ -5,7 +5,7 @@ use crate::op::ShardId;
 use crate::protocol::Escaped;
 use crate::shard::observe::{HotKey, ReadsAndWrites, SLOWEST_KEPT, Slow, Times};
 
-/// So many keys are listed for their requests, and as many for their bytes.
+/// The report has this many top keys by requests, and as many by bytes.
 const HOT_KEYS_SHOWN: usize = 20;
 
 const PERCENTILES: [(&str, f64); 5] =

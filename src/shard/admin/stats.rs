@@ -8,7 +8,7 @@ use crate::op::ShardId;
 use crate::protocol::{self, Dialects, Escaped, Group};
 use crate::store::Report;
 
-/// Those of the host's rows that memcached has too.
+/// The rows of `Process::rows` that memcached has too, and that therefore go in plain `stats`.
 const MEMCACHED_HOST_ROWS: [&str; 3] =
     ["ssl_handshake_errors", "ssl_proto_errors", "time_since_server_cert_refresh"];
 
@@ -196,7 +196,7 @@ fn general_process_rows(Home { controls, host, clock, .. }: &Home, response: &mu
     response.row("accepting_conns", 1);
     response.row("listen_disabled_num", 0);
     response.row("time_in_listen_disabled_us", 0);
-    // Tools read these, which count what only memcached has.
+    // Monitoring tools expect these rows. They count things that only memcached has.
     for name in [
         "reserved_fds",
         "unexpected_napi_ids",

@@ -24,8 +24,8 @@ pub trait Task: Send {
         response: &mut Response,
     ) -> Visit;
 
-    /// The first shard from this one on that the round must visit. A task that skips shards keeps
-    /// no order with other tasks.
+    /// The first shard at or after `from` that the round must visit. A task that skips shards may
+    /// overtake other tasks.
     fn skip_to(&self, from: ShardId) -> Option<ShardId> {
         Some(from)
     }
@@ -34,7 +34,7 @@ pub trait Task: Send {
     fn conclude(&mut self, home: &Home, response: &mut Response) -> Conclusion;
 
     /// Lets a stream write its next output, once the last has been sent. If it writes none, the
-    /// result says what it does instead.
+    /// result says whether it starts a round or waits.
     fn resume(
         &mut self,
         _controls: &mut Controls,
@@ -81,7 +81,7 @@ pub enum StreamStep {
     AwaitNews,
 }
 
-/// The shard that a task visits.
+/// The parts of a shard that a visiting task can use.
 pub struct Parts<'a> {
     pub frontend: &'a mut Frontend,
     pub backend: &'a mut Backend,
@@ -89,14 +89,15 @@ pub struct Parts<'a> {
     pub host: &'a dyn Host,
 }
 
-/// The shard on which a task concludes.
+/// What a task can see of its connection's shard when it concludes.
 pub struct Home<'a> {
     pub controls: &'a Controls,
     pub host: &'a dyn Host,
     pub clock: Clock,
 }
 
-/// Counts of a core's dealings with its peers, since start-up or `stats reset`.
+/// The messages that a core has sent, and the batches that it has run on borrowed backends, since
+/// start-up or `stats reset`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {
     pub messages: u64,
@@ -129,7 +130,7 @@ impl Controls {
     }
 }
 
-/// Of a shard's own connections, since start-up or `stats reset`.
+/// Counts for the commands of a shard's own connections, since start-up or `stats reset`.
 #[derive(Default)]
 pub struct AdminCounts {
     pub flushes: u64,
@@ -170,7 +171,7 @@ impl Response {
         self.format.failure(error, &mut self.output);
     }
 
-    /// Hands the output over, and returns whether the connection will ask for `more`.
+    /// Sends the output. If `more` will follow, returns whether the connection still wants it.
     pub(super) fn send(&mut self, conn: ConnId, more: bool, frontend: &mut Frontend) -> bool {
         let wants_more = frontend.handle_admin_reply(conn, &self.output, more);
         self.output.clear();

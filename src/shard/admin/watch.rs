@@ -18,7 +18,8 @@ const SLICE_BYTES: usize = 64 << 10;
 enum Stage {
     /// Opens a feed on each shard, for the keys with this prefix.
     Opening(Filter, Box<[u8]>),
-    /// There are too many watchers. All shards agree, since all see them come in the same order.
+    /// There are too many watchers. All shards agree on that, since they add them in the same
+    /// order.
     Refused,
     Collecting,
     Closing,

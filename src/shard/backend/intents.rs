@@ -1,7 +1,9 @@
-//! The keys that runs of writes have claimed between their two rounds.
+//! Locks on keys, for a *run*: one connection's consecutive writes, executed on several shards at
+//! once. The first round records an *intent* on each key, and the second makes the writes.
 //!
 //! A run whose intents were all granted is atomic, since any other call on those keys waits for it.
-//! A run never waits for an intent, and none that holds one waits for a client, so there is no circle.
+//! A run never waits for an intent, and none that holds one waits for a client, so there is no
+//! deadlock.
 
 use std::collections::hash_map::Entry::Occupied;
 
@@ -40,7 +42,8 @@ impl Intents {
         self.runs.is_empty()
     }
 
-    /// Says whether all were granted. If not, those that were must still be released.
+    /// Records an intent on each key of the part, and returns whether all were granted. If not, the
+    /// caller must still release those that were.
     pub fn grant(&mut self, part: &Part) -> bool {
         let run = ticket_of(part.body().caller());
         let claim = |call: &Entry| *self.runs.entry(call.hash).or_insert(run) == run;
@@ -65,7 +68,7 @@ impl Intents {
         run
     }
 
-    /// Grants no more.
+    /// Refuses all further intents, so that the server can halt.
     pub fn close(&mut self) {
         self.is_closed = true;
     }
@@ -76,7 +79,7 @@ impl Intents {
     }
 }
 
-/// A connection has one run at a time.
+/// A connection has one run at a time, so its shard and its id name the run.
 fn ticket_of(caller: &Caller) -> Ticket {
     Ticket(Ticket::FIRST_RUN.0 | u64::from(caller.home.0) << u32::BITS | u64::from(caller.conn.0))
 }

@@ -1,6 +1,7 @@
 //! The side of a shard that owns keys: it runs the steps of windows against the store.
 //!
-//! A backend holds nothing of the thread that it runs on. It never blocks: a job that cannot go on stays here, and runs again when it can.
+//! A backend is tied to no thread, so `--lend` can move it. It never blocks: a job that cannot go
+//! on stays here, and runs again when it can.
 
 mod allowance;
 mod call_log;
@@ -34,7 +35,7 @@ use crate::store::{DumpCursor, Store};
 /// prefetch that misses the TLB holds up what follows it, so they overlap only in a tight loop.
 const PREFETCH_GROUP: usize = 48;
 
-/// What a backend has to tell. Its own core passes that on, whoever ran it.
+/// A message that a backend wants sent. Its own core sends it, even if a borrower caused it.
 #[derive(Clone, Copy, Debug)]
 pub enum Notice {
     /// There are lines for a connection to stream.
@@ -43,7 +44,7 @@ pub enum Notice {
     Note(ShardId, Note),
 }
 
-/// Word that a shard has more for the stream of a connection.
+/// Tells a connection that a shard has more lines for its stream.
 #[derive(Clone, Copy, Debug)]
 pub struct News {
     pub from: ShardId,
@@ -59,8 +60,8 @@ pub struct Backend {
     waiters: Waiters<Job>,
     /// The jobs that go on in the next turn.
     runnable: Vec<Job>,
-    /// Those that waited for a run that has just ended. They go first, or the next run could
-    /// claim their keys again.
+    /// Jobs that waited for a run of writes that has just ended. They go first, or the next run
+    /// could claim their keys again.
     unblocked: VecDeque<Job>,
     /// The hashes of the group that is being prefetched.
     hashes: Vec<KeyHash>,
@@ -92,7 +93,7 @@ impl Backend {
         }
     }
 
-    /// Empties `jobs`. `pass_on` gets each window whose step they end.
+    /// Runs and removes all `jobs`. `pass_on` gets each window whose step is then complete.
     #[inline]
     pub(super) fn run(
         &mut self,
@@ -101,7 +102,7 @@ impl Backend {
         mut pass_on: impl FnMut(Window, Clock),
     ) {
         for job in jobs.iter_mut() {
-            // It may have arrived after this core last read its clock.
+            // The job's clock may be later than this core's last reading.
             self.handle_time(job.body().clock());
             job.prefetch();
         }
@@ -128,7 +129,7 @@ impl Backend {
         self.observe_evictions();
     }
 
-    /// Puts the jobs that can go on before `jobs`. Once a turn.
+    /// Puts the paused jobs that can continue in front of `jobs`. Call this once a turn.
     #[inline]
     pub(super) fn resume(&mut self, jobs: &mut Vec<Job>) {
         if self.has_runnable() {
@@ -142,7 +143,7 @@ impl Backend {
         !self.runnable.is_empty()
     }
 
-    /// Grants no more intents, and says whether none is left.
+    /// For a halt: grants no more intents, and returns whether all have been released.
     pub fn settle(&mut self) -> bool {
         self.intents.close();
         self.intents.is_empty()
@@ -266,7 +267,8 @@ impl Backend {
         self.store
     }
 
-    /// An item from the source that lacks memory waits as a job does, for the answer to an ask.
+    /// Advances following. A moved item that lacks memory is tried again once no ask for memory is
+    /// open.
     #[cold]
     fn review_following(&mut self) {
         if self.following.advance(&mut self.store, self.clock) {

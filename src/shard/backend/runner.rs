@@ -1,4 +1,4 @@
-//! Runs a job's calls against the store, and words their replies.
+//! Runs a job's calls against the store, and writes their replies.
 
 use super::intents::Intents;
 use super::{call_log, stream};
@@ -41,12 +41,13 @@ enum Stop {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     InOrder,
-    /// In order, once it has found a large value. That is pinned, and left out of the reply.
+    /// In order, for a call that has found a large value. The value is pinned and streamed, and not
+    /// copied into the reply.
     Pinning,
     Parallel(Round),
 }
 
-/// A backend's parts that a call needs, for one round of jobs.
+/// Borrows the parts of a backend that calls need, for one round of jobs.
 pub struct Runner<'a> {
     store: &'a mut Store,
     observers: &'a mut Observers,
@@ -54,12 +55,13 @@ pub struct Runner<'a> {
     intents: &'a mut Intents,
     network: &'a dyn Network,
     clock: Clock,
-    /// The store's count of work at which the round, and the job, have had their share.
+    /// The values of `Store::work_done` at which the round, and the current job, must yield.
     round_limit: u64,
     job_limit: u64,
     /// The value that the latest call has pinned, and its length.
     pinned: Option<(PinId, u32)>,
-    /// Whether anybody needs to see every call, so that none may take the short way.
+    /// Whether `watch`, `stats detail`, following or the log must see every call. Plain gets then
+    /// cannot take the fast path.
     is_watchful: bool,
 }
 
@@ -107,7 +109,8 @@ impl<'a> Runner<'a> {
         match part.round() {
             Round::Read => self.run_part(part).map(|()| None),
             Round::Intend => {
-                // A run would wait for the source while holding its intents.
+                // While items move in from a source, a run could wait for one with its intents
+                // held.
                 if self.following.is_taking() || !self.intents.grant(part) {
                     part.body().note_conflict();
                 }
@@ -148,7 +151,8 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Deals with a call in order that has not run. Returns whether it has its whole reply after all.
+    /// Handles a call that could not run in an ordered step. Returns true if it was answered after
+    /// all, by streaming a large value.
     #[inline(never)]
     fn handle_stop(
         &mut self,
@@ -262,7 +266,8 @@ impl<'a> Runner<'a> {
         !self.is_watchful && self.intents.is_empty()
     }
 
-    /// The short way, for a plain get about which nothing is unusual. Returns the reply's length.
+    /// The fast path for a plain get. Returns the reply's length, or `None` if the call needs
+    /// [`Self::call`].
     #[inline(always)]
     fn read(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
         match entry.effect {
@@ -285,7 +290,7 @@ impl<'a> Runner<'a> {
         Some(len)
     }
 
-    /// The same for `mg`.
+    /// The fast path for a plain `mg`.
     #[inline(never)]
     fn read_meta(&mut self, calls: &Calls, entry: &Entry, space: &mut [u8]) -> Option<usize> {
         let Style::Meta(style) = entry.style else { return None };
@@ -400,7 +405,7 @@ impl<'a> Runner<'a> {
         Ok(reply.written_bytes())
     }
 
-    /// Fails a write that may have no memory, and returns the length of its reply.
+    /// Fails a write for which an upgrade has no memory, and returns the length of its reply.
     #[cold]
     fn refuse(&mut self, call: &Call, entry: &Entry, caller: &Caller, space: &mut [u8]) -> usize {
         let (outcome, mut reply) = (Outcome::<&[u8]>::OutOfMemory, Writer::new(space));
@@ -419,8 +424,9 @@ impl<'a> Runner<'a> {
                 Outcome::Found(item, _) if entry.slot.has_seen(&item))
     }
 
-    /// Starts the disk reads and fetches of the calls behind one that waits, so that they go out
-    /// together. It goes only as far as their replies fit, so no finished read waits for a client.
+    /// While one call waits, starts the disk reads and moves of the calls behind it, so that they
+    /// overlap. It stops where their replies would not fit, so that no finished read waits for a
+    /// slow client.
     #[cold]
     fn read_ahead<'c>(
         &mut self,

@@ -1,4 +1,4 @@
-//! The one way to wait: a job stays with the owner of its key, under the ticket of what it waits for.
+//! Jobs that cannot go on. Each stays on its shard, under a ticket that names what it waits for.
 //!
 //! The call that waits has changed nothing, and is simply run again. A needless try does no harm.
 
@@ -15,7 +15,7 @@ struct Node<T> {
 }
 
 /// A queue for each ticket, all in one pool of nodes. A window has at most one job on a shard, so
-/// they are no more than the process has connections.
+/// there are never more nodes than connections.
 pub struct Waiters<T> {
     /// The first and the last node of each queue.
     queues: HashMap<u64, (usize, usize)>,

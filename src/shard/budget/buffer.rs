@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::spares::BufferSize;
 use crate::op::bulk;
 
-/// A part of a core's budget. All but the first hold *reservations*, each for one large value.
+/// A part of a core's budget. All but `Unreserved` hold *reservations*, each of which is the buffer
+/// for one large value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Account {
     /// Small buffers, which are never refused.
@@ -13,20 +14,21 @@ pub enum Account {
     Unreserved,
     /// Given out in the order of asking.
     Main,
-    /// Kept for newcomers, so that neither a huge value nor a stalled crowd shuts them out.
+    /// Kept for the newest waiters, so that a huge value or many stalled clients cannot block them.
     Headroom,
     /// One reservation past the budget, for a client that has hung up.
     Overdraft,
 }
 
-/// It never grows, and must go back to the budget that it came from. The default has no memory.
+/// A buffer of fixed size, which must go back to the budget that it came from. The default one has
+/// no memory.
 #[derive(Debug, Default)]
 pub struct Buffer {
     memory: Box<[u8]>,
     /// The bytes that have yet to be dealt with.
     pending: Range<u32>,
     account: Account,
-    /// Of its [`BufferSize`].
+    /// The index of its [`BufferSize`].
     size_index: u8,
 }
 
@@ -116,7 +118,7 @@ impl Buffer {
         helps
     }
 
-    /// Returns the account that it was charged to.
+    /// Makes the buffer unreserved, and returns the account that it was charged to before.
     pub(super) fn unreserve(&mut self) -> Account {
         std::mem::take(&mut self.account)
     }

@@ -31,9 +31,9 @@ const ALWAYS_MODERATE_BYTES: usize = 5 << 18;
 #[derive(Debug)]
 pub struct Budget {
     limit_bytes: usize,
-    /// By [`Account`].
+    /// Indexed by [`Account`].
     held_bytes: [usize; 4],
-    /// What unreserved buffers may come to at present.
+    /// The size of all unreserved buffers above which the core is under pressure.
     unreserved_limit_bytes: usize,
     under_pressure: bool,
     spares: Spares,
@@ -53,7 +53,7 @@ impl Budget {
     /// An unreserved buffer for at least `len` bytes.
     #[inline(always)]
     pub fn take(&mut self, len: usize) -> Buffer {
-        // Fewer sizes in use leave fewer spares lying about.
+        // Rounding up keeps the sizes few, and so the spare buffers too.
         let size = BufferSize::holding(len.next_power_of_two());
         let memory = self.spares.take(size).unwrap_or_else(|| self.allocate(size));
         self.issue(memory, size, Account::Unreserved)
@@ -180,8 +180,8 @@ impl Budget {
         if self.under_pressure { LEAST_SHARE_BYTES } else { SHARE_BYTES }
     }
 
-    /// What the replies of one window may be expected to come to. One that `wants_more` gets it
-    /// while the core has memory to spare.
+    /// The space for one window's replies. A window that `wants_more` gets four times as much while
+    /// the core has memory to spare.
     #[inline]
     pub fn reply_share_bytes(&self, wants_more: bool) -> usize {
         let is_ample = || self.unreserved_bytes() < self.limit_bytes / 4 && !self.under_pressure;

@@ -4,7 +4,7 @@
 pub struct Pool<T> {
     /// The most recently used last, so that the warm ones go out first.
     spares: Vec<T>,
-    /// The fewest spares at any time since the last trim.
+    /// The fewest spares at any time since the last trim. That many were never used.
     unneeded: usize,
 }
 
@@ -25,7 +25,7 @@ impl<T> Pool<T> {
         self.spares.is_empty()
     }
 
-    /// Hands `each` the spares that have lain here since the last trim.
+    /// Removes the spares that were not used since the last trim, and passes them to `each`.
     pub fn trim(&mut self, each: impl FnMut(T)) {
         self.spares.drain(..self.unneeded).for_each(each);
         self.unneeded = self.spares.len();

@@ -1,7 +1,7 @@
 //! The connections that wait for a reservation, and which of them goes next.
 //!
-//! The main account serves them in order. The headroom serves only *newcomers*, the newest first:
-//! left to the line, it would soon be held by the same stalled crowd as the rest.
+//! The main account serves them in order. The headroom serves only *newcomers*, the newest first.
+//! If it served the oldest, the stalled clients that fill the main account would soon fill it too.
 
 use std::collections::VecDeque;
 
@@ -91,8 +91,8 @@ impl ReservationQueue {
         (wanted.saturating_sub(budget.free_main_bytes()), moderate)
     }
 
-    /// Ages the newcomers after a slow-client check. The newest waiters become newcomers again:
-    /// one for each client that was dropped from the headroom, or one if it has lain idle.
+    /// Ages the newcomers after a slow-client check. Some of the newest waiters become newcomers
+    /// again: one for each client that lost its headroom, or one if nobody has used the headroom.
     pub fn note_check(&mut self, dropped_from_headroom: usize, budget: &Budget) {
         let was_idle = !std::mem::take(&mut self.headroom_was_used);
         let mut renewals = dropped_from_headroom.max(usize::from(was_idle));

@@ -48,7 +48,7 @@ impl BufferSize {
 
 #[derive(Debug, Default)]
 pub struct Spares {
-    /// By [`BufferSize`], each with its bytes.
+    /// For each [`BufferSize`], its length in bytes and its spare buffers.
     pools: Vec<(usize, Pool<Box<[u8]>>)>,
     bytes: usize,
 }

@@ -59,7 +59,7 @@ pub struct Detached {
 }
 
 impl Frontend {
-    /// Changes whose turns the core holds back, and returns what keeps it from detaching now.
+    /// Sets which clients are paused, and returns any reason to put off detaching them.
     pub fn set_pause(&mut self, pause: ClientPause) -> Option<Obstacle> {
         self.pause = pause;
         let (mut streaming_bytes, mut obstacle) = (0, None);
@@ -70,7 +70,7 @@ impl Frontend {
             }
             let left_bytes = match conn.stream() {
                 Some(stream) => stream.left_bytes,
-                // Its window is away, so its stream can only be guessed at.
+                // Its window is on another core, so estimate what it may be streaming.
                 None if conn.phase() == Phase::Running => conn.reply_hint_bytes as usize,
                 None => 0,
             };
@@ -122,14 +122,14 @@ impl Frontend {
         self.connections[id].is_write_closed()
     }
 
-    /// Closes a connection whatever it is still owed.
+    /// Closes a connection at once, and drops the replies that it has not sent.
     pub(super) fn abandon(&mut self, id: ConnId) {
         self.connections[id].close_write();
         self.disconnect(id);
     }
 
-    /// Has a connection that has just opened go on where it left off. This server's password file
-    /// decides its role, and a user who is not in that file is disconnected.
+    /// Restores the state of a detached connection into one that has just opened. This server's
+    /// password file decides its role, and a user who is not in that file is disconnected.
     pub fn attach(&mut self, id: ConnId, detached: Detached) {
         let conn = &mut self.connections[id];
         conn.set_peer(Peer(detached.peer));

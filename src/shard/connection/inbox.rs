@@ -27,10 +27,10 @@ pub struct Inbox {
 
 #[derive(Debug, Default)]
 enum Front {
-    /// The backlog is empty too.
+    /// There is no input. The backlog is empty too.
     #[default]
     Empty,
-    /// Never an empty buffer.
+    /// The front is here, and holds at least one byte.
     Here(Buffer),
     Lent {
         /// The bytes in it that belong to no window yet.
@@ -70,8 +70,8 @@ impl Inbox {
         front_bytes + self.backlog.iter().map(Buffer::size).sum::<usize>()
     }
 
-    /// Whether the front can come to `need` bytes, and is no larger than it may be without a
-    /// reservation.
+    /// Whether the front has room for `need` bytes, and is either reserved or at most `share_bytes`
+    /// long.
     #[inline]
     pub fn suits(&self, need: usize, share_bytes: usize) -> bool {
         let Front::Here(front) = &self.front else { return true };
@@ -196,7 +196,8 @@ impl Inbox {
         self.backlog_len += bytes.len() as u32;
         let rest = self.backlog.back_mut().map_or(bytes, |last| last.fill(bytes));
         if !rest.is_empty() {
-            // The first may be no more than the start of the command behind a large value.
+            // The first backlog buffer is kept small: it often holds only the start of the command
+            // that follows a large value.
             let is_short = self.backlog.is_empty() && rest.len() < FULL_RECEIVE_BYTES;
             let mut buffer = budget.take(rest.len().max(!is_short as usize * BACKLOG_BUFFER_BYTES));
             buffer.fill(rest);

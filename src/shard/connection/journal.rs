@@ -16,7 +16,8 @@ use crate::shard::window::{PinNote, Window};
 pub enum AdminEvent {
     /// A connection has read an admin command, which must wait for [`AdminEvent::Due`].
     Read(ConnId, Admin, ReplyFormat, Box<[u8]>),
-    /// All before its admin command is done and sent. It waits for `handle_admin_reply`.
+    /// All commands before its admin command have been answered. It now waits for
+    /// `handle_admin_reply`.
     Due(ConnId),
     /// It has closed before its admin command was done.
     Abandoned(ConnId),
@@ -31,7 +32,7 @@ pub enum AdminEvent {
 pub struct Journal {
     pub counters: FrontendCounters,
     pub latency: Latency,
-    /// The connections that have been released.
+    /// The totals of the connections that have closed, for `stats clients`.
     pub clients: Clients,
     reports_connections: bool,
     events: VecDeque<AdminEvent>,
@@ -100,7 +101,7 @@ impl Journal {
         self.reports_connections = is_wanted;
     }
 
-    /// Tells of a client that has come, or has gone for this reason, if anybody watches for that.
+    /// Reports a new client, or one that has `closed`, if `watch connevents` is running.
     pub fn report(&mut self, conn: &Connection, closed: Option<CloseReason>) {
         if self.reports_connections && !conn.origin().internal {
             let event = ConnectionEvent { fd: conn.origin().socket.0, peer: conn.peer().0, closed };

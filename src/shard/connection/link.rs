@@ -7,8 +7,9 @@ use crate::shard::ids::ConnId;
 use crate::shard::window::Window;
 
 impl Frontend {
-    /// Ends the parsing of a connection whose `follow link` has been granted. From now on it tells
-    /// of all input by an event, and is due for output as a stream is.
+    /// Turns a connection into a link, once its `follow link` is granted. Its input is no longer
+    /// parsed, but announced by [`super::AdminEvent::LinkInput`]. Like a stream, it asks for more
+    /// output whenever it has sent all.
     pub(in crate::shard) fn turn_into_link(&mut self, id: ConnId) {
         self.connections[id].set_link();
         self.handle_admin_reply(id, &[], true);
@@ -27,7 +28,7 @@ impl Frontend {
         bytes
     }
 
-    /// Takes back a window with the `replies` to its next so many calls.
+    /// Takes back a window with the source's `replies` to its next `calls` calls.
     pub(in crate::shard) fn handle_passed(
         &mut self,
         mut window: Window,

@@ -41,7 +41,7 @@ use crate::shard::window::{Return, Window};
 pub struct Frontend {
     host: Rc<dyn Host>,
     pub(super) connections: Connections,
-    /// Those that need nothing but their turn.
+    /// The connections that are ready for a turn.
     ready: VecDeque<ConnId>,
     windows: Windows,
     budget: Budget,
@@ -180,7 +180,7 @@ impl Frontend {
         self.send(id, output);
     }
 
-    /// Ends a [`Self::suspend`], unless the connection has gone on or gone since.
+    /// Ends a [`Self::suspend`]. It does nothing if the connection has resumed or closed since.
     pub(super) fn handle_resume(&mut self, id: ConnId) {
         if self.connections.get(id).is_some_and(|conn| conn.phase() == Phase::Suspended) {
             self.end_turn(id);
@@ -217,9 +217,8 @@ impl Frontend {
         }
     }
 
-    /// Does what is due by the clock, and gives each connection that can go on one turn. `depart`
-    /// gets their windows. Call it after the turn's events, which may show that a client is neither
-    /// idle nor stalled.
+    /// Runs the timers, and gives each ready connection one turn. `depart` gets their windows. Call
+    /// it after the turn's events, since those may show that a client is neither idle nor stalled.
     #[inline]
     pub(super) fn schedule(&mut self, mut depart: impl FnMut(Window)) {
         self.run_timers();
@@ -261,7 +260,8 @@ impl Frontend {
 
     /// When a turn must run at the latest.
     pub fn poll_timeout(&self) -> Option<Time> {
-        // A window that is away may have come back as an ack, for which nobody wakes us.
+        // A window that is running may come back as an ack, which wakes nobody. Its buffers must
+        // still be freed.
         let may_trim =
             self.budget.has_spares() || self.windows.has_spares() || self.connections.running() > 0;
         let checks_pace = self.slow_clients.is_needed(&self.waiting, &self.budget);
@@ -291,7 +291,7 @@ impl Frontend {
         !self.ready.is_empty() || self.waiting.has_next(&self.budget)
     }
 
-    /// Whether anything here would stall if an ack lay unread.
+    /// Whether this core must be woken for an ack: a window whose replies another core has sent.
     #[inline]
     pub fn awaits_acks(&self) -> bool {
         // Under pressure a core does not read ahead, so it cannot tell that a client has more to say.

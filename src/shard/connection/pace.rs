@@ -1,27 +1,29 @@
 //! How fast a client moves bytes, as far as the slow-client checks have seen.
 //!
-//! Time is counted in checks, so a pause of the server itself is held against nobody.
+//! Time is counted in checks, so no client looks slow because the server itself was paused.
 
 use std::time::Duration;
 
 pub const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What pays for one check: 40 KiB a second, well below the 64 KiB that is promised.
+/// The bytes that a client must move between two checks. That is 40 KiB a second, well below the 64
+/// KiB that the docs call safe.
 const BYTES_PER_CHECK: u32 = 4 << 10;
 
 /// A client is stalled once it is three seconds behind that rate.
 const STALLED_CHECKS: u8 = 30;
 
-/// And silent after five seconds in which it has moved nothing.
+/// A client is silent after five seconds in which it has moved nothing.
 const SILENT_CHECKS: u8 = 50;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    /// In both directions. It wraps, and only differences are used.
+    /// The bytes read and written. The count wraps, and only differences are used.
     moved_bytes: u32,
-    /// How far it had got at the last check, unless none has seen it in its present wait.
+    /// `moved_bytes` at the last check, less what the socket still held. `None` before the first
+    /// check of this wait.
     position: Option<u32>,
-    /// What it has moved beyond the checks that it has paid for.
+    /// The remainder, below `BYTES_PER_CHECK`, that counts towards the next check.
     change_bytes: u32,
     behind_checks: u8,
     silent_checks: u8,

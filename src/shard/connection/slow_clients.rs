@@ -1,8 +1,9 @@
-//! The slow-client check: who is dropped so that others can be served.
+//! The slow-client check: which clients are dropped so that others can be served.
 //!
-//! A stalled client is left alone unless its memory is needed, and only as many go as that need
-//! calls for. The check also finds the clients that write everything before they read, and lets
-//! their connections read on. And it tells the owner of a pinned value when its reader has stalled.
+//! A stalled client is dropped only if others need its memory, and no more are dropped than that
+//! takes. The check also finds the clients that write all their commands before they read, and lets
+//! their connections buffer more input. It tells the owner of a pinned value when the reader has
+//! stalled.
 
 use super::journal::{AdminEvent, Journal};
 use super::state::{Connection, Input, Phase};
@@ -104,8 +105,8 @@ impl SlowClients {
         to_drop
     }
 
-    /// Lets a connection whose output is stuck read on. Returns whether its client may have been
-    /// stuck in turn, because it had to wait for another's backlog.
+    /// Lets a connection whose output is stuck keep reading. Returns whether it has input that it
+    /// may not read yet, in which case its client is not to blame for a stall.
     fn review_backlog(
         &mut self,
         id: ConnId,
@@ -128,7 +129,8 @@ impl SlowClients {
         wants
     }
 
-    /// Has the driver look at every connection, as pressure begins or ends. All backlogs but one stop.
+    /// As pressure begins or ends, has the driver check what each connection may read. Only one
+    /// backlog may go on growing.
     #[cold]
     pub fn ration(&self, connections: &mut Connections) {
         for id in connections.ids() {
@@ -141,7 +143,8 @@ impl SlowClients {
     }
 }
 
-/// Notes the pace of a connection that holds memory while it waits for its client.
+/// Measures the pace of a connection that holds memory while it waits for its client. Returns false
+/// for any other connection.
 fn measure(conn: &mut Connection, network: &dyn Network) -> bool {
     let socket = conn.origin().socket;
     let queued_bytes = match conn.phase() {
@@ -149,8 +152,8 @@ fn measure(conn: &mut Connection, network: &dyn Network) -> bool {
         Phase::Reading { .. } => {
             network.unread_bytes(socket).is_none_or(|unread| unread < UNREAD_BYTES).then_some(0)
         }
-        // A full socket asks for more only in large steps, so look at how it drains. With nothing
-        // in it, the server is the slow side.
+        // A full socket becomes writable only in large steps, so measure how its queue drains. If
+        // the queue is empty, the server is the slow side.
         Phase::Sending { .. } => {
             network.queued_bytes(socket).map_or(Some(0), |it| (it > 0).then_some(it))
         }
@@ -176,7 +179,8 @@ fn unreserved_bytes(conn: &Connection) -> usize {
 }
 
 impl Shortfall {
-    /// Counts a stalled connection's memory towards what is lacking, if it helps, and says why.
+    /// If dropping a stalled connection would reduce the shortfall, counts that and returns the
+    /// reason for the log.
     fn claim(&mut self, conn: &Connection, is_held_back: bool) -> Option<&'static str> {
         let unreserved = unreserved_bytes(conn);
         let wanted = conn.inbox.reservation().filter(|&(account, _)| {

@@ -14,10 +14,10 @@ use crate::shard::window::{Caller, Stream, Window};
 const READ_AHEAD_BYTES: usize = 64 << 10;
 const LINK_READ_AHEAD_BYTES: usize = 256 << 10;
 
-/// Unless its client takes no replies, as one that writes everything before it reads does not.
+/// The limit instead for a client that writes all its commands before it reads any reply.
 const BACKLOG_LIMIT_BYTES: usize = 16 << 20;
 
-/// A client that has sent a large value will likely send another. For so many windows its reads
+/// A client that has sent a large value will likely send another. For this many windows its reads
 /// take little more than a command's line, so that the value can go straight into its buffer.
 const WINDOWS_AFTER_LARGE_VALUE: u8 = 64;
 const LINE_READ_BYTES: usize = 4 << 10;
@@ -26,9 +26,9 @@ const LINE_READ_BYTES: usize = 4 << 10;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Origin {
     pub socket: SocketId,
-    /// What its listener allows, if that differs from the server's rule.
+    /// The protocols that its listener allows, if they differ from the server's setting.
     pub dialects: Option<Dialects>,
-    /// Output must not reach the socket except through the driver.
+    /// It uses TLS, so only its own core's driver may write to the socket.
     pub encrypted: bool,
     /// It is from the process itself: it needs no login, and is not counted as a client.
     pub internal: bool,
@@ -46,7 +46,7 @@ pub enum Intake {
 /// What a connection waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// The client, until the inbox holds `need` bytes.
+    /// Input from the client, until the inbox holds `need` bytes.
     Reading { need: usize },
     /// Its turn on its core.
     Queued,
@@ -54,11 +54,11 @@ pub enum Phase {
     Waiting,
     /// The shards that have its window or its admin command.
     Running,
-    /// Word from a shard that has lines for it to stream, or the end of its core's pause.
+    /// New lines for its stream, or the end of a handover's pause.
     Suspended,
-    /// The client, to take output that is held in a buffer of this size.
+    /// The client's reading of its output, whose buffer has this size.
     Sending { size: u32 },
-    /// The driver, to let go of its socket.
+    /// The driver's release of its socket.
     Closed,
 }
 
@@ -103,7 +103,7 @@ pub struct Connection {
     pub output: Option<Buffer>,
     /// The guess at the length of its next replies with values.
     pub reply_hint_bytes: u32,
-    /// Whether a get turned out to be a write, in its latest window with gets that may write.
+    /// Whether a get changed an item, in the latest window that had gets which may do so.
     pub have_gets_written: bool,
     pub pace: Pace,
     pub stopwatch: Stopwatch,
@@ -117,13 +117,13 @@ pub struct Connection {
     short_read_windows: u8,
     /// The client takes no more output, so none is made.
     write_closed: bool,
-    /// An admin command starts or goes on once all before it is done and sent.
+    /// Its admin command, which runs once all earlier replies have been sent.
     admin: Option<AdminKind>,
     /// The value that comes next is refused, since there was no memory for it.
     refuses_value: bool,
     /// It reads on past the read-ahead, because its client is not taking replies.
     takes_backlog: bool,
-    /// It carries commands to a source and their replies, and reads whatever else it does.
+    /// It is a link to a source, and so reads even while it sends.
     is_link: bool,
 }
 
@@ -265,12 +265,12 @@ impl Connection {
         std::mem::take(&mut self.refuses_value)
     }
 
-    /// The large value that it is in the middle of, while its window is at home.
+    /// The large value that it has partly sent, if its window is parked.
     pub fn stream(&self) -> Option<Stream> {
         self.parked.as_ref()?.stream()
     }
 
-    /// Holds until the client has taken the output that is being sent.
+    /// The setting ends when the current output has been sent.
     pub fn set_takes_backlog(&mut self, takes_backlog: bool) {
         self.takes_backlog = takes_backlog;
     }

@@ -81,7 +81,7 @@ impl Connections {
         self.running -= usize::from(conn.phase() == Phase::Running);
         self.running += usize::from(phase == Phase::Running);
         self.with_input_pending -= usize::from(std::mem::take(&mut entry.input_pending));
-        // The driver has just ended that send, and knows whether it has to read again.
+        // The driver has just finished that send, and starts the next read without being told.
         let is_known =
             matches!((conn.phase(), phase), (Phase::Sending { .. }, Phase::Reading { .. }));
         conn.enter(phase);
@@ -90,7 +90,8 @@ impl Connections {
         }
     }
 
-    /// Notes that a connection has something new to do once it is free.
+    /// Notes that input, or its end, has arrived. A running connection handles it once its window
+    /// is back.
     pub fn note_input(&mut self, id: ConnId) {
         if self[id].phase() == Phase::Running {
             let was_pending = std::mem::replace(&mut self.entries[id.index()].input_pending, true);

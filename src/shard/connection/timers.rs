@@ -40,7 +40,7 @@ impl Timers {
         [pace, trim, idle].into_iter().flatten().min()
     }
 
-    /// Those that have been idle for too long, if it is time to look.
+    /// The connections that have been idle for too long, if a check is due.
     #[inline]
     pub fn idle_connections(
         &mut self,
@@ -80,7 +80,7 @@ impl Timer {
 struct IdleTimeout {
     timeout: Duration,
     timer: Timer,
-    /// The end of the latest time in which the core did not run, and so could not see activity.
+    /// When the core last resumed after a long pause. Idle time counts from here at the earliest.
     watching_since: Time,
 }
 
@@ -93,7 +93,7 @@ impl IdleTimeout {
         self.timer.fires(now)
     }
 
-    /// Input that has not been read is not idleness.
+    /// A connection whose socket holds unread input is not idle.
     fn is_idle(&self, conn: &Connection, now: Time, network: &dyn Network) -> bool {
         matches!(conn.phase(), Phase::Reading { .. })
             && !conn.origin().internal

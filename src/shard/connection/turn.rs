@@ -10,8 +10,8 @@ use crate::shard::ids::ConnId;
 use crate::shard::window::{PinNote, Window};
 
 impl Frontend {
-    /// Does a connection's next thing, and returns its window if that is to leave. If it has waited
-    /// for a reservation, the `admitted` account has space for that.
+    /// Gives a connection its turn, and returns its window if that is ready to run. If it has
+    /// waited for a reservation, `admitted` is the account that now has space.
     #[inline]
     pub(super) fn take_turn(&mut self, id: ConnId, admitted: Option<Account>) -> Option<Window> {
         let conn = &mut self.connections[id];
@@ -59,7 +59,7 @@ impl Frontend {
         self.send(id, output);
     }
 
-    /// Offers output to the driver, unless there is nothing to say or nobody to hear it.
+    /// Offers output to the driver, unless it is empty or the client no longer reads.
     #[inline(always)]
     pub(super) fn send(&mut self, id: ConnId, output: Buffer) {
         if output.pending_range().is_empty() || self.connections[id].is_write_closed() {
@@ -102,7 +102,8 @@ impl Frontend {
                 let Some(reservation) = self.reserve(id, need, admitted) else { return };
                 reservation
             } else {
-                // With less, all the input behind the command would go in windows of its size.
+                // Take room for the buffered input too, or all of that would run in very small
+                // windows.
                 self.budget.take(conn.inbox.len().clamp(need, share_bytes))
             };
             self.connections[id].inbox.move_front(front, &mut self.budget);
@@ -115,8 +116,8 @@ impl Frontend {
         }
     }
 
-    /// The buffer for a large value. Without one, the connection has another turn: when there is
-    /// space in the budget, or at once to refuse the value if the system has no memory for it.
+    /// Reserves the buffer for a large value. If the budget is full, the connection waits for
+    /// space. If the system has no memory, the connection is queued to refuse the value.
     fn reserve(&mut self, id: ConnId, bytes: usize, admitted: Option<Account>) -> Option<Buffer> {
         let conn = &mut self.connections[id];
         conn.note_large_value();

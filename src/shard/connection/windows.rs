@@ -1,4 +1,4 @@
-//! A connection's windows at home: parsing them, and fitting them out from the budget for a trip.
+//! Opens and closes a core's windows, and gives them their buffers from the budget.
 
 use std::rc::Rc;
 
@@ -24,7 +24,7 @@ impl Windows {
         Self { id, host, reader: Reader::new(id, settings, hasher), spares: Pool::default() }
     }
 
-    /// Also holds the time of this turn.
+    /// The parser's context, which also holds the time of this turn.
     #[inline]
     pub fn context(&self) -> &Context {
         self.reader.context()

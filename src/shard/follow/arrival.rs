@@ -1,4 +1,4 @@
-//! The item in a source's reply to a read.
+//! Decodes the item in a source's reply to a read.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ pub struct SourceClock {
 }
 
 impl SourceClock {
-    /// The time since the source's clock showed `micros`. If that is unknown it counts as none, so
-    /// that no item expires early.
+    /// The time since the source's clock showed `micros`. Without a known offset it counts as zero,
+    /// so that no item expires early.
     pub fn gap_since(self, micros: u64) -> Gap {
         let theirs = self.offset_micros.map(|ahead| self.now.micros().saturating_add_signed(ahead));
         let down = Duration::from_micros(theirs.unwrap_or(0).saturating_sub(micros));
@@ -54,7 +54,7 @@ pub fn read<'a>(
         },
         idle_secs: reply.flag_number(b'l').and_then(|secs| secs.try_into().ok()).unwrap_or(0),
         queue: if fetched { SavedQueue::Warm } else { SavedQueue::Hot },
-        // A `W` says that our own read has won the lease, which no client has yet.
+        // Only `Z` means that a client holds the lease. `W` means that our own read has won it.
         marks: Marks {
             fetched,
             stale: reply.flag(b'X').is_some(),

@@ -21,7 +21,7 @@ pub struct FollowCounters {
 }
 
 impl FollowCounters {
-    /// Counts a move by what the store has made of its item.
+    /// Counts a move by the outcome of storing its item. It `is_needed` if a client waits for it.
     pub fn count_move(&mut self, outcome: Outcome<()>, is_needed: bool) {
         self.fetches += u64::from(is_needed);
         match outcome {

@@ -14,11 +14,12 @@ const BUSY: &str = "SERVER_ERROR already following a source";
 const WRITTEN: &str = "SERVER_ERROR clients have written to this server";
 const NOT_FOLLOWING: &str = "SERVER_ERROR not following";
 
-/// With no source, each method on the request path is one branch.
+/// A shard's state of following. With no source, each method on the request path is one branch.
 pub struct Following {
     session: u64,
     link: Option<Box<Link>>,
-    /// From the start of Pass until its errands are released, which may be after the link has gone.
+    /// Exists from the start of Pass until all its errands are handed back, which may be after the
+    /// link has closed.
     passer: Option<Box<Passer>>,
     is_releasing: bool,
     taker: Option<Box<Taker>>,
@@ -94,8 +95,8 @@ impl Following {
         }
     }
 
-    /// Lets this server run the errands that have waited. No shard may be passing any more, or two
-    /// servers would answer for one key.
+    /// Hands the waiting errands back, to run on this server. Call it only once no shard is
+    /// passing, or two servers would answer for one key.
     pub fn release(&mut self, session: u64) {
         self.is_releasing |= session == self.session && self.passer.is_some();
     }
@@ -176,7 +177,7 @@ impl Following {
 
     // The link.
 
-    /// Whether it has a link or holds errands, and so must stay on its own core.
+    /// Whether it has a link or holds errands. The backend must then not be lent to another core.
     #[inline]
     pub fn is_active(&self) -> bool {
         self.link.is_some() || self.passer.is_some()
@@ -203,7 +204,8 @@ impl Following {
         if taker.has_finished(at.link) {
             at.link.close("all items have moved");
         } else if at.link.ending().is_some() && taker.awaits_description() {
-            // Clients hold CAS values of the source's, which none of this shard's may equal.
+            // The source never told its highest CAS. Jump ahead, so that no new CAS equals one of
+            // its own.
             at.store.raise_cas(unix_micros);
         }
         wakes_calls || at.link.ending().is_some()

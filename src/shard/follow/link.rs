@@ -15,12 +15,12 @@ use crate::protocol::{SourceKind, SourceReply};
 /// An idle link sends `mn` this often, so that it is not closed as idle and silence has a meaning.
 const TICK: Duration = Duration::from_secs(1);
 
-/// A source that brings no byte for so many ticks is gone. Ticks that this process has slept
-/// through, as when it was stopped, count as one.
+/// A source that sends nothing for this many ticks counts as gone. Ticks that this process has
+/// missed, as when it was stopped, count as one.
 const MOST_SILENT_TICKS: u32 = 30;
 
-/// The values that may be on their way: as many as would make these bytes at the size of recent
-/// ones, within these bounds.
+/// Values in flight are limited to about this many bytes, judged by the size of recent ones. Their
+/// count stays within the two bounds.
 const VALUE_BYTES_IN_FLIGHT: usize = 8 << 20;
 const VALUES_IN_FLIGHT: (usize, usize) = (4, 512);
 
@@ -96,7 +96,7 @@ impl Link {
         self.kind
     }
 
-    /// Where to write the next so many commands.
+    /// Counts `commands` more commands as unanswered, and returns the buffer to write them to.
     pub fn send(&mut self, commands: usize) -> &mut BytesMut {
         self.unanswered += commands;
         &mut self.output
@@ -106,7 +106,7 @@ impl Link {
         self.unanswered
     }
 
-    /// How many values may be on their way, and how many of them for one client.
+    /// How many values may be in flight in all, and how many for one client.
     pub fn most_values(&self) -> (usize, usize) {
         let (least, most) = VALUES_IN_FLIGHT;
         let total = (VALUE_BYTES_IN_FLIGHT / self.value_bytes.max(1)).clamp(least, most);
@@ -154,8 +154,8 @@ impl Link {
         self.ending
     }
 
-    /// Lets the source be silent for any time. The kernel closes the link to a process on the same
-    /// machine when that ends.
+    /// Turns off the time-out, for a source on the same machine: the kernel closes the link if that
+    /// process ends.
     pub fn wait_for_ever(&mut self) {
         self.next_tick = None;
     }

@@ -16,7 +16,7 @@ use crate::protocol::SourceReply;
 /// been forgotten only costs another move.
 const ABSENT_KEYS: usize = 4096;
 
-/// What a reply answers.
+/// A command on the link that awaits its reply.
 pub enum Question {
     Read {
         key: BytesMut,
@@ -37,7 +37,7 @@ pub struct Moves {
     /// The deletes of this batch's moves, and their count. They go behind all its reads, which a
     /// source can then run in parallel.
     deletes: (BytesMut, usize),
-    /// The newer and the older keys that the source is known to lack.
+    /// The keys that the source is known to lack, in two generations with the newer first.
     absent: [HashSet<KeyHash>; 2],
     /// The keys of `questions` are cut from this, which saves an allocation for each.
     key_space: BytesMut,
@@ -48,7 +48,8 @@ impl Moves {
         self.moving.len()
     }
 
-    /// Says whether the key is moving. If so, and it `is_needed`, its item may evict another.
+    /// Returns whether the key is moving. `is_needed` notes that a client now waits for it, which
+    /// lets its item evict another.
     pub fn join(&mut self, hash: KeyHash, is_needed: bool) -> bool {
         self.moving.get_mut(&hash).map(|needed| *needed |= is_needed).is_some()
     }
@@ -90,7 +91,7 @@ impl Moves {
         self.questions.push_back(question);
     }
 
-    /// Call this before the link's output leaves.
+    /// Appends the batch's deletes. Call this before the link's output is sent.
     pub fn end_batch(&mut self, link: &mut Link) {
         let count = std::mem::take(&mut self.deletes.1);
         link.send(count).extend_from_slice(&self.deletes.0);

@@ -1,7 +1,7 @@
 //! The Pass phase: the source answers every call, and this server stores nothing.
 //!
-//! No key has an owner then. So a window goes down the link of its own core, in one piece, and the
-//! order on that link keeps the order of its commands.
+//! Keys are not routed to shards in this phase. A whole window goes down the link of its own core,
+//! which keeps its commands in order.
 
 use std::collections::VecDeque;
 
@@ -17,16 +17,16 @@ use crate::shard::window::{Effect, Entry, Window};
 /// Nothing more is sent while commands of this many bytes await their replies.
 const MOST_COMMAND_BYTES: usize = 4 << 20;
 
-/// What a connection wants of the source.
+/// Work of one connection that the source must run.
 pub enum Errand {
     Window(Window),
     /// An admin command that acts on items, as the source should get it.
     Admin(ConnId, BytesMut),
 }
 
-/// An errand that goes back to its connection. What has no reply is run again.
+/// An errand on its way back to its connection. Calls that have no reply yet are run again.
 pub enum Passed {
-    /// With the replies to the next so many calls.
+    /// The window, the number of its calls that were answered, and their replies.
     Window(Window, usize, BytesMut),
     /// The source has gone, and may or may not have run its writes. To run them again could bring
     /// back what another client has deleted since, so the connection ends, as in a crash.
@@ -113,7 +113,7 @@ impl Passer {
         self.end_trip(None)
     }
 
-    /// Gives up the next errand, with the replies that it has so far.
+    /// Hands back the next errand, with the replies that it has so far.
     pub fn release(&mut self) -> Option<Passed> {
         if self.trips.is_empty() {
             let errand = self.waiting.pop_front()?;
@@ -131,8 +131,8 @@ impl Passer {
         })
     }
 
-    /// A window that asks for more values than one client may is sent only so far. It comes again
-    /// for the rest, once its client has taken those.
+    /// Sends only as many of a window's calls as stay within one client's limit on values. The
+    /// window comes again for the rest, once its client has taken those replies.
     fn send(&mut self, errand: Errand, link: &mut Link, clock: Clock) {
         let (mut calls, mut values, start) = (0, 0, link.send(0).len());
         match &errand {

@@ -5,7 +5,8 @@ use std::ops::Bound::{Included, Unbounded};
 
 const MOST_PREFIXES: usize = 4096;
 
-/// None begins with another, so only the last one before a key can be that key's prefix.
+/// No prefix in the set begins with another, so only the last one that sorts before a key can match
+/// it.
 #[derive(Default)]
 pub struct DeletedPrefixes(BTreeSet<Box<[u8]>>);
 

@@ -48,7 +48,8 @@ impl LinkSockets {
         socket.deliver(frontend)
     }
 
-    /// The same for an event of a connection that is a link.
+    /// Handles an event of a link's connection. Returns input for the link's shard, if there is
+    /// any.
     pub fn handle_event(
         &mut self,
         conn: ConnId,

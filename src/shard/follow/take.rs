@@ -18,7 +18,7 @@ use crate::store::{Admission, Store};
 /// A write waits while this many commands on the link have no reply.
 const MOST_UNANSWERED: usize = 16 << 10;
 
-/// What an item takes beside its key and value, about.
+/// Roughly what an item takes beside its key and value.
 const ITEM_OVERHEAD_BYTES: usize = 64;
 
 /// What a shard does with a call, before it runs it.
@@ -42,11 +42,12 @@ pub struct Workplace<'a> {
 #[derive(Default)]
 pub struct Taker {
     moves: Moves,
-    /// The source's items under these are not taken, only deleted. A flush adds the empty prefix.
+    /// The source's items under these prefixes are deleted and not moved. A flush adds the empty
+    /// prefix.
     dropped: DeletedPrefixes,
     upgrade: Option<Upgrade>,
     offset_micros: Option<i64>,
-    /// Calls wait until the source has said where CAS values go on.
+    /// Calls wait until the source has told its highest CAS.
     awaits_description: bool,
     /// The latest flush that is pending or past. It ends the source's items too.
     flush_at: Option<Time>,
@@ -73,7 +74,7 @@ impl Taker {
         taker
     }
 
-    /// Takes over where the source's CAS values end, and its pending flush, unless a client has
+    /// Continues above the source's highest CAS, and adopts its pending flush unless a client has
     /// asked for another since.
     pub fn inherit(&mut self, last_cas: u64, flush_at: Option<Time>, at: &mut Workplace) {
         at.store.raise_cas(last_cas);
@@ -116,7 +117,7 @@ impl Taker {
         self.handle_time(at.now);
         self.flush_at = Some(flush_at);
         if self.upgrade.is_some() && at.store.summary(at.now).pending_flush.is_some() {
-            // It replaces the pending flush in the old process too, which would end items early.
+            // Replace the old process's pending flush too, or that would end items early.
             at.link.send(1).extend_from_slice(b"flush_all 2592000\r\n");
             self.moves.expect(Question::Other);
         }
@@ -137,7 +138,7 @@ impl Taker {
         self.is_ending && link.unanswered() == 0 && self.postponed.is_none()
     }
 
-    /// Whether it has yet to learn where the source's CAS values end.
+    /// Whether the source has yet to tell its highest CAS.
     pub fn awaits_description(&self) -> bool {
         self.awaits_description
     }
@@ -185,7 +186,7 @@ impl Taker {
     /// Starts the move that a call needs, if any. Says whether the call must wait, and whether it
     /// must be followed by a delete at the source.
     fn fetch(&mut self, request: &Request, at: &mut Workplace) -> (bool, bool) {
-        // The bulk copy of a tool comes as `me`, which does not count as a use of the item.
+        // `utsuwa copy` asks for its bulk copy with `me`, so no client waits for such a move.
         let (Request { key, hash, .. }, is_needed) = (*request, *request.op != Op::Inspect);
         if self.moves.join(hash, is_needed) {
             return (true, false);
@@ -206,7 +207,7 @@ impl Taker {
         if is_blind || self.dropped.covers(key) {
             return (at.link.unanswered() >= MOST_UNANSWERED, true);
         }
-        // An upgrade's own moves do not keep a client waiting for a place.
+        // Leave room for an upgrade's bulk moves, so that a client's move does not wait for them.
         let bulk = if self.upgrade.is_some() { Store::MOST_LISTED_KEYS } else { 0 };
         if self.moves.under_way() < at.link.most_values().0 + 2 * bulk {
             self.moves.start((key, hash), is_needed, at.link);
@@ -238,7 +239,7 @@ impl Taker {
         }
     }
 
-    /// Returns nothing if the link cannot be trusted any more.
+    /// Returns `None` for a malformed reply or a refused delete, after which the link must close.
     fn handle_reply(
         &mut self,
         question: Question,
@@ -287,8 +288,8 @@ impl Taker {
         Some(())
     }
 
-    /// Each key comes behind its length. The next list is asked for behind their moves, so it
-    /// names other keys.
+    /// Starts a move for each listed key, which follows its length. The next list is requested
+    /// behind these moves, so it names other keys.
     fn handle_list(
         &mut self,
         mut keys: &[u8],

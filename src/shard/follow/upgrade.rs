@@ -1,8 +1,8 @@
 //! What an upgrade adds to the Take phase: a shard asks the old process for keys to move, and keeps
 //! the memory of the two processes together near `-m`.
 //!
-//! Each list of keys comes with the memory that both processes hold. Past `-m` and a 32nd, the old
-//! one evicts as much as clients have written, and writes that get too far ahead of it wait. Under
+//! Each list of keys comes with the memory that both processes hold. Once that exceeds `-m` by
+//! 1/32, the old one evicts as much as clients write, and writes wait if it falls behind. Under
 //! `-M` nothing is evicted, so a write is refused unless it leaves room for all items yet to move.
 
 use std::fmt::Write;
@@ -36,7 +36,7 @@ pub struct Upgrade {
     pause: Duration,
     /// What this shard's writes may take until the next list. Unknown before the first.
     credit_bytes: Option<i64>,
-    /// What they have taken, and the old process has not yet been asked to evict for.
+    /// What those writes have taken, less what the old process has been asked to evict.
     owed_bytes: i64,
     /// What the next list asks it to evict.
     evict_bytes: i64,
@@ -97,7 +97,7 @@ impl Upgrade {
         self.next_list = Some(now + self.pause);
     }
 
-    /// Lets a write of so many bytes go ahead, if it may.
+    /// Charges a write of `bytes` to the credit, or says that it must wait or fail.
     pub fn admit(&mut self, bytes: usize, store: &Store) -> Headroom {
         let evicts = store.settings().evict;
         match &mut self.credit_bytes {
@@ -114,7 +114,7 @@ impl Upgrade {
         }
     }
 
-    /// Whether every item had room in the old process, and must have it here.
+    /// Whether the old process's items fit this one's `-m`, in which case none may be refused.
     pub fn should_fit(&self) -> bool {
         self.should_fit == Some(true)
     }

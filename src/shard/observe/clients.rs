@@ -13,7 +13,7 @@ use super::counters::Totals;
 use crate::op::Time;
 use crate::shard::host::Peer;
 
-/// When a table has this many clients, the half that was idle longest is summed up as one.
+/// When a table has this many clients, the half that was idle longest is merged into `others`.
 const MOST_CLIENTS: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,7 +73,8 @@ impl Clients {
         self.others.add(other.others);
     }
 
-    /// Most requests first. A last entry without a client has all that were pushed out.
+    /// The clients with the most requests come first. A last entry without a name sums up those
+    /// that were merged.
     pub fn ranked(&self) -> Vec<(Option<&ClientName>, ClientUsage)> {
         let mut all = Vec::from_iter(self.listed.iter().map(|(who, usage)| (Some(who), *usage)));
         all.sort_unstable_by_key(|&(client, usage)| (Reverse(usage.requests), client));

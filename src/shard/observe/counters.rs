@@ -52,7 +52,7 @@ impl Totals {
     }
 }
 
-/// How things stand at present.
+/// A frontend's current figures.
 #[derive(Clone, Copy, Debug)]
 pub struct Gauges {
     pub clients: usize,

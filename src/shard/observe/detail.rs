@@ -19,7 +19,7 @@ impl DetailStats {
         other.rows().for_each(|(prefix, counts)| self.add(prefix, counts));
     }
 
-    /// The row without a prefix, if there is one, has all that found no room.
+    /// A row without a prefix sums up the requests whose prefixes did not fit the table.
     pub fn rows(&self) -> impl Iterator<Item = (Option<&[u8]>, DetailCounts)> {
         let listed = self.listed.iter().map(|(prefix, counts)| (Some(&**prefix), *counts));
         listed.chain((self.unlisted != [0; 4]).then_some((None, self.unlisted)))

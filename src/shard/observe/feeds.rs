@@ -1,7 +1,7 @@
 //! The lines that one shard holds for each watcher, until the watcher's own shard collects them.
 //!
-//! A feed that is full only counts what it loses, so no watcher can hold up a request. One that was
-//! empty calls its watcher once, so nobody polls.
+//! A full feed drops lines and counts them, so no watcher can hold up a request. A feed notifies
+//! its watcher when it gets its first line, so nobody polls.
 
 use bytes::{Bytes, BytesMut};
 

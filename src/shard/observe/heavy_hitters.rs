@@ -1,10 +1,10 @@
 //! Recent counts for the heaviest names of a stream, in a table of fixed size, which is made
 //! when the first name comes.
 //!
-//! A name has sixteen places. A newcomer takes the lightest of them with the chance of its own
-//! weight against that one's (Ben Basat and others: Randomized Admission Policy), so a long tail
-//! of names that come once seldom pushes anything out. A name's counts are only what it has had
-//! since it came in, and all of them fade by the second.
+//! The table is 16-way set-associative. A new name replaces the lightest one of its set with
+//! probability `new / (new + lightest)` (Ben Basat and others: Randomized Admission Policy), so
+//! names that come only once seldom displace anything. A name is counted only while it is in the
+//! table, and all counts decay every second.
 
 use std::time::Duration;
 
@@ -79,8 +79,8 @@ impl<C: FadingCounts> HeavyHitters<C> {
         }
     }
 
-    /// Applies `count` to the total, and to the name's counts if it has or gets a place, which it
-    /// returns.
+    /// Applies `count` to the total, and to the name's counts if the name is in the table or enters
+    /// it. Returns whether it is there.
     #[inline]
     pub fn add(
         &mut self,

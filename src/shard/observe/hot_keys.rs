@@ -22,7 +22,7 @@ pub struct HotKey {
 struct Load {
     requests: f64,
     bytes: f64,
-    /// Of `requests`, as an estimate.
+    /// The estimated variance of `requests`.
     variance: f64,
 }
 

@@ -17,13 +17,13 @@ const SAMPLES_PER_SEC: u32 = 1024;
 /// A longer time counts as this.
 const LONGEST_MICROS: u64 = 60_000_000;
 
-/// A window that is not in the sample is among the slowest only from this time on.
+/// A window outside the sample is listed among the slowest only if it takes at least this long.
 const SLOW: Duration = Duration::from_millis(1);
 
 pub const SLOWEST_KEPT: usize = 16;
 const SLOWEST_KEPT_FOR: Duration = Duration::from_secs(60);
 
-/// Of reads, and then of writes.
+/// A pair of figures: one for reads, then one for writes.
 pub type ReadsAndWrites<T> = [T; 2];
 
 /// The timing of one connection's window.
@@ -35,7 +35,7 @@ pub struct Stopwatch {
     windows: f32,
 }
 
-/// The request of a step with the most bytes, by which its window goes.
+/// The request with the most bytes in a window, which `stats latency` shows for that window.
 #[derive(Clone, Copy, Debug)]
 pub struct Largest {
     key: [u8; MAX_KEY_BYTES],
@@ -61,7 +61,7 @@ pub struct Slow {
     pub took: Duration,
     pub ended: Time,
     pub largest: Largest,
-    /// In its window.
+    /// The number of requests in its window.
     pub requests: u32,
     pub peer: Peer,
 }
@@ -95,7 +95,7 @@ pub struct Latency {
     /// The fractions of requests that samples stood for, and that have yet to be counted.
     remainders: ReadsAndWrites<f64>,
     slowest: Vec<Slow>,
-    /// Until this time, a window must take longer than this to be among the slowest.
+    /// A time and a duration: until that time, only a slower window can enter `slowest`.
     bar: (Time, Duration),
 }
 
@@ -167,7 +167,7 @@ impl Latency {
         };
     }
 
-    /// Of reads and then of writes, or none before the first request.
+    /// The times of reads and then those of writes. There are none before the first request.
     pub fn times(&self) -> impl Iterator<Item = &Times> {
         self.times.iter().flatten()
     }

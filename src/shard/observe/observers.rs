@@ -15,7 +15,7 @@ use crate::shard::ids::SocketId;
 use crate::shard::settings::Settings;
 use crate::store::{EvictionLog, Store};
 
-/// The samples that one of so many shards takes in a second.
+/// The samples that each shard takes in a second.
 ///
 /// The server has one budget, so that sampling costs no more when the same load is spread wider. A
 /// key is no harder to find for it, since its share of its own shard's requests grows in step.
@@ -23,7 +23,8 @@ pub(super) fn samples_per_sec(shards: u16) -> u32 {
     (16_384 / u32::from(shards)).clamp(256, 8192)
 }
 
-/// A prefix worth listing has far more of the traffic than such a key, so it needs fewer samples.
+/// Prefixes get one sample for this many of keys, since a busy prefix has far more traffic than a
+/// hot key.
 const KEYS_PER_PREFIX: u32 = 4;
 
 /// From this many evictions a second on, only a sample of them is looked at.
@@ -131,7 +132,8 @@ impl Observers {
         self.sees_all
     }
 
-    /// Otherwise this will do for a plain get, which has found a value of this length or none.
+    /// A cheaper [`Self::observe`] for a plain get, unless [`Self::see_all`]. `found` is the
+    /// value's length.
     #[inline(always)]
     pub fn observe_read(&mut self, hash: KeyHash, key: &[u8], found: Option<usize>, now: Time) {
         self.requests += 1;
@@ -147,7 +149,7 @@ impl Observers {
         self.meta_requests += 1;
     }
 
-    /// Takes the store's notes on its evictions, and tells it how many to make from now on.
+    /// Drains the store's log of evictions, and sets how densely it samples from now on.
     #[cold]
     pub fn observe_evictions(&mut self, log: &mut EvictionLog, clock: Clock) {
         let (sec, [this, last]) = &mut self.eviction_secs;

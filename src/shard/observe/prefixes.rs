@@ -66,8 +66,8 @@ impl FadingCounts for PrefixEvents {
     }
 }
 
-/// A key counts under each of its prefixes. It also counts under the last of them with its
-/// delimiter, which is the name for the keys that go no deeper.
+/// The recent traffic of the busiest prefixes. `a:b:c` counts under `a` and `a:b`, and also under
+/// `a:b:`, which stands for the keys that have no deeper prefix.
 pub struct BusyPrefixes {
     /// The top level has a table to itself, so that a crowd of deeper prefixes cannot push it out.
     top: HeavyHitters<PrefixEvents>,

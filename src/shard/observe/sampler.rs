@@ -11,13 +11,13 @@ use crate::op::Time;
 /// The gaps are fitted to the traffic this often, and sooner if a burst brings too many samples.
 const PERIOD: Duration = Duration::from_millis(250);
 
-/// The most that one fitting thins the samples, since a burst may be over by then.
+/// One fitting lowers the rate of sampling by at most this factor, since a burst may soon be over.
 const MOST_THINNING: f64 = 8.0;
 const MOST_REQUESTS_PER_SAMPLE: f64 = 16384.0;
 
 #[derive(Debug)]
 pub struct Sampler {
-    /// What may pass before the next sample. A request costs `request_cost` and its bytes.
+    /// The cost left until the next sample. A request costs `request_cost` plus its bytes.
     countdown: u64,
     request_cost: u64,
     /// The mean cost between two samples; 0 takes them all.

@@ -32,8 +32,7 @@ pub enum Effect {
     Answered,
 }
 
-/// One command, in a cache line of its own, so that owners on different cores never write to the
-/// same.
+/// One command, in a cache line of its own, so that two cores never write to the same line.
 #[derive(Debug)]
 #[repr(align(64))]
 pub struct Entry {
@@ -43,21 +42,23 @@ pub struct Entry {
     pub style: Style,
     /// The next call of the same shard in a parallel step.
     pub next: u16,
-    /// It has run before, behind a call that could not, and must not be counted again.
+    /// It ran in a parallel step, but must run again because an earlier call could not. It is not
+    /// counted twice.
     pub is_repeat: bool,
     key_len: u8,
     key_at: u32,
     flags_at: u32,
     flags_len: u16,
     value: (u32, u32),
-    /// Into the operations or the replies.
+    /// An index into `Calls::ops`, or into `Calls::replies` for an answered call.
     index: u16,
     pub slot: ReplySlot,
 }
 
 const _: () = assert!(size_of::<Entry>() == 64);
 
-/// What an owner leaves for the core that ends a parallel step. Finishing a share publishes it.
+/// Where a call's reply lies after a parallel step. The key's owner writes this, and the core that
+/// merges the replies reads it once every share has finished.
 #[derive(Debug, Default)]
 pub struct ReplySlot {
     at: AtomicU32,
@@ -242,7 +243,7 @@ impl Calls {
         });
     }
 
-    /// Adds a call that is the latest one with another key, and shares its operation and its flags.
+    /// Adds a call that differs from the previous one only in its key.
     #[inline(always)]
     pub fn push_alike(&mut self, input: &[u8], key: &[u8], hash: KeyHash, owner: ShardId) {
         let key_at = (key.as_ptr().addr() - input.as_ptr().addr()) as u32;
@@ -329,7 +330,7 @@ impl Calls {
         keyed.take_while(move |entry| entry.owner == shard)
     }
 
-    /// The calls that are linked to `first`, and that one.
+    /// The calls of one shard in a parallel step: `first`, and those that its `next` links lead to.
     #[inline]
     pub fn linked(&self, first: u16) -> impl Iterator<Item = &Entry> {
         let get = |index: u16| self.entries.get(usize::from(index));

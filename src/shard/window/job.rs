@@ -31,7 +31,7 @@ pub struct Part {
     pub(super) share: Share<Body, Buffer>,
     pub(super) round: Round,
     pub(super) first: u16,
-    /// The first that has yet to run, and how many those are.
+    /// The first call that has yet to run, and how many are left.
     pub(super) next: u16,
     pub(super) calls: u16,
 }
@@ -119,7 +119,7 @@ impl Part {
         self.body().calls.linked(self.next)
     }
 
-    /// Also those that have run.
+    /// All its calls, including those that have run.
     pub fn all_calls(&self) -> impl Iterator<Item = &Entry> {
         self.body().calls.linked(self.first)
     }

@@ -53,7 +53,7 @@ pub struct Body {
     /// The connection's parser as it was before the first call, for [`Window::rewind`].
     parser: Option<Parser>,
     caller: Caller,
-    /// The latest that any core on its way has read.
+    /// The latest time that any core on its way has read from the clock.
     clock: Clock,
     /// Whether an owner has refused the intents of the current run.
     has_conflict: AtomicBool,
@@ -167,8 +167,8 @@ impl Window {
         (body.replies.output, body.replies.wanted_bytes) = (output, None);
     }
 
-    /// If it is about to leave with a stream, has it come home as soon as that is copied, with no
-    /// further call run and nothing written to the socket.
+    /// For a handover: makes a window with a stream come home as soon as that value is copied. It
+    /// runs no further call, and writes nothing to the socket.
     #[cold]
     pub fn confine_to_stream(&mut self) {
         let Body { caller, replies, .. } = &mut *self.0;
@@ -213,7 +213,7 @@ impl Window {
         self.calls_left() == 0
     }
 
-    /// If it has gets that may write: whether any did.
+    /// Whether any of its gets changed an item. `None` if it has no gets that may.
     #[inline]
     pub fn have_gets_written(&self) -> Option<bool> {
         (self.0.extent.gets_that_may_write > 0).then(|| self.0.calls.has_written())
@@ -296,8 +296,8 @@ impl Window {
         self.0.acked_at.is_some()
     }
 
-    /// Makes an *ack* of a window on its way home, if its home can be left with nothing to do. Only
-    /// a core with `time_to_spare` sends replies to that end.
+    /// Tries to send a finished window's replies from this core. It then goes home as an *ack*, for
+    /// which its home need not wake. Only a core with `time_to_spare` makes such a send.
     #[inline]
     pub fn try_to_ack(&mut self, network: &dyn Network, time_to_spare: bool) {
         let Body { caller, step, replies, .. } = &*self.0;
@@ -330,8 +330,8 @@ impl Window {
         }
     }
 
-    /// A call that has not run goes next, by itself. The reads behind it run again, since it may
-    /// turn out to be a write.
+    /// Stops at the first call that has not run, which then runs by itself. The reads behind it run
+    /// again, since it may turn out to be a write.
     fn merge_until(&mut self, end: usize) {
         let (Body { calls, replies, .. }, scratch) = self.0.with_scratch();
         while replies.next < end {

@@ -11,7 +11,7 @@ use crate::protocol::{
 use crate::shard::budget::Buffer;
 use crate::shard::settings::Settings;
 
-/// The least that a command weighs, which limits how many a window holds.
+/// A window has a budget of reply bytes, and each command counts as at least this many.
 const LEAST_WEIGHT: usize = 256;
 
 /// What the reader asks of the connection that it reads for.
@@ -38,7 +38,7 @@ pub struct Limits {
     pub reply_bytes: usize,
     /// The first command's value is to be thrown away, since there is no memory for it.
     pub refuses_value: bool,
-    /// The gets that may write are likely to.
+    /// Gets that may change an item are expected to, and so run in order.
     pub expects_writes: bool,
 }
 
@@ -53,7 +53,7 @@ pub enum WindowEnd {
     Admin(Admin, ReplyFormat, Box<[u8]>),
 }
 
-/// What was read.
+/// How much input a window has taken, and how many calls of each kind it holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extent {
     pub input_bytes: usize,
@@ -205,7 +205,8 @@ impl Reader {
         progress.advance(len, progress.value_weight, owner != self.id);
     }
 
-    /// Reads a command of any kind and those that fit its template, and says if the window ends there.
+    /// Parses one command of any kind, and those behind it that differ only in their keys. Returns
+    /// the reason if the window ends there.
     #[inline(never)]
     fn read_any(
         &mut self,

@@ -46,7 +46,7 @@ pub struct Replies {
     pub(super) output: Buffer,
     /// The first call that has no reply.
     pub(super) next: usize,
-    /// Set if that call has found the output full: the length of its value.
+    /// If the reply to that call did not fit the output, the length of its value.
     pub(super) wanted_bytes: Option<usize>,
     /// Set if that call has run, and its reply is still incomplete.
     pub stream: Option<Stream>,
@@ -114,8 +114,8 @@ impl Replies {
         self.total_bytes += total_bytes;
     }
 
-    /// Adds the replies to the next so many calls, which a source has given. The output grows for
-    /// them, so the window must be at home.
+    /// Adds a source's `replies` to the next `calls` calls. The output may have to grow, so the
+    /// window must be at home.
     pub fn push_passed(&mut self, calls: usize, replies: &[u8], budget: &mut Budget) {
         budget.append(&mut self.output, replies);
         (self.next, self.total_bytes) = (self.next + calls, self.total_bytes + replies.len());

@@ -108,7 +108,8 @@ impl Router {
             return None;
         }
         let reach = self.link_writes(window, usize::MAX);
-        // Each hop wakes a core, and each round wakes every core of the run.
+        // In order, each change of owner wakes a core. With intents, each of two rounds wakes them
+        // all.
         if reach.hops > 2 * self.chains.len() + 2 {
             return Some((Round::Intend, reach));
         }
@@ -116,8 +117,8 @@ impl Router {
         None
     }
 
-    /// Half of the scratch buffer is dealt out, unless more is expected. The rest is for whoever
-    /// finds a longer value.
+    /// Plans a step of reads. The shards get half of the scratch buffer at once, or more if longer
+    /// replies are expected. One that finds a longer value claims space from the rest.
     fn link_reads(&mut self, window: &mut Window, is_read: impl Fn(&Entry) -> bool) -> Reach {
         let (limit_bytes, reply_bytes) = (limit(window), window.value_reply_bytes());
         let call_bytes = planned_bytes(reply_bytes) + USUAL_OVERHEAD_BYTES;

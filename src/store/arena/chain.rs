@@ -16,7 +16,7 @@ use crate::op::{Value, bulk};
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 struct ChainLink {
-    /// For the first link, the item. An orphan, whose item has gone, has none.
+    /// The previous link, or the item for the first link. An orphan's first link has none.
     prev: Chunk,
     next: Chunk,
 }
@@ -128,14 +128,14 @@ pub(super) fn write_orphan<'v>(slab: &mut Slab, value: &'v [u8]) -> (Chunk, &'v 
     (first, rest)
 }
 
-/// Follows an item that was copied to `new`.
+/// Updates the chain of an item that was copied to `new`.
 pub fn item_moved(slab: &mut Slab, new: Chunk) {
     if let Some(first) = Item::at(slab, new).first_link() {
         slab.get_mut::<ChainLink>(first).prev = new;
     }
 }
 
-/// Follows a link that was copied to `new`.
+/// Updates the neighbours of a link that was copied to `new`.
 pub fn link_moved(slab: &mut Slab, new: Chunk) {
     let ChainLink { prev, next } = *slab.get(new);
     if let Some(prev) = prev.some() {
@@ -146,7 +146,7 @@ pub fn link_moved(slab: &mut Slab, new: Chunk) {
     }
 }
 
-/// A chunk in use, and if it is a link those before it, back to its item if it has one.
+/// Walks from a chunk in use back along its chain, to the item if there still is one.
 pub fn toward_item(slab: &Slab, from: Chunk) -> impl Iterator<Item = Chunk> {
     let before =
         |&chunk: &Chunk| (!is_item(slab, chunk)).then(|| slab.get::<ChainLink>(chunk).prev)?.some();

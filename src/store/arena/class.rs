@@ -84,7 +84,8 @@ static GROUPS: [ShownClass; SizeClass::COUNT] = {
     table
 };
 
-/// By the grain in which an item ends. The last entry serves all that are longer than a page.
+/// Indexed by the item's size in grains, less one. The last entry serves all items longer than a
+/// page.
 static SHOWN_BY_LAST_GRAIN: [ShownClass; PAGE_BYTES / GRAIN_BYTES + 1] = {
     let mut table = [GROUPS[SizeClass::BLOCK.index()]; PAGE_BYTES / GRAIN_BYTES + 1];
     table[PAGE_BYTES / GRAIN_BYTES] = GROUPS[SizeClass::WHOLE_PAGE.index()];

@@ -58,10 +58,10 @@ impl Field {
     const INLINE_LEN: Self = Self::KEY_LEN.then(12);
     const HAS_FLAGS: Self = Self::INLINE_LEN.then(1);
     const CHAINED: Self = Self::HAS_FLAGS.then(1);
-    /// Those two together, which count the words between the key and the value.
+    /// `HAS_FLAGS` and `CHAINED` as one number: the 4-byte words between the key and the value.
     const FLAGS_AND_CHAIN: Self = Self::INLINE_LEN.then(2);
     pub const SEGMENT: Self = Self::CHAINED.then(3);
-    /// Uses that the LRU has yet to reward.
+    /// Recent uses, which count when the item reaches the old end of its queue.
     pub const HITS: Self = Self::SEGMENT.then(2);
     /// The item has been in WARM.
     pub const WAS_WARM: Self = Self::HITS.then(1);
@@ -167,7 +167,7 @@ struct ChainField {
 /// The end of a packed item's chunk, and of its stub's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Trailer {
-    /// Where the store has the item's dictionary.
+    /// The slot of the item's dictionary.
     pub slot: u8,
     /// The length of the real value.
     pub len: u16,
@@ -181,7 +181,7 @@ impl Trailer {
         [low, high, self.slot]
     }
 
-    /// The one with which `stored` ends.
+    /// Reads the trailer at the end of `stored`.
     #[inline(always)]
     pub fn decode(stored: &[u8]) -> Option<Self> {
         let &[low, high, slot] = stored.last_chunk()?;

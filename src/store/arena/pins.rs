@@ -2,7 +2,7 @@
 //!
 //! A *pin* is one reader's place in one value. The links of a pinned chain keep their contents, but
 //! they may move. If the item is replaced or removed, its chain stays as an *orphan* until the last
-//! reader is done. Nothing is allocated for that, so it cannot fail.
+//! reader is done. Making an orphan allocates nothing, so it cannot fail.
 
 use super::chain;
 use super::item::Item;
@@ -138,7 +138,7 @@ impl Pins {
         0
     }
 
-    /// Follows a link that was copied from `old` to `new`.
+    /// Updates the pins on a link that was copied from `old` to `new`.
     pub fn link_moved(&mut self, old: Chunk, new: Chunk) {
         let places = self.pins.iter_mut().flat_map(|pin| [&mut pin.first, &mut pin.link]);
         places.filter(|place| **place == old).for_each(|place| *place = new);

@@ -22,8 +22,9 @@ pub const LINE_BYTES: usize = 64;
 /// How many of a class's pages are compared in looking for a sparse one.
 const SPARSE_SAMPLE: usize = 8;
 
-/// A class with this many pages is used in any case. The others of a group are once it has as
-/// many for each of them: from there on, rounding up loses more than their part-empty pages do.
+/// A new item takes its own class if that has this many pages, or if its group has as many for each
+/// class. Otherwise it takes the group's largest, since part-empty pages would waste more than
+/// rounding up does.
 const PAGES_WORTH_A_CLASS: usize = 4;
 
 /// A place in the arena, counted in grains. No chunk is at 0, where the index begins.
@@ -33,7 +34,8 @@ pub struct Chunk(u32);
 
 impl Chunk {
     pub const NONE: Self = Self(0);
-    /// Opens every free chunk. Every other opens with a link, and no link has this value.
+    /// The first word of every free chunk. A chunk in use begins with a handle, which never has
+    /// this value.
     const VACANT: Self = Self(u32::MAX);
 
     #[inline]
@@ -257,7 +259,7 @@ impl Slab {
         SizeClass::from_index(self.table[chunk.page().index()].owner())
     }
 
-    /// How many pages packing would free.
+    /// How many pages compaction would free.
     pub fn pages_to_pack(&self) -> usize {
         let classes = SizeClass::all().take_while(|class| self.packable >> class.index() != 0);
         classes.map(|class| self.free_chunks(class) / class.chunks_per_page()).sum()
@@ -299,7 +301,7 @@ impl Slab {
             .filter(|&chunk| *self.get::<Chunk>(chunk) != Chunk::VACANT)
     }
 
-    /// The caller must begin the chunk with a link.
+    /// The caller must write a handle to the chunk's first word, so that it no longer looks free.
     #[inline(always)]
     pub fn allocate(&mut self, class: SizeClass) -> Chunk {
         let id = self.shelves[class.index()].front.some().unwrap_or_else(|| self.add_page(class));

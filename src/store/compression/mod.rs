@@ -72,14 +72,14 @@ pub struct Compression {
     /// `None` in a store that packs nothing, and only reads the packed items that it has loaded.
     sampler: Option<ValueSampler>,
     next_poll: Time,
-    /// The trainer's choice, until there is a slot for it.
+    /// The trainer's newest dictionary, while it waits for a free slot.
     waiting: Option<Arc<Dictionary>>,
-    /// Those of the server whose items are moving in, and when to drop them.
+    /// The dictionaries of the server whose items are moving in, and when to drop them.
     adopted: Option<(SavedDictionaries, Time)>,
     saved_bytes: u64,
     /// The stored form of the value that is being written.
     buffer: Vec<u8>,
-    /// The pieces of a chained value, or a rival of `buffer`.
+    /// The joined pieces of a chained value, or a trial packing to compare with `buffer`.
     scratch: Vec<u8>,
     unpacked: Box<Unpacked>,
 }
@@ -110,7 +110,8 @@ impl Compression {
         &self.slots
     }
 
-    /// For the caller to take while it writes what was packed into it, and to put back.
+    /// The packed value. The caller takes the buffer while it stores the item, and then puts it
+    /// back.
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.buffer

@@ -88,7 +88,7 @@ impl DictionarySlots {
         self.dictionaries.iter().all(Option::is_some)
     }
 
-    /// The one with the fewest users, but for the current one.
+    /// The slot with the fewest items, other than the current one.
     pub fn least_used(&self) -> Option<u8> {
         let others = self.iter().map(|(slot, _)| slot).filter(|&slot| self.current != Some(slot));
         others.min_by_key(|&slot| self.users[usize::from(slot)])

@@ -41,8 +41,9 @@ const MOST_REGRET_BYTES: f64 = 8192.0;
 /// packs badly would start one lesson after another.
 const MORE_TOLERANCE: f64 = 1.25;
 
-/// One also starts after this many bytes of samples, in case the data could now pack better. The
-/// pause doubles after each lesson, and is at least the second figure while values are packed.
+/// A lesson also starts after a pause, in case the data could now pack better. In bytes of samples:
+/// the shortest pause, the shortest while values do pack, and the longest. It doubles after each
+/// lesson.
 const PAUSE_BYTES: [usize; 3] = [64 << 10, 1 << 20, 16 << 20];
 
 #[derive(Default)]
@@ -55,16 +56,18 @@ struct Lesson {
     has_paid_off: bool,
 }
 
-/// All that a flush makes the trainer forget.
+/// What the trainer has learned. A flush resets all of it.
 #[derive(Default)]
 struct Knowledge {
     latest: Option<Arc<Dictionary>>,
-    /// Earlier ones too, for as long as items keep them alive. Data may change back.
+    /// All its dictionaries that items still use. An old one may win again if the data changes
+    /// back.
     all: Vec<Weak<Dictionary>>,
     /// The stored size of the latest test samples, over their real size.
     expected_ratio: f64,
     regret_bytes: f64,
-    /// Lessons that regret has started since `latest` last changed.
+    /// How many lessons were started by bad packing, and found nothing better, since `latest`
+    /// changed.
     false_alarms: i32,
     /// The bytes of samples since the last lesson, and how many start the next.
     watched_bytes: usize,

@@ -11,7 +11,7 @@ const LEAST_PERCENT: usize = 40;
 /// The counts of evictions are halved when they reach this, to follow the present.
 const WINDOW: usize = 1024;
 
-/// The most other keys that the return of one from WARM outweighs.
+/// The return of a key that was in WARM counts for at most this many returns of other keys.
 const MOST_WEIGHT: usize = 32;
 
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl Balance {
         *self = Self { limit_bytes: self.limit_bytes, ..Self::new(self.most_percent) };
     }
 
-    /// Keeps what has been learned.
+    /// Changes the limit, and keeps WARM's learned share of it.
     pub fn set_limit(&mut self, limit_bytes: usize) {
         let scaled =
             self.ceded_bytes as u128 * limit_bytes as u128 / self.limit_bytes.max(1) as u128;

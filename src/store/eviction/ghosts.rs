@@ -74,10 +74,11 @@ impl GhostList {
         }
     }
 
-    /// Whether a key that is stored again has earned WARM by that. It is then forgotten.
+    /// Whether a key that is being stored was evicted lately, and so deserves WARM. Its entry is
+    /// removed.
     ///
-    /// One that was in WARM before has had its time there and wasted it, so it starts over. That is
-    /// what lets part of a loop stay when the whole of it does not fit.
+    /// A key that was evicted after a stay in WARM does not deserve it, and starts over. That lets
+    /// part of a loop stay cached when the whole of it does not fit.
     #[inline(always)]
     pub fn was_evicted_too_soon(
         &self,
@@ -97,7 +98,7 @@ impl GhostList {
         }
         let at = bucket.iter().take_while(|entry| !is_match(entry)).count();
         let was_warm = std::mem::take(&mut bucket[at]) & 1 == 1;
-        // The balance learns only from a key that was the last of its bucket to go.
+        // Only the bucket's newest entry is recent enough to adjust WARM's share.
         if at == 0 {
             balance.note_return(was_warm, bytes);
         }

@@ -1,4 +1,4 @@
-//! Notes on a sample of the evicted items, for the store's user to take away.
+//! A log of a sample of the evicted items, which the shard drains for `watch` and `stats prefixes`.
 
 use crate::op::{ItemInfo, KeyHash};
 

@@ -102,7 +102,7 @@ impl Shelter {
         self.occupied &= !(u64::from(self.spared_bytes[band] == 0) << band);
     }
 
-    /// Whether a victim of this size can go with no look at the shelter, as most do.
+    /// Whether a victim of this size can be evicted without a look at the shelter, as most can.
     #[inline(always)]
     pub fn lets_pass(&mut self, footprint_bytes: usize) -> bool {
         self.evictions_to_check = self.evictions_to_check.saturating_sub(1);

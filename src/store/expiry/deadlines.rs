@@ -64,7 +64,7 @@ impl Deadlines {
         deadline_of(self.root)
     }
 
-    /// Whether the page comes up in time for an item with this deadline.
+    /// Whether the page will be swept by the tick in which this deadline passes.
     pub fn covers(&self, page: PageId, deadline: Deadline) -> bool {
         self.pages[page.index()] >= earliness_of(deadline)
     }

@@ -38,7 +38,7 @@ pub struct Epoch {
     stamp: u32,
     secs_since_flush: u32,
     pending_flush: Option<Time>,
-    /// Until then only `now` changes.
+    /// The next whole second or pending flush. Until then, [`Self::advance`] changes only `now`.
     steady_until: Time,
 }
 

@@ -1,9 +1,10 @@
 //! Reads from the log: those that wait for memory, those under way, and those whose bytes wait for
 //! a request to come back for them.
 //!
-//! Reads that a request waits for have one half of the budget, first come, first served. Reads
-//! ahead may lie until earlier requests of their client have run, so they have the other half. None
-//! starts while any read waits for memory. Each half admits one read of any size when it is empty.
+//! Half of the budget is for reads that a request waits for, in order of arrival. The other half is
+//! for reads ahead, whose bytes may have to be kept until their client's earlier requests have run.
+//! No read ahead starts while another read waits for memory. An empty half admits one read of any
+//! size.
 //!
 //! A request mostly fetches its read as soon as that ends. But it may first have to wait for a run
 //! of writes, which may need a read of its own. So a few finished reads can be set aside.
@@ -18,7 +19,7 @@ use super::disk::{DiskRequest, Transfer};
 use super::layout::{Layout, Span};
 use crate::op::Ticket;
 
-/// A read is a miss if for this long neither it nor any before it has ended.
+/// A read fails once neither it nor any earlier read has ended for this many ticks.
 const TIMEOUT_TICKS: u32 = 20;
 
 /// How many reads may lie outside both halves of the budget.
@@ -39,7 +40,7 @@ enum ReadState {
 enum Purpose {
     Awaited,
     Ahead,
-    /// It was awaited, has ended, and makes way for the queue.
+    /// A finished read that no longer counts against the budget, so that queued reads can start.
     SetAside,
 }
 
@@ -110,7 +111,7 @@ pub struct Reads {
     served: Option<Span>,
     /// Reads that were awaited and have ended, oldest first. Some may have gone since.
     unfetched: Vec<Span>,
-    /// By [`Purpose`].
+    /// Indexed by [`Purpose`].
     held_bytes: [usize; 3],
     half_budget_bytes: usize,
     pool: BufferPool,
@@ -258,7 +259,8 @@ impl Reads {
                 ReadState::Queued | ReadState::Reading => {
                     first_answered.is_some_and(|it| it < read.ticket.0)
                 }
-                // Its client may be in the queue, and nothing could use the memory meanwhile.
+                // Its client may be waiting for a queued read, and nothing else could use this
+                // memory yet.
                 ReadState::Done(_) => has_queue && matches!(read.purpose, Purpose::Ahead),
                 ReadState::Overdue | ReadState::Failed => false,
             };

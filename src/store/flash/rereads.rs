@@ -1,8 +1,8 @@
 //! Which records are read again so soon that they belong in memory.
 //!
-//! Bringing an item back costs a write for the item that makes way. A second read at any distance
-//! would therefore turn evenly spread reads into as many writes, and gain no hits. This is only a
-//! hint: a slot remembers the last record that fell into it.
+//! Bringing an item back to memory pushes another one out to flash. If any second read did that,
+//! evenly spread reads would cause as many writes and gain no hits. This is only a hint: each slot
+//! remembers the last record that hashed to it.
 
 use std::hash::BuildHasher;
 

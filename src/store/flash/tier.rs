@@ -21,7 +21,8 @@ use crate::op::{ShardId, Ticket, Time, Value};
 /// What a request waits for while the write buffers are full. No read's ticket comes near it.
 pub const WRITE_BUFFER: Ticket = Ticket(u64::MAX >> 1);
 
-/// Waits are counted in ticks of maintenance, so a process that was paused blames no disk.
+/// Waits are counted in ticks of maintenance, so a pause of the process does not look like a slow
+/// disk.
 const TICK: Duration = Duration::from_millis(50);
 
 /// Nobody waits for a write that has taken this long already.
@@ -41,7 +42,7 @@ pub enum Fetch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rescue {
     Moved(Span),
-    /// For a read or a write buffer.
+    /// It must wait for a read, or for a write buffer.
     Waiting,
     Failed,
 }
@@ -260,8 +261,8 @@ impl Tier {
     }
 
     /// Whether to write the record at the tail again. One that nobody has read is worth it while
-    /// the log is mostly dead, which costs at most 1.7 more bytes for each new byte. Nothing is
-    /// once the head has nearly caught up.
+    /// the log is mostly dead, which costs at most 1.7 more bytes for each new byte. No record is
+    /// rescued once the head has nearly reached the tail.
     pub fn should_rescue(&self, tail: Span, was_read: bool, now: Time) -> bool {
         (was_read || self.live_bytes < self.layout.log_bytes() / 8 * 5)
             && self.free_bytes(tail) >= self.margin() / 4
@@ -309,7 +310,7 @@ impl Tier {
         self.rescue_span.is_some_and(|read| tail.is_none_or(|tail| !read.covers(tail)))
     }
 
-    /// Lets go of such a stretch.
+    /// Frees the stretch that was read for rescues, once the tail has left it.
     pub fn follow_tail(&mut self, tail: Option<Span>) {
         let is_spent = self.has_spent_rescue_read(tail);
         if let Some(read) = self.rescue_span.take_if(|_| is_spent) {

@@ -90,7 +90,7 @@ pub struct Index {
     items: usize,
     expected_items: usize,
     most_sparse_buckets: usize,
-    /// The counts of items between which the table keeps its size.
+    /// The table keeps its size while its count of items is between these two.
     shrinks_below: usize,
     grows_at: usize,
     /// Holds a chain's entries while it is split or merged.
@@ -289,7 +289,7 @@ impl Index {
         (entries.map(|(_, item)| item), self.table.depth(position))
     }
 
-    /// Follows an overflow bucket that was copied from `old` to `new`.
+    /// Updates the chain of an overflow bucket that was copied from `old` to `new`.
     pub fn overflow_moved(&self, slab: &mut Slab, hasher: &KeyHasher, old: Chunk, new: Chunk) {
         let (_, item) = slab.get::<Bucket>(new).entries().next().expect("never empty");
         let home = self.table.home(hasher.hash(Item::at(slab, item).key()).store_bits());

@@ -3,7 +3,7 @@
 //! A sample of the keys, chosen by hash, runs through miniatures of the store that are scaled down
 //! by the same rate (Waldspurger and others: SHARDS, FAST 2015; miniature simulations, ATC 2017).
 //! The real misses are known, so only each miniature's difference from the one of the real size is
-//! used. That cancels most of the sample's luck, and all the hits of a heavy key.
+//! used. That cancels most of the sampling error, and all the hits of a heavy key.
 //!
 //! Whether the sample has one very large value or none would decide how full a miniature is. So
 //! large values are sampled more often, in proportion to their size, and weigh that much less.
@@ -29,16 +29,16 @@ const LEAST_SAMPLED_KEYS: usize = 128;
 /// A value is large from about this many times the mean size.
 const LARGE_IN_MEANS: usize = 4;
 
-/// The mean size starts as if the store held these items. They are large, because a sample that
-/// shrinks loses nothing, while one that grows knows no past of its new keys.
+/// The mean size starts as if the store held these items. They are large, so sampling starts dense:
+/// thinning a sample loses nothing, while a key that joins it later has no history.
 const PRIOR_ITEMS: usize = 2;
 const PRIOR_BYTES: usize = PRIOR_ITEMS * 4096;
 
-/// A key's draw is below this, and it is sampled if that is small enough.
+/// Each key's hash gives it a *draw* below this. A key is sampled if its draw is small enough.
 const DRAWS: u64 = 1 << 32;
 
-/// How far a sample's misses can be from the real ones by luck. More than that is the work of a few
-/// keys that are never stored, and no amount of memory changes it.
+/// The largest factor by which chance can set a sample's misses apart from the real ones. A greater
+/// difference comes from a few keys that are never stored, which more memory would not help.
 const MOST_LUCK: f64 = 1.25;
 
 /// The miniatures' misses, scaled to all keys.
@@ -223,8 +223,8 @@ impl Sizing {
         bytes.min(large_bytes).max(bytes >> self.shift)
     }
 
-    /// Follows the limit and the mean size, once the sample is half as large again as it should
-    /// be, or half as large.
+    /// Adjusts the rate of sampling when the limit changes, or when the sample is over 1.5 times or
+    /// under half its intended size.
     fn review(&mut self, limit_bytes: usize, items: usize, bytes: usize) {
         let capacity = limit_bytes / cost_bytes((bytes + PRIOR_BYTES) / (items + PRIOR_ITEMS));
         let is_too_large = capacity >> self.shift > self.keys * 3 / 2;

@@ -86,8 +86,8 @@ impl Items {
         self.meter.add_bytes(value.len());
         self.deadlines.note(chunk.page(), draft.deadline);
 
-        // A new value has a new item's life. While a third of the memory is free, it has that in
-        // any queue, and is not relinked unless it is in the wrong one.
+        // A new value should last as long as a new item. While a third of the memory is free
+        // nothing is evicted, so the item is relinked only if it is in the wrong queue.
         let (segment, standing) = (Segment::of(&header), Standing::of(&header));
         let (pages, now) = (self.slab.pages(), self.epoch.now());
         let entrance = self.lru.entrance(standing.is_lock, draft.deadline, now);
@@ -175,7 +175,8 @@ impl Items {
 
     /// Turns a stub whose value has been fetched into an item in WARM.
     pub fn move_to_memory(&mut self, stub: Chunk, hash: KeyHash, span: Span) -> Chunk {
-        // The tier steps aside to lend the value, and so does not hear that the stub goes.
+        // The tier is taken out so that its buffer can be borrowed. `forget` below tells it that
+        // the stub has gone.
         let mut tier = self.tier.take().expect("a stub has a tier");
         let value = tier.value(span, self.item(stub).key().len());
         let slot = self.share_slot(stub);

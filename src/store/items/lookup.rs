@@ -81,7 +81,7 @@ impl Items {
         self.last_hit_bytes = footprint_bytes;
     }
 
-    /// A use that reads the value.
+    /// Records a use that reads the value.
     #[inline(always)]
     pub fn note_fetch(&mut self, chunk: Chunk) {
         let header: &mut Header = self.slab.get_mut(chunk);

@@ -145,7 +145,7 @@ impl Items {
         Ok(())
     }
 
-    /// Bounds the pages alone. The tables and queues keep the sizes that suit the limit.
+    /// Sets only the slab's limit. The tables and queues keep the sizes that suit `limit_bytes`.
     pub fn set_page_limit(&mut self, pages: usize) -> io::Result<()> {
         self.reserve(pages * PAGE_COST_BYTES)?;
         self.slab.set_limit(pages)
@@ -199,7 +199,7 @@ impl Items {
         self.last_cas
     }
 
-    /// Has this store's own CAS values go on above `cas`.
+    /// Makes this store's next CAS values greater than `cas`.
     pub fn continue_cas_after(&mut self, cas: u64) {
         let Settings { shard, shards, .. } = self.settings;
         self.last_cas = self.last_cas.max(cas.next_multiple_of(shards.into()) + u64::from(shard.0));
@@ -322,7 +322,7 @@ impl Items {
         &self.sizes
     }
 
-    // The flash tier, whose log keeps its own books. It hears from here when a stub goes.
+    // The flash tier. It does its own accounting, and is told from here when a stub goes.
 
     #[inline(always)]
     pub fn tier(&self) -> Option<&Tier> {

@@ -75,7 +75,8 @@ impl Items {
         self.enable_compression().remove_item(slot, saved_bytes);
     }
 
-    /// The outcome of a request for a key, with the sizes that its item has in memory.
+    /// Replaces the value's length in an outcome by its stored length, which is less if it is
+    /// packed.
     pub fn with_stored_sizes(
         &self,
         key: &[u8],

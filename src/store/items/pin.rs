@@ -30,7 +30,7 @@ impl Items {
         true
     }
 
-    /// For a reader that moves on, stalls or ends.
+    /// The pins and their slab, to advance, stall or end a reader.
     pub fn pins_mut(&mut self) -> (&mut Pins, &mut Slab) {
         (&mut self.pins, &mut self.slab)
     }

@@ -64,7 +64,7 @@ pub struct StoreStats {
     hits: [[u64; Segment::COUNT]; ShownClass::END],
     /// How long each class's latest victim had been idle.
     pub evicted_idle_secs: [u32; ShownClass::END],
-    /// The victims that fall under each of [`AGE_BOUNDS`] and no lower one, and all their ages.
+    /// A histogram of the victims' idle times over [`AGE_BOUNDS`], and the sum of those times.
     pub evicted_by_age: [u64; AGE_BOUNDS.len()],
     pub evicted_age_sum: u64,
 }

@@ -91,7 +91,7 @@ fn write_as_given(
     Ok(chunk)
 }
 
-/// [`build`], compiled by itself for a new key.
+/// [`build`], compiled separately for a new key, so that the code for an old item drops out.
 #[inline(never)]
 fn create(
     items: &mut Items,

@@ -24,8 +24,8 @@ enum QueuePart {
     Rest,
 }
 
-/// The order of a save. Stubs go early, since one value takes the memory of many. Items that were
-/// used in HOT or TEMP have shown their worth as WARM's have, and the others there have not.
+/// The order of a save. Stubs go early, since one value takes the memory of many. Items in HOT or
+/// TEMP that have been used are saved with WARM, and the unused ones after it.
 const STAGES: [(Segment, QueuePart); 10] = [
     (Segment::Lock, QueuePart::Rest),
     (Segment::Warm, QueuePart::BesideStubs),
@@ -39,7 +39,8 @@ const STAGES: [(Segment, QueuePart); 10] = [
     (Segment::Retained, QueuePart::Rest),
 ];
 
-/// A rank is the stage, and in this many bits below it the part of the stage that is done.
+/// A rank has the stage in its high bits, and the progress through that stage in this many low
+/// bits.
 const PROGRESS_BITS: u32 = 24;
 
 /// Items leave the index this many at a time, so that their buckets load side by side.
@@ -146,8 +147,8 @@ impl Drain {
     }
 }
 
-/// The queues in the order of a save, for a reader that needs values and not stubs. To that one,
-/// the items on flash are the coldest.
+/// The queues from hottest to coldest, for an upgrade. That moves values and not stubs, so the
+/// items on flash come last.
 pub(super) fn hottest_first() -> impl Iterator<Item = Segment> {
     let whole = STAGES.into_iter().filter(|(_, part)| matches!(part, QueuePart::Rest));
     whole.map(|(segment, _)| segment).filter(|&it| it != Segment::Flash).chain([Segment::Flash])

@@ -57,7 +57,8 @@ impl SavedLayout {
         self.buckets as usize
     }
 
-    /// The class for one more item that would fit `least`: one of the two that it can have had.
+    /// The class for the next item that would fit `least`: that one or its group's largest,
+    /// whichever the saved layout still has a place in.
     pub(super) fn take_place(&mut self, least: SizeClass, slab: &Slab) -> SizeClass {
         let mut choices = [Some(least), least.group().next()].into_iter().flatten();
         let open = choices.find(|class| self.items[class.index()] > 0);

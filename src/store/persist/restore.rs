@@ -42,7 +42,7 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         Self { items, grant, layout: None }
     }
 
-    /// Has the store's own CAS values go on above `last_cas`, and takes over a flush.
+    /// Makes the store's next CAS values greater than `last_cas`, and adopts a pending flush.
     pub fn inherit(&mut self, last_cas: u64, pending_flush: Option<Time>) {
         self.items.continue_cas_after(last_cas);
         if let Some(at) = pending_flush {
@@ -56,8 +56,8 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         self.items.tier_mut().into_iter().for_each(|tier| tier.resume(state));
     }
 
-    /// Has a store that packs go on with the dictionary that another was packing with, unless it has
-    /// one already.
+    /// Adopts the dictionary that the saved store was packing with, if this store packs and has
+    /// none yet.
     pub fn inherit_dictionary(&mut self, saved: &SavedDictionaries) {
         self.items.compression_mut().into_iter().for_each(|compression| compression.inherit(saved));
     }
@@ -93,7 +93,8 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
             Some(layout) => layout.take_place(shape.head, slab),
             None => slab.class_for(shape.head),
         };
-        // The store that saved it may have given its last spare page to another shard.
+        // Count only the pages that it really needs, since the store that saved it may have had
+        // none to spare.
         let overflows = self.items.index().is_chain_full(slab, hash);
         let pages = Need::new(shape, None, false).overflowing(overflows).free_pages(slab);
         let grows =
@@ -115,7 +116,7 @@ impl<'s, G: FnMut(usize) -> bool> Restore<'s, G> {
         has_page.then(|| tables::grow_index(self.items)).is_some()
     }
 
-    /// Sees to it that this many pages are free.
+    /// Raises the limit if fewer than `pages` are free. Returns whether that many are free now.
     #[inline]
     fn find_pages(&mut self, pages: usize) -> bool {
         let lacking = pages.saturating_sub(self.items.slab().pages().available());

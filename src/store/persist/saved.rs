@@ -50,7 +50,7 @@ pub struct Marks {
     pub was_warm: bool,
     /// The value is as its store had packed it. Only a file has such items.
     pub packed: bool,
-    /// Uses that the LRU has yet to reward.
+    /// Recent uses, which count when the item reaches the old end of its queue.
     pub hits: u8,
 }
 
@@ -80,7 +80,7 @@ impl Marks {
     }
 }
 
-/// What a store leaves to its successors beside its items.
+/// What a save or an upgrade passes on beside the items.
 #[derive(Clone, Copy, Debug)]
 pub struct Summary {
     pub last_cas: u64,

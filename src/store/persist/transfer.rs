@@ -11,13 +11,13 @@ use crate::store::compression::SavedDictionaries;
 use crate::store::items::tables;
 use crate::store::reclaim::{Need, Shortage};
 
-/// The highest CAS that a store goes on from, which leaves its own room to rise.
+/// An inherited CAS is capped at this, so that the store's own values cannot overflow.
 const MOST_INHERITED_CAS: u64 = 1 << 62;
 
 /// One listing looks at this many items at most.
 const MOST_SCANNED_ITEMS: usize = 8192;
 
-/// An overdraft goes this part of a share past the limit.
+/// An overdraft may exceed the limit by the even share divided by this.
 const OVERDRAFT_PARTS: usize = 16;
 
 /// What a store may do to find memory for an item from another.
@@ -32,7 +32,7 @@ pub struct Admission {
 impl Store {
     pub const MOST_LISTED_KEYS: usize = 256;
 
-    /// All that a record says of the key's item, but for the bytes of its value.
+    /// The key's live item as another server would get it, without the bytes of its value.
     pub fn peek(&self, key: &[u8], hash: KeyHash, now: Time) -> Option<SavedItem<'_, ()>> {
         let chunk = self.live(key, hash, now)?;
         let SavedItem { key, flags, cas, expiry, idle_secs, queue, marks, .. } =
@@ -123,7 +123,7 @@ impl Store {
         }
     }
 
-    /// Has the store's own CAS values go on above `floor`.
+    /// Makes the store's next CAS values greater than `floor`.
     pub fn raise_cas(&mut self, floor: u64) {
         self.items.continue_cas_after(floor.min(MOST_INHERITED_CAS));
     }
@@ -133,7 +133,8 @@ impl Store {
         self.items.slab().pages().top() * PAGE_COST_BYTES
     }
 
-    /// With flash, making room loses no item, so any item may do it.
+    /// Reclaims memory for a moved item. With flash even the bulk copy may evict, since victims are
+    /// kept there.
     fn find_memory(&mut self, need: &Need, hash: KeyHash, may_evict: bool) -> Result<(), Shortage> {
         let (evicts, items) = (self.settings().evict, &mut self.items);
         items.allow_evictions(evicts && (may_evict || items.tier().is_some()));

@@ -48,8 +48,8 @@ impl Evictor {
         true
     }
 
-    /// Starts loading what later evictions need, a stage for each: the fourth victim from now, the
-    /// buckets of the third, and the overflow bucket of the next.
+    /// Prefetches for later evictions, as a pipeline: the fourth victim from now, the buckets of
+    /// the third, and the overflow bucket of the next.
     #[inline(always)]
     fn prefetch_victims(&mut self, items: &Items) -> Option<()> {
         let slab = items.slab();

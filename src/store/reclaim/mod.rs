@@ -30,10 +30,10 @@ use crate::store::work::Work;
 /// A write waits this long for flash to take its victims, and then evicts them.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
 
-/// Orphans may take one part in this many of the limit before stalled readers lose them.
+/// Stalled readers lose their pins once orphans take more than the limit divided by this.
 const STALLED_ORPHAN_PARTS: usize = 4;
 
-/// Past one part in this many, nothing is evicted for a request that would make another orphan.
+/// Once orphans take more than the limit divided by this, nothing is evicted to make another.
 const ORPHAN_PARTS: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub struct Need {
 }
 
 impl Need {
-    /// A prepend `shifts` the old pages, and is one page ahead of those that it has freed.
+    /// `shifts` is for a prepend. That copies the old pages one by one, and so needs one page more.
     #[inline(always)]
     pub fn new(new: &Shape, old: Option<Shape>, shifts: bool) -> Self {
         let (old_blocks, pages_returned) = old.map_or((0, 0), |old| (old.blocks, old.pages));
@@ -91,7 +91,8 @@ impl Need {
         }
     }
 
-    /// For a request that leaves an orphan, so that no link comes back.
+    /// For a request that replaces a pinned value. That stays as an orphan, so none of its links is
+    /// freed.
     pub fn beside_orphan(new: &Shape, old: Option<Shape>) -> Self {
         let old = old.map(|old| Shape { pages: 0, blocks: 0, ..old });
         Self { makes_orphan: true, ..Self::new(new, old, false) }
@@ -183,7 +184,8 @@ impl Reclaimer {
         freed.map(|()| old)
     }
 
-    /// The same for something that can do without, and so neither waits nor passes a waiting write.
+    /// Like [`Self::reclaim_for`], for optional work. It never waits, and fails if a write is
+    /// waiting.
     pub fn try_reclaim_for(&mut self, items: &mut Items, need: &Need, old: Chunk) -> (Chunk, bool) {
         if !self.waiting.is_empty() {
             return (old, false);
@@ -231,7 +233,8 @@ impl Reclaimer {
         Ok(())
     }
 
-    /// Keeps a postponed write's place, and gives up any other's.
+    /// Records a write's try: a postponed write keeps its place in line, and any other leaves the
+    /// line.
     #[cold]
     fn note_try(
         &mut self,
@@ -312,7 +315,8 @@ impl Reclaimer {
         items.compression_mut().into_iter().for_each(|compression| compression.flush(now));
         items.count(Stat::SweepRound);
         self.is_trimming = true;
-        // A page for every flush: the sweep goes round long before the stamps can.
+        // Each flush sweeps one page, so every flushed item is gone long before the stamps can wrap
+        // around.
         self.sweep.step_after_flush(items, &mut Work::slice());
     }
 

@@ -1,13 +1,13 @@
 //! The writes that were postponed for lack of memory, oldest first.
 //!
-//! The pages freed for one are kept from everyone behind it, so each retry gets further than the
-//! last.
+//! Pages that are freed for one write cannot be taken by later ones, so each retry gets further
+//! than the last.
 
 use std::time::Duration;
 
 use crate::op::{KeyHash, Time};
 
-/// A postponed write that stays away this long loses its place.
+/// A postponed write that is not tried again for this long loses its place.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a write is known by from one try to the next.

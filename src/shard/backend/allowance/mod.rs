@@ -1,9 +1,9 @@
-//! A shard's part of `-m`, which follows the keys.
+//! A shard's part of `-m`, which moves to the shards whose keys need the memory.
 //!
 //! Every shard starts with an even share. One that runs short asks its peers, one at a time, and
-//! evicts only once each has said that it has nothing to spare. A peer that has said so sends word
-//! when that changes. While a shard evicts, it now and then asks one peer whose own victims may be
-//! older to evict in its place.
+//! evicts only once each has answered that it is *dry*, with nothing to spare. A dry peer sends a
+//! note when it has memory again. While a shard evicts, it now and then asks a peer to evict in its
+//! place, in case that peer's victims are older.
 //!
 //! A shard gives memory back to the system before it grants it, and counts a grant only when that
 //! arrives. So the allowances and the grants under way always add up to the shares. Every message
@@ -24,13 +24,14 @@ use crate::store::{Settings, Store};
 /// The least that a store is left with.
 const LEAST_BYTES: isize = Settings::LEAST_LIMIT_BYTES as isize;
 
-/// Parts of a share: what a shard keeps free for itself, what it asks for beyond its need, and what
-/// it must have free before it sends word.
+/// Divisors of a share: what a shard keeps free for itself, the most that it grants beyond the
+/// asker's need, and what it must have free before it sends [`Note::Spare`].
 const KEPT_PARTS: isize = 64;
 const AHEAD_PARTS: isize = 8;
 const NEWS_PARTS: isize = 16;
 
-/// A full shard asks for a step of memory after it has evicted as much, and no sooner than this.
+/// A full shard asks for one step of memory each time that it has evicted a step's worth, but at
+/// most once in `STEP_INTERVAL`.
 const STEP_PARTS: isize = 32;
 const LARGEST_STEP_BYTES: isize = 1 << 20;
 const STEP_INTERVAL: Duration = Duration::from_millis(10);
@@ -38,7 +39,7 @@ const STEP_INTERVAL: Duration = Duration::from_millis(10);
 /// The most that one note asks for or grants.
 const LARGEST_GRANT_BYTES: isize = 1 << 30;
 
-/// What the allowances of two shards say to each other. It must arrive in order.
+/// A message between the allowances of two shards. Notes must arrive in the order sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Note {
     Ask {
@@ -58,32 +59,33 @@ pub enum Note {
 pub enum Entitlement {
     /// Memory that holds no live item.
     Unused,
-    /// Also what the peer has beyond its share: the asker is too small to hold one value.
+    /// Also the peer's memory above its even share, since the asker is too small to hold a value.
     Share,
-    /// Also what holds clearly older items than the asker evicts.
+    /// Also memory whose items have been idle clearly longer than the asker's victims.
     Older { idle_secs: u32, is_below_share: bool },
 }
 
 #[derive(Debug)]
 pub struct Allowance {
     share_bytes: isize,
-    /// Less than the store's limit, or even than 0, after `-m` was lowered under a shard that had
-    /// given much away. More than it, if the store cannot grow.
+    /// The allowance. It is below the store's limit, or even negative, if `-m` was lowered after
+    /// the shard had granted much. It is above that limit if the store lacks address space.
     bytes: isize,
     evicts: bool,
 
-    /// The peers that have not said that they are dry, and those that were told so.
+    /// The peers that may have memory to spare, and the peers that were told that this shard is
+    /// dry.
     may_give: PeerSet,
     told_dry: PeerSet,
     all_peers: PeerSet,
     last_asked: ShardId,
     is_asking: bool,
 
-    /// The store's count of evicted bytes at the last look, and at the last ask for a step.
+    /// The store's count of evicted bytes at the last review, and at the last ask for a step.
     evicted_bytes: u64,
     evicted_at_step: u64,
     next_step: Time,
-    /// What the store's own evictions have left free, which is no news.
+    /// The memory that the store's own evictions left free. It is not offered to peers.
     leftover_bytes: isize,
 
     outbox: VecDeque<(ShardId, Note)>,
@@ -116,7 +118,7 @@ impl Allowance {
         allowance
     }
 
-    /// Unless it is, the writes that wait for memory may try again.
+    /// Whether an ask awaits its answer. If none does, writes that wait for memory may try again.
     #[inline]
     pub fn is_asking(&self) -> bool {
         self.is_asking
@@ -132,12 +134,13 @@ impl Allowance {
         self.outbox.pop_front()
     }
 
-    /// Takes the address space for [`Self::set_share`], which without it may answer false.
+    /// Reserves the address space for [`Self::set_share`], so that that call cannot fail.
     pub fn reserve(&self, share_bytes: usize, store: &mut Store) -> io::Result<()> {
         store.reserve(share_bytes.saturating_add_signed((self.bytes - self.share_bytes).max(0)))
     }
 
-    /// What was given or granted stays so, and is still right when grants under way arrive.
+    /// Changes the even share. The allowance changes by as much, so past and pending grants stay
+    /// valid.
     pub fn set_share(&mut self, share_bytes: usize, store: &mut Store) -> bool {
         if !store.set_limit(share_bytes) {
             return false;
@@ -171,7 +174,7 @@ impl Allowance {
         self.apply(store);
     }
 
-    /// Looks at the store after anything that may have changed it.
+    /// Asks for memory or offers it. Call this after anything that may have changed the store.
     #[inline]
     pub fn review(&mut self, store: &Store, now: Time) {
         if !self.is_asking && (store.may_be_short() || self.bytes < LEAST_BYTES) {
@@ -225,8 +228,8 @@ impl Allowance {
         }
     }
 
-    /// Frees what the claim calls for, as far as one step of work goes. Says how much that is, and
-    /// whether more work would find nothing.
+    /// Frees memory for a peer, within one request's work. Returns the bytes to grant, and whether
+    /// more work would free nothing.
     fn free_for(
         &self,
         needed: isize,

@@ -14,7 +14,8 @@ impl Ends {
         if Some(oldest) == exempt { slab.get::<Header>(oldest).newer.some() } else { Some(oldest) }
     }
 
-    /// Has the two neighbours of an item, or the ends in their place, point at other items.
+    /// Points an item's newer neighbour at `older`, and its older neighbour at `newer`. Where a
+    /// neighbour is missing, the list's end is set instead.
     #[inline(always)]
     fn point_neighbours(&mut self, slab: &mut Slab, of: &Header, older: Chunk, newer: Chunk) {
         match of.newer.some() {
@@ -112,7 +113,7 @@ impl Lru {
         bytes
     }
 
-    /// Follows an item that was copied to `new`.
+    /// Updates the neighbours of an item that was copied to `new`.
     pub fn item_moved(&mut self, slab: &mut Slab, new: Chunk) {
         let item = Item::at(slab, new);
         let (header, bytes) = (*item.header, item.footprint_bytes());

@@ -75,10 +75,10 @@ pub struct Lru {
     hot_percent: usize,
     temporary_ttl_micros: u64,
     limit_bytes: usize,
-    /// What the shares of HOT, LOCK and SPARED are parts of.
+    /// The size from which the shares of HOT, LOCK and SPARED are computed.
     room_bytes: usize,
     balance: Balance,
-    /// By class.
+    /// Indexed by [`ShownClass`].
     moves: [MoveCounts; ShownClass::END],
 }
 
@@ -247,7 +247,7 @@ impl Lru {
         self.ends(segment).oldest_but(slab, exempt)
     }
 
-    /// Moves on what HOT, TEMP or LOCK has too much of, and says how many items that was.
+    /// Moves a few items out of HOT, TEMP or LOCK if it is over its share, and returns how many.
     #[inline(always)]
     fn drain(&mut self, slab: &mut Slab, segment: Segment) -> usize {
         let queue = self.queue(segment);
@@ -314,7 +314,8 @@ impl Lru {
         self.move_to(slab, chunk, segment);
     }
 
-    /// Returns the counts of the item's class.
+    /// Moves an item to the new end of a queue. Returns its class's counters, for the caller to
+    /// update.
     #[inline(always)]
     fn move_to(&mut self, slab: &mut Slab, chunk: Chunk, segment: Segment) -> &mut MoveCounts {
         let bytes = self.unlink(slab, chunk);

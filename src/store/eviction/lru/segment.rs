@@ -37,7 +37,7 @@ impl Segment {
     }
 }
 
-/// What a value that is being written has to its credit.
+/// What decides the queues that a newly written value goes through.
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
     /// Clients may rely on the item's presence to exclude each other.

@@ -90,7 +90,7 @@ impl Lru {
             if matches!(segment, Segment::Spared | Segment::Lock) {
                 return Some(next);
             } else if !shelter.spares(bytes) {
-                // What its band had spared while it held less is older, and goes first.
+                // Items that were spared while this band was small are older, so they go first.
                 return oldest_of(Band::of(bytes)).or(Some(next));
             }
             // A long run of rare items is spared a part at a time, so that no write waits for it.
@@ -116,7 +116,7 @@ impl Lru {
         warm * (100 - self.hot_percent) > (warm + cold) * self.balance.warm_percent()
     }
 
-    /// Moves on what WARM has too much of, and says how many items it looked at.
+    /// Moves a few items from WARM to COLD while WARM is too large. Returns how many it looked at.
     #[inline(never)]
     fn cool(&mut self, slab: &mut Slab, most_skips: usize) -> usize {
         let (mut demoted, mut skips) = (0, 0);

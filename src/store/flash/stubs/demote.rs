@@ -40,7 +40,7 @@ pub fn spare_pages(items: &Items) -> usize {
     if items.tier().is_some() { SPARE_PAGES } else { 0 }
 }
 
-/// Whether a victim would be lost now, and saved after a short wait.
+/// Whether the write buffers are full, so that a victim can go to flash only after a short wait.
 #[inline]
 pub fn is_congested(items: &Items) -> bool {
     items.tier().is_some_and(|tier| tier.is_congested())
@@ -74,9 +74,9 @@ pub fn demote(items: &mut Items, work: &mut Work) -> Option<Demotion> {
     least_worth_keeping(items).map(|chunk| give_up(items, chunk, work))
 }
 
-/// The stub or retained item that goes next, if it is for lack of memory that those go.
+/// The stub or retained item that would be evicted next, if memory is short enough for that.
 pub fn next_loss(items: &Items) -> Option<Chunk> {
-    // Evictions stop just short of crowding, so that is what a crowded store looks like.
+    // Evictions keep a full store just short of crowded, so allow a margin.
     is_crowded(items, items.limit_bytes() / 32).then(|| least_worth_keeping(items))?
 }
 
@@ -88,7 +88,7 @@ fn is_crowded(items: &Items, margin_bytes: usize) -> bool {
     resident_bytes < least_bytes + margin_bytes || lru.oldest(Segment::Flash).is_none()
 }
 
-/// The oldest stub or retained item, whichever has held more memory for longer unused.
+/// The oldest stub or the oldest retained item, whichever has the greater size times idle time.
 fn least_worth_keeping(items: &Items) -> Option<Chunk> {
     let oldest = [Segment::Flash, Segment::Retained]
         .into_iter()

@@ -12,7 +12,8 @@ use crate::store::flash::tier::Fetch;
 use crate::store::items::{ChunkOutcome, Items};
 use crate::store::reclaim::{Need, Reclaimer};
 
-/// An item comes back to memory if it is read twice while this part of the limit is read from flash.
+/// An item returns to memory if it is read twice before `limit / REREAD_SHARE` bytes are read from
+/// flash.
 const REREAD_SHARE: usize = 16;
 
 /// What a request does with a value.
@@ -91,7 +92,8 @@ pub fn fetch(
             let moved = reclaimer.reclaim_for(items, &need, request.hash, Some(stub))?;
             (moved.unwrap_or(stub), true)
         }
-        // A read does not wait for memory, or cost another item its life.
+        // A read brings the item back only if memory can be had at once, and flash can take a
+        // victim.
         Use::Read if tier(items).is_reread(span, window_bytes) && tier(items).admits(now) => {
             reclaimer.try_reclaim_for(items, &need, stub)
         }
