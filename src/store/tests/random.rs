@@ -174,7 +174,13 @@ impl Run {
         let key = format!("{id:0width$}", width = [1, 20, 20, 250][id % 4]).into_bytes();
         let op = self.op(&key);
         let value = if matches!(op, Op::Put(_)) { self.value() } else { Vec::new() };
+        let readers = self.readers.len();
         self.request(&key, op, &value);
+        // Writes that meet a pin would otherwise be rare.
+        if self.readers.len() > readers && self.rng.bool() {
+            let len = self.readers[readers].unread.len().min(MAX_VALUE_BYTES);
+            self.request(&key, put(PutMode::Set, Ttl::FOREVER), &pattern(id, len));
+        }
     }
 
     fn request(&mut self, key: &[u8], op: Op, value: &[u8]) {
