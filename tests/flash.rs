@@ -159,6 +159,18 @@ fn a_damaged_file_gives_misses_and_a_cut_one_turns_the_tier_off() {
 }
 
 #[test]
+fn a_large_value_that_turns_out_to_be_lost_gives_its_reader_the_lease() {
+    let disk = Disk::new();
+    let server = disk.start("-m 4 -t 1 -o ext_path=@/file:32m");
+    let client = &mut server.connect();
+    fill(client, 0..200, 100_000);
+    File::options().write(true).open(disk.path("file")).unwrap().set_len(0).unwrap();
+    for id in 0..100 {
+        client.check(format!("mg k{id} v N30\r\n"), "VA 0 W\r\n\r\n");
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_had_stops_start_up_with_the_cause() {
     let disk = Disk::new();
     let server = disk.start("-m 4 -t 1 -o ext_path=@/file:32m");

@@ -395,7 +395,8 @@ impl<'a> Runner<'a> {
 
         let mut reply = Writer::new(space);
         match outcome {
-            Outcome::Found(item, Some(_)) if mode == Mode::Pinning => {
+            // If the value was lost on flash, the call may have created an empty item in its place.
+            Outcome::Found(item, Some(_)) if mode == Mode::Pinning && item.len > 0 => {
                 let pin = self.store.pin(call.key, entry.hash, call.style.trailer());
                 self.pinned = Some((pin, item.len));
                 call.answer(&Outcome::Found(item, Some(&[][..])), self.clock, &mut reply);
