@@ -3,6 +3,7 @@
 mod binary;
 mod churn;
 mod client;
+mod compress;
 mod cpus;
 mod driver;
 mod flash;
@@ -13,6 +14,8 @@ mod jobs;
 mod load;
 mod memory;
 mod process;
+#[path = "../../tests/common/records.rs"]
+mod records;
 mod ring;
 mod server;
 mod soak;
@@ -47,6 +50,8 @@ enum Command {
     Expiry(memory::Args),
     /// How much of a hot set survives a flood of writes
     Scan(memory::Args),
+    /// What --compress gains and costs, on several kinds of record
+    Compress(compress::Args),
     /// What a file on flash keeps, and what reading it costs
     Flash(flash::Args),
     /// The miss ratio on a trace
@@ -93,6 +98,7 @@ fn run(command: &Command) -> Result<()> {
         Command::Shift(args) => memory::run(args, memory::shift),
         Command::Expiry(args) => memory::run(args, memory::expiry),
         Command::Scan(args) => memory::run(args, memory::scan),
+        Command::Compress(args) => compress::run(args),
         Command::Flash(args) => flash::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Jobs(args) => jobs::run(args),

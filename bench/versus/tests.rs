@@ -12,6 +12,8 @@ mod load;
 #[path = "../../tests/common/not_run.rs"]
 mod not_run;
 mod process;
+#[path = "../../tests/common/records.rs"]
+mod records;
 mod ring;
 mod server;
 mod soak;

@@ -2,12 +2,14 @@
 //!
 //! The trace is read once, and each window of it goes to both servers.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use crate::client::{self, Client};
 use crate::items::{MAX_VALUE_BYTES, noise};
+use crate::records::Kind;
 use crate::server::{Pair, Server, Size};
 use crate::table::{Figures, Table};
 use crate::{Result, units};
@@ -24,6 +26,9 @@ pub struct Args {
     /// Lines of KEY SIZE, the size counting key and value; - is standard input
     #[arg(default_value = "-")]
     file: PathBuf,
+    /// Cut the values from made-up JSON records, and not from random bytes
+    #[arg(long)]
+    records: bool,
     #[command(flatten)]
     size: Size,
     #[command(flatten)]
@@ -42,7 +47,8 @@ pub fn run(args: &Args) -> Result<()> {
         return Err("the trace is empty: give lines of KEY SIZE".into());
     }
     let setup = args.size.setup();
-    let mut replays = args.pair.each(|program| Replay::new(program.start(&setup)?))?;
+    let mut replays =
+        args.pair.each(|program| Replay::new(program.start(&setup)?, args.records))?;
     while trace.peek().is_some() {
         let window: Vec<Request> = trace.by_ref().take(WINDOW).collect::<Result<_>>()?;
         for (name, replay) in &mut replays {
@@ -89,13 +95,19 @@ pub fn requests(trace: impl BufRead) -> impl Iterator<Item = Result<Request>> {
 struct Replay {
     server: Server,
     client: Client,
+    /// The value of this length for a key with this seed.
+    value: fn(usize, usize) -> Cow<'static, [u8]>,
     requests: usize,
     misses: usize,
 }
 
 impl Replay {
-    fn new(server: Server) -> Result<Self> {
-        Ok(Self { client: server.client()?, server, requests: 0, misses: 0 })
+    fn new(server: Server, has_records: bool) -> Result<Self> {
+        let value = match has_records {
+            true => |seed, len| Kind::Session.cut(seed, len).into(),
+            false => |seed, len| noise(seed, len).into(),
+        };
+        Ok(Self { client: server.client()?, server, value, requests: 0, misses: 0 })
     }
 
     fn play(&mut self, window: &[Request]) -> Result<()> {
@@ -112,13 +124,20 @@ impl Replay {
                 key.bytes().fold(0, |seed: usize, byte| seed.wrapping_mul(31) ^ usize::from(byte));
             match value {
                 Some(value)
-                    if value.len() <= MAX_VALUE_BYTES && value == noise(seed, value.len()) =>
+                    if value.len() <= MAX_VALUE_BYTES
+                        && value == *(self.value)(seed, value.len()) =>
                 {
                     continue;
                 }
                 Some(_) => return Err(format!("wrong value for {}", key.escape_debug()).into()),
                 None if value_bytes > MAX_VALUE_BYTES => {}
-                None => client::write_set(&mut sets, key, 0, "noreply", noise(seed, value_bytes)),
+                None => client::write_set(
+                    &mut sets,
+                    key,
+                    0,
+                    "noreply",
+                    &(self.value)(seed, value_bytes),
+                ),
             }
             self.misses += 1;
         }
