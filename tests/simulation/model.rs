@@ -143,10 +143,13 @@ impl Model<'_> {
             (Action::Flush { delay_secs: 0 }, _) => return Some(State::default()),
             (Action::Flush { delay_secs }, _) => {
                 let delay = u64::from(*delay_secs) * SECOND;
-                let flush = Some(Due {
-                    earliest: call.start + delay,
-                    latest: call.end + delay + self.history.transit,
-                });
+                let (earliest, latest) =
+                    (call.start + delay, call.end + delay + self.history.transit);
+                // A source may go before it has told its follower of a pending flush.
+                let forgets =
+                    |it: &Server| it.has_lost_source && (call.start..=latest).contains(&it.started);
+                let latest = if self.history.servers.iter().any(forgets) { NEVER } else { latest };
+                let flush = Some(Due { earliest, latest });
                 return Some(State { flush, ..state });
             }
             (Action::Dump, item) => {

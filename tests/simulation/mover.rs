@@ -71,7 +71,9 @@ impl Mover {
             follower_thaws_at: 0,
             freezes_left: rng.u32(..3),
         };
-        mover.relay.delay = pick(rng, &[0, 0, 300, 40_000]);
+        // A window makes one round trip, so thousands of tiny windows would take minutes.
+        let longest_delay = if scenario.commands_per_turn < 256 { 3000 } else { 40_000 };
+        mover.relay.delay = pick(rng, &[0, 0, 300, longest_delay]);
         let (follower, source) = (&at.cluster, at.source());
         let connect = |server: &Cluster, core| match is_upgrade {
             true => server.connect_internally(core),

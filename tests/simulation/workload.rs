@@ -186,7 +186,7 @@ impl Workload {
                 quiet,
             ),
             2 if has_lines && spend(&mut self.dumps_left) => Command::general(Action::Dump, false),
-            3 if has_lines && self.scenario.may_resize() => {
+            3 if has_lines && self.scenario.may_resize() && !self.is_passing => {
                 let shards = usize::from(self.scenario.shards);
                 let least = if shards == 1 { 1 } else { 4 };
                 let each = if self.scenario.ample_memory { 48..=60 } else { least..=least + 2 };
