@@ -1,6 +1,6 @@
 //! `--compress`: values are packed with dictionaries that the server learns from its own data.
 //!
-//! `docs/compression.md` has the design. The rest of the store meets this folder at these points:
+//! `docs/compression-internals.md` has the design. The store meets this folder at these points:
 //!
 //! | Where | What |
 //! |---|---|
