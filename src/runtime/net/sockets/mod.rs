@@ -48,7 +48,7 @@ enum Receiving {
     Ended,
 }
 
-struct Entry<I: Io> {
+struct SocketEntry<I: Io> {
     socket: I::Socket,
     tls: Option<Box<Session>>,
     receiving: Receiving,
@@ -67,7 +67,7 @@ struct Entry<I: Io> {
 }
 
 pub struct Sockets<I: Io> {
-    entries: Vec<Option<Entry<I>>>,
+    entries: Vec<Option<SocketEntry<I>>>,
     /// Sockets to look at for reasons of their own, beside those that the shard names.
     changed: Vec<ConnId>,
     starved: VecDeque<ConnId>,
@@ -103,7 +103,7 @@ impl<I: Io> Sockets<I> {
             internal: listener.is_none(),
         });
         self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
-        self.entries[id.index()] = Some(Entry {
+        self.entries[id.index()] = Some(SocketEntry {
             socket,
             tls,
             receiving: Receiving::No,
@@ -294,7 +294,7 @@ impl<I: Io> Sockets<I> {
     }
 }
 
-impl<I: Io> Entry<I> {
+impl<I: Io> SocketEntry<I> {
     #[inline]
     fn send(
         &mut self,
