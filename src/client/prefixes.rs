@@ -7,19 +7,15 @@
 
 use std::io;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
 use super::Stats;
+use crate::op::MAX_KEY_BYTES;
+use crate::protocol::Escaped;
 
 /// Stands in for the last part of a name, for the keys that have no further delimiter.
 pub const NO_PREFIX: &str = "%none";
 
-/// What the server encodes in a name, beside all that is not ASCII.
-const ENCODED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-
 /// Each listing makes the server sample its memory, so one breakdown asks for no more than this.
 const MAX_LISTINGS: usize = 8;
-const MAX_KEY_BYTES: usize = 250;
 
 /// A prefix with this share of the memory tells too little, and is replaced by its children.
 const SPLIT_SHARE: f64 = 0.9;
@@ -120,7 +116,7 @@ pub fn parse_level(text: &str) -> Result<String, &'static str> {
 
 /// Writes a name as the server does.
 pub fn encode(name: &str) -> String {
-    utf8_percent_encode(name, ENCODED).to_string()
+    Escaped::lightly(name.as_bytes()).to_string()
 }
 
 fn delimiter(settings: &Stats) -> &str {

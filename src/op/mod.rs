@@ -149,6 +149,20 @@ pub enum PutMode {
     Concat { end: End, if_cas: Option<NonZeroU64>, vivify: bool },
 }
 
+impl PutMode {
+    /// The text command that stores in this mode.
+    pub const fn verb(self) -> &'static str {
+        match self {
+            Self::Set => "set",
+            Self::Add => "add",
+            Self::Replace => "replace",
+            Self::Swap { .. } => "cas",
+            Self::Concat { end: End::Back, .. } => "append",
+            Self::Concat { end: End::Front, .. } => "prepend",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Front,

@@ -47,7 +47,7 @@ pub use reply::{Reply, VERSION};
 pub use role::Role;
 pub use scan::find_any;
 pub use settings::{CounterRules, Dialects, Settings};
-pub use source::{SourceReply, exptime, write_meta};
+pub use source::{SourceReply, exptime};
 pub use text::LONGEST_BUFFERED_LINE_BYTES;
 pub use wire::{Output, Writer};
 

@@ -29,8 +29,7 @@ pub enum Place {
 }
 
 impl Parser {
-    /// Nothing for a source in the middle of a block, which cannot go on elsewhere.
-    pub fn position(&self, context: &Context) -> Option<Position> {
+    pub fn position(&self, context: &Context) -> Position {
         let place = match self.cursor.state {
             ParserState::Fresh => Place::Start,
             ParserState::Line => Place::Line,
@@ -40,7 +39,7 @@ impl Parser {
             ParserState::RestOfLine => Place::RestOfLine,
             ParserState::Packet => Place::Packet,
         };
-        Some(Position { place, skip_bytes: self.cursor.skip_bytes })
+        Position { place, skip_bytes: self.cursor.skip_bytes }
     }
 
     /// Moves a new parser to where another has left off.

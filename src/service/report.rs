@@ -5,16 +5,13 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-
 use super::host::{self, CpuList};
 use super::listen::{Listening, tcp_address};
 use super::settings::Settings;
-use crate::protocol::Dialects;
+use crate::protocol::{Dialects, Escaped};
 use crate::runtime::{ClientCertificates, Listener};
 
 const MIB: usize = 1 << 20;
-const NOT_IN_A_WORD: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 pub fn start_up_line(settings: &Settings, listening: &Listening, io_driver: &str) -> String {
     let addresses: Vec<_> = listening.listeners().iter().map(describe).collect();
@@ -106,7 +103,7 @@ pub fn settings_rows(settings: &Settings, listeners: &[Listener]) -> Vec<(&'stat
     let yes_no = |on| if on { "yes" } else { "no" }.to_owned();
     // Tools split these rows at spaces and expect three words.
     let word = |text: Option<String>| match text.filter(|text| !text.is_empty()) {
-        Some(text) => utf8_percent_encode(&text, NOT_IN_A_WORD).to_string(),
+        Some(text) => Escaped::lightly(text.as_bytes()).to_string(),
         None => "NULL".into(),
     };
     let file = |path: Option<&Path>| word(path.map(|path| path.display().to_string()));

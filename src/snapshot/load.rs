@@ -62,18 +62,8 @@ pub struct Loader<'f> {
 
 impl<'f> Loader<'f> {
     /// Finds the blocks. The stores must hash with the header's seed, and each start out with
-    /// `settings`.
+    /// `settings`. `advance` is told how many bytes of the file have been scanned.
     pub fn new(
-        file: &'f File,
-        header: FileHeader,
-        gap: Gap,
-        settings: &Settings,
-    ) -> io::Result<Self> {
-        Self::with_progress(file, header, gap, settings, |_| {})
-    }
-
-    /// The same, and tells `advance` how many bytes of the file it has scanned.
-    pub fn with_progress(
         file: &'f File,
         header: FileHeader,
         gap: Gap,

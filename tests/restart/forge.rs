@@ -21,7 +21,7 @@ pub fn load(
     down: Duration,
     settings: &Settings,
 ) -> (Vec<Store>, LoadCounts) {
-    let loader = Loader::new(file, header, Gap::after(&header, down), settings).unwrap();
+    let loader = Loader::new(file, header, Gap::after(&header, down), settings, |_| {}).unwrap();
     let new_store = |shard| {
         let settings = Settings { shard: ShardId(shard), ..settings.clone() };
         Store::new(settings, KeyHasher::new(header.hash_seed)).unwrap()

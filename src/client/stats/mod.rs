@@ -12,6 +12,18 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// The rows that count the commands which may change an item.
+    pub const WRITE_COUNTERS: &[&str] = &[
+        "cmd_set",
+        "cmd_touch",
+        "delete_hits",
+        "delete_misses",
+        "incr_hits",
+        "incr_misses",
+        "decr_hits",
+        "decr_misses",
+    ];
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.fields.get(name).map(String::as_str)
     }

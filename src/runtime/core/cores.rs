@@ -3,7 +3,7 @@
 //! Whatever can keep a core from serving fails in [`Standby::new`], before any has begun.
 
 use std::collections::HashSet;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
@@ -138,11 +138,10 @@ impl Cores {
         self.bell.clone()
     }
 
-    /// Stops accepting, and waits up to `limit` for the replies in flight to go out. Returns
-    /// whether they have.
-    pub fn drain(&mut self, limit: Duration) -> bool {
+    /// Stops accepting, and waits up to `limit` for the replies in flight to go out.
+    pub fn drain(&mut self, limit: Duration) {
         self.bell.ring_stop();
-        self.drained.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected)
+        let _ = self.drained.recv_timeout(limit);
     }
 
     /// Cuts off the clients that are left, and returns the stores in the order of their shards.

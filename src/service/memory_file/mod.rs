@@ -217,7 +217,7 @@ fn load(
     let begun = Instant::now();
     let mut progress = Progress::new();
     let scanned = |bytes| progress.tick(format_args!("scanning the cache: {} MiB", bytes >> 20));
-    let loader = match Loader::with_progress(file, header, gap, stores[0].settings(), scanned) {
+    let loader = match Loader::new(file, header, gap, stores[0].settings(), scanned) {
         Ok(loader) => loader,
         Err(error) => return Ok((stores, LoadOutcome::Unreadable(error.into()))),
     };

@@ -2,7 +2,7 @@
 
 use tracing::Level;
 
-use crate::op::{Count, Direction, End, Get, Op, Outcome, Put, PutMode};
+use crate::op::{Count, Direction, Get, Op, Outcome};
 use crate::protocol::{Call, Escaped};
 use crate::shard::host::Network;
 use crate::shard::ids::SocketId;
@@ -61,12 +61,8 @@ fn command(op: &Op) -> &'static str {
         Op::Get(Get { touch: Some(_), with_value: true, .. }) => "gat",
         Op::Get(Get { touch: Some(_), .. }) => "touch",
         Op::Read { .. } | Op::Get(_) | Op::Inspect => "get",
-        Op::Put(Put { mode: PutMode::Set, .. }) | Op::Oversize { .. } => "set",
-        Op::Put(Put { mode: PutMode::Add, .. }) => "add",
-        Op::Put(Put { mode: PutMode::Replace, .. }) => "replace",
-        Op::Put(Put { mode: PutMode::Swap { .. }, .. }) => "cas",
-        Op::Put(Put { mode: PutMode::Concat { end: End::Back, .. }, .. }) => "append",
-        Op::Put(Put { mode: PutMode::Concat { end: End::Front, .. }, .. }) => "prepend",
+        Op::Put(put) => put.mode.verb(),
+        Op::Oversize { .. } => "set",
         Op::Delete(_) => "delete",
         Op::Count(Count { direction: Direction::Up, .. }) => "incr",
         Op::Count(Count { direction: Direction::Down, .. }) => "decr",

@@ -104,17 +104,17 @@ impl Frontend {
         // A `quit` behind calls that have not run is parsed again with them.
         let has_quit = conn.input() == Input::Quit && conn.parked.is_none();
         self.windows.rewind(conn, &mut self.budget);
-        let detached = conn.parser.position(self.windows.context()).map(|position| Detached {
-            position,
+        let detached = Detached {
+            position: conn.parser.position(self.windows.context()),
             user: conn.totals.user.as_deref().filter(|_| conn.parser.is_logged_in()).map(Box::from),
             peer: conn.peer().0,
             has_ended: conn.input() == Input::Ended,
             has_quit,
             input: conn.inbox.to_vec(),
             output: Vec::new(),
-        });
+        };
         self.close(id);
-        detached
+        Some(detached)
     }
 
     /// Whether a connection has lost a reply. Its socket must then take no later one from any server.

@@ -3,7 +3,7 @@
 //! The entries are memcached's, but a store or a delete does not log the lookup inside it, and an
 //! item that a miss creates is always logged, with the lifetime that it gets.
 
-use crate::op::{Count, End, Get, ItemInfo, Missing, Op, Outcome, Put, PutMode, Time, Ttl};
+use crate::op::{Count, Get, ItemInfo, Missing, Op, Outcome, Put, PutMode, Time, Ttl};
 use crate::protocol::watch::{LogEntry, StoreStatus};
 use crate::protocol::{Call, Style};
 use crate::store::class_of;
@@ -51,10 +51,10 @@ pub fn entries<'a>(
                 }
                 _ => (put.ttl, put.flags),
             };
-            [stored(verb(mode), ttl, flags, len), None]
+            [stored(mode.verb(), ttl, flags, len), None]
         }
         (Op::Put(Put { mode, ttl, flags, .. }), _) => {
-            [store(failure(outcome), verb(mode), ttl, flags, call.value.len() as u32), None]
+            [store(failure(outcome), mode.verb(), ttl, flags, call.value.len() as u32), None]
         }
         // Only a set takes the old value with it. `na` is memcached's word for an unknown command.
         (Op::Oversize { evict }, _) => {
@@ -80,16 +80,5 @@ fn failure(outcome: Outcome<()>) -> StoreStatus {
         Outcome::TooLarge => StoreStatus::TooLarge,
         Outcome::OutOfMemory => StoreStatus::NoMemory,
         _ => StoreStatus::NotStored,
-    }
-}
-
-fn verb(mode: PutMode) -> &'static str {
-    match mode {
-        PutMode::Set => "set",
-        PutMode::Add => "add",
-        PutMode::Replace => "replace",
-        PutMode::Swap { .. } => "cas",
-        PutMode::Concat { end: End::Back, .. } => "append",
-        PutMode::Concat { end: End::Front, .. } => "prepend",
     }
 }

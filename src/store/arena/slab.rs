@@ -139,7 +139,7 @@ pub struct Slab {
     pages: Pages,
     shelves: [Shelf; SizeClass::COUNT],
     /// A bit for each class with a page's worth of free chunks.
-    packable: u128,
+    compactable: u128,
 }
 
 const _: () = assert!(size_of::<u64>() == GRAIN_BYTES);
@@ -154,7 +154,7 @@ impl Slab {
             table: Region::new(limit_pages)?,
             pages,
             shelves: [Shelf::default(); SizeClass::COUNT],
-            packable: 0,
+            compactable: 0,
         })
     }
 
@@ -260,8 +260,8 @@ impl Slab {
     }
 
     /// How many pages compaction would free.
-    pub fn pages_to_pack(&self) -> usize {
-        let classes = SizeClass::all().take_while(|class| self.packable >> class.index() != 0);
+    pub fn pages_to_compact(&self) -> usize {
+        let classes = SizeClass::all().take_while(|class| self.compactable >> class.index() != 0);
         classes.map(|class| self.free_chunks(class) / class.chunks_per_page()).sum()
     }
 
@@ -318,7 +318,7 @@ impl Slab {
             self.unlist(class, id);
         }
         if self.free_chunks(class) == class.chunks_per_page() {
-            self.flip_packable(class);
+            self.flip_compactable(class);
         }
         self.shelves[class.index()].free_chunks -= 1;
         chunk
@@ -334,7 +334,7 @@ impl Slab {
         *self.get_mut(chunk) = Vacancy { marker: Chunk::VACANT, next };
         self.shelves[class.index()].free_chunks += 1;
         if self.free_chunks(class) == class.chunks_per_page() {
-            self.flip_packable(class);
+            self.flip_compactable(class);
         }
         if was_used == class.chunks_per_page() {
             self.list(class, id);
@@ -363,14 +363,14 @@ impl Slab {
     }
 
     #[inline(always)]
-    pub fn can_pack(&self) -> bool {
-        self.packable != 0
+    pub fn can_compact(&self) -> bool {
+        self.compactable != 0
     }
 
     /// A sparse page whose chunks would all fit on the other pages of its class.
     #[inline]
-    pub fn page_to_pack(&self) -> Option<PageId> {
-        let shelf = self.shelves.get(self.packable.trailing_zeros() as usize)?;
+    pub fn page_to_compact(&self) -> Option<PageId> {
+        let shelf = self.shelves.get(self.compactable.trailing_zeros() as usize)?;
         std::iter::successors(shelf.back.some(), |id| self.table[id.index()].prev.some())
             .take(SPARSE_SAMPLE)
             .min_by_key(|id| self.table[id.index()].used())
@@ -409,13 +409,13 @@ impl Slab {
         let now_free = free.wrapping_add_signed(change as isize);
         self.shelves[class.index()].free_chunks = now_free as u32;
         if (free >= per_page) != (now_free >= per_page) {
-            self.flip_packable(class);
+            self.flip_compactable(class);
         }
     }
 
     #[cold]
-    fn flip_packable(&mut self, class: SizeClass) {
-        self.packable ^= 1 << class.index();
+    fn flip_compactable(&mut self, class: SizeClass) {
+        self.compactable ^= 1 << class.index();
     }
 
     #[inline(always)]
@@ -471,8 +471,8 @@ impl Slab {
                 (self.pages_of(class), self.free_chunks(class), self.check_list(class)),
                 found
             );
-            let is_packable = self.packable >> class.index() & 1 == 1;
-            assert_eq!(is_packable, self.free_chunks(class) >= class.chunks_per_page());
+            let is_compactable = self.compactable >> class.index() & 1 == 1;
+            assert_eq!(is_compactable, self.free_chunks(class) >= class.chunks_per_page());
         }
         in_use
     }

@@ -19,7 +19,7 @@ type GhostBucket = [u16; WAYS];
 /// The ghost list never takes more than `1 / MOST_SHARE` of the limit.
 const MOST_SHARE: usize = 64;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct GhostList {
     table: Table<GhostBucket>,
     ideal_buckets: usize,
@@ -32,10 +32,6 @@ fn fingerprint(hash: KeyHash) -> u16 {
 }
 
 impl GhostList {
-    pub fn new() -> Self {
-        Self { table: Table::new(), ideal_buckets: 0, affordable_buckets: 0 }
-    }
-
     pub fn bytes(&self) -> usize {
         self.table.pages() * PAGE_BYTES
     }

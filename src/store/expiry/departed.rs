@@ -10,7 +10,7 @@ const PLACES: usize = 1024;
 
 /// A place holds 0, or part of a hash whose lowest bit says that the item was flushed. There
 /// are no places until an item has died.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Departed(Option<Box<[u32; PLACES]>>);
 
 #[inline(always)]
@@ -19,10 +19,6 @@ fn place_and_mark(hash: KeyHash) -> (usize, u32) {
 }
 
 impl Departed {
-    pub fn new() -> Self {
-        Self(None)
-    }
-
     #[inline]
     pub fn remember(&mut self, hash: KeyHash, death: Death) {
         let (place, mark) = place_and_mark(hash);

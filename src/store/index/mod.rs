@@ -28,7 +28,7 @@ const SPARSE_LOAD: usize = 6;
 const DENSE_LOAD: usize = 9;
 const SPARSE_SHARE: usize = 40;
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Bucket {
     next: Chunk,

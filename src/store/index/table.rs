@@ -11,7 +11,7 @@ use crate::store::arena::class::PAGE_BYTES;
 use crate::store::arena::pages::PageId;
 use crate::store::arena::slab::{Chunk, PageUse, Slab};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Table<B> {
     /// Where each page begins.
     directory: Vec<Chunk>,
@@ -22,17 +22,13 @@ pub struct Table<B> {
     bucket: PhantomData<B>,
 }
 
-impl<B: Pod> Table<B> {
+impl<B: Pod + Default> Table<B> {
     pub const PER_PAGE: usize = PAGE_BYTES / size_of::<B>();
-
-    pub fn new() -> Self {
-        Self { directory: Vec::new(), len: 0, mask: 0, half: 0, bucket: PhantomData }
-    }
 
     /// A table of zeroed buckets on the first page of a new slab, which is left untouched.
     pub fn on_first_page(slab: &mut Slab, len: usize) -> Self {
         assert!(slab.pages().top() == 0 && (1..=Self::PER_PAGE).contains(&len));
-        let mut table = Self::new();
+        let mut table = Self::default();
         table.directory.push(Chunk::at(slab.take_table_page(0), 0));
         table.set_len(len);
         table

@@ -69,7 +69,7 @@ impl Miniature {
             index: Index::new(&mut slab, FIRST_BUCKETS, 0),
             slab,
             lru: Lru::new(settings),
-            ghosts: GhostList::new(),
+            ghosts: GhostList::default(),
             hasher,
             capacity_bytes: 0,
             most_entries,

@@ -14,22 +14,18 @@ use crate::store::work::Work;
 /// The most pages returned to the kernel in one call.
 const RELEASED_PER_STEP: usize = 32;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Compactor {
     /// Scratch space for one page's items.
     batch: Vec<(Chunk, KeyHash)>,
 }
 
 impl Compactor {
-    pub fn new() -> Self {
-        Self { batch: Vec::new() }
-    }
-
     /// Frees a page of a class that has a page's worth of free chunks, if there is one.
     #[inline(always)]
-    pub fn pack(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        items.slab.can_pack()
-            && items.slab.page_to_pack().map(|page| self.vacate(items, page, work)).is_some()
+    pub fn compact(&mut self, items: &mut Items, work: &mut Work) -> bool {
+        items.slab.can_compact()
+            && items.slab.page_to_compact().map(|page| self.vacate(items, page, work)).is_some()
     }
 
     /// Takes a step towards a lower top. There must be a free page below it.

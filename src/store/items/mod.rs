@@ -89,9 +89,9 @@ impl Items {
             slab,
             pins: Pins::default(),
             lru: Lru::new(&settings),
-            ghosts: GhostList::new(),
+            ghosts: GhostList::default(),
             deadlines: Deadlines::new(limit_pages)?,
-            departed: Departed::new(),
+            departed: Departed::default(),
             tier: (settings.flash.as_ref())
                 .map(|flash| Box::new(Tier::new(flash, settings.shard, settings.shards))),
             compression: None,

@@ -79,7 +79,7 @@ impl Drain {
         });
         Self {
             items,
-            compactor: Compactor::new(),
+            compactor: Compactor::default(),
             lens,
             stage: 0,
             taken_in_stage: 0,
@@ -138,7 +138,7 @@ impl Drain {
     /// Closes the gaps that the items left, which lie all over a store that has aged.
     fn release_memory(&mut self) {
         let (items, work) = (&mut self.items, &mut Work::slice());
-        while self.compactor.pack(items, work) {}
+        while self.compactor.compact(items, work) {}
         if items.slab().pages().holes() >= RELEASED_AT_ONCE.min(items.slab().pages().limit() / 64) {
             while items.slab().pages().holes() > 0 {
                 self.compactor.lower_top(items, work);

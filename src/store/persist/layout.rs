@@ -22,7 +22,7 @@ impl SavedLayout {
             (slab.pages_of(class) * class.chunks_per_page() - slab.free_chunks(class)) as u32
         };
         Self {
-            pages: (slab.pages().used() - slab.pages_to_pack()) as u32,
+            pages: (slab.pages().used() - slab.pages_to_compact()) as u32,
             buckets: items.index().buckets() as u32,
             items: std::array::from_fn(|index| in_use(SizeClass::from_index(index))),
         }

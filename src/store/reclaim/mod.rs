@@ -139,8 +139,8 @@ pub struct Reclaimer {
 impl Reclaimer {
     pub fn new(hasher: &KeyHasher) -> Self {
         Self {
-            sweep: Sweep::new(),
-            compactor: Compactor::new(),
+            sweep: Sweep::default(),
+            compactor: Compactor::default(),
             evictor: Evictor::new(hasher),
             retirement: Retirement::default(),
             waiting: WaitingWrites::default(),
@@ -261,7 +261,7 @@ impl Reclaimer {
     /// Takes one step towards a free page that needs no sweep and loses no item, if any is left.
     #[inline(always)]
     fn free_unused(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        self.compactor.pack(items, work)
+        self.compactor.compact(items, work)
             || tables::shrink(items, work)
             || orphans_exceed(items, STALLED_ORPHAN_PARTS) && items.revoke_pin(None, work)
     }
@@ -277,8 +277,8 @@ impl Reclaimer {
     }
 
     pub fn wanted_bytes(&self, items: &Items, now: Time) -> usize {
-        let pages =
-            items.slab().pages().used() - items.slab().pages_to_pack() + self.waiting.demand(now).0;
+        let pages = items.slab().pages().used() - items.slab().pages_to_compact()
+            + self.waiting.demand(now).0;
         pages * PAGE_COST_BYTES
     }
 
@@ -359,7 +359,7 @@ impl Reclaimer {
         pages.excess() > 0
             && !flash::is_congested(items)
             && (pages.holes() > 0
-                || items.slab().can_pack()
+                || items.slab().can_compact()
                 || orphans_exceed(items, STALLED_ORPHAN_PARTS)
                     && items.pins().stalled(None).is_some()
                 || items.settings().evict && !self.asks_first && items.index().items() > 0)
@@ -384,7 +384,7 @@ impl Reclaimer {
 
     /// Once a flush has been swept, closes the gaps and returns the free pages.
     fn trim(&mut self, items: &mut Items, work: &mut Work) -> bool {
-        if self.is_trimming && !self.compactor.pack(items, work) {
+        if self.is_trimming && !self.compactor.compact(items, work) {
             self.is_trimming = items.slab().pages().holes() > 0;
             if self.is_trimming {
                 self.compactor.lower_top(items, work);

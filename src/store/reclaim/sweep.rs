@@ -17,7 +17,7 @@ use crate::store::work::Work;
 /// items and an idle core is seldom woken. A write that needs memory does not wait for it.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sweep {
     /// The latest round takes the deadlines up to this time.
     round: Time,
@@ -31,10 +31,6 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub fn new() -> Self {
-        Self { round: Time::START, cursor: 0, span: 0, pages_left: 0, dead: Vec::new() }
-    }
-
     pub fn visit_all(&mut self, pages: usize) {
         (self.cursor, self.span, self.pages_left) = (self.cursor % pages, pages, pages);
     }

@@ -203,7 +203,7 @@ fn any_request_for_a_dead_item_counts_once_even_if_the_sweep_was_first() {
 }
 
 #[test]
-fn the_short_way_to_read_answers_and_counts_as_the_general_one() {
+fn the_fast_path_of_a_read_answers_and_counts_as_the_general_one() {
     let (mut short, mut general) = (Rig::with_limit(MIB), Rig::with_limit(MIB));
     let (mut rng, mut seen) = (fastrand::Rng::with_seed(1), [0; 3]);
     for step in 0..20_000 {

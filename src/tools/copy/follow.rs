@@ -13,7 +13,7 @@ use super::links::LinkThreads;
 use super::prompt::{REPORT_INTERVAL, TakeOverPrompt, say};
 use super::remote::Remote;
 use super::source::{self, SourceServer};
-use super::traffic::{ClientTraffic, RequestCounts, WRITE_COUNTERS};
+use super::traffic::{ClientTraffic, RequestCounts};
 use crate::client::{Connector, Error, Stats, is_denial};
 
 /// How often the tool looks for a closed link or the operator's word while it waits.
@@ -82,7 +82,7 @@ pub fn run(source: &SourceServer, to: &Connector, schedule: &Schedule) -> Result
 }
 
 fn writes(stats: &Stats) -> u64 {
-    stats.sum(WRITE_COUNTERS).wrapping_add(stats.count("cmd_flush"))
+    stats.sum(Stats::WRITE_COUNTERS).wrapping_add(stats.count("cmd_flush"))
 }
 
 struct Migration<'a> {

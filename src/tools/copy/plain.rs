@@ -11,8 +11,7 @@ use super::reading::{ReadItem, read_items};
 use super::remote::{Remote, quote};
 use super::room::FreeMemory;
 use super::source::SourceServer;
-use super::traffic::WRITE_COUNTERS;
-use crate::client::{Connector, Error};
+use crate::client::{Connector, Error, Stats};
 
 /// A worker waits for TO's replies once it has queued about this much.
 const ROUND_BYTES: u64 = 64 << 10;
@@ -85,7 +84,7 @@ impl<'a> CopyTarget<'a> {
         if stats.count("following") > 0 {
             return Err(to.error("follows another server: wait until that has ended"));
         }
-        let guess = || stats.sum(WRITE_COUNTERS) + stats.count("curr_items") > 0;
+        let guess = || stats.sum(Stats::WRITE_COUNTERS) + stats.count("curr_items") > 0;
         if !merge && stats.get("written").map_or_else(guess, |written| written != "0") {
             return Err(to.error(
                 "has been written to, so a copy could bring back what clients deleted there: \

@@ -5,18 +5,6 @@ use std::time::{Duration, Instant};
 use super::prompt::REPORT_INTERVAL;
 use crate::client::Stats;
 
-/// The rows of `stats` that count the commands which may change an item.
-pub const WRITE_COUNTERS: &[&str] = &[
-    "cmd_set",
-    "cmd_touch",
-    "delete_hits",
-    "delete_misses",
-    "incr_hits",
-    "incr_misses",
-    "decr_hits",
-    "decr_misses",
-];
-
 /// The requests of each server's own clients so far, at one moment.
 #[derive(Clone, Copy)]
 pub struct RequestCounts {
@@ -29,7 +17,7 @@ impl RequestCounts {
     /// Takes TO's reply to `follow hold`, and FROM's `stats` from during that hold. FROM counts what
     /// TO passes on too, and TO says how much that is.
     pub fn new(held: &Stats, from: &Stats) -> Self {
-        let all = from.sum(WRITE_COUNTERS).wrapping_add(from.count("cmd_get"));
+        let all = from.sum(Stats::WRITE_COUNTERS).wrapping_add(from.count("cmd_get"));
         let from = all.wrapping_sub(held.count("counted"));
         Self { at: Instant::now(), from, to: held.count("passed") }
     }

@@ -12,19 +12,6 @@ use crate::client::{Address, Error, Stats};
 /// The points that are kept, which is more than the widest chart shows.
 const MAX_POINTS: usize = 1024;
 
-/// The counters that add up to the requests of memcached, which has no `stats shards`.
-const REQUEST_FIELDS: &[&str] = &[
-    "cmd_get",
-    "cmd_set",
-    "cmd_touch",
-    "delete_hits",
-    "delete_misses",
-    "incr_hits",
-    "incr_misses",
-    "decr_hits",
-    "decr_misses",
-];
-
 /// A client's host and its login name, which is empty if it has not logged in.
 pub type HostId = (String, String);
 
@@ -161,7 +148,7 @@ impl StatsSample {
 
     fn requests(&self) -> f64 {
         if self.shards.is_empty() {
-            REQUEST_FIELDS.iter().filter_map(|field| self.general.number(field)).sum()
+            request_fields().filter_map(|field| self.general.number(field)).sum()
         } else {
             self.shards.values().filter_map(|shard| shard.number("requests")).sum()
         }
@@ -172,8 +159,13 @@ impl StatsSample {
         let rose = |field: &&str| self.general.number(field) >= before.general.number(field);
         before.taken.is_some()
             && self.general.get("pid") == before.general.get("pid")
-            && ["uptime", "bytes_read"].iter().chain(REQUEST_FIELDS).all(rose)
+            && ["uptime", "bytes_read"].iter().chain(request_fields()).all(rose)
     }
+}
+
+/// The counters that add up to the requests of memcached, which has no `stats shards`.
+fn request_fields() -> impl Iterator<Item = &'static &'static str> {
+    ["cmd_get"].iter().chain(Stats::WRITE_COUNTERS)
 }
 
 /// `part / whole`, where that is known, finite and not negative.

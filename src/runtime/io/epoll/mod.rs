@@ -6,7 +6,7 @@
 
 mod calls;
 mod disk;
-mod link;
+mod socket_state;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -25,7 +25,7 @@ use crate::shard::ConnId;
 use crate::store::flash::DiskRequest;
 use calls::{EventSource, Poller};
 use disk::Helpers;
-use link::SocketState;
+use socket_state::SocketState;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -50,7 +50,7 @@ pub struct Epoll {
     helpers: Option<Helpers>,
     /// The listeners on which this core is accepting.
     listeners: Vec<Option<RawFd>>,
-    links: Vec<SocketState>,
+    states: Vec<SocketState>,
     due: VecDeque<Due>,
     buffer: ReadBuffer,
     turn_bytes: usize,
@@ -106,50 +106,50 @@ impl Io for Epoll {
     }
 
     fn receive(&mut self, conn: ConnId, socket: &Socket) {
-        self.link(conn, socket).start_receive(None);
+        self.state_of(conn, socket).start_receive(None);
         self.queue_read(conn);
     }
 
     fn receive_once(&mut self, conn: ConnId, socket: &Socket, most_bytes: usize) {
-        self.link(conn, socket).start_receive(Some(most_bytes));
+        self.state_of(conn, socket).start_receive(Some(most_bytes));
         self.queue_read(conn);
     }
 
     fn cancel_receive(&mut self, conn: ConnId) {
-        if self.links[conn.index()].cancel_receive() {
+        if self.states[conn.index()].cancel_receive() {
             self.report(Event::Received { conn, result: Received::Cancelled, last: true });
         }
     }
 
     #[inline]
     fn send(&mut self, conn: ConnId, socket: &Socket, payload: Payload) {
-        self.link(conn, socket);
+        self.state_of(conn, socket);
         self.try_send(conn, payload);
     }
 
     fn take_blocked_send(&mut self, conn: ConnId) -> Option<Payload> {
-        self.links[conn.index()].take_blocked_send()
+        self.states[conn.index()].take_blocked_send()
     }
 
     fn watch_hang_up(&mut self, conn: ConnId, socket: &Socket) {
-        self.link(conn, socket).set_watched(true);
+        self.state_of(conn, socket).set_watched(true);
         self.queue_hang_up(conn);
     }
 
     fn unwatch_hang_up(&mut self, conn: ConnId) {
-        self.links[conn.index()].set_watched(false);
+        self.states[conn.index()].set_watched(false);
     }
 
     /// Closing the descriptor takes it out of the epoll set.
     fn close(&mut self, conn: ConnId, _socket: Socket) {
-        if let Some(link) = self.links.get_mut(conn.index()) {
-            link.clear();
+        if let Some(state) = self.states.get_mut(conn.index()) {
+            state.clear();
         }
     }
 
     fn forget(&mut self, conn: ConnId, socket: &Socket) {
         self.poller.remove(socket.as_raw_fd());
-        self.links.get_mut(conn.index()).into_iter().for_each(SocketState::clear);
+        self.states.get_mut(conn.index()).into_iter().for_each(SocketState::clear);
     }
 
     fn transfer(&mut self, request: DiskRequest) {
@@ -196,7 +196,7 @@ impl Io for Epoll {
         Some(match self.due.pop_front()? {
             Due::Read(conn) => self.read(conn),
             Due::HangUp(conn) => {
-                let how = self.links[conn.index()].hang_up_to_report();
+                let how = self.states[conn.index()].hang_up_to_report();
                 how.map_or(Event::Nothing, |how| Event::HungUp { conn, how })
             }
             Due::Event(event) => event,
@@ -228,7 +228,7 @@ impl Epoll {
             waker,
             helpers: None,
             listeners: Vec::new(),
-            links: Vec::new(),
+            states: Vec::new(),
             due: VecDeque::new(),
             buffer: ReadBuffer(vec![0; BUFFER_BYTES].into()),
             turn_bytes: 0,
@@ -251,18 +251,18 @@ impl Epoll {
 
     /// Registers the socket if this is its first operation.
     #[inline(always)]
-    fn link(&mut self, conn: ConnId, socket: &Socket) -> &mut SocketState {
-        if self.links.len() <= conn.index() {
-            self.links.resize_with(conn.index() + 1, SocketState::default);
+    fn state_of(&mut self, conn: ConnId, socket: &Socket) -> &mut SocketState {
+        if self.states.len() <= conn.index() {
+            self.states.resize_with(conn.index() + 1, SocketState::default);
         }
-        let link = &mut self.links[conn.index()];
-        link.register(conn, socket, &self.poller);
-        link
+        let state = &mut self.states[conn.index()];
+        state.register(conn, socket, &self.poller);
+        state
     }
 
     #[inline]
     fn note_readiness(&mut self, conn: ConnId, mask: i32) {
-        if let Some(payload) = self.links[conn.index()].note_readiness(mask) {
+        if let Some(payload) = self.states[conn.index()].note_readiness(mask) {
             self.try_send(conn, payload);
         }
         self.queue_read(conn);
@@ -271,13 +271,13 @@ impl Epoll {
 
     #[inline]
     fn queue_read(&mut self, conn: ConnId) {
-        if self.links[conn.index()].claim_read() {
+        if self.states[conn.index()].claim_read() {
             self.due.push_back(Due::Read(conn));
         }
     }
 
     fn queue_hang_up(&mut self, conn: ConnId) {
-        if self.links[conn.index()].hang_up_to_report().is_some() {
+        if self.states[conn.index()].hang_up_to_report().is_some() {
             self.due.push_back(Due::HangUp(conn));
         }
     }
@@ -285,7 +285,7 @@ impl Epoll {
     /// A socket with more to read goes to the back of the line.
     #[inline]
     fn read(&mut self, conn: ConnId) -> Event<Self> {
-        let outcome = self.links[conn.index()].read(&mut self.buffer.0);
+        let outcome = self.states[conn.index()].read(&mut self.buffer.0);
         self.queue_read(conn);
         let Some((result, last)) = outcome else { return Event::Nothing };
         if let Received::Data(len) = result {
@@ -296,7 +296,7 @@ impl Epoll {
 
     #[inline(always)]
     fn try_send(&mut self, conn: ConnId, payload: Payload) {
-        if let Some((payload, result)) = self.links[conn.index()].send(conn, payload, &self.poller)
+        if let Some((payload, result)) = self.states[conn.index()].send(conn, payload, &self.poller)
         {
             self.report(Event::Sent { conn, payload, result });
         }

@@ -5,7 +5,7 @@
 
 use std::net::Shutdown;
 
-use super::{Arrival, SocketEntry, Receiving, Sockets};
+use super::{Arrival, Receiving, SocketEntry, Sockets};
 use crate::protocol::Dialects;
 use crate::runtime::io::{Io, Payload, Socket};
 use crate::runtime::net::tls::Session;
@@ -47,7 +47,8 @@ impl<I: Io> Sockets<I> {
                 && entry.wind_down(id, frontend, io)
                 && let Some(state) = frontend.detach(id, is_late)
             {
-                let SocketEntry { socket, tls, leaving, .. } = slot.take().expect("it was just there");
+                let SocketEntry { socket, tls, leaving, .. } =
+                    slot.take().expect("it was just there");
                 let Unsent { records, output } = *leaving.unwrap_or_default();
                 if frontend.is_cut_off(id) {
                     socket.shut_down(Shutdown::Write);
