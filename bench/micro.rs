@@ -45,7 +45,7 @@ fn report(name: &str, mut step: impl FnMut(u64)) {
     println!("| {name} | {:.1} |", times[times.len() / 2].as_nanos() as f64 / STEPS as f64);
 }
 
-/// Takes the short ways that a window's reader tries first.
+/// Takes the fast paths that a window's reader tries first.
 fn parse(name: &str, request: &[u8]) {
     let context = Context::new(protocol::Settings::default(), false);
     let dialects = if request[0].is_ascii() { Dialects::Text } else { Dialects::Binary };

@@ -171,7 +171,8 @@ fn shard_settings(
     })
 }
 
-/// A share that was not given yields to the one that was.
+/// Returns HOT's and WARM's shares. If only one was given, the other's default is lowered to fit
+/// beside it.
 fn lru_shares(extended: &Extended, defaults: &store::Settings) -> Result<(u8, u8), String> {
     let beside = |other: Option<u8>| MAX_HOT_AND_WARM_PERCENT - other.unwrap_or(0);
     let (hot, warm) = (extended.hot_percent, extended.warm_percent);

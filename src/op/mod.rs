@@ -72,7 +72,7 @@ pub struct Get {
     pub with_value: bool,
     /// Leaves the value out if the item's CAS is this one.
     pub unless_cas: Option<u64>,
-    /// Counts as a use: sets the fetched bit and the access time, and is heard by the LRU.
+    /// Counts as a use: sets the fetched bit and the access time, and counts for the LRU.
     pub bump: bool,
     /// A new lifetime for an item that was found.
     pub touch: Option<Ttl>,
@@ -135,7 +135,7 @@ pub struct Put {
 pub enum PutMode {
     /// Stores in any case. If it cannot, the old value goes all the same.
     Set,
-    /// [`Outcome::NotStored`] on a hit, which the LRU hears of.
+    /// [`Outcome::NotStored`] on a hit, which counts as a use of the item.
     Add,
     /// [`Outcome::NotStored`] on a miss.
     Replace,
@@ -299,7 +299,7 @@ impl Ticket {
     pub const MEMORY: Self = Self(u64::MAX);
     /// A reader of a pinned value has finished or stalled.
     pub const PINS: Self = Self(u64::MAX - 1);
-    /// Word from the source that the shard follows.
+    /// A reply from the source that the shard follows.
     pub const SOURCE: Self = Self(u64::MAX - 2);
 }
 

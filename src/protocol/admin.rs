@@ -1,4 +1,4 @@
-//! Commands that concern the whole server, and the wording of their replies.
+//! Commands that concern the whole server, and the formatting of their replies.
 
 use std::fmt::{Display, Write};
 

@@ -1,4 +1,4 @@
-//! Words the outcome of a call in the protocol that made it.
+//! Formats the outcome of a call in the protocol that made it.
 
 use super::call::{Call, Style};
 use super::wire::{Output, Writer, failure};
@@ -47,7 +47,8 @@ impl Style {
     }
 }
 
-/// The short way to word a plain get of the text or binary protocol. Each returns the reply's length.
+/// The fast path for the reply to a plain text or binary get. Each method returns the reply's
+/// length.
 impl Style {
     #[inline(always)]
     pub fn write_hit(self, key: &[u8], flags: u32, cas: u64, value: &[u8], to: &mut [u8]) -> usize {

@@ -2,7 +2,7 @@
 
 use crate::op::{MAX_KEY_BYTES, Op};
 
-/// An operation on one key, with all that is needed to word its reply on another core.
+/// An operation on one key, with all that is needed to format its reply on another core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call<'a> {
     pub key: &'a [u8],
@@ -33,7 +33,7 @@ pub struct PlainGet<'a> {
     pub flags_len: u8,
 }
 
-/// How a call's reply is worded.
+/// How a call's reply is formatted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
     /// One key of a text retrieval. The last brings the `END`.
@@ -74,7 +74,7 @@ impl Style {
 /// What the reply needs to know of a meta command, beside its operation and its flags.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MetaStyle {
-    /// `q`: the dull reply is left out.
+    /// `q`: leave out the reply to a miss of `mg`, or to a success of any other command.
     pub(super) quiet: bool,
     /// `v`
     pub(super) value: bool,
@@ -82,6 +82,7 @@ pub struct MetaStyle {
     pub(super) base64: bool,
     /// `O` was too long, and that is all the reply says.
     pub(super) long_opaque: bool,
-    /// No `b`, `h`, `l` or `t`, so [`Self::write_hit`] and [`Self::write_miss`] can word the reply.
+    /// No `b`, `h`, `l` or `t`, so [`Self::write_hit`] and [`Self::write_miss`] can format the
+    /// reply.
     pub is_plain: bool,
 }

@@ -9,7 +9,7 @@ use super::reply::Reply;
 pub enum Parsed<'a> {
     /// Nothing can be read until the input is this long.
     Need(usize),
-    /// The first so many bytes held this command.
+    /// A command, and the number of bytes that it took from the front of the input.
     Took(usize, Command<'a>),
 }
 

@@ -20,11 +20,11 @@ impl Cursor {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ParserState {
-    /// The first byte will settle the protocol.
+    /// No byte has arrived yet. The first decides between text and binary.
     Fresh,
     Line,
     Keys(Retrieval),
-    /// In a streamed line that turned out bad.
+    /// Skipping the rest of a retrieval's line, after an error or a denial.
     RestOfLine,
     Packet,
 }

@@ -35,7 +35,7 @@ pub enum SourceKind {
 pub enum Step {
     /// The source answers every call.
     Pass,
-    /// New calls wait, so that the links can fall silent.
+    /// New calls wait, so that all commands on the links get their replies.
     Hold,
     /// The follower answers, and moves items as it needs them. A `flush_in_millis` of 0 says that
     /// the source has no flush pending.

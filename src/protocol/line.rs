@@ -10,7 +10,7 @@ use crate::op::{MAX_KEY_BYTES, Op};
 /// A key with the end of its line.
 pub const LONGEST_WORD_BYTES: usize = MAX_KEY_BYTES + b"\r\n".len();
 
-/// Behind a longer length than this, nothing is taken for a value.
+/// A longer declared length is a format error, and no value is skipped for it.
 const LONGEST_DECLARED_BYTES: u32 = i32::MAX as u32 - 2;
 
 /// A complete line at the front of the input.
@@ -19,7 +19,7 @@ pub struct Line<'a> {
     pub input: &'a [u8],
     /// With its newline.
     pub len: usize,
-    /// Those behind the verb.
+    /// The words after the verb.
     pub words: Words<'a>,
 }
 

@@ -86,7 +86,7 @@ impl Listing {
     }
 }
 
-/// The fields that `me` and a metadump share. The one gives times from now, the other Unix times.
+/// The fields that `me` and a metadump share. `me` gives relative times, and a metadump Unix times.
 pub(super) fn describe(item: &ItemInfo, expiry: Option<u64>, last_use: u64, out: &mut impl Output) {
     out.bytes(b"exp=").number(expiry.map_or(-1, u64::cast_signed));
     out.bytes(b" la=").number(last_use).bytes(b" cas=").number(item.cas);

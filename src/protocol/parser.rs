@@ -104,7 +104,7 @@ impl Parser {
         cursor.role.may_use_items().then(|| text::retrieval::plain_key(retrieval, cursor, input))?
     }
 
-    /// The short way, if a command comes next and the client may use items.
+    /// The parser of the fast path, if a new command comes next and the client may use items.
     #[inline(always)]
     pub fn between_commands(&self) -> Option<PlainParser> {
         let Cursor { state, skip_bytes, role } = self.cursor;

@@ -1,8 +1,8 @@
-//! Passing a client's call on to a source, and wording the source's reply for that client.
+//! Passing a client's call on to a source, and formatting the source's reply for that client.
 //!
 //! A meta command travels with the flags that it came with, and its reply comes back as it is. Any
 //! other call becomes a text command where one says the same, and otherwise a meta command. Its
-//! reply is turned into an outcome, which is then worded as the store's would be.
+//! reply is turned into an outcome, which is then formatted like one from the store.
 
 use std::fmt::Write;
 
@@ -51,7 +51,8 @@ impl Call<'_> {
         }
     }
 
-    /// Words the source's reply, or the refusal of a call that could not be passed.
+    /// Formats the source's reply for the client, or the refusal of a call that could not be
+    /// passed.
     pub fn answer_passed(&self, reply: Option<&SourceReply>, clock: Clock, out: &mut BytesMut) {
         let outcome = match (self.op, self.style, reply) {
             (Op::Oversize { .. }, ..) => Some(Outcome::TooLarge),

@@ -62,7 +62,7 @@ impl Parser {
     }
 }
 
-/// The number that the client wrote.
+/// Turns a lifetime back into the exptime that the client wrote.
 fn exptime(ttl: Ttl, clock: Clock) -> i64 {
     match ttl {
         Ttl::FOREVER => 0,

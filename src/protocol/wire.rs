@@ -34,7 +34,7 @@ pub fn failure(op: &Op, outcome: &Outcome<impl Value>) -> &'static str {
     }
 }
 
-/// The words of a line. Any number of spaces parts them, and nothing else does.
+/// The words of a line. Only spaces separate them, and any number may.
 #[derive(Clone, Debug)]
 pub struct Words<'a>(&'a [u8]);
 

@@ -19,7 +19,7 @@ pub struct Plan {
     /// Connections from the process to itself, for metrics and the watchdog. They speak text, need
     /// no login, never time out and are not counted as clients.
     pub internal: Vec<UnixStream>,
-    /// Otherwise the cores accept no client until they are ordered to.
+    /// Whether the cores accept clients at once. If not, they wait for an order to resume.
     pub accepts: bool,
     pub io: IoChoice,
     /// How long a core looks for work before it sleeps.
@@ -29,7 +29,8 @@ pub struct Plan {
     pub services: Arc<dyn Services>,
 }
 
-/// What a server's hash and clock begin with. One that keeps another's items takes both over.
+/// The seed of a server's hash and the start of its clock. A server that keeps another's items
+/// inherits both.
 #[derive(Clone, Copy, Debug)]
 pub struct StartingPoint {
     pub hash_seed: u64,

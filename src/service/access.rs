@@ -26,7 +26,7 @@ use crate::runtime::{ClientCertificates, Services};
 
 type Reloaded = Result<(), String>;
 
-/// The cores' side.
+/// The part that the cores call. None of its methods waits.
 pub struct CoreServices {
     certificates: ArcSwapOption<Certificates>,
     passwords: ArcSwapOption<Passwords>,
@@ -78,7 +78,7 @@ impl Reloader {
         Ok(Self { access: Arc::new(access), sources, waiters, cores: None })
     }
 
-    /// Takes the connection by which it tells the cores of new passwords, if there are any.
+    /// If there is a password file, opens the connection on which it tells the cores of a reload.
     pub fn connect(&mut self, connect: impl FnOnce() -> io::Result<UnixStream>) -> io::Result<()> {
         self.cores = self.sources.password_file.is_some().then(connect).transpose()?;
         Ok(())
@@ -141,7 +141,7 @@ impl Reloader {
         waiters.iter().for_each(|waiter| _ = waiter.send(outcome.clone()));
     }
 
-    /// Returns once every core has looked.
+    /// Returns once every core has closed the connections of users who are no longer in the file.
     fn disconnect_removed_users(&self) -> io::Result<()> {
         let Some(mut cores) = self.cores.as_ref() else { return Ok(()) };
         cores.write_all(b"check_logins\r\n")?;
@@ -149,7 +149,7 @@ impl Reloader {
     }
 }
 
-/// Puts in force what has been read, if there was anything to read.
+/// Replaces `current` by what was read. Returns `None` if there was no file to read.
 fn replace<T>(
     current: &ArcSwapOption<T>,
     read: Option<Result<T, Error>>,

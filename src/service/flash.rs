@@ -40,7 +40,7 @@ pub struct FlashFiles {
     pending: Vec<Pending>,
 }
 
-/// What is to become of a file, and how to leave it as it was found.
+/// The planned size and label of a file, and what is needed to undo a refused start.
 struct Pending {
     path: PathBuf,
     bytes: u64,
@@ -185,7 +185,7 @@ fn lock(path: &Path) -> Result<(File, Option<u64>), Error> {
     Ok((file, (!is_new).then_some(bytes)))
 }
 
-/// Takes a record lock, as memcached does, since that would not see an `flock`.
+/// Takes a record lock and not an `flock`, so that a memcached on the same file sees it.
 fn try_lock(file: &File) -> io::Result<bool> {
     let whole_file = libc::flock {
         l_type: libc::F_WRLCK as _,
@@ -237,8 +237,8 @@ fn grow(file: &File, bytes: u64, mut tick: impl FnMut()) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes the file read as zeroes, and keeps it allocated. Either way writes only the file system's
-/// map of the file, so that a large one is erased quickly.
+/// Makes the file read as zeroes, and keeps it allocated. Both methods change only the file
+/// system's metadata, so that a large one is erased quickly.
 fn erase(file: &File, bytes: u64) -> io::Result<()> {
     match fallocate(file, FallocateFlags::FALLOC_FL_ZERO_RANGE, 0, bytes as _) {
         Ok(()) => Ok(()),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::supervisor;
 
-/// One piece of work, which says nothing unless it is long.
+/// Reports on one piece of work, at most once in `INTERVAL`. Short work logs nothing.
 pub struct Progress {
     last_line: Instant,
 }
@@ -17,7 +17,7 @@ impl Progress {
         Self { last_line: Instant::now() }
     }
 
-    /// To be called whenever the work has advanced. Work that stands still gets no more time.
+    /// Call this whenever the work has advanced. Only then is systemd's time-out extended.
     pub fn tick(&mut self, line: fmt::Arguments<'_>) {
         if self.last_line.elapsed() >= Self::INTERVAL {
             self.last_line = Instant::now();

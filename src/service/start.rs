@@ -1,4 +1,4 @@
-//! A start, which changes nothing until it is sure to serve.
+//! Start-up, which changes nothing on disk until the server is sure to serve.
 //!
 //! [`Ready::new`] checks and claims all that the server needs. Whatever it refuses, the saved cache
 //! and the flash files stay as they were, and a predecessor goes on serving. Only [`Ready::serve`]
@@ -48,8 +48,8 @@ pub struct Ready {
     own_clients: OwnClients,
     door: Option<Door>,
     predecessor: Option<Predecessor>,
-    /// What the predecessor saves its items to, if it has one of the flash files. Two servers cannot
-    /// use that at once.
+    /// A file in memory to which the predecessor saves its items, if the two share a flash file.
+    /// Two servers cannot use one flash file at once, so the items cannot move over links.
     transfer_file: Option<File>,
 }
 
@@ -218,7 +218,7 @@ fn claim_as_root(
 ) -> Result<(Reloader, Signals, Listening), Error> {
     let mut listening = Listening::inherit(settings, offered)?;
     preflight::raise_limits(settings, warnings)?;
-    // Whoever can connect may already ask for a clean stop.
+    // Block signals before listening, so that a stop is clean as soon as a client can connect.
     let signals = Signals::block().map_err(system("block signals"))?;
     let reloader = Reloader::load(settings, || {
         listening.open_ports(settings)?;
@@ -238,7 +238,8 @@ fn claim_as_root(
 }
 
 impl OwnClients {
-    /// Starts those that are threads. Also returns the cores' ends of all their connections.
+    /// Connects each part, and starts the metrics and watchdog threads. Also returns the cores'
+    /// ends of the connections.
     fn connect(
         settings: &Settings,
         metrics: Option<TcpListener>,
@@ -268,7 +269,7 @@ fn random() -> Result<u64, Error> {
     })
 }
 
-/// For the calls that fail only where the process is starved or confined.
+/// Explains the failure of a call that fails only for lack of resources, or in a sandbox.
 fn system(task: &'static str) -> impl Fn(io::Error) -> Error {
     move |error| {
         let cure = "raise `ulimit -u` and `ulimit -n`, and check any sandbox";

@@ -56,7 +56,7 @@ impl Signals {
     }
 }
 
-/// Has systemd supervise that process in place of this one.
+/// Tells systemd to supervise the process `pid` in place of this one.
 pub fn announce_successor(pid: u32) {
     notify(&[NotifyState::MainPid(pid)]);
 }

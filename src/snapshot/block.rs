@@ -114,7 +114,8 @@ impl Block {
         (LABEL_BYTES + self.payload_bytes).next_multiple_of(ALIGNMENT)
     }
 
-    /// Frees the block's pages. A file system that cannot keeps them until the load is over.
+    /// Frees the block's pages. On a file system that cannot punch holes, they stay until the load
+    /// is over.
     pub fn discard(&self, file: &File) {
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         if let Err(error) = fallocate(file, punch, self.offset as i64, self.span_bytes() as i64) {
@@ -137,7 +138,7 @@ impl Block {
     }
 }
 
-/// The end of a file that was cut short is no error of the disk's.
+/// Warns once of a read error. Reaching the end of a truncated file is not worth a warning.
 fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> Option<()> {
     static WARNED: Once = Once::new();
     let error = match file.read_exact_at(bytes, offset) {

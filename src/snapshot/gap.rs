@@ -8,7 +8,7 @@ use crate::op::Time;
 #[derive(Clone, Copy, Debug)]
 pub struct Gap {
     pub down: Duration,
-    /// When it ended, on the new server's clock.
+    /// When the gap ended, on the new server's clock.
     pub now: Time,
 }
 
@@ -19,7 +19,8 @@ impl Gap {
         Self { down, now: Time::from_micros((header.now + down).micros() % 1_000_000) }
     }
 
-    /// When a span that was left at the save runs out, but no earlier than now.
+    /// When a span of time ends, of which `left` remained at the save. The result is never before
+    /// `now`.
     pub fn end_of(self, left: Duration) -> Time {
         self.now + left.saturating_sub(self.down)
     }

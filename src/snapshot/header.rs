@@ -183,13 +183,13 @@ impl FileHeader {
             items: rest.get_u64_le(),
             has_dictionaries: version > PLAIN_VERSION,
         };
-        // No server gets this far, and the next one must be able to count on.
+        // No real server reaches these values, and the next one's CAS must have room to rise.
         let is_sane = usize::from(header.shards) <= ShardId::LIMIT && header.last_cas < 1 << 63;
         is_sane.then_some(header).ok_or(Unreadable::Damaged)
     }
 }
 
-/// Sums up how `hasher` treats a key of every length.
+/// A checksum of how `hasher` hashes keys of every length. It changes if the hash function does.
 pub fn hash_check(hasher: &KeyHasher) -> u64 {
     let key: [u8; MAX_KEY_BYTES] = std::array::from_fn(|at| at as u8);
     let shards = (1..=MAX_KEY_BYTES).map(|len| hasher.hash(&key[..len]).shard(u16::MAX));

@@ -48,9 +48,10 @@ pub struct Loader<'f> {
     shards: u16,
     /// Hottest first.
     entries: Vec<BlockEntry>,
-    /// What each shard saved beside its items, if the shards own the same keys as they did then.
+    /// The blocks with each shard's flash state and layout. They are used only if the shards own
+    /// the same keys as at the save.
     notes: Vec<Block>,
-    /// By the shard that saved them.
+    /// The dictionaries, indexed by the shard that saved them.
     dictionaries: Vec<SavedDictionaries>,
     /// One for each shard, if all are there and fit the memory together.
     layouts: Option<Vec<SavedLayout>>,

@@ -14,8 +14,8 @@ pub struct Quota {
 }
 
 impl Quota {
-    /// Every shard has taken `first_bytes` from the start. None ends with less than `least_bytes`,
-    /// so that much is set aside for each.
+    /// Each shard starts with `first_bytes`. `least_bytes` are set aside for each, since none may
+    /// end with less.
     pub fn new(total_bytes: usize, shards: u16, first_bytes: usize, least_bytes: usize) -> Self {
         Self {
             total_bytes,

@@ -17,7 +17,7 @@ type Lowered = Result<Op, &'static str>;
 
 const PLAIN_GET: Get = Get { leases: true, ..Get::READ };
 
-/// Reads `mg <key> v`, if its other flags only word the reply and take no argument.
+/// Reads `mg <key> v`, if its other flags only shape the reply and take no argument.
 #[inline(always)]
 pub fn plain_get(input: &[u8]) -> Option<(usize, PlainGet<'_>)> {
     let (key, false, key_len) = well_formed_key(input.strip_prefix(b"mg ")?)? else { return None };

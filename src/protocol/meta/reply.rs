@@ -62,7 +62,8 @@ pub fn write(
     }
 }
 
-/// The short way to word a plain `mg` with the flags `asked`. Each returns the reply's length.
+/// The fast path for the reply to a plain `mg` with the flags `asked`. Each returns the reply's
+/// length.
 impl MetaStyle {
     #[inline(always)]
     pub fn write_hit(

@@ -58,7 +58,7 @@ impl Standby {
         self.threads.io_driver
     }
 
-    /// What the operator should know about the way they were started.
+    /// A notice for the operator, such as why the cores use epoll.
     pub fn notice(&self) -> Option<&String> {
         self.threads.notice.as_ref()
     }
@@ -68,7 +68,8 @@ impl Standby {
         self.threads.all.iter().map(|thread| thread.id).collect()
     }
 
-    /// `start_up_rows` are what `stats` says of the way in which the `stores` were filled.
+    /// Starts serving. `start_up_rows` are the rows of `stats utsuwa` that say how `stores` were
+    /// filled.
     pub fn serve(
         self,
         stores: Vec<Store>,

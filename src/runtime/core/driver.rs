@@ -51,9 +51,10 @@ enum Life {
         until: Time,
     },
     Draining,
-    /// Its clients are cut off, and runs of writes that are between their rounds still end.
+    /// Its clients are cut off. It still finishes the runs of writes that are between their two
+    /// rounds.
     Settling,
-    /// It goes on until every core has got this far.
+    /// It has nothing left to finish, but runs its peers' jobs until they have all settled too.
     Settled,
     Halted,
 }
@@ -66,7 +67,7 @@ pub struct Driver<I: Io> {
     /// Has the shard's backend, which only under `--lend` is ever away.
     lender: Lender,
     channels: Channels<Envelope<I::Socket>>,
-    /// Takes turns with the shard's list of messages.
+    /// Swapped with the shard's list of outgoing messages, so that neither is allocated again.
     outgoing: Vec<(ShardId, Message)>,
     borrower: Borrower,
     acceptor: Acceptor,
@@ -332,8 +333,8 @@ impl<I: Io> Driver<I> {
         Some(Duration::ZERO)
     }
 
-    /// Offers the CPU to its other threads after a busy spell, and between slices of maintenance.
-    /// After a lone request that would only delay the next.
+    /// Yields the CPU to other threads after a busy spell, and between slices of maintenance.
+    /// Yielding after a lone request would only delay the next one.
     fn give_way(&mut self) -> bool {
         let was_busy = self.backoff.end_spell();
         (was_busy || self.is_maintenance_due()) && self.backoff.give_way(self.now, &mut self.io)
@@ -392,7 +393,8 @@ impl<I: Io> Driver<I> {
         })
     }
 
-    /// Sends the shard's messages. A job that it can borrow for runs here, and may lead to more.
+    /// Sends the shard's messages. Under `--lend`, a job whose backend can be borrowed runs here
+    /// instead, and may lead to more messages.
     #[inline]
     fn publish(&mut self) {
         let shard = &mut self.shard;

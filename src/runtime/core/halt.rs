@@ -22,7 +22,7 @@ impl Halt {
         (Self { is_due: false.into(), all_halted: Barrier::new(cores.into()), stores }, received)
     }
 
-    /// Only a core that is stopping looks.
+    /// Orders the halt. A core checks for it only while it is draining.
     pub fn order(&self) {
         self.is_due.store(true, Ordering::Relaxed);
     }

@@ -1,4 +1,4 @@
-//! What one core's thread does once it has its place and its I/O.
+//! What one core's thread does once it is pinned and has its I/O: it builds its shard and serves.
 
 use std::rc::Rc;
 use std::sync::mpsc::Sender;

@@ -103,7 +103,7 @@ impl<S> Departures<S> {
     }
 }
 
-/// One core's side.
+/// The side of one core, which receives the orders.
 pub struct Orders<S> {
     id: ShardId,
     inbox: Receiver<Order<S>>,

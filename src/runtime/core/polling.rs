@@ -10,7 +10,8 @@ use crate::op::Time;
 /// Enough for a peer to wake up and answer.
 const LIMIT: Duration = Duration::from_micros(50);
 
-/// The back-off doubles with each poll in vain, and halves with each that pays.
+/// The back-off doubles after each poll that finds no message, and halves after each that finds
+/// one.
 const MOST_BACKOFF: u8 = 255;
 const BACKOFF_PER_SKIP: u8 = 4;
 

@@ -28,7 +28,7 @@ pub struct Threads {
     pub all: Vec<Thread>,
 }
 
-/// It ends if its inbox is dropped unused.
+/// A core's thread, which waits for its [`Launch`]. It ends if `inbox` is dropped first.
 pub struct Thread {
     pub id: Pid,
     pub inbox: SyncSender<Launch>,

@@ -1,10 +1,10 @@
 //! Lets another thread that wants this CPU go first, once, before the core sleeps.
 //!
-//! Where clients share the CPU, they then queue several requests for a core that is still awake,
-//! in place of waking it for each. On a CPU of its own the core loses one system call. But a
-//! neighbour that never waits would keep the CPU for a whole time slice, which a sleeping core
-//! could have cut short, so every long absence doubles a pause in this yielding. Through a long pause
-//! the core has short time slices, with which it does cut the neighbour short.
+//! Clients that share the CPU can then queue several requests while the core is awake, and need not
+//! wake it for each. On a CPU of its own, the core loses one system call. But a neighbour that
+//! never blocks would keep the CPU for a whole time slice. So after each long absence the core
+//! stops yielding for a pause, which doubles each time. During a long pause it asks for short time
+//! slices, which let it preempt that neighbour.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONG_PAUSE: Duration = Duration::from_millis(32);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// A useful absence takes this fraction off the pause.
+/// Each useful absence shortens the pause by one part in this many.
 const FORGIVENESS: u32 = 32;
 
 /// This many events without a rest are about three requests.
@@ -56,7 +56,8 @@ impl YieldBackoff {
         true
     }
 
-    /// Clients that share the CPU must not be cut short, so this is only for a busy neighbour.
+    /// Asks for short time slices only beside a busy neighbour, since they would also preempt
+    /// clients that share the CPU.
     #[inline]
     pub fn review_slices(&mut self, now: Time, io: &mut impl Io) {
         let has_busy_neighbour = now < self.resume_at && self.pause >= LONG_PAUSE;

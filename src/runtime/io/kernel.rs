@@ -43,7 +43,7 @@ impl Bell {
     }
 }
 
-/// The same for every core of a server.
+/// What the I/O drivers of all cores share.
 pub struct Common {
     started: Instant,
     pub(super) bell: Arc<Bell>,

@@ -50,7 +50,7 @@ pub trait Io: Sized {
         std::thread::yield_now();
     }
 
-    /// With short time slices, the core goes before those threads when it wakes.
+    /// With short time slices, the core preempts other threads on its CPU when it wakes.
     fn set_short_slices(&mut self, are_short: bool) {
         time_slice::set_short(are_short);
     }
@@ -131,7 +131,7 @@ pub trait Buffers {
     }
 }
 
-/// What is done to a socket at once. Each of these fails only if the client is gone, which the
+/// The calls on a socket that never wait. Each fails only if the client is gone, which the
 /// operations under way then report.
 pub trait Socket {
     fn id(&self) -> SocketId;

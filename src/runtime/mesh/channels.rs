@@ -10,7 +10,7 @@ pub use super::queue::Urgency;
 use super::queue::{self, Receiver, Sender};
 use crate::op::ShardId;
 
-/// A core that is this far behind gains nothing from more.
+/// The length of each core's queue. A longer one would not help a core that is this far behind.
 const QUEUE_SLOTS: usize = 512;
 
 struct PeerSender<T> {
@@ -27,7 +27,7 @@ pub struct Channels<T> {
     unsent: Vec<(ShardId, T)>,
     /// The peers with unsent messages.
     addressed: Vec<ShardId>,
-    /// Takes turns with `unsent`.
+    /// Swapped with `unsent` during a flush, so that neither is allocated again.
     spare: Vec<(ShardId, T)>,
     /// The cores that have yet to say that they can halt.
     unsettled: Arc<AtomicU16>,

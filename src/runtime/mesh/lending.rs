@@ -59,8 +59,8 @@ impl Slots {
 
 /// The backends that one core has borrowed in one round.
 ///
-/// A lone client's jobs are tiny, so the cache misses of each would follow those of the last.
-/// Held together for a moment, the backends can fetch their buckets and items side by side.
+/// A lone client's jobs are tiny, so their cache misses would come one after another. Holding
+/// several backends for a moment lets their buckets and items be prefetched together.
 pub(in crate::runtime) struct Borrower {
     core: ShardId,
     loans: Vec<(ShardId, Message, Box<Loan>)>,

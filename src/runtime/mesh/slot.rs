@@ -1,8 +1,8 @@
 //! The place where a core leaves something for its peers to borrow, one at a time.
 //!
-//! Nobody ever waits. A peer that finds the slot empty does without. An owner that finds it
-//! borrowed leaves a mark, and the borrower that then brings it back is told to call the owner.
-//! From the mark on nobody else can borrow, so the owner cannot starve.
+//! Nobody ever waits. A peer that finds the slot empty sends a message instead. An owner that finds
+//! it borrowed marks it as wanted, and the borrower is then told to notify the owner when it gives
+//! the thing back. Nobody else can borrow a wanted thing, so the owner cannot starve.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;

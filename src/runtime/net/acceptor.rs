@@ -27,7 +27,7 @@ pub struct Acceptor {
     resume_at: Time,
     warn_at: Time,
     stopped: bool,
-    /// Stopped only until it is released.
+    /// Whether a handover has paused accepting, until [`Self::release`].
     is_held: bool,
 }
 

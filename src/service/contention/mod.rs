@@ -1,6 +1,6 @@
 //! Says when the set-up does not suit the load, from the kernel's counts for the shards' threads.
 //!
-//! The service's own thread reads them, so the cores pay nothing.
+//! The main thread reads those counts, so the cores do no work for it.
 
 mod verdict;
 

@@ -130,7 +130,7 @@ impl Tunnel {
 }
 
 impl CarriedSocket {
-    /// Returns nothing if there is no news, and no bytes when the input ends or fails.
+    /// Returns `None` if nothing has arrived, and an empty slice once when the input ends or fails.
     fn read<'b>(&mut self, buffer: &'b mut [u8]) -> Option<&'b [u8]> {
         if self.has_input_ended {
             return None;

@@ -16,7 +16,7 @@ use super::message::HandoverMessage;
 
 pub struct Channel {
     socket: Socket,
-    /// Who the other process was when it connected, or began to listen.
+    /// The credentials that the other process had when it connected, or began to listen.
     pub peer: UnixCredentials,
 }
 

@@ -46,7 +46,7 @@ pub enum HandoverMessage {
         listener: u32,
         state: Detached,
     },
-    /// Ends the descriptors of an offer, or the connections.
+    /// Follows the last descriptor of an offer, and the last connection.
     Done,
     Taken,
     /// With the socket of `--handover`.

@@ -51,14 +51,14 @@ pub enum Search {
     Found(Box<Predecessor>, Offered),
 }
 
-/// What the old server has given up for good.
+/// The clients and the handover socket, once the old server has committed to giving them up.
 pub struct Inheritance {
     clients: Vec<Departure<Socket>>,
     door: Door,
 }
 
 impl Predecessor {
-    /// Whatever comes of this, the running server goes on serving.
+    /// Looks for a running server at the socket of `--handover`. That goes on serving in any case.
     pub fn find(settings: &Settings, fingerprint: u64) -> Result<Search, Error> {
         let Some(path) = &settings.handover else { return Ok(Search::Nobody) };
         let own_uid = process::final_uid(settings.user.as_deref())?;
@@ -80,8 +80,8 @@ impl Predecessor {
         }
     }
 
-    /// Refuses to replace a server that has other clients, as a second instance would that was
-    /// given the first one's socket by mistake.
+    /// Refuses to replace a server that listens only on other addresses. That is probably another
+    /// instance, whose `--handover` socket was given by mistake.
     pub fn check_shares_listener(&self, listening: &Listening) -> Result<(), Error> {
         if self.listeners.iter().any(|(address, _)| listening.position(address).is_some()) {
             return Ok(());
@@ -142,7 +142,8 @@ impl Predecessor {
         };
         let (own_listeners, mut clients) =
             (Vec::from_iter(self.listeners.iter().map(admit)), Vec::new());
-        // Keeps a descriptor free for the door, which comes when it is too late to give up.
+        // Keep a descriptor free for the handover socket, which arrives when it is too late to give
+        // up.
         let spare = self.channel.as_fd().try_clone_to_owned()?;
         self.channel.send(&HandoverMessage::Ready, file.map(AsFd::as_fd))?;
         loop {
@@ -179,8 +180,8 @@ impl Predecessor {
         Ok(())
     }
 
-    /// If the old server has ended, failing would leave no server at all. This process then starts
-    /// again, and finds nobody.
+    /// Ends a failed handover. If the old server has gone, exiting would leave no server at all, so
+    /// this process restarts itself and starts without a predecessor.
     fn give_up(&self, mut error: io::Error) -> Error {
         sleep(RETRY_PAUSE);
         if let Ok(None) = connect(&self.path) {

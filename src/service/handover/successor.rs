@@ -24,8 +24,8 @@ use crate::service::supervisor;
 /// How long a successor may be silent while this server's clients may be waiting.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// After a failed accept, which would fail again at once if descriptors have run out, and between
-/// attempts to detach the clients.
+/// The pause between attempts to detach the clients, and after a failed accept, which would fail
+/// again at once if descriptors have run out.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// What a successor gets a copy of, while this server goes on using it.

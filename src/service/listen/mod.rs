@@ -23,7 +23,7 @@ pub struct Listening {
     are_inherited: bool,
     metrics: Option<Socket>,
     socket_file: Option<OwnedFile>,
-    /// What is left of a predecessor's sockets, as this server finds uses for them.
+    /// The predecessor's sockets that this server has not taken into use.
     offered: Offered,
 }
 

@@ -26,7 +26,7 @@ use self::rate::RateLimit;
 static VERBOSITY: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
-    /// One for each place that logs, so that a flood of one message hides no other.
+    /// A limit for each call site, so that a flood of one message hides no other.
     static RATE_LIMITS: RefCell<HashMap<Identifier, RateLimit>> = RefCell::default();
 }
 

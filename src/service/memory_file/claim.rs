@@ -1,4 +1,5 @@
-//! Making the file at a path this server's own, without harming one that is somebody else's.
+//! Claims the file of `-e` for this server, without harming a file that belongs to another program
+//! or user.
 //!
 //! The server holds a lock on the file for as long as it lives. While it serves, the file holds a
 //! header and no items, so a crash leaves nothing to load.
@@ -13,7 +14,7 @@ use crate::service::private_file::{MODE, close_to_others, find_file, is_own, is_
 use crate::service::progress::Progress;
 use crate::snapshot::{FileHeader, FileState, Unreadable};
 
-/// What is added to the name of a file that is somebody else's, to name the one beside it.
+/// If the named file belongs to somebody else, the server uses that name with this extension added.
 const EXTENSION: &str = "utsuwa";
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(5);
@@ -45,9 +46,9 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Takes the file at `path`, or the one beside it if that is somebody else's. Once there is one
-    /// beside it, that stays in use, so that removing the other file loses nothing. A file that a
-    /// predecessor `holds` is shared with it.
+    /// Takes the file at `path`, or `path.utsuwa` if that belongs to somebody else. Once
+    /// `path.utsuwa` exists it stays in use, so that removing the other file loses nothing. A file
+    /// that a predecessor `holds` is shared with it.
     pub fn take(path: &Path, holds: &[File]) -> Result<Self, Denied> {
         let beside = path.with_added_extension(EXTENSION);
         if beside.exists()

@@ -7,7 +7,7 @@ use nix::time::{ClockId, clock_gettime};
 
 use crate::snapshot::Moment;
 
-/// Reads them together with the process's own.
+/// Reads the boot clock and the wall clock, together with the process's monotonic clock.
 pub fn now() -> (Moment, Instant) {
     let boot_id = boot_id().unwrap_or(0);
     let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

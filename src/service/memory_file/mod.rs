@@ -26,7 +26,7 @@ pub struct MemoryFile {
     /// As `-e` names it. The claim may be on the file beside it.
     path: PathBuf,
     claim: Result<Claim, Denied>,
-    /// What there is to load, until that is done.
+    /// The saved cache until it is loaded. Afterwards, or if there is none, the outcome.
     found: Result<(FileHeader, Gap), LoadOutcome>,
     found_at: Instant,
 }
@@ -167,7 +167,8 @@ pub fn load_handed_over(
     let (moment, instant) = clock::now();
     let (stores, outcome) = match FileHeader::read(file) {
         Ok(Some(header)) => {
-            // The gap assumes a clock in its first second. This one has run for whole seconds more.
+            // `Gap::after` assumes a clock that has just started. Add the whole seconds that this
+            // one has run.
             let mut gap = Gap::after(&header, moment.since(header.stopped).unwrap_or_default());
             let secs = origin.time_at(instant).since(gap.now) + Duration::from_millis(500);
             gap.now = gap.now + Duration::from_secs(secs.as_secs());

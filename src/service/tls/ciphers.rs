@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use rustls::CipherSuite::{self, *};
 
-/// Under OpenSSL's names. Bit `n` of a set of suites stands for the `n`th.
+/// The suites, with OpenSSL's names. Bit `n` of a set of suites stands for the `n`th.
 const SUITES: [(&str, CipherSuite); 9] = [
     ("TLS_AES_256_GCM_SHA384", TLS13_AES_256_GCM_SHA384),
     ("TLS_AES_128_GCM_SHA256", TLS13_AES_128_GCM_SHA256),
@@ -46,7 +46,8 @@ const CLASSES: [(&str, u16); 8] = [
     ),
 ];
 
-/// How the name of any suite ends.
+/// The last parts of OpenSSL's suite names. They tell a suite that rustls lacks from a misspelt
+/// word.
 const LAST_PARTS: &str = "SHA SHA256 SHA384 MD5 POLY1305 OLD CCM CCM8 8 GOST89 GOST94 SM3";
 
 /// These sort the list, or set a level of security that every suite here meets.

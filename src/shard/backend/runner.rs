@@ -128,7 +128,7 @@ impl<'a> Runner<'a> {
             return Ok(());
         }
         loop {
-            if self.may_take_short_way() {
+            if self.may_take_fast_path() {
                 replies.push_while(calls, |entry, space| {
                     (entry.owner == shard).then(|| self.read(calls, entry, space))?
                 });
@@ -241,10 +241,10 @@ impl<'a> Runner<'a> {
 
     #[inline(always)]
     fn run_part(&mut self, part: &mut Part) -> Result<(), Pause> {
-        let (mode, may_take_short_way) = (Mode::Parallel(part.round()), self.may_take_short_way());
+        let (mode, may_take_fast_path) = (Mode::Parallel(part.round()), self.may_take_fast_path());
         while let Some((body, entry, space)) = part.next_call() {
             let (calls, caller, space_bytes) = (body.calls(), body.caller(), space.len());
-            let ran = match may_take_short_way.then(|| self.read(calls, entry, space)).flatten() {
+            let ran = match may_take_fast_path.then(|| self.read(calls, entry, space)).flatten() {
                 Some(len) => Ok(len),
                 None => self.call(calls, entry, caller, mode, space),
             };
@@ -262,7 +262,7 @@ impl<'a> Runner<'a> {
     }
 
     #[inline(always)]
-    fn may_take_short_way(&self) -> bool {
+    fn may_take_fast_path(&self) -> bool {
         !self.is_watchful && self.intents.is_empty()
     }
 

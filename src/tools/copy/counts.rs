@@ -23,7 +23,7 @@ impl CopyCounts {
         self.first_failure.get_or_insert(why);
     }
 
-    /// Any failed item makes it an error.
+    /// An error if any item has failed.
     pub fn verdict(self) -> Result<(), Error> {
         let failure = |why| Err(Error(format!("some items failed; first, {why}")));
         self.first_failure.map_or(Ok(()), failure)

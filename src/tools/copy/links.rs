@@ -88,7 +88,7 @@ async fn split(remote: Remote) -> io::Result<(ReadHalf, WriteHalf)> {
         let (input, output) = socket.into_split();
         return Ok((Box::new(unread.chain(input)), Box::new(output)));
     };
-    // The session that exists takes the place of the one that would be begun.
+    // Replace the new TLS session by the one that has already done its handshake.
     let adopt = |fresh: &mut _| *fresh = session;
     let stream = TlsConnector::from(peer.config).connect_with(peer.name, socket, adopt).await?;
     let (input, output) = tokio::io::split(stream);

@@ -44,7 +44,7 @@ impl FreeMemory {
         Ok(())
     }
 
-    /// Notes that TO has answered for so much of what was claimed.
+    /// Notes that TO has answered the writes for `bytes` of what was claimed.
     pub fn release(&mut self, bytes: u64) {
         self.claimed_bytes -= bytes;
     }
@@ -54,7 +54,7 @@ impl FreeMemory {
         if stats.count("evictions") > self.first_evictions {
             return Err(self.to.error(format_args!("has begun to evict: {CURE}")));
         }
-        // Full memory only sends values to flash, so evictions are the one sign.
+        // With flash, full memory loses no item, so only evictions show that TO is full.
         if stats.count("extstore_limit_maxbytes") > 0 {
             return Ok(u64::MAX);
         }

@@ -84,7 +84,7 @@ pub fn probe_last_cas(from: &mut Remote) -> Result<u64, Error> {
     let highest = (0..2 * CAS_PROBES).try_fold(None, |highest, _| {
         Ok::<_, Error>(field::<u64>(&from.line()?, "c").max(highest))
     })?;
-    // A full server under -M stores no probe. No counter has kept up with the microseconds.
+    // A full server under -M stores no probe. Unix time in microseconds is then above any CAS.
     Ok(highest.unwrap_or_else(unix_micros))
 }
 

@@ -16,10 +16,10 @@ use crate::runtime::start_error::StartError;
 pub trait Executor: Sized + 'static {
     type Io: Io<Socket = Socket> + AttachFiles;
 
-    /// As `stats settings` has it.
+    /// The driver's name in `stats settings`.
     const IO_DRIVER: &str;
 
-    /// Both are for the calling thread, wherever that has been pinned.
+    /// Makes the executor and its I/O for the calling thread, which must already be pinned.
     fn new(id: ShardId, common: Arc<Common>) -> io::Result<(Self, Self::Io)>;
 
     /// Explains a failure of [`Executor::new`], or to start the thread for it.

@@ -166,8 +166,8 @@ impl Io for Epoll {
         !self.due.is_empty()
     }
 
-    /// A turn that has events already, as the one after a send does, need not ask for more. Only
-    /// every other turn may do without, so that no client waits for the others to run dry.
+    /// A turn that already has events, as after a send, may skip `epoll_wait`. But no two turns in
+    /// a row may, so that busy clients cannot starve the others.
     fn enter(&mut self, wait: Option<Duration>) -> io::Result<usize> {
         self.turn_bytes = 0;
         self.polled_last_turn = self.due.is_empty() || !self.polled_last_turn;
@@ -241,7 +241,7 @@ impl Epoll {
         self.due.push_back(Due::Event(event));
     }
 
-    /// By a peer, or by a helper with a result.
+    /// Handles a wake-up from a peer, or from a disk helper that has a result.
     fn woken(&mut self) {
         self.report(Event::Nothing);
         while let Some((request, result)) = self.helpers.as_mut().and_then(Helpers::poll) {

@@ -31,7 +31,7 @@ pub struct SocketState {
     seen: i32,
     may_have_input: bool,
     receive: Option<Receive>,
-    /// Whether the connection stands in line for [`Self::read`].
+    /// Whether a [`Self::read`] is queued for the connection.
     read_claimed: bool,
     /// A send that waits for space.
     blocked: Option<Payload>,
@@ -54,7 +54,8 @@ impl SocketState {
         }
     }
 
-    /// Forgets the socket. A place in line stays, and passes to the next user of the id.
+    /// Forgets the socket. A read that is already queued stays queued, for the next connection with
+    /// this id.
     pub fn clear(&mut self) {
         *self = Self { read_claimed: self.read_claimed, ..Self::default() };
     }
@@ -76,7 +77,7 @@ impl SocketState {
         self.receive.take().is_some()
     }
 
-    /// Says whether the connection should join the line for [`Self::read`].
+    /// Returns whether the caller should queue a [`Self::read`], and if so notes that it is queued.
     #[inline]
     pub fn claim_read(&mut self) -> bool {
         self.may_have_input

@@ -43,7 +43,7 @@ impl Polls {
         slot.fd.take().map(|_| PollId { conn, serial: slot.serial })
     }
 
-    /// What `poll` is on, unless it has been stopped.
+    /// The descriptor that `poll` watches, unless the poll has been stopped.
     pub fn descriptor(&self, poll: PollId) -> Option<RawFd> {
         self.0.get(poll.conn.index()).filter(|slot| slot.serial == poll.serial)?.fd
     }

@@ -61,20 +61,20 @@ struct SocketEntry<I: Io> {
     listed: bool,
     shut_down: bool,
     listener: Option<usize>,
-    /// What has been read still runs, but no more is read.
+    /// The server is stopping: input that has been read still runs, but no more is read.
     draining: bool,
     leaving: Option<Box<Unsent>>,
 }
 
 pub struct Sockets<I: Io> {
     entries: Vec<Option<SocketEntry<I>>>,
-    /// Sockets to look at for reasons of their own, beside those that the shard names.
+    /// Sockets whose own state has changed. The frontend names further ones.
     changed: Vec<ConnId>,
     starved: VecDeque<ConnId>,
     to_recheck: Vec<ConnId>,
     recheck_at: Time,
     spare_records: Vec<Vec<u8>>,
-    /// The server is stopping, so every connection is.
+    /// The server is stopping, so new connections start out draining.
     draining: bool,
 }
 
@@ -163,7 +163,8 @@ impl<I: Io> Sockets<I> {
         self.changed.extend((0..self.entries.len() as u32).map(ConnId));
     }
 
-    /// Tells every client that is left that no more will come, so that none waits out a save.
+    /// Tells every client that is left that no more will come, so that none waits for the whole
+    /// save.
     pub fn cut_off(&self) {
         self.entries.iter().flatten().for_each(|entry| entry.socket.shut_down(Shutdown::Both));
     }
