@@ -21,6 +21,9 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 const STREAM_PATIENCE: Duration = Duration::from_secs(2);
 const STREAM_INTERVAL: Duration = Duration::from_millis(10);
 
+/// What all cores together may have left of such values, which is then copied to the successor.
+const FEW_STREAM_BYTES: usize = 32 << 20;
+
 /// A stop gives up on the rest of a move after so many looks at it have shown no progress.
 const MOST_IDLE_LOOKS: u32 = 30;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -44,7 +47,7 @@ impl Control {
     /// that have begun are finished, and since one may be `refresh_certs`, `duties` go on meanwhile.
     pub fn detach(&mut self, duties: &mut Duties) -> Option<Vec<Departure<Socket>>> {
         let begun = Instant::now();
-        while self.pause(ClientPause::LargeReads) == Some(Obstacle::Streams)
+        while matches!(self.pause(ClientPause::LargeReads), Some(Obstacle::Streams(bytes)) if bytes > FEW_STREAM_BYTES)
             && begun.elapsed() < STREAM_PATIENCE
         {
             duties.wait(Some(STREAM_INTERVAL), None);
@@ -129,10 +132,13 @@ impl Control {
         self.cores.all_stats().ok().and_then(|stats| stats.number(name)).unwrap_or(0.0) as u64
     }
 
-    /// Returns the greatest obstacle that any core has.
+    /// Returns the obstacles of all cores as one.
     fn pause(&mut self, pause: ClientPause) -> Option<Obstacle> {
         let answers = self.commander.pause(pause);
         self.bell.ring();
-        answers.iter().max().flatten()
+        answers.iter().flatten().reduce(|one, other| match (one, other) {
+            (Obstacle::Streams(one), Obstacle::Streams(other)) => Obstacle::Streams(one + other),
+            _ => Obstacle::Deletion,
+        })
     }
 }

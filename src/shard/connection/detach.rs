@@ -32,10 +32,10 @@ pub enum ClientPause {
 }
 
 /// A reason to put off detaching.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// So much of large values is still to send that it had better go out first.
-    Streams,
+    /// This many bytes of large values are still to send, and had better go out first.
+    Streams(usize),
     /// A `delete_prefix`, which may take long and must not be cut short.
     Deletion,
 }
@@ -86,7 +86,7 @@ impl Frontend {
                 streaming_bytes += left_bytes;
             }
         }
-        obstacle.or((streaming_bytes > MOST_STREAMING_BYTES / 4).then_some(Obstacle::Streams))
+        obstacle.or((streaming_bytes > 0).then_some(Obstacle::Streams(streaming_bytes)))
     }
 
     /// Closes a connection of a paused core and returns its state, if it has come to rest. Its admin
