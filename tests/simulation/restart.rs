@@ -48,6 +48,7 @@ pub fn save_and_load(
 pub fn follow(stores: Vec<Store>, [last, next]: [&Scenario; 2], at: &mut Surroundings) -> Mover {
     // A client of the source may be idle for as long as that is frozen.
     let settings = Scenario { idle_timeout: false, ..last.clone() }.settings();
+    let last_cas = stores.iter().map(|it| it.summary(at.cluster.uptime()).last_cas).max();
     let weather = Weather::draw(&mut at.rng);
     at.source = Some(at.cluster.revive(&settings, last.entry_cores, stores, weather));
     let settings = next.settings();
@@ -57,7 +58,7 @@ pub fn follow(stores: Vec<Store>, [last, next]: [&Scenario; 2], at: &mut Surroun
         // After a break in Pass, CAS values start anew as after a crash. The checks tell values
         // apart by their CAS, so here they start where no earlier server has been.
         if next.mishap == Mishap::InPass {
-            store.raise_cas(next.restarts_done << 40);
+            store.raise_cas(last_cas.unwrap_or(0) + (1 << 24));
         }
         store
     };

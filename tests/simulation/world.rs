@@ -25,7 +25,7 @@ const LONGEST_HOLD_UP: Micros = 4 * SECOND;
 /// source that is also frozen twice.
 const LONGEST_DISK_WAIT: Micros = 20 * SECOND;
 const LONGEST_SOURCE_WAIT: Micros = 300 * SECOND;
-const MOST_ROUNDS: usize = 2_000_000;
+const MOST_ROUNDS: usize = 10_000_000;
 
 /// A place for one connection after another.
 struct Seat {
