@@ -1,4 +1,4 @@
-//! The main thread's hold on its own cores during a handover, in either process.
+//! How the main thread controls its own cores during a handover, in either process.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -24,7 +24,7 @@ const STREAM_INTERVAL: Duration = Duration::from_millis(10);
 /// What all cores together may have left of such values, which is then copied to the successor.
 const FEW_STREAM_BYTES: usize = 32 << 20;
 
-/// A stop gives up on the rest of a move after so many looks at it have shown no progress.
+/// A stopping server gives up on the rest of a move after this many checks without progress.
 const MOST_IDLE_LOOKS: u32 = 30;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -34,7 +34,7 @@ pub struct Control {
     bell: Arc<Bell>,
     /// An internal connection to the cores.
     cores: Client<UnixStream>,
-    /// Those of the latest move, to this server or from it.
+    /// The links of the latest move of items, to this server or from it.
     links: Links,
 }
 
