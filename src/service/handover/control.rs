@@ -46,13 +46,7 @@ impl Control {
     /// Takes all clients off the cores, unless a `delete_prefix` would keep them waiting. Commands
     /// that have begun are finished, and since one may be `refresh_certs`, `duties` go on meanwhile.
     pub fn detach(&mut self, duties: &mut Duties) -> Option<Vec<Departure<Socket>>> {
-        let begun = Instant::now();
-        while matches!(self.pause(ClientPause::LargeReads), Some(Obstacle::Streams(bytes)) if bytes > FEW_STREAM_BYTES)
-            && begun.elapsed() < STREAM_PATIENCE
-        {
-            duties.wait(Some(STREAM_INTERVAL), None);
-        }
-        if self.pause(ClientPause::All) == Some(Obstacle::Deletion) {
+        if self.pause_clients(duties) == Some(Obstacle::Deletion) {
             self.resume(Vec::new());
             return None;
         }
@@ -130,6 +124,27 @@ impl Control {
 
     fn figure(&mut self, name: &str) -> u64 {
         self.cores.all_stats().ok().and_then(|stats| stats.number(name)).unwrap_or(0.0) as u64
+    }
+
+    /// Pauses all clients, at a moment when little of large values is half sent if one comes soon.
+    fn pause_clients(&mut self, duties: &mut Duties) -> Option<Obstacle> {
+        let is_much = |it| matches!(it, Some(Obstacle::Streams(bytes)) if bytes > FEW_STREAM_BYTES);
+        let begun = Instant::now();
+        while begun.elapsed() < STREAM_PATIENCE {
+            if is_much(self.pause(ClientPause::LargeReads)) {
+                duties.wait(Some(STREAM_INTERVAL), None);
+                continue;
+            }
+            // A client's first large read shows only when its window has come back.
+            let paused = Instant::now();
+            while paused.elapsed() < STREAM_INTERVAL {
+                match self.pause(ClientPause::All) {
+                    obstacle if is_much(obstacle) => _ = duties.wait(Some(POLL_INTERVAL), None),
+                    obstacle => return obstacle,
+                }
+            }
+        }
+        self.pause(ClientPause::All)
     }
 
     /// Returns the obstacles of all cores as one.

@@ -20,6 +20,9 @@ const PIECE_BYTES: usize = 16 << 10;
 /// core closes the connections that would take those copies past this.
 const MOST_STREAMING_BYTES: usize = 64 << 20;
 
+/// Once all clients are paused, a window that has not come back is taken to bring this much.
+const UNKNOWN_REPLY_BYTES: usize = 1 << 20;
+
 /// Which clients of a core get no turn. Large values that are half sent always go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientPause {
@@ -61,7 +64,8 @@ pub struct Detached {
 impl Frontend {
     /// Sets which clients are paused, and returns any reason to put off detaching them.
     pub fn set_pause(&mut self, pause: ClientPause) -> Option<Obstacle> {
-        self.pause = pause;
+        let was_all = std::mem::replace(&mut self.pause, pause) == ClientPause::All;
+        let is_eased = pause == ClientPause::Off || (was_all && pause == ClientPause::LargeReads);
         let (mut streaming_bytes, mut obstacle) = (0, None);
         for id in self.connections.ids() {
             let Some(conn) = self.connections.get(id) else { continue };
@@ -71,19 +75,23 @@ impl Frontend {
             let left_bytes = match conn.stream() {
                 Some(stream) => stream.left_bytes,
                 // Its window is on another core, so estimate what it may be streaming.
-                None if conn.phase() == Phase::Running => conn.reply_hint_bytes as usize,
+                None if conn.phase() == Phase::Running && next_admin(conn).is_none() => {
+                    let least = if pause == ClientPause::All { UNKNOWN_REPLY_BYTES } else { 0 };
+                    least.max(conn.reply_hint_bytes as usize)
+                }
                 None => 0,
             };
-            if pause == ClientPause::Off {
-                self.handle_resume(id);
-            } else if pause == ClientPause::Final
+            if pause == ClientPause::Final
                 && conn.stream().is_some()
                 && streaming_bytes + left_bytes > MOST_STREAMING_BYTES
             {
                 self.journal.note_slow_kick(conn, "it was owed too much at a handover");
                 self.abandon(id);
-            } else {
-                streaming_bytes += left_bytes;
+                continue;
+            }
+            streaming_bytes += left_bytes;
+            if is_eased {
+                self.handle_resume(id);
             }
         }
         obstacle.or((streaming_bytes > 0).then_some(Obstacle::Streams(streaming_bytes)))
