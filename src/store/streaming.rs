@@ -56,6 +56,12 @@ impl Store {
         pins.remove(slab, pin);
     }
 
+    /// For a store that has stopped, and so has no readers left.
+    pub fn unpin_all(&mut self) {
+        let (pins, slab) = self.items.pins_mut();
+        pins.clear(slab);
+    }
+
     /// Whether the requests that were postponed with `Ticket::PINS` should run again.
     pub fn take_pin_change(&mut self) -> bool {
         self.items.pins_mut().0.take_change()

@@ -263,7 +263,8 @@ impl Backend {
         &mut self.observers
     }
 
-    pub fn into_store(self) -> Store {
+    pub fn into_store(mut self) -> Store {
+        self.store.unpin_all();
         self.store
     }
 

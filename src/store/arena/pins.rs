@@ -124,6 +124,13 @@ impl Pins {
         chain::free(slab, Some(pin.first))
     }
 
+    /// Ends every pin.
+    pub fn clear(&mut self, slab: &mut Slab) {
+        while let Some(pin) = self.pins.last() {
+            self.remove(slab, pin.id);
+        }
+    }
+
     /// Frees the chain of an item that goes, or makes it an orphan if it is pinned. Returns how many
     /// links it has freed.
     pub fn release_chain(&mut self, slab: &mut Slab, first: Chunk) -> usize {
