@@ -269,7 +269,7 @@ impl Backend {
     }
 
     /// Advances following. A moved item that lacks memory is tried again once no ask for memory is
-    /// open.
+    /// open, or once a reader has finished or stalled.
     #[cold]
     fn review_following(&mut self) {
         if self.following.advance(&mut self.store, self.clock) {
@@ -278,6 +278,10 @@ impl Backend {
         self.allowance.review(&self.store, self.clock.now);
         if !self.allowance.is_asking() {
             self.following.handle_ticket(Ticket::MEMORY);
+        }
+        if self.store.take_pin_change() {
+            self.waiters.wake(Ticket::PINS, &mut self.runnable);
+            self.following.handle_ticket(Ticket::PINS);
         }
         self.observe_evictions();
     }

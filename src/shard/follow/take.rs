@@ -81,6 +81,8 @@ impl Taker {
         if flush_at.is_some() && self.flush_at.is_none() {
             at.store.flush(flush_at, at.now);
             self.flush_at = flush_at;
+            // It may be due already, and items that were read before it may be next on the link.
+            self.handle_time(at.now);
         }
     }
 
