@@ -179,6 +179,7 @@ impl Client {
             && (at.server(self.is_on_source).socket(self.link).is_released()
                 || !at.server(self.is_on_source).socket(self.link).replies.is_empty()
                 || self.written_bytes < self.stream.len()
+                || self.waits_in_vain(at)
                 || self.has_rested(at) && !self.is_waiting())
     }
 
@@ -189,6 +190,9 @@ impl Client {
         if at.server(self.is_on_source).socket(self.link).is_released() {
             let has_read_all = at.server(self.is_on_source).socket(self.link).replies.is_empty();
             return has_read_all && self.conclude(at);
+        }
+        if self.waits_in_vain(at) {
+            at.server(self.is_on_source).client(self.link, |socket| socket.hang_up());
         }
         let is_between_bursts = self.written_bytes == self.stream.len() && !self.is_waiting();
         if is_between_bursts && self.has_rested(at) {
@@ -202,6 +206,13 @@ impl Client {
             self.stalled_until = at.now() + pause;
         }
         false
+    }
+
+    /// Whether it has sent everything, and the server has said that no more replies will come.
+    fn waits_in_vain(&self, at: &Surroundings) -> bool {
+        self.is_waiting()
+            && self.written_bytes == self.stream.len()
+            && at.server(self.is_on_source).socket(self.link).is_half_closed()
     }
 
     fn has_rested(&self, at: &Surroundings) -> bool {

@@ -236,6 +236,19 @@ fn every_promise_holds_under_seeded_faults() {
     assert!(failures.is_empty(), "{} failures:\n{}\n{hint}", failures.len(), failures.join("\n"));
 }
 
+/// These seeds reach cases that few others do.
+#[test]
+fn rare_cases_hold() {
+    let cases = [
+        ("a flush falls due while the new process is stopped", Kind::Upgrades, 101_426),
+        ("a moved item waits for the memory of a reader", Kind::Compression, 101_067),
+        ("a reply is cut off just before a handover", Kind::Handovers, 100_527),
+    ];
+    for (case, kind, seed) in cases {
+        assert_eq!(simulate(kind, seed).err(), None, "{case}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for kind in Kind::ALL {

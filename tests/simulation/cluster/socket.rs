@@ -59,6 +59,11 @@ impl Socket {
         self.peer = Peer::Reset;
     }
 
+    /// Whether the server has ended only its own direction, and the client has yet to end its own.
+    pub fn is_half_closed(&self) -> bool {
+        self.write_shut && !self.read_shut && self.peer == Peer::Present
+    }
+
     /// Whether the server has closed its descriptor.
     pub fn is_released(&self) -> bool {
         self.released
