@@ -338,6 +338,10 @@ impl Frontend {
             self.budget.trim();
             self.windows.trim();
         }
+        if self.budget.is_under_pressure() {
+            // The last buffers may have come back since the shard last had work.
+            self.review_pressure();
+        }
         if self.slow_clients.is_needed(&self.waiting, &self.budget) && self.timers.pace.fires(now) {
             let Self { connections, waiting, budget, journal, host, .. } = self;
             for (id, cause) in
