@@ -243,6 +243,8 @@ fn rare_cases_hold() {
         ("a flush falls due while the new process is stopped", Kind::Upgrades, 101_426),
         ("a moved item waits for the memory of a reader", Kind::Compression, 101_067),
         ("a reply is cut off just before a handover", Kind::Handovers, 100_527),
+        ("a write replaces the only item of the largest spared band", Kind::Following, 201_035),
+        ("pressure ends while a core has no work", Kind::Following, 201_432),
     ];
     for (case, kind, seed) in cases {
         assert_eq!(simulate(kind, seed).err(), None, "{case}");

@@ -56,7 +56,12 @@ impl Lru {
 
     #[cold]
     fn first_in_order(&self, slab: &Slab, exempt: Option<Chunk>) -> Option<Chunk> {
-        Segment::EVICTION_ORDER.into_iter().find_map(|queue| self.oldest_but(slab, queue, exempt))
+        // The end of SPARED is that of its largest band, which may hold only the exempt item.
+        let in_any_band = || self.spared.iter().find_map(|band| band.oldest_but(slab, exempt));
+        Segment::EVICTION_ORDER.into_iter().find_map(|queue| {
+            let oldest = self.oldest_but(slab, queue, exempt);
+            if queue == Segment::Spared { oldest.or_else(in_any_band) } else { oldest }
+        })
     }
 
     /// Spares the items of rare sizes from `next` on, until it finds an item that has to go.
