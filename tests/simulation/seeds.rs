@@ -80,7 +80,7 @@ impl Kind {
 
     /// Few seeds wrap the flash log or hang the disk, so that kind needs more of them.
     fn quick_seeds(self) -> Range<u64> {
-        if self == Self::Flash { 0..32 } else { 0..16 }
+        if matches!(self, Self::Flash | Self::Upgrades) { 0..32 } else { 0..16 }
     }
 
     fn scenario(self, seed: u64, rng: &mut Rng) -> Scenario {
