@@ -39,6 +39,7 @@ fn admin(verb: &[u8], words: &mut Words) -> Option<Follow> {
         unsigned(words.next()?)
     }
     match verb {
+        b"serve" => return Some(Follow::Serve),
         b"describe" => return Some(Follow::Describe),
         b"list" => {
             let (heir, heirs) = (ShardId(number(words)?), number(words)?);

@@ -15,6 +15,8 @@ pub enum Follow {
         session: u64,
         step: Step,
     },
+    /// Tells a source that this connection is its end of a link.
+    Serve,
     /// Asks a source for what its follower inherits beside the items.
     Describe,
     /// Asks the old process of an upgrade for its hottest keys.

@@ -23,6 +23,7 @@ pub fn check(history: &History) {
             check_counts(history, server, &calls);
         }
         calls.retain(|call| has_one_server(history, call));
+        calls.retain(|call| !server.broke_in_pass || call.start > server.alone_at);
         highest_cas = check_cas_rises(server, &calls, highest_cas);
     }
 }

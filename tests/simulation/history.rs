@@ -245,6 +245,9 @@ pub struct Server {
     pub outlived_source: bool,
     /// Whether a link broke, so that any item may be gone.
     pub has_lost_source: bool,
+    /// Whether that was in Pass. The source then still answers on the other links, until the
+    /// follower has heard of the break.
+    pub broke_in_pass: bool,
     /// When it had closed its last link.
     pub alone_at: Micros,
     /// Whether a tool has sent it calls of its own.

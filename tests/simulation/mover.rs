@@ -6,7 +6,7 @@
 use crate::client::Surroundings;
 use crate::cluster::host::login;
 use crate::cluster::{Cluster, Link, figure};
-use crate::history::{Key, Micros, SECOND};
+use crate::history::{Key, Micros, SECOND, Server};
 use crate::relay::Relay;
 use crate::restart;
 use crate::scenario::{Mishap, Scenario, pick};
@@ -82,6 +82,7 @@ impl Mover {
         let kind = if mover.speaks_meta { "memcached" } else { "utsuwa" };
         for shard in 0..follower.cores() {
             let (near, far) = (connect(follower, rng.usize(..)), connect(source, shard));
+            assert_eq!(source.ask(far, b"follow serve\r\n"), b"OK\r\n");
             let reply =
                 follower.ask(near, format!("follow link {SESSION} {shard} {kind}\r\n").as_bytes());
             mover.relay.join(
@@ -176,7 +177,7 @@ impl Mover {
                 self.ask("stats utsuwa\r\n", at);
             }
             Stage::Passing if breaks => {
-                self.take_over(at);
+                self.take_over(at).broke_in_pass = true;
                 at.may_drop_clients = true;
                 self.break_link(at);
             }
@@ -246,11 +247,11 @@ impl Mover {
     }
 
     /// From now on the follower may answer by itself.
-    fn take_over(&mut self, at: &mut Surroundings) {
+    fn take_over<'a>(&mut self, at: &'a mut Surroundings) -> &'a mut Server {
         let mut server = restart::describe(&at.cluster, &self.scenario);
         server.has_bulk_copy = !self.scenario.hands_over;
-        at.history.servers.push(server);
         at.workload.is_passing = false;
+        at.history.servers.push_mut(server)
     }
 
     fn break_link(&mut self, at: &mut Surroundings) {

@@ -64,7 +64,7 @@ const COMMANDS: [(&[&str], &str); 4] = [
          stats cachedump 1 0; lru_crawler metadump all; lru_crawler mgdump all; \
          lru_crawler crawl all; lru_crawler enable; cache_memlimit 32; slabs automove 0; \
          verbosity 0; refresh_certs; check_logins; follow describe; follow take 1 0 0; follow end 1; \
-         shutdown",
+         follow serve; shutdown",
     ),
 ];
 

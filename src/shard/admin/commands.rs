@@ -94,7 +94,10 @@ impl AdminRequest {
             }
             Admin::CheckLogins => on_each_shard("OK", |parts, _| disconnect_removed_users(parts)),
             Admin::Watch(filter) => Box::new(Watch::new((controls.id, conn), filter, argument)),
-            Admin::Follow(it) => follow::task(it, controls.id, controls.settings.store.shards)?,
+            Admin::Follow(it) => {
+                let asker = (controls.id, &mut frontend.connections[conn]);
+                follow::task(it, asker, controls.settings.store.shards)?
+            }
             Admin::Stats(group) => stats(group, &argument, &controls.settings),
             Admin::ResetStats => on_each_shard("RESET", |parts, controls| {
                 parts.backend.store().reset_counters();

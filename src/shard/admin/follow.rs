@@ -3,9 +3,10 @@
 
 use std::fmt::Write;
 
-use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit};
+use super::task::{Conclusion, Controls, Home, Parts, Response, Task, Visit, on_each_shard};
 use crate::op::{ShardId, Time};
 use crate::protocol::{AdminError, Follow, KeyRequest, Output, SourceKind, Step};
+use crate::shard::connection::Connection;
 use crate::shard::follow::{LIST_BYTES, Link, LinkId};
 use crate::store::Store;
 
@@ -16,9 +17,17 @@ const RELEASED_AT_ONCE_BYTES: usize = 1 << 20;
 /// link, and compacting a nearly empty store at once could take a second.
 const MOST_RELEASED_BYTES: usize = 4 << 20;
 
-/// `home` is the shard whose connection sent the command.
-pub fn task(follow: Follow, home: ShardId, shards: u16) -> Result<Box<dyn Task>, AdminError> {
+/// `conn` has sent the command, and `home` is its shard.
+pub fn task(
+    follow: Follow,
+    (home, conn): (ShardId, &mut Connection),
+    shards: u16,
+) -> Result<Box<dyn Task>, AdminError> {
     Ok(match follow {
+        Follow::Serve => {
+            conn.set_serves_follower();
+            on_each_shard("OK", |_, _| {})
+        }
         Follow::Link { shard, .. } if shard.0 >= shards => {
             return Err(AdminError::Fixed("CLIENT_ERROR no such shard"));
         }

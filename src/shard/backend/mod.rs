@@ -168,21 +168,21 @@ impl Backend {
     /// Asks for memory or offers it, and wakes the jobs whose wait is over. Call it after any use.
     #[inline]
     pub(super) fn review(&mut self) {
-        if self.following.is_active() {
-            self.review_following();
+        let is_following = self.following.is_active();
+        if is_following {
+            self.advance_following();
         }
         self.allowance.review(&self.store, self.clock.now);
-        if !self.waiters.is_empty() {
+        if is_following || !self.waiters.is_empty() {
             if !self.allowance.is_asking() {
-                self.waiters.wake(Ticket::MEMORY, &mut self.runnable);
+                self.wake(Ticket::MEMORY);
             }
             if self.store.take_pin_change() {
-                self.waiters.wake(Ticket::PINS, &mut self.runnable);
+                self.wake(Ticket::PINS);
             }
         }
         while let Some(ticket) = self.store.poll_ticket() {
-            self.waiters.wake(ticket, &mut self.runnable);
-            self.following.handle_ticket(ticket);
+            self.wake(ticket);
         }
     }
 
@@ -268,22 +268,18 @@ impl Backend {
         self.store
     }
 
-    /// Advances following. A moved item that lacks memory is tried again once no ask for memory is
-    /// open, or once a reader has finished or stalled.
     #[cold]
-    fn review_following(&mut self) {
+    fn advance_following(&mut self) {
         if self.following.advance(&mut self.store, self.clock) {
-            self.waiters.wake(Ticket::SOURCE, &mut self.runnable);
-        }
-        self.allowance.review(&self.store, self.clock.now);
-        if !self.allowance.is_asking() {
-            self.following.handle_ticket(Ticket::MEMORY);
-        }
-        if self.store.take_pin_change() {
-            self.waiters.wake(Ticket::PINS, &mut self.runnable);
-            self.following.handle_ticket(Ticket::PINS);
+            self.wake(Ticket::SOURCE);
         }
         self.observe_evictions();
+    }
+
+    /// Lets the jobs that wait for `ticket` try again, and likewise an item from a source.
+    fn wake(&mut self, ticket: Ticket) {
+        self.waiters.wake(ticket, &mut self.runnable);
+        self.following.handle_ticket(ticket);
     }
 
     #[inline]

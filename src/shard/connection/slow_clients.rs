@@ -75,11 +75,9 @@ impl SlowClients {
         self.growing
             .take_if(|&mut id| !connections.get(id).is_some_and(Connection::is_past_read_ahead));
         for id in connections.ids() {
-            let Some(conn) = connections.get_mut(id) else { continue };
-            // To drop a link would lose items, however slow the other process is.
-            if conn.is_link() || conn.origin().internal {
+            let Some(conn) = connections.get_mut(id).filter(|conn| conn.may_be_dropped()) else {
                 continue;
-            }
+            };
             self.suspect(conn);
             let is_held_back = self.review_backlog(id, conn, budget, network);
             if measure(conn, network) {

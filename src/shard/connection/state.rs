@@ -125,6 +125,8 @@ pub struct Connection {
     takes_backlog: bool,
     /// It is a link to a source, and so reads even while it sends.
     is_link: bool,
+    /// It is a source's end of a link.
+    serves_follower: bool,
 }
 
 impl Connection {
@@ -155,6 +157,7 @@ impl Connection {
             refuses_value: false,
             takes_backlog: false,
             is_link: false,
+            serves_follower: false,
         }
     }
 
@@ -240,6 +243,16 @@ impl Connection {
 
     pub fn set_link(&mut self) {
         self.is_link = true;
+    }
+
+    pub fn set_serves_follower(&mut self) {
+        self.serves_follower = true;
+    }
+
+    /// Whether it may be dropped for being slow or idle. To drop either end of a link would lose
+    /// items.
+    pub fn may_be_dropped(&self) -> bool {
+        !(self.is_link || self.serves_follower || self.origin.internal)
     }
 
     pub fn note_large_value(&mut self) {

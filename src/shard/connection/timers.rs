@@ -96,7 +96,7 @@ impl IdleTimeout {
     /// A connection whose socket holds unread input is not idle.
     fn is_idle(&self, conn: &Connection, now: Time, network: &dyn Network) -> bool {
         matches!(conn.phase(), Phase::Reading { .. })
-            && !conn.origin().internal
+            && conn.may_be_dropped()
             && now.since(conn.last_active().max(self.watching_since)) > self.timeout
             && network.unread_bytes(conn.origin().socket).is_none_or(|unread| unread == 0)
     }

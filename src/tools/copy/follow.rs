@@ -112,7 +112,11 @@ impl<'a> Migration<'a> {
         }
         let (session, mut links) = (fastrand::u64(..), LinkThreads::default());
         for shard in 0..before.count("threads") {
-            let (far, mut near) = (Remote::connect(source.connector)?, Remote::connect(target)?);
+            let mut far = Remote::connect(source.connector)?;
+            if source.kind() == "utsuwa" {
+                far.ask("follow serve")?;
+            }
+            let mut near = Remote::connect(target)?;
             near.ask(&format!("follow link {session} {shard} {}", source.kind()))?;
             links
                 .carry(far, near)
