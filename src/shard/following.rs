@@ -12,10 +12,12 @@ impl Shard {
     /// keys runs here even during a hold, since the command that ends the hold may follow it.
     #[cold]
     pub(super) fn schedule_passing(&mut self, backend: &mut Backend) {
-        let Self { frontend, router, outbox, .. } = self;
+        let Self { frontend, router, outbox, host, .. } = self;
         let clock = frontend.clock();
-        frontend.schedule(|window| {
-            match window.unanswered().iter().any(|entry| entry.effect != Effect::Answered) {
+        frontend.schedule(|mut window| {
+            let is_whole = !window.lacks_value() || window.receive_value(&**host, []);
+            let has_keys = window.unanswered().iter().any(|it| it.effect != Effect::Answered);
+            match is_whole && has_keys {
                 true => backend.following().0.pass(Errand::Window(window)),
                 false => outbox.dispatch(window, clock, router),
             }

@@ -5,7 +5,7 @@
 //! tests.
 
 use std::fmt;
-use std::io::IoSlice;
+use std::io::{IoSlice, IoSliceMut};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub trait Host: Network + Process {}
 
 impl<T: Network + Process> Host for T {}
 
-/// The clients' sockets. Only the first three calls are on the path of a cache request.
+/// The clients' sockets. Only the first five calls are on the path of a cache request.
 pub trait Network {
     /// A fresh reading of the clock, to time the hand-over of a reply.
     fn now(&self) -> Time {
@@ -40,19 +40,22 @@ pub trait Network {
         0
     }
 
-    /// Reads what has arrived, without waiting, and returns how much that was. The driver has no
-    /// receive under way on the socket.
-    fn receive_now(&self, _socket: SocketId, _into: &mut [u8]) -> usize {
+    /// Reads what has arrived, without waiting, and returns how much that was. The socket may be
+    /// another shard's, which keeps it open. No other receive is under way on it.
+    fn receive_now(&self, _socket: SocketId, _pieces: &mut [IoSliceMut]) -> usize {
         0
+    }
+
+    /// Makes a socket count as readable with any input, after its driver has raised the mark.
+    fn reset_low_water(&self, _socket: SocketId) {}
+
+    /// Input that has arrived but has not been read yet.
+    fn unread_bytes(&self, _socket: SocketId) -> Option<usize> {
+        None
     }
 
     /// Output that was reported as sent but has not reached the client yet.
     fn queued_bytes(&self, _socket: SocketId) -> Option<usize> {
-        None
-    }
-
-    /// Input that has arrived but has not been read yet.
-    fn unread_bytes(&self, _socket: SocketId) -> Option<usize> {
         None
     }
 

@@ -20,6 +20,7 @@
 
 mod arena;
 pub mod compression;
+mod direct_set;
 mod eviction;
 mod expiry;
 pub mod flash;

@@ -31,6 +31,7 @@ const HARDSHIPS: &[&str] = &[
     "cmd_flush",
     "forwarded_requests",
     "borrowed_batches",
+    "direct_sets",
     "intent_runs",
     "intent_conflicts",
     "intent_waits",

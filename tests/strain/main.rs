@@ -7,6 +7,7 @@ mod common;
 
 mod budget;
 mod crowds;
+mod direct_sets;
 mod memory;
 mod process;
 mod rig;

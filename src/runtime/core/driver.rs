@@ -428,7 +428,7 @@ impl<I: Io> Driver<I> {
             );
         }
         self.acceptor.resume(self.now, &self.shared, &mut self.io);
-        self.sockets.recheck(self.now);
+        self.sockets.tend(self.now, &mut self.io);
         if busy {
             (self.last_busy, self.buffers_released) = (self.now, !self.io.buffers().have_grown());
         } else if !self.buffers_released && self.now.since(self.last_busy) >= QUIET {

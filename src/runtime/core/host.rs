@@ -1,17 +1,19 @@
 //! The real machine, as a shard sees it.
 #![allow(unsafe_code)]
 
-use std::io::IoSlice;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::socket::{MsgFlags, recvmsg};
 use nix::sys::time::{TimeVal, TimeValLike};
 use socket2::{SockAddr, SockRef};
 
 use crate::op::Time;
 use crate::protocol::Role;
+use crate::runtime::io::Socket;
 use crate::runtime::shared::Shared;
 use crate::shard::{Network, Peer, Process, SocketId, Usage};
 
@@ -98,7 +100,7 @@ impl Network for Machine {
     }
 
     fn peer(&self, socket: SocketId) -> Peer {
-        Peer(with_socket(socket, |socket| socket.peer_addr().ok()?.as_socket()))
+        Peer(with_socket(socket, |socket| socket.peer()))
     }
 
     fn local_address(&self, socket: SocketId) -> Option<String> {
@@ -126,13 +128,13 @@ impl Network for Machine {
         with_socket(socket, |socket| socket.send_vectored_with_flags(pieces, flags).unwrap_or(0))
     }
 
-    fn receive_now(&self, socket: SocketId, into: &mut [u8]) -> usize {
-        // SAFETY: the kernel writes only within `into`, and only during the call.
-        let len = unsafe {
-            libc::recv(socket.0, into.as_mut_ptr().cast(), into.len(), libc::MSG_DONTWAIT)
-        };
+    fn reset_low_water(&self, socket: SocketId) {
+        with_socket(socket, |socket| socket.set_low_water(1));
+    }
+
+    fn receive_now(&self, socket: SocketId, pieces: &mut [IoSliceMut]) -> usize {
         // A failure, or the end of the input, shows again in the receive that follows.
-        len.try_into().unwrap_or(0)
+        recvmsg::<()>(socket.0, pieces, None, MsgFlags::MSG_DONTWAIT).map_or(0, |it| it.bytes)
     }
 }
 

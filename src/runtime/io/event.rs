@@ -67,7 +67,8 @@ pub enum Received<F> {
     /// The client has closed, or the connection has failed.
     End,
     NoBuffer,
-    Cancelled,
+    /// The receive was cancelled, or has only waited for input.
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::socket::setsockopt;
+use nix::sys::socket::sockopt::SetUsize;
 
 use super::{HangUp, Socket};
 use crate::op::{Clock, ShardId, Time};
@@ -88,6 +90,11 @@ pub fn hang_up(mask: i32) -> Option<HangUp> {
     (mask & libc::EPOLLRDHUP != 0).then_some(HangUp::InputClosed)
 }
 
+#[derive(Clone, Copy)]
+struct LowWater;
+
+nix::setsockopt_impl!(LowWater, libc::SOL_SOCKET, libc::SO_RCVLOWAT, usize, SetUsize);
+
 impl Socket for socket2::Socket {
     fn id(&self) -> SocketId {
         SocketId(self.as_raw_fd())
@@ -103,6 +110,10 @@ impl Socket for socket2::Socket {
 
     fn reset_on_close(&self) {
         let _ = self.set_linger(Some(Duration::ZERO));
+    }
+
+    fn set_low_water(&self, bytes: usize) {
+        let _ = setsockopt(self, LowWater, &bytes);
     }
 
     fn is_connected(&self) -> bool {

@@ -65,6 +65,10 @@ pub trait Io: Sized {
 
     fn receive_once(&mut self, conn: ConnId, socket: &Self::Socket, most_bytes: usize);
 
+    /// A receive that reads nothing. It ends in [`Received::Nothing`] once the socket is readable,
+    /// which [`Socket::set_low_water`] puts off.
+    fn await_input(&mut self, conn: ConnId, socket: &Self::Socket);
+
     /// Ends a receive, which may still deliver bytes first.
     fn cancel_receive(&mut self, conn: ConnId);
 
@@ -146,6 +150,10 @@ pub trait Socket {
 
     /// Has the close discard unsent bytes and reset the connection.
     fn reset_on_close(&self);
+
+    /// Makes the socket count as readable only once it holds this many bytes. That is a hint, which
+    /// the kernel ignores if it has no space for them, or at the end of the input.
+    fn set_low_water(&self, bytes: usize);
 
     /// False once the connection has been reset.
     fn is_connected(&self) -> bool;

@@ -87,7 +87,7 @@ pub trait WaitForEvents: Io {
             }
             Received::End => Some(Received::End),
             Received::NoBuffer => Some(Received::NoBuffer),
-            Received::Cancelled => Some(Received::Cancelled),
+            Received::Nothing => Some(Received::Nothing),
         };
         (conn, result, last)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::rig::{CONN, PATIENCE, WaitForEvents, common, noise, ring, tcp_pair, unix_pair};
-use super::{Common, Epoll, Event, HangUp, Io, Payload, Received, Ring};
+use super::{Common, Epoll, Event, HangUp, Io, Payload, Received, Ring, Socket as _};
 use crate::op::ShardId;
 use crate::shard::ConnId;
 
@@ -73,6 +73,7 @@ on_each_driver![
     a_send_to_a_half_closed_client_waits_quietly_for_room,
     a_close_right_behind_the_last_bytes_is_reported,
     input_waits_through_a_pause_and_a_metered_receive_takes_only_its_share,
+    awaiting_input_reads_nothing_and_ends_at_the_low_water_mark,
     a_hang_up_is_reported_without_reading,
     a_watch_that_has_ended_reports_nothing_to_the_next_user_of_the_id,
     a_wake_up_ends_a_peers_sleep_and_costs_its_sender_no_event,
@@ -144,7 +145,7 @@ fn input_waits_through_a_pause_and_a_metered_receive_takes_only_its_share<I: Rea
         let (mut io, mut input) = (I::open(), Vec::new());
         io.receive(CONN, &server);
         io.cancel_receive(CONN);
-        assert!(matches!(io.receipt(&mut input), (CONN, Some(Received::Cancelled), true)));
+        assert!(matches!(io.receipt(&mut input), (CONN, Some(Received::Nothing), true)));
         client.write_all(b"one two").unwrap();
         assert!(io.event_within(MOMENT).is_none());
 
@@ -155,6 +156,30 @@ fn input_waits_through_a_pause_and_a_metered_receive_takes_only_its_share<I: Rea
         assert!(matches!(io.receipt(&mut input), (CONN, None, false)));
         assert_eq!(input, b"one two");
     }
+}
+
+fn awaiting_input_reads_nothing_and_ends_at_the_low_water_mark<I: Real>() {
+    let ((server, mut client), mut io, mut input) = (tcp_pair(), I::open(), Vec::new());
+    let expect_end = |io: &mut I| {
+        assert!(matches!(io.receipt(&mut Vec::new()), (CONN, Some(Received::Nothing), true)));
+        io.await_input(CONN, &server);
+    };
+    server.set_low_water(7);
+    client.write_all(b"one").unwrap();
+    io.await_input(CONN, &server);
+    assert!(io.event_within(MOMENT).is_none());
+    io.cancel_receive(CONN);
+    expect_end(&mut io);
+    client.write_all(b" two").unwrap();
+    expect_end(&mut io);
+    server.set_low_water(100);
+    while io.event_within(MOMENT).is_some() {
+        io.await_input(CONN, &server);
+    }
+    server.set_low_water(1);
+    assert!(matches!(io.receipt(&mut input), (CONN, Some(Received::Nothing), true)));
+    io.receive_once(CONN, &server, 100);
+    assert!(matches!(io.receipt(&mut input), (CONN, None, true)) && input == b"one two");
 }
 
 fn a_hang_up_is_reported_without_reading<I: Real>() {

@@ -63,6 +63,11 @@ impl Buffer {
         self.pending.end += len as u32;
     }
 
+    /// Drops the pending bytes from `end` on, which is an index into [`Self::whole`].
+    pub(in crate::shard) fn truncate(&mut self, end: usize) {
+        self.pending.end = (end as u32).clamp(self.pending.start, self.pending.end);
+    }
+
     /// Appends what fits, and returns the rest.
     #[inline]
     pub(in crate::shard) fn fill<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {

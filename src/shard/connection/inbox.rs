@@ -15,9 +15,6 @@ const BACKLOG_BUFFER_BYTES: usize = 64 << 10;
 /// A receive this long has filled the driver's buffer, so more is on its way.
 const FULL_RECEIVE_BYTES: usize = 16 << 10;
 
-/// What one turn reads of a large value, so that a few uploads do not make every turn long.
-const LONGEST_RECEIVE_BYTES: usize = 256 << 10;
-
 #[derive(Debug, Default)]
 pub struct Inbox {
     front: Front,
@@ -60,6 +57,11 @@ impl Inbox {
         }
     }
 
+    /// Its length, without a large value that has a reservation.
+    pub fn len_beyond_reservation(&self) -> usize {
+        if self.reservation().is_some() { self.backlog_len as usize } else { self.len() }
+    }
+
     /// The account and size of the reservation that an unfinished value has.
     pub fn reservation(&self) -> Option<(Account, usize)> {
         Some(self.front_memory()).filter(|&(account, _)| account != Account::Unreserved)
@@ -100,20 +102,18 @@ impl Inbox {
         self.push_backlog(rest, budget);
     }
 
-    /// Lets `receive` add to a reserved front that has yet to reach `need` bytes. Returns how much.
-    pub fn receive_value(
-        &mut self,
-        need: usize,
-        receive: impl FnOnce(&mut [u8]) -> usize,
-    ) -> usize {
-        let Front::Here(front) = &mut self.front else { return 0 };
-        if !front.is_reserved() || !self.backlog.is_empty() {
-            return 0;
+    /// The front, if it is reserved for a command of `need` bytes, and no input lies behind it.
+    pub fn reserved_front(&mut self, need: usize) -> Option<&mut Buffer> {
+        let Front::Here(front) = &mut self.front else { return None };
+        let has_space = need <= front.pending().len() + front.free_bytes();
+        (front.is_reserved() && has_space && self.backlog.is_empty()).then_some(front)
+    }
+
+    /// Takes bytes into the front that have yet to be read from the socket.
+    pub fn anticipate(&mut self, len: usize) {
+        if let Front::Here(front) = &mut self.front {
+            front.extend(len);
         }
-        let missing = need.saturating_sub(front.pending().len()).min(front.free_bytes());
-        let len = receive(&mut front.spare_mut()[..missing.min(LONGEST_RECEIVE_BYTES)]);
-        front.extend(len);
-        len
     }
 
     /// Makes `buffer` the front.

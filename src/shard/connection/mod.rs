@@ -7,6 +7,7 @@
 mod detach;
 mod inbox;
 mod journal;
+mod large_value;
 mod link;
 mod pace;
 mod slow_clients;
@@ -101,20 +102,6 @@ impl Frontend {
         self.journal.note_read(conn, bytes.len(), now);
         if conn.input() < Input::Ended && conn.phase() != Phase::Closed {
             conn.inbox.push(bytes, &mut self.budget);
-            self.review_input(id);
-        }
-    }
-
-    /// Lets a connection that awaits a large value read some of it straight into its buffer. Call
-    /// it only for a plain socket with no receive under way.
-    pub fn receive_value(&mut self, id: ConnId) {
-        let (now, conn) = (self.clock().now, &mut self.connections[id]);
-        let (Phase::Reading { need }, socket) = (conn.phase(), conn.origin().socket) else {
-            return;
-        };
-        let len = conn.inbox.receive_value(need, |into| self.host.receive_now(socket, into));
-        if len > 0 {
-            self.journal.note_read(conn, len, now);
             self.review_input(id);
         }
     }

@@ -41,6 +41,22 @@ pub enum Intake {
     /// One read, of at most this many bytes.
     Metered(usize),
     Paused,
+    /// None, for the moment that it takes a key's owner to read from the socket.
+    Lent,
+}
+
+/// How a connection's socket is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reads {
+    Full,
+    /// A line's worth at a time, for this many more windows.
+    Short {
+        windows: u8,
+    },
+    /// The owner of its next set reads the end of that value, and until then nobody else reads.
+    ByOwner {
+        missing_bytes: u32,
+    },
 }
 
 /// What a connection waits for.
@@ -113,8 +129,7 @@ pub struct Connection {
     phase: Phase,
     input: Input,
     last_active: Time,
-    /// How many more windows it reads in short pieces.
-    short_read_windows: u8,
+    reads: Reads,
     /// The client takes no more output, so none is made.
     write_closed: bool,
     /// Its admin command, which runs once all earlier replies have been sent.
@@ -151,7 +166,7 @@ impl Connection {
             phase: Phase::Reading { need: 1 },
             input: Input::Open,
             last_active: context.clock.now,
-            short_read_windows: 0,
+            reads: Reads::Full,
             write_closed: false,
             admin: None,
             refuses_value: false,
@@ -255,17 +270,37 @@ impl Connection {
         !(self.is_link || self.serves_follower || self.origin.internal)
     }
 
+    #[inline]
+    pub fn reads(&self) -> Reads {
+        self.reads
+    }
+
+    pub fn set_reads(&mut self, reads: Reads) {
+        self.reads = reads;
+    }
+
     pub fn note_large_value(&mut self) {
-        self.short_read_windows = if self.origin.encrypted { 0 } else { WINDOWS_AFTER_LARGE_VALUE };
+        if !self.origin.encrypted {
+            self.reads = Reads::Short { windows: WINDOWS_AFTER_LARGE_VALUE };
+        }
     }
 
     #[inline]
     pub fn note_window(&mut self, requests: u64, input_bytes: usize) {
         self.totals.requests += requests;
-        self.short_read_windows = self.short_read_windows.saturating_sub(1);
         // A large value that arrived all at once has been copied from buffer to buffer.
-        if input_bytes > READ_AHEAD_BYTES && requests == 1 {
+        if input_bytes > READ_AHEAD_BYTES && requests == 1 && self.reads == Reads::Full {
             self.note_large_value();
+        }
+    }
+
+    #[inline]
+    pub fn note_window_closed(&mut self) {
+        match &mut self.reads {
+            Reads::Full => {}
+            Reads::Short { windows: 0 } => self.reads = Reads::Full,
+            Reads::Short { windows } => *windows -= 1,
+            Reads::ByOwner { .. } => self.note_large_value(),
         }
     }
 
@@ -291,6 +326,7 @@ impl Connection {
     #[inline]
     pub fn is_past_read_ahead(&self) -> bool {
         self.inbox.len() >= READ_AHEAD_BYTES
+            && self.inbox.len_beyond_reservation() >= READ_AHEAD_BYTES
     }
 
     pub fn is_backlog_full(&self) -> bool {
@@ -312,9 +348,10 @@ impl Connection {
 
     #[inline(always)]
     pub fn intake(&self, under_pressure: bool) -> Intake {
-        let open = match self.short_read_windows {
-            0 => Intake::Open,
-            _ => Intake::Metered(LINE_READ_BYTES),
+        let open = match self.reads {
+            Reads::Full => Intake::Open,
+            Reads::Short { .. } => Intake::Metered(LINE_READ_BYTES),
+            Reads::ByOwner { .. } => return Intake::Lent,
         };
         match self.phase {
             _ if self.input >= Input::Ended => Intake::Paused,

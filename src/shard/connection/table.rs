@@ -11,7 +11,7 @@ struct ConnectionEntry {
     connection: Option<Connection>,
     /// Whether it is in `Connections::changed`.
     changed: bool,
-    /// Input or its end has come while it was [`Phase::Running`].
+    /// Input or its end has come, or may have, while it was [`Phase::Running`].
     input_pending: bool,
 }
 
@@ -90,14 +90,19 @@ impl Connections {
         }
     }
 
-    /// Notes that input, or its end, has arrived. A running connection handles it once its window
-    /// is back.
+    /// Notes that input, or its end, has arrived.
     pub fn note_input(&mut self, id: ConnId) {
+        self.note_pending(id);
+        self.mark_changed(id);
+    }
+
+    /// Notes that a running connection has more to do once its window is back.
+    #[inline]
+    pub fn note_pending(&mut self, id: ConnId) {
         if self[id].phase() == Phase::Running {
             let was_pending = std::mem::replace(&mut self.entries[id.index()].input_pending, true);
             self.with_input_pending += usize::from(!was_pending);
         }
-        self.mark_changed(id);
     }
 
     #[inline]

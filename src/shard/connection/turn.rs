@@ -3,7 +3,7 @@
 use super::Frontend;
 use super::detach::ClientPause;
 use super::journal::AdminEvent;
-use super::state::{Input, Phase};
+use super::state::{Input, Phase, Reads};
 use crate::protocol::watch::CloseReason;
 use crate::shard::budget::{Account, Buffer};
 use crate::shard::ids::ConnId;
@@ -28,6 +28,8 @@ impl Frontend {
         } else if conn.input() == Input::Quit {
             self.close(id);
             return None;
+        } else if let Reads::ByOwner { missing_bytes } = conn.reads() {
+            return Some(self.open_direct_set(id, missing_bytes as usize));
         } else {
             let opened = self.windows.open((id, conn), &mut self.budget, &mut self.journal);
             opened.map_err(|need| self.await_input(id, need, admitted)).ok()?
@@ -44,8 +46,11 @@ impl Frontend {
     #[inline(never)]
     pub(super) fn park(&mut self, id: ConnId, window: Window, mut output: Buffer) {
         let conn = &mut self.connections[id];
-        conn.parked = Some(window);
-        if conn.stream().is_some_and(|stream| stream.is_revoked) {
+        if conn.parked.insert(window).lacks_value() {
+            // Its direct set has failed. The ordinary way finds out why.
+            self.windows.rewind(conn, &mut self.budget);
+            conn.set_reads(Reads::Full);
+        } else if conn.stream().is_some_and(|stream| stream.is_revoked) {
             self.journal.note_slow_kick(conn, "it stalled on an old value while memory was short");
             self.abandon(id);
         } else if conn.stream().is_some() {

@@ -80,6 +80,25 @@ impl Windows {
         Ok(window)
     }
 
+    pub fn id(&self) -> ShardId {
+        self.id
+    }
+
+    /// If `front` holds all of a set of `need` bytes but the end of its value, the owner of its key.
+    /// For the parser's sake, this puts a line's end in the free space where the command will end.
+    pub fn owner_of_set(
+        &mut self,
+        front: &mut Buffer,
+        need: usize,
+        parser: Parser,
+    ) -> Option<ShardId> {
+        let arrived = front.pending_range();
+        let command = &mut front.whole_mut()[arrived.start..][..need];
+        command[need - 2..].copy_from_slice(b"\r\n");
+        let (owner, value_bytes) = self.reader.peek_set(command, parser)?;
+        (need - value_bytes <= arrived.len()).then_some(owner)
+    }
+
     /// Gives a window its buffers. They are twice what is expected, so that it seldom has to come
     /// home for more.
     #[inline]
@@ -101,6 +120,7 @@ impl Windows {
     #[inline(always)]
     pub fn close(&mut self, mut window: Window, conn: &mut Connection, budget: &mut Budget) {
         conn.have_gets_written = window.have_gets_written().unwrap_or(conn.have_gets_written);
+        conn.note_window_closed();
         conn.inbox.take_back(window.close(), budget);
         budget.refund(window.footprint_bytes());
         self.spares.put(window);

@@ -287,7 +287,8 @@ impl Following {
         Gate::Open
     }
 
-    fn note_write(&mut self) {
+    /// Notes a write that has not gone through [`Self::before_call`]. Not for the Take phase.
+    pub fn note_write(&mut self) {
         (self.is_written, self.watches_calls) = (true, false);
         self.link.iter_mut().for_each(|link| link.close("a client has written to this server"));
     }

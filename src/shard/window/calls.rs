@@ -149,12 +149,19 @@ impl Entry {
     pub fn value_bytes(&self) -> usize {
         self.value.1 as usize
     }
+
+    /// Where in the input that value lies.
+    pub(super) fn value_range(&self) -> Range<usize> {
+        self.value.0 as usize..self.value.0 as usize + self.value_bytes()
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Calls {
     /// The front of the connection's inbox, which travels with its calls.
     pub input: Buffer,
+    /// How much of the end of `input` is still in the socket.
+    pub(super) missing_bytes: u32,
     pub entries: Vec<Entry>,
     ops: Vec<Op>,
     replies: Vec<Reply>,

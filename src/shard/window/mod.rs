@@ -6,6 +6,7 @@
 //! has its reply, or when its output is full.
 
 mod calls;
+mod direct_set;
 mod job;
 mod reader;
 mod replies;
@@ -16,6 +17,7 @@ use std::io::IoSlice;
 use std::sync::atomic::{self, AtomicBool};
 
 pub use self::calls::{Calls, Effect, Entry};
+pub use self::direct_set::MOST_DIRECT_BYTES;
 pub use self::job::{Job, Part, Round};
 pub use self::reader::{Extent, Limits, Reader, ReaderHost, WindowEnd};
 pub use self::replies::{LARGE_VALUE_BYTES, PinNote, Replies, Stream};
@@ -148,7 +150,7 @@ impl Window {
         let Body { calls, parser, replies, extent, .. } = &mut *self.0;
         let (mut parser, mut answered) = (parser.expect("the window is open"), replies.next);
         calls.restore_input();
-        extent.input_bytes = 0;
+        (extent.input_bytes, calls.missing_bytes) = (0, 0);
         while answered > 0
             && let input = &calls.input.pending()[extent.input_bytes..]
             && let Parsed::Took(len, command) = parser.next(input, context)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::calls::{Calls, Effect};
 use super::replies::planned_bytes;
-use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, ShardId};
+use crate::op::{KeyHash, KeyHasher, MAX_KEY_BYTES, Op, Put, PutMode, ShardId};
 use crate::protocol::{
     Admin, Command, Context, Login, Parsed, Parser, PlainGet, ReplyFormat, Template,
 };
@@ -109,6 +109,15 @@ impl Reader {
     #[inline]
     pub fn context_mut(&mut self) -> &mut Context {
         &mut self.context
+    }
+
+    /// If `input` begins with a set that the client may run, its owner and the length of its value.
+    pub fn peek_set(&mut self, input: &[u8], mut parser: Parser) -> Option<(ShardId, usize)> {
+        let Parsed::Took(_, Command::Call(call)) = parser.next(input, &mut self.context) else {
+            return None;
+        };
+        matches!(call.op, Op::Put(Put { mode: PutMode::Set, .. }))
+            .then(|| (self.hasher.hash(call.key).shard(self.shards), call.value.len()))
     }
 
     /// Fills `calls`, which keep `input`.

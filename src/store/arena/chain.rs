@@ -108,6 +108,20 @@ pub(super) fn free(slab: &mut Slab, first: Option<Chunk>) -> usize {
     count
 }
 
+/// Fills the chain that begins with `first` from the front of `value`, and returns the rest.
+pub fn overwrite<'v>(slab: &mut Slab, first: Chunk, mut value: &'v [u8]) -> &'v [u8] {
+    prefetch_blocks(slab, first);
+    let mut rest = Some(first);
+    while let Some(link) = rest {
+        let end = slab.class_of(link).chunk_bytes();
+        let piece;
+        (piece, value) = value.split_at(end - LINK_BYTES);
+        bulk::copy(&mut slab.bytes_mut(link)[LINK_BYTES..end], piece);
+        rest = next(slab, link).some();
+    }
+    value
+}
+
 /// Makes an orphan of the chain that begins with `first`.
 pub(super) fn disown(slab: &mut Slab, first: Chunk) {
     slab.get_mut::<ChainLink>(first).prev = Chunk::NONE;
@@ -116,16 +130,41 @@ pub(super) fn disown(slab: &mut Slab, first: Chunk) {
 /// Copies the whole pages of `value` to a new orphan. Returns its first link and the rest.
 pub(super) fn write_orphan<'v>(slab: &mut Slab, value: &'v [u8]) -> (Chunk, &'v [u8]) {
     let (pages, rest) = value.as_chunks::<PAGE_DATA_BYTES>();
-    let first = pages.iter().rfold(Chunk::NONE, |next, page| {
+    let orphan = take_pages(slab, pages.len());
+    fill_pages(slab, orphan).zip(pages).for_each(|(to, from)| bulk::copy(to, from));
+    (orphan.first, rest)
+}
+
+/// Chains `count` free pages, which belong to no item yet.
+pub fn take_pages(slab: &mut Slab, count: usize) -> KeptPages {
+    let mut pages = KeptPages { count, ..KeptPages::default() };
+    for _ in 0..count {
         let link = slab.allocate(SizeClass::WHOLE_PAGE);
-        *slab.get_mut(link) = ChainLink { prev: Chunk::NONE, next };
-        bulk::copy(&mut slab.bytes_mut(link)[LINK_BYTES..PAGE_BYTES], page);
-        if let Some(next) = next.some() {
-            slab.get_mut::<ChainLink>(next).prev = link;
+        *slab.get_mut(link) = ChainLink { prev: pages.last, next: Chunk::NONE };
+        match std::mem::replace(&mut pages.last, link).some() {
+            Some(prev) => slab.get_mut::<ChainLink>(prev).next = link,
+            None => pages.first = link,
         }
-        link
-    });
-    (first, rest)
+    }
+    pages
+}
+
+/// The space for data in each of the pages from [`take_pages`]. The lowest free page is always taken
+/// first, so they lie in order of address.
+pub fn fill_pages(slab: &mut Slab, pages: KeptPages) -> impl Iterator<Item = &mut [u8]> {
+    let mut arena = slab.bytes_mut(Chunk::NONE).as_chunks_mut::<PAGE_BYTES>().0.iter_mut();
+    let (mut passed, mut next) = (0, pages.first);
+    std::iter::from_fn(move || {
+        let index = next.some()?.page().index();
+        let (link, data) = arena.nth(index - passed)?.split_at_mut(LINK_BYTES);
+        (passed, next) = (index + 1, bytemuck::from_bytes::<ChainLink>(link).next);
+        Some(data)
+    })
+}
+
+/// Frees the pages from [`take_pages`].
+pub fn free_pages(slab: &mut Slab, pages: KeptPages) {
+    free(slab, pages.first.some());
 }
 
 /// Updates the chain of an item that was copied to `new`.
@@ -165,7 +204,7 @@ fn point(slab: &mut Slab, from: Chunk, link: Chunk) {
     }
 }
 
-/// The whole pages of a value whose item is gone.
+/// The whole pages of a value that has no item.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KeptPages {
     first: Chunk,

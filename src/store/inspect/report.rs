@@ -212,6 +212,7 @@ impl Report {
         row(format_args!("eviction_history_bytes"), self.ghost_bytes);
         row(format_args!("pins"), self.pins);
         row(format_args!("orphan_bytes"), self.orphan_bytes);
+        row(format_args!("direct_sets"), self.stats.of(Stat::DirectSet));
         self.flash.iter().for_each(|flash| flash.own(row));
         for (name, value) in self.savings.iter().flat_map(Savings::rows) {
             row(format_args!("{name}"), value);

@@ -6,7 +6,7 @@
 use bytemuck::Zeroable;
 
 use super::{Items, tables};
-use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES, Value};
+use crate::op::{Deadline, End, KeyHash, MAX_KEY_BYTES, Request, Value};
 use crate::store::arena::chain::{self, ChainWriter, KeptPages, StoredValue};
 use crate::store::arena::class::{PAGE_BYTES, PAGE_DATA_BYTES};
 use crate::store::arena::item::{self, Field, Header, Item, Shape, Trailer};
@@ -72,17 +72,19 @@ impl Draft {
 }
 
 impl Items {
-    /// Writes over an item whose value is as long and lies in its own chunk, or returns false.
+    /// Writes over an item whose value is as long, or returns false.
     #[inline(always)]
     pub fn overwrite(&mut self, chunk: Chunk, draft: &Draft, value: &[u8]) -> bool {
         let old = self.item(chunk);
         let header = *old.header;
-        if !header.holds_value() || header.inline_len() != value.len() || old.flags() != draft.flags
-        {
-            return false;
-        }
+        let inline = match header.holds_value() {
+            _ if old.flags() != draft.flags => None,
+            true => Some(value).filter(|value| value.len() == header.inline_len()),
+            false => self.overwrite_chain(chunk, value),
+        };
+        let Some(inline) = inline else { return false };
         draft.apply(self.slab.get_mut(chunk), &self.epoch);
-        self.slab.bytes_mut(chunk)[header.inline_range()].copy_from_slice(value);
+        self.slab.bytes_mut(chunk)[header.inline_range()].copy_from_slice(inline);
         self.meter.add_bytes(value.len());
         self.deadlines.note(chunk.page(), draft.deadline);
 
@@ -98,6 +100,16 @@ impl Items {
         true
     }
 
+    /// Writes the front of `value` over an item's chain, and returns the rest. That takes a tenth
+    /// less time for a set of 16 kB than to free the links and take new ones.
+    #[inline(never)]
+    fn overwrite_chain<'v>(&mut self, chunk: Chunk, value: &'v [u8]) -> Option<&'v [u8]> {
+        let old = self.item(chunk);
+        let fits = old.len() == value.len() && !old.header.is(Field::PACKED);
+        let first = old.first_link().filter(|&first| fits && !self.pins.has(first))?;
+        Some(chain::overwrite(&mut self.slab, first, value))
+    }
+
     /// Stores an item in place of the key's `old` one.
     #[inline(always)]
     pub fn insert(
@@ -108,10 +120,53 @@ impl Items {
         draft: &Draft,
         content: Content<'_>,
     ) -> Chunk {
+        self.insert_with(
+            hash,
+            old,
+            shape,
+            draft,
+            #[inline(always)]
+            |items, header| items.lay_out((key, draft.flags), old, shape, header, content),
+        )
+    }
+
+    /// The same for a value whose whole `pages` are filled already. The request has the rest.
+    pub fn insert_with_pages(
+        &mut self,
+        &Request { key, hash, value, .. }: &Request<'_>,
+        old: Option<Chunk>,
+        shape: &Shape,
+        draft: &Draft,
+        pages: KeptPages,
+    ) {
+        self.insert_with(hash, old, shape, draft, |items, header| {
+            items.meter.add_bytes(shape.len);
+            old.into_iter().for_each(|old| items.free_value_and_head(old));
+            items.sizes.add(shape.footprint_bytes);
+            let slab = &mut items.slab;
+            let chunk = slab.allocate(shape.head);
+            item::format(slab, chunk, shape, (key, draft.flags), header);
+            let mut writer = ChainWriter::new(chunk, shape);
+            writer.adopt(slab, pages);
+            writer.write(slab, &value[shape.pages * PAGE_DATA_BYTES..]);
+            chunk
+        });
+    }
+
+    /// `lay_out` frees `old`, and writes the new item with the given header.
+    #[inline(always)]
+    fn insert_with(
+        &mut self,
+        hash: KeyHash,
+        old: Option<Chunk>,
+        shape: &Shape,
+        draft: &Draft,
+        lay_out: impl FnOnce(&mut Self, Header) -> Chunk,
+    ) -> Chunk {
         let past = old.map(|old| (old, *self.header(old)));
         let mut header = Header::zeroed();
         draft.apply(&mut header, &self.epoch);
-        let chunk = self.lay_out((key, draft.flags), old, shape, header, content);
+        let chunk = lay_out(self, header);
         self.deadlines.note(chunk.page(), draft.deadline);
         let Self { slab, index, lru, ghosts, .. } = self;
         let bytes = shape.footprint_bytes;
@@ -230,13 +285,13 @@ impl Items {
             shape.len
         });
         self.meter.add_work(shape.pages * Work::HOP);
-        if let Some(old) = old {
-            if let Content::Joined(end, _) = content {
+        match (old, content) {
+            (None, _) => {}
+            (Some(old), Content::Joined(end, _)) => {
                 kept = Some((end, self.dismantle(old)));
-            } else if let Some(first) = self.item(old).first_link() {
-                self.meter.add_work(self.pins.release_chain(&mut self.slab, first) * Work::HOP);
+                self.free_head(old);
             }
-            self.free_head(old);
+            (Some(old), _) => self.free_value_and_head(old),
         }
         self.sizes.add(shape.footprint_bytes);
         let slab = &mut self.slab;
@@ -263,6 +318,14 @@ impl Items {
         self.scratch.clear();
         self.scratch.shrink_to(2 * PAGE_BYTES);
         chunk
+    }
+
+    #[inline(always)]
+    fn free_value_and_head(&mut self, old: Chunk) {
+        if let Some(first) = self.item(old).first_link() {
+            self.meter.add_work(self.pins.release_chain(&mut self.slab, first) * Work::HOP);
+        }
+        self.free_head(old);
     }
 
     /// Takes apart a value that is to be extended: into its whole pages, and the rest in `scratch`.

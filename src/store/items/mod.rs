@@ -279,6 +279,11 @@ impl Items {
         &self.slab
     }
 
+    /// For pages that belong to no item.
+    pub fn slab_mut(&mut self) -> &mut Slab {
+        &mut self.slab
+    }
+
     #[inline(always)]
     pub fn pins(&self) -> &Pins {
         &self.pins

@@ -21,6 +21,7 @@ pub enum Stat {
     CasMiss,
     TooLarge,
     Stored,
+    DirectSet,
     PageMoved,
     ItemMoved,
     LinkMoved,

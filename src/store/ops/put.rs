@@ -20,8 +20,7 @@ pub fn put(
     if request.value.len() > items.settings().max_value_bytes {
         return refuse_oversize(items, request, old, put.mode == PutMode::Set);
     }
-    let mut draft = Draft::new(put.flags, items.deadline(put.ttl), items.choose_cas(put.new_cas));
-    draft.binary_key = put.binary_key;
+    let draft = draft(items, put);
     if put.mode != PutMode::Set {
         return put_if(items, reclaimer, request, old, put, draft);
     }
@@ -32,6 +31,19 @@ pub fn put(
         _ => items.count_in(class_of(request, put), ClassStat::Put),
     }
     outcome
+}
+
+#[inline(always)]
+pub fn draft(items: &mut Items, put: &Put) -> Draft {
+    let draft = Draft::new(put.flags, items.deadline(put.ttl), items.choose_cas(put.new_cas));
+    Draft { binary_key: put.binary_key, ..draft }
+}
+
+/// Counts a set that was stored without [`put`].
+pub fn count_direct_set(items: &mut Items, request: &Request<'_>, put: &Put) {
+    items.count(Stat::Stored);
+    items.count(Stat::DirectSet);
+    items.count_in(class_of(request, put), ClassStat::Put);
 }
 
 /// A put that depends on the old item.

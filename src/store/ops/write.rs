@@ -124,19 +124,31 @@ fn build(
     draft: &Draft,
     content: Content<'_>,
 ) -> Result<Chunk, Shortage> {
-    let slab = items.slab();
-    let old_shape = old.map(|old| Shape { head: slab.class_of(old), ..items.item(old).shape() });
-    let len = match content {
+    let len = |old_len| match content {
         Content::Whole(value) | Content::Number(value) => value.len(),
-        Content::Joined(_, more) => more.len() + old_shape.map_or(0, |old| old.len),
+        Content::Joined(_, more) => more.len() + old_len,
     };
-    let mut shape = Shape::new(request.key.len(), draft.flags, len);
-    let old_head = old_shape.map(|old| old.head).filter(|&old| shape.head.can_take(old));
-    shape.head = old_head.unwrap_or_else(|| slab.class_for(shape.head));
+    let (shape, old_shape) = shapes(items, (request.key, draft.flags), old, len);
     let need = match old {
         Some(old) if items.is_pinned(old) => Need::beside_orphan(&shape, old_shape),
         _ => Need::new(&shape, old_shape, matches!(content, Content::Joined(End::Front, _))),
     };
     let old = reclaimer.reclaim_for(items, &need, request.hash, old)?;
     Ok(items.insert((request.key, request.hash), old, &shape, draft, content))
+}
+
+/// The shapes of a new item and of the `old` one. `len` gives the new value's length from the old's.
+#[inline(always)]
+pub fn shapes(
+    items: &Items,
+    (key, flags): (&[u8], u32),
+    old: Option<Chunk>,
+    len: impl FnOnce(usize) -> usize,
+) -> (Shape, Option<Shape>) {
+    let slab = items.slab();
+    let old_shape = old.map(|old| Shape { head: slab.class_of(old), ..items.item(old).shape() });
+    let mut shape = Shape::new(key.len(), flags, len(old_shape.map_or(0, |old| old.len)));
+    let old_head = old_shape.map(|old| old.head).filter(|&old| shape.head.can_take(old));
+    shape.head = old_head.unwrap_or_else(|| slab.class_for(shape.head));
+    (shape, old_shape)
 }

@@ -75,6 +75,23 @@ impl Rig {
         })
     }
 
+    /// Runs a request as a direct set, unless the store declines. If it `fails`, the value's pages
+    /// are filled but never stored.
+    fn try_directly(&mut self, key: &[u8], op: Op, value: &[u8], fails: bool) -> Option<Answer> {
+        let mut left = value.to_vec();
+        let request = Request { key, hash: self.hasher.hash(key), op: &op, value };
+        let mut set = match self.store.begin_direct_set(&request, self.now) {
+            Ok(set) => set?,
+            Err(why) => return Some(Outcome::Postponed(why)),
+        };
+        let mut front = &mut left[..];
+        for page in set.pages() {
+            page.fill(0);
+            page.swap_with_slice(front.split_off_mut(..page.len()).unwrap());
+        }
+        (!fails).then(|| set.finish(&Request { value: &left, ..request }).map_value(|()| vec![]))
+    }
+
     fn run(&mut self, key: &[u8], op: Op, value: &[u8]) -> Answer {
         (0..1000)
             .map(|_| self.try_once(key, op, value, usize::MAX))

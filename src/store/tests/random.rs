@@ -189,7 +189,11 @@ impl Run {
             self.lost += 1;
         }
         let space_bytes = self.maybe(10, |_| 50).unwrap_or(usize::MAX);
-        let answer = match self.rig.try_once(key, op, value, space_bytes) {
+        let is_direct = value.len() > PAGE_DATA_BYTES && self.rng.bool();
+        let direct = is_direct.then(|| self.rig.try_directly(key, op, value, self.rng.bool()));
+        let answer = direct.flatten();
+        let answer = match answer.unwrap_or_else(|| self.rig.try_once(key, op, value, space_bytes))
+        {
             Outcome::Found(item, value) => Outcome::Found(plain(item), value),
             Outcome::Counted { number, item } => Outcome::Counted { number, item: plain(item) },
             other => other,

@@ -1,6 +1,6 @@
 //! The simulated machine and process, as shards and drivers see them.
 
-use std::io::IoSlice;
+use std::io::{IoSlice, IoSliceMut, Read};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
@@ -48,13 +48,19 @@ impl Network for Kernel {
         sent_bytes
     }
 
-    fn receive_now(&self, socket: SocketId, into: &mut [u8]) -> usize {
-        let most_bytes = self.state().chance.shorten(into.len().max(1)).min(into.len());
+    fn reset_low_water(&self, socket: SocketId) {
+        self.preempt();
+        self.with(socket, |connection| connection.socket.low_water_bytes = 1);
+    }
+
+    fn receive_now(&self, socket: SocketId, pieces: &mut [IoSliceMut]) -> usize {
+        self.preempt();
+        let space_bytes = pieces.iter().map(|piece| piece.len()).sum();
+        let most_bytes = self.state().chance.shorten(space_bytes);
         self.with(socket, |connection| {
-            assert!(!connection.operations.is_receiving(), "two receives meet on a socket");
+            assert!(!connection.operations.is_reading(), "two receives meet on a socket");
             let len = connection.socket.unreceived_bytes().min(most_bytes);
-            into[..len].copy_from_slice(connection.socket.take_input(len));
-            len
+            connection.socket.take_input(len).read_vectored(pieces).unwrap()
         })
     }
 }

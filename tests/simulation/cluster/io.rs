@@ -130,6 +130,10 @@ impl Io for SimulatedIo {
         self.start(conn, socket, |operations| operations.receive(Receive::Once { most_bytes }));
     }
 
+    fn await_input(&mut self, conn: ConnId, socket: &Descriptor) {
+        self.start(conn, socket, |operations| operations.receive(Receive::Await));
+    }
+
     fn cancel_receive(&mut self, conn: ConnId) {
         self.amend(conn, Operations::cancel_receive);
     }
@@ -164,6 +168,7 @@ impl Io for SimulatedIo {
     fn forget(&mut self, _conn: ConnId, socket: &Descriptor) {
         let is_busy = socket.with(|connection| connection.operations.are_under_way());
         assert!(!is_busy, "a socket leaves with an operation under way");
+        assert_eq!(socket.with(|connection| connection.socket.low_water_bytes), 1);
     }
 
     fn transfer(&mut self, request: DiskRequest) {
@@ -251,6 +256,10 @@ impl Socket for Descriptor {
     }
 
     fn reset_on_close(&self) {}
+
+    fn set_low_water(&self, bytes: usize) {
+        self.with(|connection| connection.socket.low_water_bytes = bytes);
+    }
 
     fn is_connected(&self) -> bool {
         self.with(|connection| connection.socket.how_hung_up() != Some(HangUp::Gone))

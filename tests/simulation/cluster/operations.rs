@@ -13,6 +13,7 @@ const RECEIVE_BUFFER_BYTES: usize = 16 << 10;
 pub enum Receive {
     Continuously,
     Once { most_bytes: usize },
+    Await,
 }
 
 pub enum Completion {
@@ -58,6 +59,11 @@ impl Operations {
         self.receive.is_some()
     }
 
+    /// Whether a receive is under way that takes bytes.
+    pub fn is_reading(&self) -> bool {
+        self.receive.is_some_and(|how| how != Receive::Await)
+    }
+
     pub fn is_sending(&self) -> bool {
         self.send.is_some()
     }
@@ -67,8 +73,7 @@ impl Operations {
     }
 
     pub fn can_complete(&self, socket: &Socket) -> bool {
-        let has_input = socket.unreceived_bytes() > 0 || socket.has_input_ended();
-        self.receive.is_some() && (has_input || self.cancelling)
+        self.receive.is_some() && (socket.is_readable() || self.cancelling)
             || self.is_sending() && socket.room_bytes() != Some(0)
             || self.watching && socket.how_hung_up() != self.reported
     }
@@ -109,14 +114,16 @@ impl Operations {
         pool: &mut Pool,
         chance: &mut dyn Chance,
     ) -> Option<Received<Vec<u8>>> {
-        if self.cancelling && (socket.unreceived_bytes() == 0 || !chance.overshoots()) {
-            return Some(Received::Cancelled);
+        if self.cancelling
+            && (socket.unreceived_bytes() == 0 || !socket.is_readable() || !chance.overshoots())
+        {
+            return Some(Received::Nothing);
         }
-        if socket.has_input_ended() {
-            return Some(Received::End);
-        }
+        // Every receive heeds the low-water mark here, so one that is left raised shows as a hang.
         let most_bytes = match how {
-            _ if socket.unreceived_bytes() == 0 => return None,
+            _ if !socket.is_readable() => return None,
+            Receive::Await => return Some(Received::Nothing),
+            _ if socket.has_input_ended() => return Some(Received::End),
             Receive::Continuously => RECEIVE_BUFFER_BYTES,
             Receive::Once { most_bytes } => most_bytes.min(RECEIVE_BUFFER_BYTES),
         };

@@ -21,6 +21,7 @@ pub struct Socket {
     pub capacity_bytes: usize,
     requests: Vec<u8>,
     received_bytes: usize,
+    pub(super) low_water_bytes: usize,
     peer: Peer,
     read_shut: bool,
     write_shut: bool,
@@ -78,11 +79,18 @@ impl Socket {
             capacity_bytes: usize::MAX,
             requests: Vec::new(),
             received_bytes: 0,
+            low_water_bytes: 1,
             peer: Peer::Present,
             read_shut: false,
             write_shut: false,
             released: false,
         }
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        self.unreceived_bytes() >= self.low_water_bytes
+            || self.read_shut
+            || self.peer != Peer::Present
     }
 
     /// What has arrived can be read even after a shutdown.

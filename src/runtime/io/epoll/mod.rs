@@ -25,7 +25,7 @@ use crate::shard::ConnId;
 use crate::store::flash::DiskRequest;
 use calls::{EventSource, Poller};
 use disk::Helpers;
-use socket_state::SocketState;
+use socket_state::{Receive, SocketState};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -106,18 +106,24 @@ impl Io for Epoll {
     }
 
     fn receive(&mut self, conn: ConnId, socket: &Socket) {
-        self.state_of(conn, socket).start_receive(None);
+        self.state_of(conn, socket).start_receive(Receive::Continuously);
         self.queue_read(conn);
     }
 
     fn receive_once(&mut self, conn: ConnId, socket: &Socket, most_bytes: usize) {
-        self.state_of(conn, socket).start_receive(Some(most_bytes));
+        self.state_of(conn, socket).start_receive(Receive::Once { most_bytes });
+        self.queue_read(conn);
+    }
+
+    fn await_input(&mut self, conn: ConnId, socket: &Socket) {
+        self.state_of(conn, socket);
+        self.states[conn.index()].await_input(conn, &self.poller);
         self.queue_read(conn);
     }
 
     fn cancel_receive(&mut self, conn: ConnId) {
         if self.states[conn.index()].cancel_receive() {
-            self.report(Event::Received { conn, result: Received::Cancelled, last: true });
+            self.report(Event::Received { conn, result: Received::Nothing, last: true });
         }
     }
 

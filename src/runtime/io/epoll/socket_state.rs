@@ -19,9 +19,15 @@ const FAILURE: i32 = libc::EPOLLHUP | libc::EPOLLERR;
 const IRREGULAR: i32 = libc::EPOLLPRI | libc::EPOLLRDHUP | FAILURE;
 
 #[derive(Clone, Copy)]
-struct Receive {
-    /// `None` for a receive that goes on.
-    once_bytes: Option<usize>,
+pub enum Receive {
+    Continuously,
+    Once {
+        most_bytes: usize,
+    },
+    /// It reads nothing, and ends once epoll has reported input again.
+    Await {
+        is_reported: bool,
+    },
 }
 
 #[derive(Default)]
@@ -64,12 +70,26 @@ impl SocketState {
     #[inline]
     pub fn note_readiness(&mut self, mask: i32) -> Option<Payload> {
         self.seen |= mask;
-        self.may_have_input |= mask & (libc::EPOLLIN | IRREGULAR) != 0;
+        if mask & (libc::EPOLLIN | IRREGULAR) != 0 {
+            self.may_have_input = true;
+            if let Some(Receive::Await { is_reported }) = &mut self.receive {
+                *is_reported = true;
+            }
+        }
         self.blocked.take_if(|_| mask & (libc::EPOLLOUT | FAILURE) != 0)
     }
 
-    pub fn start_receive(&mut self, once_bytes: Option<usize>) {
-        self.receive = Some(Receive { once_bytes });
+    pub fn start_receive(&mut self, receive: Receive) {
+        self.receive = Some(receive);
+    }
+
+    pub fn await_input(&mut self, conn: ConnId, poller: &Poller) {
+        // To change a registration makes epoll look at the socket afresh.
+        let (mask, source) = (mask(self.awaits_space), EventSource::Connection(conn));
+        let will_report = self.fd.is_some_and(|fd| poller.modify(fd, mask, source).is_ok());
+        self.receive = Some(Receive::Await { is_reported: !will_report });
+        // Input below the low-water mark is not reported, but a later receive must find it.
+        self.may_have_input = true;
     }
 
     /// Returns whether there was one.
@@ -81,7 +101,7 @@ impl SocketState {
     #[inline]
     pub fn claim_read(&mut self) -> bool {
         self.may_have_input
-            && self.receive.is_some()
+            && !matches!(self.receive, None | Some(Receive::Await { is_reported: false }))
             && !std::mem::replace(&mut self.read_claimed, true)
     }
 
@@ -89,12 +109,18 @@ impl SocketState {
     #[inline]
     pub fn read(&mut self, buffer: &mut [u8]) -> Option<(Received<usize>, bool)> {
         self.read_claimed = false;
-        let (fd, Receive { once_bytes }) = self.fd.zip(self.receive)?;
-        let most_bytes = once_bytes.map_or(buffer.len(), |most| most.clamp(1, buffer.len()));
+        let (fd, receive) = self.fd.zip(self.receive)?;
+        let (most_bytes, is_once) = match receive {
+            Receive::Continuously => (buffer.len(), false),
+            Receive::Once { most_bytes } => (most_bytes.clamp(1, buffer.len()), true),
+            Receive::Await { is_reported } => {
+                return self.receive.take_if(|_| is_reported).map(|_| (Received::Nothing, true));
+            }
+        };
         let (result, last) = match calls::receive(fd, &mut buffer[..most_bytes]) {
             Ok(len @ 1..) => {
                 self.may_have_input = len == most_bytes || self.seen & IRREGULAR != 0;
-                (Received::Data(len), once_bytes.is_some())
+                (Received::Data(len), is_once)
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 self.may_have_input = false;
@@ -119,8 +145,7 @@ impl SocketState {
         let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let is_done = result.as_ref().is_ok_and(|&len| len == payload.pending().len());
         if (is_full && !self.awaits_space) || (is_done && self.awaits_space) {
-            let mask = if is_full { INPUT | libc::EPOLLOUT } else { INPUT };
-            if let Err(error) = poller.modify(fd, mask, EventSource::Connection(conn)) {
+            if let Err(error) = poller.modify(fd, mask(is_full), EventSource::Connection(conn)) {
                 return Some((payload, Err(error)));
             }
             self.awaits_space = is_full;
@@ -143,4 +168,8 @@ impl SocketState {
     pub fn hang_up_to_report(&self) -> Option<HangUp> {
         kernel::hang_up(self.seen).filter(|_| self.watched)
     }
+}
+
+fn mask(awaits_space: bool) -> i32 {
+    if awaits_space { INPUT | libc::EPOLLOUT } else { INPUT }
 }

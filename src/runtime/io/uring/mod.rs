@@ -94,6 +94,11 @@ impl Io for Ring {
         self.push(entry, RingToken::Receive(conn));
     }
 
+    fn await_input(&mut self, conn: ConnId, socket: &Socket) {
+        let poll = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLIN as u32);
+        self.push(poll.build(), RingToken::Receive(conn));
+    }
+
     fn cancel_receive(&mut self, conn: ConnId) {
         self.cancel(RingToken::Receive(conn));
     }
@@ -204,7 +209,9 @@ impl Io for Ring {
                 let result = match (filled, -code) {
                     (Some(filled), _) => Received::Data(filled),
                     (None, libc::ENOBUFS) => Received::NoBuffer,
-                    (None, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => Received::Cancelled,
+                    (None, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => Received::Nothing,
+                    // Only a poll has a positive result and no buffer.
+                    (None, ..0) => Received::Nothing,
                     (None, _) => Received::End,
                 };
                 Event::Received { conn, result, last }

@@ -201,7 +201,7 @@ fn a_receive_ends_once_and_keeps_no_buffer_whether_a_cancellation_or_a_close_win
             assert_eq!(named, conn, "a completion came after its operation's last");
             match (result, last) {
                 (None, false) => continue,
-                (Some(Received::Cancelled), true) => break cancelled += 1,
+                (Some(Received::Nothing), true) => break cancelled += 1,
                 (Some(Received::End), true) => break closed += 1,
                 other => panic!("unexpected {other:?}"),
             }

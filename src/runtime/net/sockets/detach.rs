@@ -89,6 +89,7 @@ impl<I: Io> SocketEntry<I> {
     /// has no more operations on the socket.
     fn wind_down(&mut self, id: ConnId, frontend: &mut Frontend, io: &mut I) -> bool {
         self.watch(id, false, io);
+        self.gather(None);
         let unsent = self.leaving.get_or_insert_default();
         self.receiving = match self.receiving {
             Receiving::Continuously | Receiving::Once => {

@@ -4,6 +4,7 @@
 //! neither, so a completion can never meet a reused descriptor or id.
 
 mod detach;
+mod revisits;
 
 use std::collections::VecDeque;
 use std::io;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use self::detach::Departure;
 use self::detach::Unsent;
+use self::revisits::Revisits;
 use super::tls::Session;
 use crate::op::Time;
 use crate::protocol::Dialects;
@@ -27,6 +29,10 @@ const TLS_RECORD_BYTES: usize = 16 << 10;
 
 /// How often sockets whose latest input got no answer are checked for a reset.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The longest that a socket gathers a large value. What has come by then is read, so that a slow
+/// client's pace can be measured and its bytes do not stay in the kernel.
+const LONGEST_GATHERING: Duration = Duration::from_millis(50);
 
 /// A connection for a core to take on.
 pub struct Arrival<S> {
@@ -57,8 +63,8 @@ struct SocketEntry<I: Io> {
     watched: bool,
     /// Bytes have come since the last send.
     unanswered: bool,
-    /// Whether it is in `Sockets::to_recheck`.
-    listed: bool,
+    /// Whether its low-water mark is raised, for the receive under way or the one before.
+    gathering: bool,
     shut_down: bool,
     listener: Option<usize>,
     /// The server is stopping: input that has been read still runs, but no more is read.
@@ -71,8 +77,8 @@ pub struct Sockets<I: Io> {
     /// Sockets whose own state has changed. The frontend names further ones.
     changed: Vec<ConnId>,
     starved: VecDeque<ConnId>,
-    to_recheck: Vec<ConnId>,
-    recheck_at: Time,
+    unanswered: Revisits,
+    gathering: Revisits,
     spare_records: Vec<Vec<u8>>,
     /// The server is stopping, so new connections start out draining.
     draining: bool,
@@ -84,8 +90,8 @@ impl<I: Io> Sockets<I> {
             entries: Vec::new(),
             changed: Vec::new(),
             starved: VecDeque::new(),
-            to_recheck: Vec::new(),
-            recheck_at: Time::START,
+            unanswered: Revisits::every(RECHECK_INTERVAL),
+            gathering: Revisits::every(LONGEST_GATHERING),
             spare_records: Vec::new(),
             draining: false,
         }
@@ -103,6 +109,8 @@ impl<I: Io> Sockets<I> {
             internal: listener.is_none(),
         });
         self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
+        self.unanswered.admit(id);
+        self.gathering.admit(id);
         self.entries[id.index()] = Some(SocketEntry {
             socket,
             tls,
@@ -110,7 +118,7 @@ impl<I: Io> Sockets<I> {
             sending: false,
             watched: false,
             unanswered: false,
-            listed: false,
+            gathering: false,
             shut_down: false,
             listener,
             draining: self.draining,
@@ -132,25 +140,28 @@ impl<I: Io> Sockets<I> {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        (!self.to_recheck.is_empty()).then_some(self.recheck_at)
+        self.unanswered.next_deadline().into_iter().chain(self.gathering.next_deadline()).min()
     }
 
-    /// A continuous receive can miss a reset that comes close behind data, and then never ends. A
-    /// send would find that out; a socket that had nothing to send is asked.
+    /// Does what is due by the clock.
     #[inline]
-    pub fn recheck(&mut self, now: Time) {
-        if now < self.recheck_at {
-            return;
-        }
-        self.recheck_at = now + RECHECK_INTERVAL;
-        for id in self.to_recheck.drain(..) {
-            let Some(entry) = &mut self.entries[id.index()] else { continue };
-            entry.listed = false;
+    pub fn tend(&mut self, now: Time, io: &mut I) {
+        // A continuous receive can miss a reset that comes close behind data, and then never ends. A
+        // send would find that out; a socket that had nothing to send is asked.
+        self.unanswered.run(now, |id| {
+            let Some(entry) = &mut self.entries[id.index()] else { return };
             if std::mem::take(&mut entry.unanswered) && !entry.socket.is_connected() {
                 // Fails, but wakes the receive.
                 entry.socket.shut_down(Shutdown::Read);
             }
-        }
+        });
+        self.gathering.run(now, |id| {
+            let Some(entry) = &mut self.entries[id.index()] else { return };
+            if entry.gathering && entry.receiving == Receiving::Once {
+                io.cancel_receive(id);
+                entry.receiving = Receiving::Cancelling;
+            }
+        });
     }
 
     /// Stops reading from clients. Links stay open, or this server would begin to answer the last
@@ -183,9 +194,7 @@ impl<I: Io> Sockets<I> {
         match result {
             Received::Data(filled) => {
                 entry.unanswered = true;
-                if !std::mem::replace(&mut entry.listed, true) {
-                    self.to_recheck.push(id);
-                }
+                self.unanswered.add(id);
                 io.buffers().consume(filled, |bytes| match &mut entry.tls {
                     None => frontend.handle_input(id, bytes),
                     Some(session) => {
@@ -205,7 +214,7 @@ impl<I: Io> Sockets<I> {
                 io.buffers().ran_out(self.starved.len());
                 next = Receiving::Starved;
             }
-            Received::Cancelled => {}
+            Received::Nothing => {}
         }
         if last {
             entry.receiving = next;
@@ -267,7 +276,7 @@ impl<I: Io> Sockets<I> {
                 continue;
             } else if !frontend.is_closed(id) {
                 entry.send(id, &mut self.spare_records, frontend, io);
-                entry.receive(id, frontend.intake(id), frontend, io);
+                entry.receive((id, frontend.intake(id)), &mut self.gathering, frontend, io);
             } else if entry.close(id, frontend, io, &mut leave)
                 && let Some(entry) = self.entries[id.index()].take()
             {
@@ -289,7 +298,7 @@ impl<I: Io> Sockets<I> {
                     intake => intake,
                 };
                 entry.receiving = Receiving::No;
-                entry.receive(id, intake, frontend, io);
+                entry.receive((id, intake), &mut self.gathering, frontend, io);
             }
         }
     }
@@ -329,22 +338,32 @@ impl<I: Io> SocketEntry<I> {
     }
 
     #[inline(always)]
-    fn receive(&mut self, id: ConnId, intake: Intake, frontend: &mut Frontend, io: &mut I) {
+    fn receive(
+        &mut self,
+        (id, intake): (ConnId, Intake),
+        gathering: &mut Revisits,
+        frontend: &mut Frontend,
+        io: &mut I,
+    ) {
         let draining = self.draining;
         let intake = if draining { Intake::Paused } else { intake };
         self.watch(id, intake == Intake::Paused, io);
         self.receiving = match (self.receiving, intake) {
             (Receiving::No, Intake::Open) => {
+                self.gather(None);
                 io.receive(id, &self.socket);
                 Receiving::Continuously
             }
-            (Receiving::No, Intake::Metered(most_bytes)) => {
-                let least_bytes = if self.tls.is_some() { TLS_RECORD_BYTES } else { 0 };
-                if self.tls.is_none() {
-                    frontend.receive_value(id);
-                }
-                io.receive_once(id, &self.socket, most_bytes.max(least_bytes));
+            (Receiving::No, Intake::Metered(most_bytes)) if self.tls.is_some() => {
+                io.receive_once(id, &self.socket, most_bytes.max(TLS_RECORD_BYTES));
                 Receiving::Once
+            }
+            (Receiving::No, Intake::Metered(most_bytes)) => {
+                self.receive_metered((id, most_bytes), gathering, frontend, io)
+            }
+            (Receiving::No, Intake::Lent) => {
+                frontend.handle_unwatched(id);
+                Receiving::No
             }
             (Receiving::No, _) if draining => {
                 frontend.handle_input_end(id);
@@ -357,6 +376,35 @@ impl<I: Io> SocketEntry<I> {
             }
             (unchanged, _) => unchanged,
         };
+    }
+
+    /// A large value is not read in the pieces that it arrives in, since each would wake the core.
+    fn receive_metered(
+        &mut self,
+        (id, most_bytes): (ConnId, usize),
+        gathering: &mut Revisits,
+        frontend: &mut Frontend,
+        io: &mut I,
+    ) -> Receiving {
+        let awaited_bytes = frontend.receive_value(id, self.gathering);
+        self.gather(awaited_bytes);
+        if self.gathering {
+            gathering.add(id);
+            io.await_input(id, &self.socket);
+        } else if frontend.intake(id) == Intake::Lent {
+            return Receiving::No;
+        } else {
+            io.receive_once(id, &self.socket, most_bytes);
+        }
+        Receiving::Once
+    }
+
+    /// Raises the socket's low-water mark, or puts it back.
+    #[inline]
+    fn gather(&mut self, bytes: Option<usize>) {
+        if std::mem::replace(&mut self.gathering, bytes.is_some()) || bytes.is_some() {
+            self.socket.set_low_water(bytes.unwrap_or(1));
+        }
     }
 
     #[inline]
@@ -426,7 +474,12 @@ mod tests {
         client.send(&noise(2 * TLS_RECORD_BYTES)).unwrap();
         sockets.adopt(Arrival { socket, tls, dialects: None, listener: Some(0) }, &mut frontend);
         let entry = sockets.entries[0].as_mut().unwrap();
-        entry.receive(ConnId(0), Intake::Metered(4), &mut frontend, &mut io);
+        entry.receive(
+            (ConnId(0), Intake::Metered(4)),
+            &mut sockets.gathering,
+            &mut frontend,
+            &mut io,
+        );
         let mut input = Vec::new();
         io.receipt(&mut input);
         input.len()

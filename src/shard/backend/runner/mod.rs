@@ -1,5 +1,7 @@
 //! Runs a job's calls against the store, and writes their replies.
 
+mod direct_set;
+
 use super::intents::Intents;
 use super::{call_log, stream};
 use crate::op::{Clock, Get, Lease, Op, Outcome, Postponed, Request, Ticket};
@@ -25,6 +27,12 @@ pub enum Pause {
     Until(Ticket),
     /// It has done its share of the turn's work.
     Yield,
+}
+
+impl Pause {
+    fn of(why: Postponed) -> Self {
+        if let Postponed::Pending(ticket) = why { Self::Until(ticket) } else { Self::Yield }
+    }
 }
 
 /// Why a call has not run.
@@ -123,6 +131,9 @@ impl<'a> Runner<'a> {
 
     #[inline(always)]
     fn run_in_order(&mut self, window: &mut Window) -> Result<(), Pause> {
+        if window.lacks_value() && !self.run_direct_set(window)? {
+            return Ok(());
+        }
         let (shard, (calls, caller, replies)) = (self.store.settings().shard, window.parts());
         if replies.stream.is_some() && !self.resume_stream(calls, caller, replies)? {
             return Ok(());
@@ -191,10 +202,7 @@ impl<'a> Runner<'a> {
         let len =
             match self.store.prepare_pin::<&[u8]>(calls.key(entry), entry.hash, self.clock.now) {
                 Ok(()) => self.call(calls, entry, caller, Mode::Pinning, replies.space())?,
-                Err(Outcome::Postponed(Postponed::Pending(ticket))) => {
-                    return Err(Stop::Pause(Pause::Until(ticket)));
-                }
-                Err(Outcome::Postponed(_)) => return Err(Stop::Pause(Pause::Yield)),
+                Err(Outcome::Postponed(why)) => return Err(Stop::Pause(Pause::of(why))),
                 Err(failure) => {
                     let mut reply = Writer::new(replies.space());
                     calls.call(entry).answer(&failure, self.clock, &mut reply);
@@ -369,10 +377,7 @@ impl<'a> Runner<'a> {
                 calls.note_write();
                 return Err(Stop::Write);
             }
-            Outcome::Postponed(Postponed::Evicting) => return Err(Stop::Pause(Pause::Yield)),
-            Outcome::Postponed(Postponed::Pending(ticket)) => {
-                return Err(Stop::Pause(Pause::Until(*ticket)));
-            }
+            Outcome::Postponed(why) => return Err(Stop::Pause(Pause::of(*why))),
             Outcome::Found(item, _) if entry.is_repeat && entry.slot.has_seen(item) => {
                 entry.slot.recall(item, now)
             }
