@@ -93,8 +93,7 @@ impl Bench {
     fn run_batch(&mut self, requests: [(usize, &Op, usize); BATCH], replies: &mut Vec<u8>) {
         let keys = requests.map(|(id, ..)| key(id));
         let hashes = keys.each_ref().map(|key| self.hasher.hash(key));
-        hashes.iter().for_each(|&hash| self.store.prefetch_bucket(hash));
-        self.store.prefetch_items(&hashes);
+        self.store.prefetch_items(&hashes.map(|hash| self.store.prefetch_bucket(hash)));
         replies.clear();
         for (((_, op, len), key), hash) in requests.into_iter().zip(&keys).zip(hashes) {
             let request = Request { key, hash, op, value: &self.value[..len] };

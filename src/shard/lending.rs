@@ -21,14 +21,16 @@ impl Loan {
     #[inline]
     pub fn prefetch_buckets(&mut self, job: &Job) {
         let store = self.backend.store();
-        job.each_call(store.settings().shard, |call| store.prefetch_bucket(call.hash));
+        job.each_call(store.settings().shard, |call| _ = store.prefetch_bucket(call.hash));
     }
 
     /// Starts loading their items. Call it once the buckets have had time to arrive.
     #[inline]
     pub fn prefetch_items(&mut self, job: &Job) {
         let store = self.backend.store();
-        job.each_call(store.settings().shard, |call| store.prefetch_items(&[call.hash]));
+        job.each_call(store.settings().shard, |call| {
+            store.prefetch_items(&[store.prefetch_bucket(call.hash)])
+        });
     }
 
     /// Runs a message's job, which was meant for this backend, on the core of `borrower`. Returns

@@ -41,6 +41,7 @@ use std::io;
 pub use arena::chain::StoredValue;
 pub use arena::pins::PinId;
 pub use eviction::log::EvictionLog;
+pub use index::Probe;
 pub use inspect::dump::DumpCursor;
 pub use inspect::report::Report;
 pub use inspect::survey::Survey;
@@ -125,14 +126,14 @@ impl Store {
     /// Starts loading a key's index bucket. Call it for a whole batch before
     /// [`Self::prefetch_items`].
     #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: KeyHash) {
-        self.items.prefetch_bucket(hash);
+    pub fn prefetch_bucket(&self, hash: KeyHash) -> Probe {
+        self.items.prefetch_bucket(hash)
     }
 
     /// Starts loading the keys' items, once their buckets have had time to arrive.
     #[inline(always)]
-    pub fn prefetch_items(&self, hashes: &[KeyHash]) {
-        self.items.prefetch_items(hashes);
+    pub fn prefetch_items(&self, probes: &[Probe]) {
+        self.items.prefetch_items(probes);
     }
 
     /// Runs one request. A value longer than `space_bytes` is not returned but postponed.

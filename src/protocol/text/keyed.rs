@@ -32,6 +32,12 @@ pub fn plain_set<'a>(input: &'a [u8], context: &Context) -> Option<(usize, Call<
 /// A number of up to nine digits, and what follows them.
 #[inline(always)]
 fn leading_number(bytes: &[u8]) -> Option<(u32, &[u8])> {
+    // Flags and exptime are mostly 0.
+    if let [b'0', rest @ ..] = bytes
+        && rest.starts_with(b" ")
+    {
+        return Some((0, rest));
+    }
     let mut number = 0u32;
     for (len, byte) in bytes.iter().enumerate().take(10) {
         match byte.wrapping_sub(b'0') {

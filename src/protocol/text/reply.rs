@@ -45,7 +45,7 @@ pub fn hit<'o, O: Output>(
 }
 
 /// The one line that answers any other command on a key.
-#[inline]
+#[inline(always)]
 pub fn status(op: &Op, outcome: &Outcome<impl Value>, out: &mut impl Output) {
     match outcome {
         Outcome::Stored { .. } => out.bytes(b"STORED\r\n"),

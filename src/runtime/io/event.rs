@@ -15,6 +15,7 @@ pub enum Payload {
 }
 
 impl Payload {
+    #[inline]
     pub fn pending(&self) -> &[u8] {
         match self {
             Self::Plain(buffer) => buffer.pending(),

@@ -21,7 +21,7 @@ use self::allowance::Allowance;
 use self::intents::Intents;
 use self::runner::{Pause, Runner};
 use self::waiters::Waiters;
-use crate::op::{Clock, KeyHash, ShardId, Ticket, Time};
+use crate::op::{Clock, ShardId, Ticket, Time};
 use crate::protocol::watch::{ConnectionEvent, Filter};
 use crate::shard::follow::Following;
 use crate::shard::host::Network;
@@ -29,7 +29,7 @@ use crate::shard::ids::ConnId;
 use crate::shard::observe::{Observers, Watcher};
 use crate::shard::settings::Settings;
 use crate::shard::window::{Job, PinNote, Window};
-use crate::store::{DumpCursor, Store};
+use crate::store::{DumpCursor, Probe, Store};
 
 /// Buckets and then items are fetched into the CPU's cache for about this many calls at a time. A
 /// prefetch that misses the TLB holds up what follows it, so they overlap only in a tight loop.
@@ -63,8 +63,8 @@ pub struct Backend {
     /// Jobs that waited for a run of writes that has just ended. They go first, or the next run
     /// could claim their keys again.
     unblocked: VecDeque<Job>,
-    /// The hashes of the group that is being prefetched.
-    hashes: Vec<KeyHash>,
+    /// The keys of the group that is being prefetched.
+    probes: Vec<Probe>,
     /// The latest time that any core has told it, so that time never runs backwards in the store.
     clock: Clock,
 }
@@ -81,7 +81,7 @@ impl Backend {
             waiters: Waiters::new(),
             runnable: Vec::new(),
             unblocked: VecDeque::new(),
-            hashes: Vec::new(),
+            probes: Vec::new(),
             clock: Clock::default(),
         }
     }
@@ -111,7 +111,7 @@ impl Backend {
         let (mut jobs, mut prefetched) = (jobs.drain(..), 0);
         loop {
             if prefetched == 0 {
-                prefetched = prefetch(runner.store(), jobs.as_slice(), &mut self.hashes);
+                prefetched = prefetch(runner.store(), jobs.as_slice(), &mut self.probes);
             }
             let next = || jobs.next().inspect(|_| prefetched -= 1);
             let Some(mut job) = unblocked.pop_front().or_else(next) else { break };
@@ -292,17 +292,16 @@ impl Backend {
 
 /// Fetches the buckets and then the items of the first jobs, and says how many jobs that covers.
 #[inline]
-fn prefetch(store: &Store, jobs: &[Job], hashes: &mut Vec<KeyHash>) -> usize {
+fn prefetch(store: &Store, jobs: &[Job], probes: &mut Vec<Probe>) -> usize {
     let mut covered = 0;
-    while let Some(job) = jobs.get(covered).filter(|_| hashes.len() < PREFETCH_GROUP) {
+    while let Some(job) = jobs.get(covered).filter(|_| probes.len() < PREFETCH_GROUP) {
         job.each_call(store.settings().shard, |call| {
-            store.prefetch_bucket(call.hash);
             job.body().calls().prefetch_key(call);
-            hashes.push(call.hash);
+            probes.push(store.prefetch_bucket(call.hash));
         });
         covered += 1;
     }
-    store.prefetch_items(hashes);
-    hashes.clear();
+    store.prefetch_items(probes);
+    probes.clear();
     covered
 }

@@ -22,7 +22,9 @@ pub struct Inbox {
     backlog_len: u32,
 }
 
+// A tag of its own is quicker to read than one that is hidden in the buffer.
 #[derive(Debug, Default)]
+#[repr(u8)]
 enum Front {
     /// There is no input. The backlog is empty too.
     #[default]
@@ -40,7 +42,11 @@ enum Front {
 impl Inbox {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        match self.front {
+            Front::Empty => true,
+            Front::Here(_) => false,
+            Front::Lent { len, .. } => len | self.backlog_len == 0,
+        }
     }
 
     #[inline]

@@ -24,11 +24,15 @@ impl Frontend {
     /// Returns how many bytes the socket should gather before the next receive, if that is worth
     /// waiting for. `has_gathered` says that the last receive was such a wait. What has arrived is
     /// then read in any case, since the kernel may have no space for more.
+    #[inline]
     pub fn receive_value(&mut self, id: ConnId, has_gathered: bool) -> Option<usize> {
+        let Phase::Reading { need: need @ 2.. } = self.connections[id].phase() else { return None };
+        self.receive_rest(id, need, has_gathered)
+    }
+
+    fn receive_rest(&mut self, id: ConnId, need: usize, has_gathered: bool) -> Option<usize> {
         let (now, conn) = (self.clock().now, &mut self.connections[id]);
-        let (Phase::Reading { need }, socket) = (conn.phase(), conn.origin().socket) else {
-            return None;
-        };
+        let socket = conn.origin().socket;
         let may_lend = matches!(conn.reads(), Reads::Short { .. });
         let front = conn.inbox.reserved_front(need)?;
         let missing_bytes = need - front.pending().len();

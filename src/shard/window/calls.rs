@@ -125,7 +125,7 @@ impl ReplySlot {
 impl Entry {
     #[inline]
     pub fn is_read(&self) -> bool {
-        matches!(self.effect, Effect::PlainRead { .. } | Effect::Read)
+        matches!(self.effect, Effect::PlainRead { .. }) || self.effect == Effect::Read
     }
 
     #[inline]

@@ -89,8 +89,8 @@ impl Body {
     #[inline]
     pub fn has_several_steps(&self) -> bool {
         let Extent { reads, writes, gets_that_may_write, .. } = self.extent;
-        let as_reads = if self.calls.expects_reads() { gets_that_may_write } else { 0 };
-        writes > as_reads && reads + writes > 1
+        let as_reads = || if self.calls.expects_reads() { gets_that_may_write } else { 0 };
+        writes > 0 && reads + writes > 1 && writes > as_reads()
     }
 
     pub fn note_conflict(&self) {

@@ -84,6 +84,13 @@ fn chain(slab: &Slab, home: Chunk) -> impl Iterator<Item = (Chunk, &Bucket)> {
     })
 }
 
+/// A key's hash with the place of its bucket, which holds until the index next changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Probe {
+    pub(in crate::store) hash: KeyHash,
+    bucket: Chunk,
+}
+
 #[derive(Debug)]
 pub struct Index {
     table: Table<Bucket>,
@@ -135,15 +142,17 @@ impl Index {
     }
 
     #[inline(always)]
-    pub fn prefetch_bucket(&self, slab: &Slab, hash: KeyHash) {
-        slab.prefetch(self.table.home(hash.store_bits()), 1);
+    pub fn prefetch_bucket(&self, slab: &Slab, hash: KeyHash) -> Probe {
+        let bucket = self.table.home(hash.store_bits());
+        slab.prefetch(bucket, 1);
+        Probe { hash, bucket }
     }
 
     /// The first item in the key's own bucket that could be the key's. If there is none, the
     /// chain's next bucket starts loading.
     #[inline(always)]
-    pub fn likely_item(&self, slab: &Slab, hash: KeyHash) -> Option<Chunk> {
-        let bucket: &Bucket = slab.get(self.table.home(hash.store_bits()));
+    pub fn likely_item(&self, slab: &Slab, Probe { hash, bucket }: Probe) -> Option<Chunk> {
+        let bucket: &Bucket = slab.get(bucket);
         let slot = bucket.matching(tag_of(hash)).next();
         if slot.is_none() {
             slab.prefetch(bucket.next, 1);

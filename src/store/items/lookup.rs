@@ -9,22 +9,23 @@ use crate::store::arena::item::{Field, Header, Item};
 use crate::store::arena::slab::Chunk;
 use crate::store::eviction::lru::{Lru, Segment};
 use crate::store::expiry::epoch::{Death, Epoch};
+use crate::store::index::Probe;
 use crate::store::work::Work;
 
 impl Items {
     #[inline(always)]
-    pub fn prefetch_bucket(&self, hash: KeyHash) {
-        self.index.prefetch_bucket(&self.slab, hash);
+    pub fn prefetch_bucket(&self, hash: KeyHash) -> Probe {
+        self.index.prefetch_bucket(&self.slab, hash)
     }
 
     /// Starts loading each key's item, or if there is none what storing it would need.
     #[inline(always)]
-    pub fn prefetch_items(&self, hashes: &[KeyHash]) {
+    pub fn prefetch_items(&self, probes: &[Probe]) {
         let prefetch_item = self.slab.item_prefetcher(self.last_hit_bytes);
-        for &hash in hashes {
-            match self.index.likely_item(&self.slab, hash) {
+        for &probe in probes {
+            match self.index.likely_item(&self.slab, probe) {
                 Some(chunk) => prefetch_item(chunk),
-                None => self.ghosts.prefetch(&self.slab, hash),
+                None => self.ghosts.prefetch(&self.slab, probe.hash),
             }
         }
     }

@@ -65,8 +65,7 @@ impl Rig {
 
     fn try_once(&mut self, key: &[u8], op: Op, value: &[u8], space_bytes: usize) -> Answer {
         let hash = self.hasher.hash(key);
-        self.store.prefetch_bucket(hash);
-        self.store.prefetch_items(&[hash]);
+        self.store.prefetch_items(&[self.store.prefetch_bucket(hash)]);
         let request = Request { key, hash, op: &op, value };
         self.store.execute(request, space_bytes, self.now).map_value(|value| {
             let mut bytes = Vec::new();

@@ -379,6 +379,7 @@ impl<I: Io> SocketEntry<I> {
     }
 
     /// A large value is not read in the pieces that it arrives in, since each would wake the core.
+    #[inline]
     fn receive_metered(
         &mut self,
         (id, most_bytes): (ConnId, usize),

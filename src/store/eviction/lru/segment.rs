@@ -27,7 +27,17 @@ impl Segment {
 
     #[inline(always)]
     pub fn of(header: &Header) -> Self {
-        Self::ALL[header.get(Field::SEGMENT) as usize]
+        // Unlike a look into `ALL`, this compiles to nothing.
+        match header.get(Field::SEGMENT) {
+            0 => Self::Hot,
+            1 => Self::Warm,
+            2 => Self::Cold,
+            3 => Self::Temp,
+            STUB_SEGMENT => Self::Flash,
+            5 => Self::Retained,
+            6 => Self::Spared,
+            _ => Self::Lock,
+        }
     }
 
     /// Whether the queue's items are on their way out, unless they are used.
