@@ -191,3 +191,24 @@ fn a_thousand_multiget_clients_stay_within_the_budget_and_their_floors() {
     stage.play(crowd(CLIENTS, &reader).chain([observer]));
     stage.finish();
 }
+
+#[test]
+fn a_source_never_drops_the_link_of_a_stopped_follower() {
+    let idle_timeout = Some(millis(2000));
+    let stage =
+        Stage::calm(&Settings { buffer_budget_bytes: 4 * MIB, idle_timeout, ..settings(2) });
+    let item = Item::new("k", LARGE_BYTES);
+    stage.solo(async {
+        let link = Peer::connect(&stage);
+        assert_eq!(link.ask("follow serve").await.as_deref(), Some("OK"));
+        link.send(&item.set[..100]);
+        let mut stalled = use_up_budget(&stage, &item).await;
+        let waiter = stalled.pop().unwrap();
+        waiter.send(&item.set[100..]);
+        stage.sleep(millis(60_000)).await;
+        assert!(stalled.iter().all(Peer::is_dropped));
+        link.send(&item.set[100..]);
+        link.expect("STORED\r\n").await;
+    });
+    stage.finish();
+}
