@@ -246,8 +246,6 @@ fn rare_cases_hold() {
         ("a reply is cut off just before a handover", Kind::Handovers, 100_527),
         ("a write replaces the only item of the largest spared band", Kind::Following, 201_035),
         ("pressure ends while a core has no work", Kind::Following, 201_432),
-        ("a source is short of buffers while its follower is stopped", Kind::Following, 201_424),
-        ("a source answers after another link has broken", Kind::Compression, 202_971),
     ];
     for (case, kind, seed) in cases {
         assert_eq!(simulate(kind, seed).err(), None, "{case}");

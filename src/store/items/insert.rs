@@ -1,7 +1,7 @@
 //! Putting an item into the slab, the index and a queue.
 //!
 //! The caller reclaims the memory first, so nothing here can fail. An old item is freed before the
-//! new one is built: a value never needs memory for two copies.
+//! new one is built, so only a direct set needs memory for both values.
 
 use bytemuck::Zeroable;
 
