@@ -1,8 +1,8 @@
 //! How the rest of a large value comes in, once its connection has a reservation.
 //!
 //! A set's value *gathers* in the socket until all of it is there. Its owner then reads it straight
-//! into the store, which is a *direct set*. Any other value, and any that is slow to come, is read into
-//! the reservation.
+//! into the store, which is a *direct set*. Any other value, and any that is slow to come, is read
+//! into the reservation.
 
 use std::io::IoSliceMut;
 
@@ -35,7 +35,7 @@ impl Frontend {
         let socket = conn.origin().socket;
         let may_lend = matches!(conn.reads(), Reads::Short { .. });
         let front = conn.inbox.reserved_front(need)?;
-        let missing_bytes = need - front.pending().len();
+        let missing_bytes = need.checked_sub(front.pending().len())?;
         if may_lend
             && (LEAST_DIRECT_BYTES..=MOST_DIRECT_BYTES).contains(&missing_bytes)
             && let Some(owner) = self.windows.owner_of_set(front, need, conn.parser)
