@@ -4,7 +4,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::common::eventually;
 use crate::crowds::raise_descriptor_limit;
-use crate::rig::{MIB, Rig, Transport, expect_service, value};
+use crate::rig::{MIB, Rig, Transport, expect_service, on_each_transport, value};
 
 #[test]
 fn a_value_for_which_there_is_no_address_space_is_refused_and_the_rest_go_on() {
@@ -57,4 +57,28 @@ fn a_thousand_multiget_clients_take_no_more_than_the_rule_for_containers_allows(
     clients.iter_mut().for_each(|client| client.expect(&reply));
     let grown = rig.memory_bytes("VmHWM") - before;
     assert!(grown <= ALLOWED_BYTES, "the process grew by {grown} bytes");
+}
+
+#[test]
+fn a_steady_stream_of_large_values_takes_no_new_pages() {
+    const ROUNDS: usize = 200;
+    on_each_transport(|transport| {
+        let rig = Rig::start(transport, 1, &[]);
+        let page_faults = || {
+            let stat = std::fs::read_to_string(format!("/proc/{}/stat", rig.pid())).unwrap();
+            stat.split(' ').nth(9).unwrap().parse::<usize>().unwrap()
+        };
+        let mut client = rig.connect();
+        let mut faults_of_rounds = || {
+            let before = page_faults();
+            for seed in 0..ROUNDS {
+                client.set("large", value(seed, 100_000));
+                assert!(client.get("large").unwrap() == value(seed, 100_000));
+            }
+            page_faults() - before
+        };
+        // The first rounds make the buffers, and one that is freed as unused is made again.
+        let faults = (0..3).map(|_| faults_of_rounds()).min().unwrap();
+        assert!(faults < 2 * ROUNDS, "{faults} page faults");
+    });
 }

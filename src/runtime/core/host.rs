@@ -18,9 +18,10 @@ use crate::runtime::shared::Shared;
 use crate::shard::{Network, Peer, Process, SocketId, Usage};
 
 /// Allocations from this size up are mappings of their own, which `free` returns at once. That
-/// spares `malloc_trim`, which would lock every core's arena. A TLS record stays below it.
+/// spares `malloc_trim`, which would lock every core's arena. rustls grows and shrinks a buffer of
+/// 32 KiB for each long record, which must stay below it.
 #[cfg(target_env = "gnu")]
-const MAPPED_ALLOCATION_BYTES: i32 = 32 << 10;
+const MAPPED_ALLOCATION_BYTES: i32 = 40 << 10;
 
 pub struct Machine {
     shared: Arc<Shared>,
