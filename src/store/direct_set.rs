@@ -1,6 +1,6 @@
 //! A set whose large value is read from its socket straight into the pages that will keep it.
 //!
-//! The old item stays until the whole value is there, so a read that fails harms nothing. An
+//! The old item stays until the whole value is there, so a read that fails harms nothing. A
 //! [`DirectSet`] borrows the store, so no half-filled page outlasts a request.
 
 use std::mem;

@@ -33,10 +33,10 @@ impl Frontend {
     fn receive_rest(&mut self, id: ConnId, need: usize, has_gathered: bool) -> Option<usize> {
         let (now, conn) = (self.clock().now, &mut self.connections[id]);
         let socket = conn.origin().socket;
-        let may_lend = matches!(conn.reads(), Reads::Short { .. });
+        let may_be_direct = matches!(conn.reads(), Reads::Short { .. });
         let front = conn.inbox.reserved_front(need)?;
         let missing_bytes = need.checked_sub(front.pending().len())?;
-        if may_lend
+        if may_be_direct
             && (LEAST_DIRECT_BYTES..=MOST_DIRECT_BYTES).contains(&missing_bytes)
             && let Some(owner) = self.windows.owner_of_set(front, need, conn.parser)
             && let Some(unread_bytes) = self.host.unread_bytes(socket)
@@ -63,7 +63,7 @@ impl Frontend {
             .filter(|&bytes| bytes >= LEAST_DIRECT_BYTES)
     }
 
-    /// Notes that the driver does not watch a socket that is [`Intake::Lent`](super::Intake::Lent).
+    /// Notes that the driver does not watch a socket that is [`Intake::ByOwner`](super::Intake::ByOwner).
     /// The window's return must then wake this core.
     pub fn handle_unwatched(&mut self, id: ConnId) {
         self.connections.note_pending(id);
@@ -78,8 +78,6 @@ impl Frontend {
         let opened = self.windows.open((id, conn), &mut self.budget, &mut self.journal);
         let mut window = opened.expect("the command was parsed once before");
         window.set_missing(missing_bytes);
-        self.windows.fit_out(&mut window, (id, conn), &mut self.budget);
-        self.connections.enter(id, Phase::Running);
         window
     }
 }

@@ -42,7 +42,7 @@ pub enum Intake {
     Metered(usize),
     Paused,
     /// None, for the moment that it takes a key's owner to read from the socket.
-    Lent,
+    ByOwner,
 }
 
 /// How a connection's socket is read.
@@ -325,6 +325,7 @@ impl Connection {
 
     #[inline]
     pub fn is_past_read_ahead(&self) -> bool {
+        // The first test is implied by the second, but is cheaper and nearly always decides.
         self.inbox.len() >= READ_AHEAD_BYTES
             && self.inbox.len_beyond_reservation() >= READ_AHEAD_BYTES
     }
@@ -351,7 +352,7 @@ impl Connection {
         let open = match self.reads {
             Reads::Full => Intake::Open,
             Reads::Short { .. } => Intake::Metered(LINE_READ_BYTES),
-            Reads::ByOwner { .. } => return Intake::Lent,
+            Reads::ByOwner { .. } => return Intake::ByOwner,
         };
         match self.phase {
             _ if self.input >= Input::Ended => Intake::Paused,

@@ -29,7 +29,7 @@ impl Frontend {
             self.close(id);
             return None;
         } else if let Reads::ByOwner { missing_bytes } = conn.reads() {
-            return Some(self.open_direct_set(id, missing_bytes as usize));
+            self.open_direct_set(id, missing_bytes as usize)
         } else {
             let opened = self.windows.open((id, conn), &mut self.budget, &mut self.journal);
             opened.map_err(|need| self.await_input(id, need, admitted)).ok()?

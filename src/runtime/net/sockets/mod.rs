@@ -361,7 +361,7 @@ impl<I: Io> SocketEntry<I> {
             (Receiving::No, Intake::Metered(most_bytes)) => {
                 self.receive_metered((id, most_bytes), gathering, frontend, io)
             }
-            (Receiving::No, Intake::Lent) => {
+            (Receiving::No, Intake::ByOwner) => {
                 frontend.handle_unwatched(id);
                 Receiving::No
             }
@@ -392,7 +392,7 @@ impl<I: Io> SocketEntry<I> {
         if self.gathering {
             gathering.add(id);
             io.await_input(id, &self.socket);
-        } else if frontend.intake(id) == Intake::Lent {
+        } else if frontend.intake(id) == Intake::ByOwner {
             return Receiving::No;
         } else {
             io.receive_once(id, &self.socket, most_bytes);

@@ -2,7 +2,6 @@
 
 use super::{Pause, Runner};
 use crate::op::Request;
-use crate::protocol::Writer;
 use crate::shard::window::Window;
 
 impl Runner<'_> {
@@ -16,11 +15,12 @@ impl Runner<'_> {
             return Err(Pause::Yield);
         }
         let request = Request { key: call.key, hash, op: &call.op, value: call.value };
-        let set = match self.may_take_fast_path() {
-            true => self.store.begin_direct_set(&request, now).map_err(Pause::of)?,
-            false => None,
+        if !self.may_take_fast_path() {
+            return Ok(window.receive_value(self.network, []));
+        }
+        let Some(mut set) = self.store.begin_direct_set(&request, now).map_err(Pause::of)? else {
+            return Ok(window.receive_value(self.network, []));
         };
-        let Some(mut set) = set else { return Ok(window.receive_value(self.network, [])) };
         if !window.receive_value(self.network, set.pages()) {
             return Ok(false);
         }
@@ -28,12 +28,9 @@ impl Runner<'_> {
         let (calls, caller, replies) = window.parts();
         let call = calls.call(&calls.entries[0]);
         let request = Request { key: call.key, hash, op: &call.op, value: call.value };
-        let outcome = set.finish(&request).map_value(|()| &[][..]);
+        let outcome = set.finish(&request);
         self.following.note_write();
-        self.observers.observe(hash, &call, &outcome, caller.socket, &self.clock);
-        let mut reply = Writer::new(replies.space());
-        call.answer(&outcome, self.clock, &mut reply);
-        let len = reply.written_bytes();
+        let len = self.conclude(&call, &calls.entries[0], caller, outcome, replies.space());
         replies.push(len);
         Ok(false)
     }

@@ -414,8 +414,21 @@ impl<'a> Runner<'a> {
     /// Fails a write for which an upgrade has no memory, and returns the length of its reply.
     #[cold]
     fn refuse(&mut self, call: &Call, entry: &Entry, caller: &Caller, space: &mut [u8]) -> usize {
-        let (outcome, mut reply) = (Outcome::<&[u8]>::OutOfMemory, Writer::new(space));
         self.observers.before_call(call, self.store, self.clock.now);
+        self.conclude(call, entry, caller, Outcome::OutOfMemory, space)
+    }
+
+    /// Notes and answers a write that has not gone through [`Store::execute`]. Returns the length of
+    /// its reply.
+    fn conclude(
+        &mut self,
+        call: &Call,
+        entry: &Entry,
+        caller: &Caller,
+        outcome: Outcome<()>,
+        space: &mut [u8],
+    ) -> usize {
+        let (outcome, mut reply) = (outcome.map_value(|()| &[][..]), Writer::new(space));
         self.observers.observe(entry.hash, call, &outcome, caller.socket, &self.clock);
         call.answer(&outcome, self.clock, &mut reply);
         reply.written_bytes()
